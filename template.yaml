@@ -217,6 +217,7 @@ Resources:
               - dynamodb:DeleteItem
               - dynamodb:PutItem
               - dynamodb:Query
+              - dynamodb:Scan
             Resource: !GetAtt Table.Arn
 
   # Lambda makes a function's network interfaces with the function's role.
@@ -510,7 +511,8 @@ Resources:
       AlarmDescription: berth's api keeps failing. Read its log, and run berth doctor.
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: AWS/Lambda
-      MetricName: Errors
+      # The function answers a failure with a 503, which Lambda counts as a successful invocation.
+      MetricName: Url5xxCount
       Dimensions: [{ Name: FunctionName, Value: !Ref Api }]
       Statistic: Sum
       Period: 300
@@ -533,6 +535,52 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+
+  # The processor reports these in its reply, so they are not among Lambda's errors.
+  FailedMessageAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: berth's processor keeps returning messages to the queue. Read its log, and run berth doctor.
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: berth
+      MetricName: FailedMessages
+      Dimensions: [{ Name: Installation, Value: !Ref AWS::StackName }]
+      Statistic: Sum
+      Period: 600
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  ProblemAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A bad item, a quarantined host or another problem has lasted five minutes. Run berth doctor.
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: berth
+      MetricName: Problems
+      Dimensions: [{ Name: Installation, Value: !Ref AWS::StackName }]
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 5
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  OverdueLeaseAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A lease still holds its hosts 15 minutes after its grace period. Run berth doctor.
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: berth
+      MetricName: OverdueSeconds
+      Dimensions: [{ Name: Installation, Value: !Ref AWS::StackName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 900
+      TreatMissingData: notBreaching
 
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
@@ -558,7 +606,8 @@ Resources:
               [{"expression": "SEARCH('{berth,Installation,Pool} Installation=\"${AWS::StackName}\" MetricName=\"EfaFaults\"', 'Sum')"}]]}},
           {"type": "alarm", "x": 16, "y": 6, "width": 8, "height": 6, "properties": {
             "title": "Alarms", "alarms": ["${DeadLetterAlarm.Arn}", "${SilentTickAlarm.Arn}",
-              "${ProcessorErrorAlarm.Arn}", "${ReconcilerErrorAlarm.Arn}", "${ApiErrorAlarm.Arn}"]}}
+              "${ProcessorErrorAlarm.Arn}", "${ReconcilerErrorAlarm.Arn}", "${ApiErrorAlarm.Arn}",
+              "${FailedMessageAlarm.Arn}", "${ProblemAlarm.Arn}", "${OverdueLeaseAlarm.Arn}"]}}
         ]}
 
 Outputs:
@@ -588,7 +637,7 @@ Outputs:
     Description: Attach it, with the user policy, to those who run berth config and berth doctor.
     Value: !Ref AdminPolicy
   TablePolicyArn:
-    Description: The functions' own rights to the whole table, which berth replay needs too.
+    Description: The functions' own rights to the whole table, which berth repair and berth replay need too.
     Value: !Ref TableAccess
   ProcessorFunction:
     Value: !Ref Processor

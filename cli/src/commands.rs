@@ -5,6 +5,7 @@ pub mod changes;
 pub mod disks;
 pub mod hosts;
 pub mod list;
+pub mod repair;
 pub mod replay;
 pub mod reserve;
 pub mod run;

@@ -3,6 +3,7 @@
 mod access;
 mod nodes;
 mod reach;
+mod report;
 mod stack;
 
 use std::process::ExitCode;
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, anyhow};
 use berth_cluster::{ApiServer, Cluster};
 use berth_core::text::{counted, printable};
 use clap::ValueEnum;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::output::{self, Output};
@@ -19,7 +21,7 @@ use crate::remote::Remote;
 /// Enough to see the pattern. The JSON has them all.
 const MOST_SHOWN: usize = 5;
 
-/// Check an installation, and say how to mend it.
+/// Check an installation, and say how to fix it.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -42,6 +44,10 @@ pub struct Arguments {
 #[serde(rename_all = "kebab-case")]
 enum Check {
     Reconciler,
+    Table,
+    Settings,
+    Admission,
+    Quarantine,
     DeadLetters,
     Kubeconfig,
     Rbac,
@@ -52,6 +58,12 @@ enum Check {
     Efa,
     Hugepages,
     SshPorts,
+}
+
+impl Check {
+    fn reads_the_report(self) -> bool {
+        matches!(self, Self::Table | Self::Settings | Self::Admission | Self::Quarantine)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -77,6 +89,8 @@ type Faults = Result<Vec<String>>;
 pub async fn run(Arguments { skip, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let settings = async { anyhow::Ok(remote.desk().await?.store.settings().await?.0) };
     let settings = settings.await.context("cannot read the settings, which takes the stack's admin policy");
+    let health = async { anyhow::Ok(remote.desk().await?.store.health().await?) };
+    let health = health.await.context("cannot read the latest tick's report");
     let (kubeconfig, site) = (Remote::kubeconfig().await, remote.site().await);
     let client = needs(&kubeconfig).and_then(|config| Ok(kube::Client::try_from(config.clone())?));
     let hosts = async { anyhow::Ok(ApiServer::new(needs(&client)?.clone(), needs(&site)?.clone()).hosts().await?) };
@@ -85,7 +99,9 @@ pub async fn run(Arguments { skip, output }: Arguments, remote: &Remote) -> Resu
 
     let examine = async |check| -> Faults {
         match check {
-            Check::Reconciler => stack::reconciler(remote).await,
+            Check::Reconciler | Check::Table | Check::Settings | Check::Admission | Check::Quarantine => {
+                report::faults(check, needs(&health)?.as_ref(), Timestamp::now())
+            }
             Check::DeadLetters => stack::dead_letters(remote).await,
             Check::Kubeconfig => stack::same_cluster(remote, needs(&kubeconfig)?).await,
             Check::Rbac => access::rbac(needs(&client)?, needs(&site)?, remote.output("KubernetesGroup").await?).await,
@@ -98,9 +114,11 @@ pub async fn run(Arguments { skip, output }: Arguments, remote: &Remote) -> Resu
             Check::SshPorts => reach::ssh_ports(&fleet()?, &remote.config.ssh).await,
         }
     };
+    let is_skipped =
+        |check: Check| skip.contains(&check) || check.reads_the_report() && skip.contains(&Check::Reconciler);
     let mut findings = Vec::new();
     for &check in Check::value_variants() {
-        let (verdict, messages) = match if skip.contains(&check) { None } else { Some(examine(check).await) } {
+        let (verdict, messages) = match if is_skipped(check) { None } else { Some(examine(check).await) } {
             None => (Verdict::Skipped, Vec::new()),
             Some(Ok(faults)) => (if faults.is_empty() { Verdict::Ok } else { Verdict::Fault }, faults),
             Some(Err(error)) => (Verdict::NotRun, vec![format!("{error:#}")]),

@@ -20,7 +20,9 @@ use anyhow::Result;
 use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{avail, changes, disks, hosts, list, replay, reserve, run, settings, shell, timeline, usage};
+use crate::commands::{
+    avail, changes, disks, hosts, list, repair, replay, reserve, run, settings, shell, timeline, usage,
+};
 use crate::remote::{ApiError, Remote};
 
 /// Reserve GPU hosts on an EKS cluster.
@@ -68,6 +70,7 @@ enum Command {
     Hosts(hosts::Arguments),
     Config(settings::Arguments),
     Doctor(doctor::Arguments),
+    Repair(repair::Arguments),
     /// Print completions for a shell.
     #[command(after_help = "Example:\n  berth completions bash > ~/.local/share/bash-completion/completions/berth")]
     Completions {
@@ -98,6 +101,7 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Hosts(arguments) => hosts::run(arguments, &remote().await?).await,
         Command::Config(arguments) => settings::run(arguments, &remote().await?).await,
         Command::Doctor(arguments) => doctor::run(arguments, &remote().await?).await,
+        Command::Repair(arguments) => repair::run(arguments, &remote().await?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);

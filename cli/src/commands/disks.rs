@@ -102,6 +102,7 @@ fn table(Disks { disks }: &Disks, everyone: bool) -> String {
     }
     let row = |disk: &Disk| {
         let status = match (&disk.held_by, disk.erased_at) {
+            _ if disk.status == "lost" => disk.status.clone(),
             (Some(holder), _) => format!("held by {}", words::short_id(holder)),
             (_, Some(end)) => format!("deleted, until {}", words::clock(end)),
             _ => disk.status.clone(),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_core::text::printable;
 
 use super::SUCCESS;
@@ -43,7 +43,9 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
             (document, lines.join("\n"))
         }
         Action::Apply { file } => {
-            let ((document, settings), desk) = (files::settings(&file)?, remote.desk().await?);
+            let (document, settings) = files::settings(&file)?;
+            ensure!(settings.harms.is_empty(), "{} was not applied: {}", file.display(), settings.harms.join("; "));
+            let desk = remote.desk().await?;
             desk.store.put_settings(&document, &settings).await.context(NEEDS_RIGHTS)?;
             desk.wake(settings.catalogue.pools().into_iter().map(str::to_owned).collect()).await;
             (document, format!("Applied {} to {}.", file.display(), remote.stack()))

@@ -2,46 +2,10 @@
 
 use anyhow::{Context, ensure};
 use aws_sdk_sqs::types::QueueAttributeName;
-use berth_core::health::{Contact, Health};
-use berth_core::text::{counted, span};
-use jiff::{SignedDuration, Timestamp};
+use berth_core::text::counted;
 
 use super::Faults;
 use crate::remote::Remote;
-
-/// As for the stack's alarm.
-const LONGEST_SILENCE: SignedDuration = SignedDuration::from_mins(5);
-
-pub async fn reconciler(remote: &Remote) -> Faults {
-    let health = remote.desk().await?.store.health().await.context("cannot read the table")?;
-    Ok(judge(health, Timestamp::now()).into_iter().collect())
-}
-
-fn judge(health: Option<Health>, now: Timestamp) -> Option<String> {
-    let silent = "Check that its schedule is enabled, and read its log. In a VPC, its subnets must reach DynamoDB.";
-    let Some(Health { at, contact, detail }) = health else {
-        return Some(format!("The reconciler has never reported. A new stack needs a minute. {silent}"));
-    };
-    let (age, detail) = (now.duration_since(at), detail.unwrap_or_default());
-    let (what, remedy) = match contact {
-        _ if age > LONGEST_SILENCE => return Some(format!("The reconciler last ran {} ago. {silent}", span(age))),
-        Contact::Made => return None,
-        Contact::Unreachable => (
-            "reach the cluster",
-            "Check ClusterEndpoint and ClusterCertificateAuthority. A private endpoint needs SubnetIds and \
-             SecurityGroupIds.",
-        ),
-        Contact::NotSignedIn => (
-            "sign in to the cluster",
-            "Check ClusterName, that the cluster's authentication mode includes API, and that both functions' roles \
-             have access entries.",
-        ),
-        Contact::Forbidden => {
-            ("list nodes and pods", "Run `kubectl apply -k infra/kubernetes`, with the stack's Namespace in it.")
-        }
-    };
-    Some(format!("{} ago, the reconciler could not {what}. {remedy} The error: {detail}", span(age)))
-}
 
 pub async fn dead_letters(remote: &Remote) -> Faults {
     let (sqs, url) = (aws_sdk_sqs::Client::new(&remote.account.sdk), remote.output("DeadLetterQueueUrl").await?);

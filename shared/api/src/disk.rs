@@ -1,6 +1,6 @@
 //! Disks, and the requests that make and change them.
 
-use berth_core::disk::{self, State};
+use berth_core::disk::{self, Fault, State};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,7 +11,7 @@ pub struct Disk {
     pub disk_name: String,
     pub owner: String,
     pub user_id: String,
-    /// `free`, `in_use`, `copying` or `deleted`.
+    /// `free`, `in_use`, `copying`, `copy_failed`, `lost` or `deleted`.
     pub status: String,
     pub size_gib: u32,
     /// Null until its first use, and where its storage serves every zone.
@@ -67,6 +67,8 @@ pub struct Gift {
 impl From<&disk::Disk> for Disk {
     fn from(disk: &disk::Disk) -> Self {
         let status = match disk.state {
+            State::Kept if disk.fault == Some(Fault::Lost) => "lost",
+            State::Kept if disk.fault == Some(Fault::CopyFailed) => "copy_failed",
             State::Kept if disk.holder.is_some() => "in_use",
             State::Kept if disk.is_copying() => "copying",
             State::Kept => "free",

@@ -68,7 +68,7 @@ impl ApiServer {
         match tokio::time::timeout(CALL_LIMIT, self.client.request(call)).await.map_err(ClusterError::unavailable)? {
             Ok(reply) => Ok(Some(reply)),
             Err(kube::Error::Api(status)) if expected.contains(&status.code) => Ok(None),
-            Err(kube::Error::Api(status)) if creates && [400, 403, NOT_FOUND, INVALID].contains(&status.code) => {
+            Err(kube::Error::Api(status)) if creates && is_refusal(status.code, &status.message) => {
                 Err(ClusterError::Refused(status.message))
             }
             Err(kube::Error::Api(status)) if status.code == 401 => Err(ClusterError::NotSignedIn(status.message)),
@@ -142,6 +142,12 @@ impl ApiServer {
         }
         Ok(())
     }
+}
+
+/// A full range of NodePorts and a dead webhook come as internal errors, but last until an operator acts.
+fn is_refusal(code: u16, message: &str) -> bool {
+    let will_last = ["range is full", "failed calling webhook"].iter().any(|phrase| message.contains(phrase));
+    [400, 403, NOT_FOUND, INVALID].contains(&code) || will_last
 }
 
 fn object(kind: ObjectKind, AnyObject { metadata, spec }: &AnyObject) -> Option<Object> {

@@ -9,7 +9,7 @@ use berth_core::input::{self, InputError};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::manifests::{EFA, HUGEPAGES, TOLERATED_TAINTS};
+use crate::manifests::{DISK, EFA, HUGEPAGES, TOLERATED_TAINTS};
 use crate::wire::{self, Amounts, Node, Pod, Resources};
 
 const GPU: &str = "nvidia.com/gpu";
@@ -85,6 +85,7 @@ fn stocks(host: &mut Host) -> impl Iterator<Item = (&str, f64, &mut Stock)> {
         ("cpu", 0.001, &mut host.cpu_millis),
         ("memory", MIB, &mut host.memory_mib),
         (HUGEPAGES, MIB, &mut host.hugepages_mib),
+        (DISK, MIB, &mut host.disk_mib),
         ("pods", 1.0, &mut host.pods),
     ])
 }

@@ -95,7 +95,7 @@ pub enum ClusterError {
     NotSignedIn(String),
     #[error("Kubernetes forbids it: {0}")]
     Forbidden(String),
-    #[error("Kubernetes could not be asked")]
+    #[error("a Kubernetes request failed")]
     Unavailable(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 

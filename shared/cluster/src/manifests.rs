@@ -16,6 +16,7 @@ pub use self::storage::volume;
 use crate::{ObjectKind, Site, labels};
 
 pub(crate) const EFA: &str = "vpc.amazonaws.com/efa";
+pub(crate) const DISK: &str = "ephemeral-storage";
 pub(crate) const HUGEPAGES: &str = "hugepages-2Mi";
 pub(crate) const TOLERATED_TAINTS: [&str; 2] = ["nvidia.com/gpu", "aws.amazon.com/efa"];
 
@@ -31,19 +32,45 @@ pub struct Manifest {
 pub fn build(record: &Record, site: &Site, keys: &SshKeys) -> Vec<Manifest> {
     let Some(claim) = &record.entry.claim else { return Vec::new() };
     let attempt = Attempt { record, claim, site, name: attempt_name(&record.entry, site) };
-    let seats = || (0..).zip(&claim.seats);
     let mut manifests = vec![secret::build(&attempt, keys)];
-    manifests.extend(attempt.is_group().then(|| attempt.peer_service()));
-    manifests.extend(seats().filter(|(_, seat)| !seat.on_host_network()).map(|(rank, _)| attempt.ssh_service(rank)));
-    manifests.extend(seats().map(|(rank, seat)| pod::build(&attempt, rank, seat)));
+    manifests.extend(services(record, site));
+    manifests.extend((0..).zip(&claim.seats).map(|(rank, seat)| pod::build(&attempt, rank, seat)));
     manifests
+}
+
+/// The Services of the record's claim. Those of a reservation that has been active ask for the ports that it had.
+pub fn services(record: &Record, site: &Site) -> Vec<Manifest> {
+    let Some(claim) = &record.entry.claim else { return Vec::new() };
+    let attempt = Attempt { record, claim, site, name: attempt_name(&record.entry, site) };
+    let ssh = ranks_on_pod_network(&record.entry).map(|rank| attempt.ssh_service(rank));
+    attempt.is_group().then(|| attempt.peer_service()).into_iter().chain(ssh).collect()
+}
+
+/// The names of those Services.
+pub fn service_names(entry: &Entry, site: &Site) -> Vec<String> {
+    let name = attempt_name(entry, site);
+    let ssh = ranks_on_pod_network(entry).map(|rank| member_name(&name, rank));
+    (entry.seats().len() > 1).then(|| name.clone()).into_iter().chain(ssh).collect()
+}
+
+fn ranks_on_pod_network(entry: &Entry) -> impl Iterator<Item = usize> {
+    entry.seats().iter().enumerate().filter(|(_, seat)| !seat.on_host_network()).map(|(rank, _)| rank)
+}
+
+impl Manifest {
+    /// The same Service, leaving the choice of its port to Kubernetes.
+    pub fn on_any_port(mut self) -> Self {
+        if let Some(port) = self.body.pointer_mut("/spec/ports/0").and_then(Value::as_object_mut) {
+            port.remove("nodePort");
+        }
+        self
+    }
 }
 
 /// The objects that say how to log in: the Secret has the host key, and the Services have the ports.
 pub fn way_in(entry: &Entry, site: &Site) -> Vec<(ObjectKind, String)> {
     let name = attempt_name(entry, site);
-    let on_pod_network = entry.seats().iter().enumerate().filter(|(_, seat)| !seat.on_host_network());
-    let services = on_pod_network.map(|(rank, _)| (ObjectKind::Service, member_name(&name, rank)));
+    let services = ranks_on_pod_network(entry).map(|rank| (ObjectKind::Service, member_name(&name, rank)));
     services.chain([(ObjectKind::Secret, name.clone())]).collect()
 }
 
@@ -141,13 +168,16 @@ impl Attempt<'_> {
 
     /// The way in to a pod on the pod network. It is routed before the pod is ready, so it works from that moment.
     fn ssh_service(&self, rank: usize) -> Manifest {
-        let spec = json!({
+        let mut spec = json!({
             "type": "NodePort",
             "externalTrafficPolicy": "Local",
             "publishNotReadyAddresses": true,
             "selector": self.labels(Some(rank)),
             "ports": [{"name": "ssh", "port": 22, "targetPort": 22}],
         });
+        if let Some(endpoint) = self.record.connection.as_ref().and_then(|connection| connection.endpoints.get(rank)) {
+            spec["ports"][0]["nodePort"] = endpoint.port.into();
+        }
         self.manifest(ObjectKind::Service, Some(rank), json!({"spec": spec}))
     }
 }

@@ -35,6 +35,8 @@ pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
     let view = PodView {
         rank: object.rank?,
         state: state(pod),
+        is_check_failing: check(labels::EFA_CHECK).and_then(trouble).is_some(),
+        stop_by: pod.metadata.deletion_timestamp,
         restarts: shell.map_or(0, |shell| shell.restart_count),
         last_exit: shell.and_then(last_exit).map(|exit| exit.reason.clone()),
         shell_revision: revision.unwrap_or_default(),

@@ -24,6 +24,27 @@ pub fn expand(prefix: &str, own_ids: impl IntoIterator<Item = String>) -> Result
     Ok(matches.pop())
 }
 
+/// Whether this may be the start of a UUID, and long enough to stand for just one.
+pub fn is_short_id(target: &str) -> bool {
+    const ANY_UUID: &str = "00000000-0000-0000-0000-000000000000";
+    let rest = ANY_UUID.get(target.len()..).filter(|rest| target.len() >= 4 && !rest.is_empty());
+    rest.is_some_and(|rest| Uuid::try_parse(&format!("{target}{rest}")).is_ok())
+}
+
+/// The refusal for a short id of an admin's own that is also another user's whole id.
+pub fn shadowed(own_id: &str, other: &Record) -> Note {
+    let (id, owner) = (&other.entry.id, &other.entry.owner);
+    Code::AmbiguousId.says(format!(
+        "{id} is the whole id of a reservation of {owner}, and the start of your own {own_id}. Give more of yours; \
+         to change theirs, ask them or another admin."
+    ))
+}
+
+/// The refusal for a message whose id was used for a different change.
+pub fn key_reused() -> Note {
+    Code::KeyReused.says("This Idempotency-Key was used for a different request, so nothing was done. Send a new key.")
+}
+
 /// The refusal for an id that names nothing.
 pub fn not_found(target: &str) -> Note {
     Code::NotFound.says(format!("No reservation has the id {target}, and none of yours begins with it."))
@@ -85,6 +106,12 @@ pub fn extend(
     still_open(record)?;
     if force && !caller.is_admin {
         return Err(Code::Forbidden.says("Only an admin can force an extension. Leave out force."));
+    }
+    if pool.is_inconsistent && !force {
+        return Err(Code::WouldDelay.says(
+            "Not extended: berth's records of this pool need a repair, so it cannot tell whom that would delay. \
+             Ask the operator to run `berth doctor`.",
+        ));
     }
     let entry = &record.entry;
     let pod_lifetime = entry.claim.as_ref().filter(|_| !entry.is_releasing()).map(|claim| claim.lifetime);

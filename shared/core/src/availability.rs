@@ -36,7 +36,7 @@ pub fn offers(
     now: Timestamp,
 ) -> Vec<Offer> {
     let arrival = Arrival { id: String::new(), name: None, caller, fingerprint: String::new(), at: now };
-    let lent = lent(pool);
+    let lent = pool.lent();
     let offer = |(kind, key): (Kind, Option<&str>)| {
         let hosts: Vec<_> = intake::hosts_of(&kind, pool, settings).collect();
         let stock = |host: &Host| {
@@ -71,17 +71,6 @@ pub fn offers(
         })
     };
     kinds(name, pool, settings).into_iter().filter_map(offer).collect()
-}
-
-/// How many devices of each kind are claimed on each host.
-fn lent(pool: &Pool) -> BTreeMap<(&str, Option<&str>), u32> {
-    let mut lent = BTreeMap::new();
-    for entry in pool.entries.values() {
-        for seat in entry.seats() {
-            *lent.entry((seat.host.as_str(), seat.device.as_deref())).or_default() += entry.demand.gpu_count.max(1);
-        }
-    }
-    lent
 }
 
 /// The pool's model and each MIG profile that a host has, with their keys in a host's devices.

@@ -2,7 +2,7 @@
 
 pub mod request;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::note::{Code, Note};
@@ -23,6 +23,9 @@ pub struct Disk {
     /// The reservation whose claim includes it. It is set and cleared with that claim, so it cannot leak.
     pub holder: Option<String>,
     pub state: State,
+    /// Why it cannot be used. It clears when its claim is seen bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
     pub created_at: Timestamp,
     pub last_used_at: Option<Timestamp>,
 }
@@ -54,6 +57,16 @@ pub enum State {
     Gone,
 }
 
+/// What is wrong with a disk's PersistentVolumeClaim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// Something other than berth deleted it.
+    Lost,
+    /// It was not bound within `storage.copy_limit`.
+    CopyFailed,
+}
+
 /// A claim that is in the cluster, and is not being deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SeenVolume {
@@ -65,6 +78,8 @@ pub struct SeenVolume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
     Copy,
+    /// See whether its claim is back.
+    Recheck,
     Erase,
 }
 
@@ -76,16 +91,32 @@ impl Disk {
 
     /// Whether it is a clone whose copy has not been made yet.
     pub fn is_copying(&self) -> bool {
-        self.volume.source.is_some() && !self.volume.has_data
+        self.volume.source.is_some() && !self.volume.has_data && self.fault.is_none()
     }
 
     /// The disk with what the cluster says of its claim taken in.
     pub fn after_seeing(&self, seen: Option<&SeenVolume>) -> Self {
         let mut disk = self.clone();
-        if let Some(seen) = seen.filter(|seen| seen.is_bound) {
-            (disk.volume.has_data, disk.zone) = (true, seen.zone.clone());
+        match seen {
+            Some(SeenVolume { is_bound: true, zone }) => {
+                disk.volume.has_data = true;
+                disk.zone = zone.clone();
+                disk.fault = None;
+            }
+            None if self.volume.has_data => disk.fault = Some(Fault::Lost),
+            // The operator is restoring it.
+            Some(_) if self.fault == Some(Fault::Lost) => disk.fault = None,
+            _ => {}
         }
         disk
+    }
+
+    /// The disk, given up on if its copy has taken too long.
+    pub fn after_copy_limit(mut self, limit: SignedDuration, now: Timestamp) -> Self {
+        if self.is_copying() && self.created_at + limit <= now {
+            self.fault = Some(Fault::CopyFailed);
+        }
+        self
     }
 
     /// Why this reservation must wait for it.
@@ -108,6 +139,7 @@ impl Disk {
         };
         match self.state {
             State::Kept if self.is_copying() => Some(Chore::Copy),
+            State::Kept if self.fault.is_some() => Some(Chore::Recheck),
             State::Deleted { until } if until <= now && !all.any(awaits_it) => Some(Chore::Erase),
             State::Erasing => Some(Chore::Erase),
             _ => None,
@@ -123,6 +155,9 @@ pub fn loss(name: &str, disk: Option<&Disk>, seen: Option<&SeenVolume>) -> Optio
             "has lost its PersistentVolumeClaim {claim}, and berth will not put an empty one in its place. \
              Ask the operator to restore it under that name, or use another disk."
         ),
+        Some(Disk { fault: Some(Fault::CopyFailed), .. }) if seen.is_none_or(|seen| !seen.is_bound) => {
+            "was never copied: the storage driver may be unable to clone. Delete it, and tell the operator.".to_owned()
+        }
         Some(_) => return None,
     };
     Some(Code::DiskLost.says(format!("The disk {name} {cause}")))

@@ -1,9 +1,13 @@
 //! A node, reduced to what planning needs.
 
+pub mod health;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use self::health::Degraded;
 
 /// The key of whole GPUs in [`Host::devices`].
 pub const WHOLE_GPUS: &str = "gpu";
@@ -36,10 +40,18 @@ pub struct Host {
     pub cpu_millis: Stock,
     pub memory_mib: Stock,
     pub hugepages_mib: Stock,
+    /// Ephemeral storage.
+    #[serde(default)]
+    pub disk_mib: Stock,
     pub pods: Stock,
     /// A foreign pod holds the port that sshd uses on the host network.
     pub ssh_port_taken: bool,
     pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degraded: Option<Degraded>,
+    /// The pool that it belonged to before its model or type changed, while that pool still lists or lends it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_in_pool: Option<String>,
 }
 
 /// GPUs or MIG slices of one kind.

@@ -1,10 +1,13 @@
 //! Whether a request is accepted, and the record that it becomes either way.
 
+mod fingerprint;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use uuid::Uuid;
 
+pub use self::fingerprint::{as_repeat, fingerprint};
 use crate::catalogue::{Device, Kind, SLICES_PER_GPU};
 use crate::efa::{self, EfaMode};
 use crate::host::Host;
@@ -24,11 +27,6 @@ const MOST_NODES: u32 = 128;
 /// The id of a reservation that brought none. A repeat of the message gets the same one.
 pub fn derived_id(message_id: &str) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, message_id.as_bytes()).to_string()
-}
-
-/// Equal for two messages that ask for the same thing.
-pub fn fingerprint(request: &Result<Box<Request>, Note>) -> String {
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, serde_json::json!(request).to_string().as_bytes()).simple().to_string()
 }
 
 /// The refusal for a request whose id belongs to another.
@@ -78,43 +76,49 @@ impl Arrival<'_> {
     }
 
     pub(crate) fn record(&self, demand: Demand) -> Record {
-        Record {
-            entry: Entry {
-                id: self.id.clone(),
-                owner: self.caller.owner.clone(),
-                user_id: self.caller.user_id.clone(),
-                name: self.name.clone(),
-                created_at: self.at,
-                status: Status::Queued,
-                since: self.at,
-                demand,
-                attempts: 0,
-                claim: None,
-                avoid: BTreeMap::new(),
-                started_at: None,
-                expires_at: None,
-                shell_revision: 0,
-            },
-            workload: Workload::default(),
-            fingerprint: self.fingerprint.clone(),
-            reason: None,
-            notices: Vec::new(),
-            attempt_warnings: Vec::new(),
-            efa_verdict: None,
-            connection: None,
-            history: Vec::new(),
-        }
+        let entry = Entry {
+            id: self.id.clone(),
+            owner: self.caller.owner.clone(),
+            user_id: self.caller.user_id.clone(),
+            name: self.name.clone(),
+            created_at: self.at,
+            status: Status::Queued,
+            since: self.at,
+            demand,
+            attempts: 0,
+            excused_attempts: 0,
+            pause: None,
+            claim: None,
+            avoid: BTreeMap::new(),
+            started_at: None,
+            expires_at: None,
+            shell_revision: 0,
+        };
+        Record { fingerprint: self.fingerprint.clone(), ..Record::bare(entry) }
     }
+}
+
+/// Refuses one more request of an owner who has too many waiting. Every plan of the pool has to read them all.
+pub fn check_queue_length(owner: &str, pool: &Pool, settings: &Settings) -> Result<(), Note> {
+    let most = settings.limits.queued_per_user;
+    let queued = pool.entries.values().filter(|entry| entry.owner == owner && entry.status == Status::Queued);
+    if queued.count() < most.get().into() {
+        return Ok(());
+    }
+    Err(Code::OverLimit.says(format!(
+        "You have {} waiting for this GPU model, the most that one user may queue. Cancel some, or wait until some \
+         have started.",
+        counted(most.get(), "request")
+    )))
 }
 
 /// The pool's hosts that are of this kind and that berth may use, whatever their state.
 pub fn hosts_of<'a>(kind: &'a Kind, pool: &'a Pool, settings: &'a Settings) -> impl Iterator<Item = &'a Host> {
-    let Settings { catalogue, hosts, .. } = settings;
-    pool.hosts.values().filter(move |host| {
+    let catalogue = &settings.catalogue;
+    pool.selected_hosts(settings).filter(move |host| {
         let Some(row) = catalogue.get(&host.instance_type) else { return false };
         let has_profile = |size| catalogue.mig_profile(row, size).is_some_and(|name| host.devices.contains_key(name));
         catalogue.serves(kind, &host.instance_type, row)
-            && host.missing_label(&hosts.selector).is_none()
             && !matches!(&kind.device, Device::Mig(size) if !has_profile(size))
     })
 }

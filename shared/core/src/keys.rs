@@ -46,6 +46,12 @@ pub fn from_github(user: &str, reply: Option<&str>) -> Result<Keys, Note> {
     }
 }
 
+/// The refusal for a message whose keys GitHub has not given in several deliveries.
+pub fn github_is_down() -> Note {
+    Code::NoKeys
+        .says("GitHub could not be reached for the keys, in several tries. Send a new request, with ssh_public_keys.")
+}
+
 /// Both sets, if they stay within the limits.
 pub fn joined(mut keys: Keys, more: Keys) -> Result<Keys, Note> {
     keys.extend(more);

@@ -3,27 +3,36 @@
 //! The entry must be read before the pods are listed, and a step taken only if the entry is still the same.
 //! Otherwise "no pod" could mean "not created yet" where it is taken to mean "gone".
 
+mod blame;
+mod inspection;
 mod running;
+mod setback;
 mod starting;
+mod stopping;
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::blame::Blame;
+pub use self::inspection::Inspection;
+pub use self::setback::Setback;
 use crate::host::Closure;
 use crate::note::{Code, Note};
 use crate::record::{Entry, Record, Seat, Status};
 use crate::settings::Settings;
 use crate::text::span;
 
-const MOST_ATTEMPTS: u32 = 3;
-
 /// One pod of the current attempt, reduced to what the life cycle needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodView {
     pub rank: u32,
     pub state: PodState,
+    /// It is the EFA check's container that cannot start, so the image in question is the operator's.
+    pub is_check_failing: bool,
+    /// Once it is deleted: when its grace period ends.
+    pub stop_by: Option<Timestamp>,
     pub restarts: u32,
     /// How its container last stopped, such as `OOMKilled`.
     pub last_exit: Option<String>,
@@ -81,6 +90,15 @@ pub struct Observed<'a> {
     pub pods: &'a [PodView],
     /// Its hosts whose Node the API server says does not exist.
     pub vanished: &'a BTreeSet<String>,
+    /// See [`crate::health::Reachability`].
+    pub reachable_since: Timestamp,
+}
+
+impl Observed<'_> {
+    /// Whether `limit` has passed since `start`, and since the last outage.
+    fn has_lasted(&self, start: Timestamp, limit: SignedDuration, now: Timestamp) -> bool {
+        now.duration_since(start.max(self.reachable_since)) >= limit
+    }
 }
 
 /// The next thing to do.
@@ -113,11 +131,9 @@ pub struct Checked {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Progress(Progress),
-    /// Give up this attempt, and stay away from these hosts in the next.
-    Setback {
-        hosts: Vec<String>,
-        cause: Note,
-    },
+    Setback(Setback),
+    /// All that an [`Inspection`] has found.
+    Problems(Vec<Note>),
     Restarted {
         rank: u32,
         restarts: u32,
@@ -149,41 +165,14 @@ pub fn overdue(entry: &Entry, settings: &Settings, now: Timestamp) -> Option<Cha
 }
 
 /// The next step for an entry that holds a claim.
+///
+/// `now` is when the pods were asked for. A later time would hold an invocation's own delay against a host.
 pub fn next_step(entry: &Entry, seen: Observed, settings: &Settings, now: Timestamp) -> Step {
     match (&entry.claim, entry.status) {
         (None, _) => Step::Nothing,
         (Some(claim), Status::Preparing) => starting::next_step(entry, claim, seen, &settings.timing, now),
         (Some(claim), Status::Active) => running::next_step(entry, claim, seen),
-        (Some(claim), _) => ending_step(entry, &claim.seats, seen, settings, now),
-    }
-}
-
-fn ending_step(
-    entry: &Entry,
-    seats: &[Seat],
-    seen: Observed,
-    Settings { timing, .. }: &Settings,
-    now: Timestamp,
-) -> Step {
-    if seen.pods.is_empty() {
-        return Step::Release;
-    }
-    if seen.pods.iter().any(|pod| !matches!(pod.state, PodState::Terminating(_))) {
-        return Step::DeletePods;
-    }
-    let hosts = members(seats, seen).filter(|member| member.pod.is_some() && !member.vanished);
-    let closures: Vec<_> = hosts
-        .map(|member| Closure {
-            host: member.seat.host.clone(),
-            reason: format!("a pod of reservation {} would not stop", entry.id),
-            until: Some(now + timing.quarantine),
-        })
-        .collect();
-    // With the node gone, no kubelet will ever confirm the deletion.
-    if closures.is_empty() || entry.since + timing.terminating_limit <= now {
-        Step::ForcePods(closures)
-    } else {
-        Step::Nothing
+        (Some(claim), _) => stopping::next_step(entry, claim, seen, &settings.timing, now),
     }
 }
 
@@ -224,21 +213,25 @@ impl Member<'_> {
 }
 
 impl Change {
-    /// The setback for an attempt whose objects the API server refuses.
-    pub fn refused_by_cluster(entry: &Entry, words: &str) -> Self {
-        let hosts = entry.seats().iter().map(|seat| seat.host.clone()).collect();
-        Self::Setback { hosts, cause: Code::PodRejected.says(format!("Kubernetes refused the pod: {words}")) }
-    }
-
     /// Makes the change.
     pub fn apply(self, record: &mut Record, settings: &Settings, now: Timestamp) {
-        if let Self::Setback { cause: cause @ Note { code: Code::EfaFault | Code::EfaUnknown, .. }, .. } = &self {
-            record.efa_verdict = Some(cause.clone());
-        }
         match (self, &mut record.entry.claim) {
             (Self::End(status, reason), _) => record.end(status, reason, None, now),
             (_, None) => {}
-            (Self::Progress(progress), Some(claim)) => claim.progress = Some(progress),
+            (Self::Setback(setback), _) => setback.apply(record, &settings.timing, now),
+            (Self::Progress(progress), Some(claim)) => {
+                claim.launched_at.get_or_insert(now);
+                claim.progress = Some(progress);
+            }
+            (Self::Problems(problems), Some(claim)) => {
+                let known = std::mem::replace(&mut claim.problems, problems.clone());
+                for gone in known.iter().filter(|old| problems.iter().all(|new| new.code != old.code)) {
+                    record.log(Code::Recovered.says(format!("No longer so: {gone}")), None, now);
+                }
+                for new in problems.into_iter().filter(|new| !known.contains(new)) {
+                    record.log(new, None, now);
+                }
+            }
             (Self::Restarted { rank, restarts, warning }, Some(claim)) => {
                 claim.restarts.insert(rank, restarts);
                 record.warn(warning, now);
@@ -246,17 +239,6 @@ impl Change {
             (Self::MembersLost { ranks, warning }, Some(claim)) => {
                 claim.lost = ranks;
                 record.warn(warning, now);
-            }
-            (Self::Setback { cause, .. }, _) if record.entry.attempts >= MOST_ATTEMPTS => {
-                let reason =
-                    cause.code.says(format!("It failed to start {MOST_ATTEMPTS} times. The last time: {cause}"));
-                record.end(Status::Failed, reason, None, now);
-            }
-            (Self::Setback { hosts, cause }, _) => {
-                record.enter(Status::Queued, now);
-                record.entry.avoid.extend(hosts.into_iter().map(|host| (host, now + settings.timing.retry_delay)));
-                record.attempt_warnings.clear();
-                record.log(cause.code.says(format!("Back in line, in the same place. {cause}")), None, now);
             }
         }
     }

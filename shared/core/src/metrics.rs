@@ -5,6 +5,7 @@ use crate::host::WHOLE_GPUS;
 use crate::note::Code;
 use crate::pool::Pool;
 use crate::record::{Entry, Event};
+use crate::settings::Settings;
 
 /// Dashboards and alarms know these by name, so none is ever renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +20,20 @@ pub enum Metric {
     /// From the last grant to hand-over.
     ReadySeconds,
     EfaFaults,
+    /// What `berth doctor` would report of the latest tick.
+    Problems,
+    /// The longest that a lease has held its hosts past its end and its grace period.
+    OverdueSeconds,
+    /// Messages that went back to the queue for a failure of berth's.
+    FailedMessages,
 }
 
 /// A pool as it stands. One with neither hosts nor reservations has no figures, since each metric is paid for.
-pub fn of_pool(pool: &Pool) -> Vec<(Metric, f64)> {
+pub fn of_pool(pool: &Pool, settings: &Settings) -> Vec<(Metric, f64)> {
     if pool.hosts.is_empty() && pool.entries.is_empty() {
         return Vec::new();
     }
-    let devices = pool.hosts.values().flat_map(|host| &host.devices);
+    let devices = pool.selected_hosts(settings).flat_map(|host| &host.devices);
     let size = |key: &str| if key == WHOLE_GPUS { Some(SLICES_PER_GPU) } else { crate::catalogue::mig_slices(key) };
     let all: u32 = devices.filter_map(|(key, devices)| Some(size(key)? * devices.stock.total)).sum();
     let held: u32 = pool.entries.values().map(Entry::held_slices).sum();
@@ -51,7 +58,7 @@ mod tests {
 
     use super::*;
     use crate::fixtures::{World, minutes};
-    use crate::lifecycle::Change;
+    use crate::lifecycle::{Blame, Change, Setback};
     use crate::record::{Connection, Record};
 
     fn latest(record: &Record) -> Option<(Metric, f64)> {
@@ -60,11 +67,15 @@ mod tests {
 
     #[test]
     fn a_pool_counts_its_line_and_its_gpus() {
-        assert_eq!(of_pool(&Pool::default()), []);
-        let mut world = World::h100(1, "");
+        let mut world = World::h100(2, "hosts.selector = { team = 'ml' }");
+        assert_eq!(of_pool(&Pool::default(), &world.settings), []);
+        world.host("a").labels.insert("team".into(), "ml".into());
         world.active(json!({"gpu_count": 3}));
         world.ask(8, 1.0);
-        assert_eq!(of_pool(&world.pool), [(Metric::QueueDepth, 1.0), (Metric::Gpus, 8.0), (Metric::GpusInUse, 3.0)]);
+        assert_eq!(
+            of_pool(&world.pool, &world.settings),
+            [(Metric::QueueDepth, 1.0), (Metric::Gpus, 8.0), (Metric::GpusInUse, 3.0)]
+        );
     }
 
     #[test]
@@ -81,7 +92,8 @@ mod tests {
         ready.hand_over(connection, Default::default(), world.now + minutes(1));
         assert_eq!(latest(&ready), Some((Metric::ReadySeconds, 60.0)));
 
-        let fault = Change::Setback { hosts: Vec::new(), cause: Code::EfaFault.says("dead") };
+        let fault =
+            Change::Setback(Setback { hosts: Vec::new(), cause: Code::EfaFault.says("dead"), blame: Blame::Host });
         fault.apply(&mut record, &world.settings, world.now);
         assert_eq!(latest(&record), Some((Metric::EfaFaults, 1.0)));
     }

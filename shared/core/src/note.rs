@@ -37,6 +37,7 @@ pub enum Code {
     AlreadyEnded,
     WouldDelay,
     DiskDeleted,
+    KeyReused,
     // A request waits.
     Busy,
     HeldForEarlier,
@@ -47,6 +48,7 @@ pub enum Code {
     DiskBusy,
     DiskZone,
     NewHost,
+    Paused,
     // Warnings.
     EfaPartial,
     EfaUnavailable,
@@ -61,6 +63,10 @@ pub enum Code {
     Restarted,
     MemberLost,
     NewDisk,
+    HostDegraded,
+    CrashLoop,
+    ServiceLost,
+    PortChanged,
     // An attempt or a reservation ends.
     Cancelled,
     Expired,
@@ -75,6 +81,7 @@ pub enum Code {
     NodeLost,
     StuckPod,
     DiskLost,
+    RecordLost,
     // Other events.
     Recorded,
     Granted,
@@ -83,6 +90,7 @@ pub enum Code {
     Extended,
     KeysAdded,
     Released,
+    Recovered,
 }
 
 impl Code {

@@ -146,7 +146,7 @@ impl<'a> Line<'a> {
         let (mut outcome, booking) = self.layout.find(entry, zone, position);
         match &mut outcome {
             Outcome::Start(start) => start.home = disk.map(|disk| disk.volume.clone()),
-            Outcome::Wait(wait) if wait.reason.code == Code::Retrying => {}
+            Outcome::Wait(wait) if matches!(wait.reason.code, Code::Retrying | Code::Paused) => {}
             Outcome::Wait(wait) => {
                 wait.new_hosts = self.growth.ask(&entry.demand, zone, for_real);
                 if let Some(hosts) = &wait.new_hosts {
@@ -161,15 +161,22 @@ impl<'a> Line<'a> {
         (outcome, booking)
     }
 
-    /// What the owner's other reservations keep it from. It then has no place on the timeline, and blocks nobody.
+    /// What keeps it waiting whatever hosts are free. It then has no place on the timeline, and blocks nobody.
     fn own_obstacle(&self, entry: &Entry) -> Option<Note> {
+        if self.pool.is_inconsistent || self.pool.set_aside.contains(&entry.id) {
+            return Some(reasons::needs_repair());
+        }
         let here = self.promised.get(entry.owner.as_str()).map_or(0, |all| all.saturating_sub(entry.held_slices()));
         let elsewhere = self.pool.held_elsewhere.get(&entry.owner).copied().unwrap_or_default();
         let of_disk = entry.disk_id().and_then(|id| {
             let in_line = || Some(reasons::disk_is_promised(&id.1, self.promised_disks.get(&id)?));
             self.pool.disks.get(&id).and_then(|disk| disk.obstacle(&entry.id)).or_else(in_line)
         });
-        let at_quota = || reasons::at_quota(self.settings.limits.gpus_per_user.unwrap_or_default());
+        let quota = self.settings.limits.gpus_per_user.unwrap_or_default();
+        if !within_quota(0, &entry.demand, self.settings) {
+            return Some(reasons::above_quota(quota));
+        }
+        let at_quota = || reasons::at_quota(quota);
         of_disk.or_else(|| (!within_quota(here + elsewhere, &entry.demand, self.settings)).then(at_quota))
     }
 }

@@ -1,10 +1,17 @@
 //! One pool at one moment: the planner's whole view of the world.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
 
 use crate::disk::{Disk, DiskId};
+use crate::host::health::FailedStart;
 use crate::host::{Closure, Host};
 use crate::record::{Entry, Status};
+use crate::settings::Settings;
+
+/// How many devices are claimed, by host and kind of device.
+pub type Lent<'a> = BTreeMap<(&'a str, Option<&'a str>), u32>;
 
 /// The hosts of one GPU model, and the reservations that hold or await them.
 #[derive(Clone, Debug, Default)]
@@ -13,15 +20,42 @@ pub struct Pool {
     pub hosts: BTreeMap<String, Host>,
     /// By host.
     pub closures: BTreeMap<String, Closure>,
+    /// At most one for each host and owner.
+    pub failed_starts: Vec<FailedStart>,
     /// By id.
     pub entries: BTreeMap<String, Entry>,
     /// Sevenths of a GPU that each owner holds in other pools. Only a quota needs it.
     pub held_elsewhere: BTreeMap<String, u32>,
     /// The disks that waiting requests name, as far as they have been read.
     pub disks: BTreeMap<DiskId, Disk>,
+    /// Reservations that cannot go on, because an item that they need cannot be read.
+    pub set_aside: BTreeSet<String>,
+    /// Its claims are not known for sure, so nothing can be granted until it is repaired.
+    pub is_inconsistent: bool,
 }
 
 impl Pool {
+    /// The hosts that `hosts.selector` lets berth use.
+    pub fn selected_hosts<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = &'a Host> {
+        self.hosts.values().filter(|host| host.missing_label(&settings.hosts.selector).is_none())
+    }
+
+    /// The closures for a fault that are in force.
+    pub fn quarantines(&self, now: Timestamp) -> impl Iterator<Item = &Closure> {
+        self.closures.values().filter(move |closure| closure.until.is_some_and(|until| until > now))
+    }
+
+    /// What the claims hold.
+    pub fn lent(&self) -> Lent<'_> {
+        let mut lent = Lent::new();
+        for entry in self.entries.values() {
+            for seat in entry.seats() {
+                *lent.entry((seat.host.as_str(), seat.device.as_deref())).or_default() += entry.demand.gpu_count.max(1);
+            }
+        }
+        lent
+    }
+
     /// The waiting requests, in arrival order.
     pub fn line(&self) -> Vec<&Entry> {
         let mut line: Vec<_> = self.entries.values().filter(|entry| entry.status == Status::Queued).collect();

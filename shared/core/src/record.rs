@@ -54,13 +54,27 @@ pub struct Entry {
     pub demand: Demand,
     /// Attempts at starting, the current one included.
     pub attempts: u32,
+    /// Those that failed for a fault of the installation. They do not count against the request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excused_attempts: u32,
+    /// Set from such a failure until the request gets further.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
     pub claim: Option<Claim>,
-    /// Hosts that let it down, and until when it stays away from each.
+    /// Hosts on which it failed. It goes back to one only if no other could ever serve it, and not before this time.
     pub avoid: BTreeMap<String, Timestamp>,
     pub started_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
     /// Counts changes that the pods must be told of: new keys, a new end.
     pub shell_revision: u32,
+}
+
+/// A wait for the operator to fix the installation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    /// When the request is tried again.
+    pub until: Timestamp,
+    pub cause: String,
 }
 
 /// `queued -> preparing -> active -> expired | cancelled | failed`, and `preparing -> queued`.
@@ -114,11 +128,23 @@ pub struct Claim {
     pub efa_check: Check,
     /// The longest lease that its pods allow. Kubernetes cannot raise a pod's deadline.
     pub lifetime: SignedDuration,
+    /// How long its programs get between SIGTERM and SIGKILL. Without one, Kubernetes's default holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_period: Option<SignedDuration>,
+    /// The request names an image, so trouble with that image may be the user's doing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_own_image: bool,
+    /// When all its pods were first seen past their gates. `start_limit` counts from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched_at: Option<Timestamp>,
     pub progress: Option<Progress>,
     /// Restarts that have been reported, by rank.
     pub restarts: BTreeMap<u32, u32>,
     /// Ranks that were lost after hand-over.
     pub lost: BTreeSet<u32>,
+    /// Warnings that hold for as long as their cause does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Note>,
 }
 
 /// One pod's part of one host.
@@ -134,6 +160,9 @@ pub struct Seat {
     pub resource: Option<String>,
     pub cpu_millis: u32,
     pub memory_mib: u32,
+    /// Its share of the node's ephemeral storage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_mib: u32,
     pub efa: Option<EfaGrant>,
 }
 
@@ -160,6 +189,10 @@ pub struct Event {
     /// The identity that asked for it; none when berth acted by itself.
     pub by: Option<String>,
     pub note: Note,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Status {
@@ -247,6 +280,11 @@ impl Entry {
         self.claim.as_ref()?.home.as_ref()
     }
 
+    /// What keeps it from being usable, while it is active.
+    pub fn problems(&self) -> &[Note] {
+        self.claim.as_ref().filter(|_| self.status == Status::Active).map_or(&[], |claim| &claim.problems)
+    }
+
     /// When it ended.
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.status.is_ended().then_some(self.since)
@@ -266,9 +304,24 @@ impl Entry {
 }
 
 impl Record {
+    /// A record with nothing in it but its entry.
+    pub fn bare(entry: Entry) -> Self {
+        Self {
+            entry,
+            workload: Workload::default(),
+            fingerprint: String::new(),
+            reason: None,
+            notices: Vec::new(),
+            attempt_warnings: Vec::new(),
+            efa_verdict: None,
+            connection: None,
+            history: Vec::new(),
+        }
+    }
+
     /// Everything that the user should be warned of.
     pub fn warnings(&self) -> impl Iterator<Item = &Note> {
-        self.attempt_warnings.iter().chain(&self.notices)
+        self.entry.problems().iter().chain(&self.attempt_warnings).chain(&self.notices)
     }
 
     /// Why the request was refused, if it never joined the line.
@@ -282,6 +335,15 @@ impl Record {
             self.history.remove(1);
         }
         self.history.push(Event { at: now, by: by.map(str::to_owned), note });
+    }
+
+    /// Logs a refused change. A client that keeps asking must not push the real events out of the history.
+    pub fn log_refusal(&mut self, refusal: Note, by: &str, now: Timestamp) {
+        let earlier = self.history.iter().skip(1).position(|event| event.note.code == refusal.code);
+        if let Some(index) = earlier {
+            self.history.remove(index + 1);
+        }
+        self.log(refusal, Some(by), now);
     }
 
     /// Warns the user. A later restart or loss replaces the warning about the one before.
@@ -310,9 +372,13 @@ impl Record {
                 image: settings.efa.check_image.as_ref().unwrap_or(&start.default_image.reference).clone(),
             },
             lifetime: settings.limits.longest_lifetime.max(self.entry.demand.lease),
+            grace_period: Some(settings.timing.grace_period),
+            has_own_image: self.workload.image.is_some(),
+            launched_at: None,
             progress: None,
             restarts: BTreeMap::new(),
             lost: BTreeSet::new(),
+            problems: Vec::new(),
         });
         self.attempt_warnings = start.warnings.iter().take(MOST_WARNINGS).cloned().collect();
         let hosts = first_few(start.seats.iter().map(|seat| seat.host.clone()), ", ");
@@ -324,6 +390,7 @@ impl Record {
         self.attempt_warnings.extend(checked.warnings.into_iter().take(MOST_WARNINGS));
         self.efa_verdict = checked.verdict;
         self.enter(Status::Active, now);
+        self.entry.pause = None;
         self.entry.started_at = Some(now);
         self.entry.expires_at = Some(now + self.entry.demand.lease);
         self.entry.shell_revision += 1;
@@ -332,6 +399,15 @@ impl Record {
         }
         self.connection = Some(connection);
         self.log(Code::HandedOver.says(format!("Ready for logins. {}", self.entry.demand.fate_of_files())), None, now);
+    }
+
+    /// Takes in the ports of Services that had to be made again.
+    pub fn reconnect(&mut self, endpoints: Vec<Endpoint>, now: Timestamp) {
+        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.endpoints != endpoints) {
+            connection.endpoints = endpoints;
+            let warning = "Its Service was deleted and made again, with another port. `berth ssh` uses the new one.";
+            self.warn(Code::PortChanged.says(warning), now);
+        }
     }
 
     /// Ends it for good. The claim stays until the pods are gone.

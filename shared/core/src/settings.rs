@@ -1,8 +1,10 @@
 //! The operator's settings: one TOML document, in which everything has a default.
 
+mod harm;
 mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU16;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -13,6 +15,7 @@ use crate::efa::check::Depth;
 use crate::host;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+const QUEUED_PER_USER: NonZeroU16 = NonZeroU16::new(1000).unwrap();
 
 /// Checked settings.
 #[derive(Clone, Debug)]
@@ -25,6 +28,8 @@ pub struct Settings {
     pub storage: Storage,
     pub pods: Pods,
     pub catalogue: Catalogue,
+    /// Values that may not be applied any more, each with the way out.
+    pub harms: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,6 +58,8 @@ pub struct Limits {
     pub longest_wait: SignedDuration,
     /// Across all pools.
     pub gpus_per_user: Option<u16>,
+    /// Waiting requests, in each pool.
+    pub queued_per_user: NonZeroU16,
     #[serde(deserialize_with = "duration")]
     pub keep_records: SignedDuration,
 }
@@ -71,9 +78,13 @@ pub struct Timing {
     pub unschedulable_limit: SignedDuration,
     #[serde(deserialize_with = "duration")]
     pub image_error_limit: SignedDuration,
+    /// How long users' programs get between SIGTERM and SIGKILL.
+    #[serde(deserialize_with = "duration")]
+    pub grace_period: SignedDuration,
+    /// How long a pod may remain after its grace period.
     #[serde(deserialize_with = "duration")]
     pub terminating_limit: SignedDuration,
-    /// How long a reservation stays away from a host that let it down.
+    /// The pause before a request goes back to a host that failed it, or is retried after an installation's fault.
     #[serde(deserialize_with = "duration")]
     pub retry_delay: SignedDuration,
     /// How long a host with a fault of its own is closed to everyone.
@@ -82,6 +93,9 @@ pub struct Timing {
     /// How long a node that has just joined has for its device plugins to report.
     #[serde(deserialize_with = "duration")]
     pub plugin_allowance: SignedDuration,
+    /// How long a host in trouble keeps its place on the timeline, so that the queue does not reshuffle.
+    #[serde(deserialize_with = "duration")]
+    pub host_grace: SignedDuration,
 }
 
 /// Who may do what, and how they get in.
@@ -139,9 +153,13 @@ impl Settings {
     /// Reads and checks a settings document. The empty one gives the defaults.
     pub fn parse(text: &str) -> Result<Self, SettingsError> {
         let Document { limits, timing, access, hosts, efa, storage, pods, catalogue } = toml::from_str(text)?;
-        let settings =
-            Self { limits, timing, access, hosts, efa, storage, pods, catalogue: Catalogue::with(catalogue)? };
-        settings.fault().map_or(Ok(settings), |fault| Err(SettingsError::Value(fault)))
+        let catalogue = Catalogue::with(catalogue)?;
+        let mut settings = Self { limits, timing, access, hosts, efa, storage, pods, catalogue, harms: Vec::new() };
+        if let Some(fault) = settings.fault() {
+            return Err(SettingsError::Value(fault));
+        }
+        settings.harms = harm::limit(&mut settings);
+        Ok(settings)
     }
 
     /// Each autoscaled type, with its row and its ceiling.
@@ -212,6 +230,7 @@ impl Default for Limits {
             longest_lifetime: DAY * 14,
             longest_wait: DAY * 7,
             gpus_per_user: None,
+            queued_per_user: QUEUED_PER_USER,
             keep_records: DAY * 90,
         }
     }
@@ -226,10 +245,12 @@ impl Default for Timing {
             start_limit: minutes(30),
             unschedulable_limit: minutes(2),
             image_error_limit: minutes(2),
+            grace_period: SignedDuration::from_secs(90),
             terminating_limit: minutes(10),
             retry_delay: minutes(5),
             quarantine: minutes(60),
             plugin_allowance: minutes(10),
+            host_grace: minutes(10),
         }
     }
 }

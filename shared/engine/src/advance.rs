@@ -2,15 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use berth_cluster::{Object, SeenPod, manifests};
+use berth_cluster::{ClusterError, Object, SeenPod, manifests};
 use berth_core::host::Closure;
 use berth_core::lifecycle::{self, Change, Checked, Observed, PodState, Step};
 use berth_core::note::Code;
 use berth_core::record::{Connection, Endpoint, Entry, Record, Seat, Status};
 use berth_core::settings::Settings;
-use berth_store::PoolSnapshot;
+use berth_store::{PoolSnapshot, count_failed_start};
+use futures::FutureExt;
+use jiff::Timestamp;
 
 use crate::{Engine, EngineError, concurrently};
+
+/// When a list of pods was asked for, and since when the API server had been answering then.
+#[derive(Clone, Copy)]
+pub(crate) struct Listing {
+    pub asked_at: Timestamp,
+    pub reachable_since: Timestamp,
+}
 
 impl Engine {
     /// Takes one step. `pods` are the attempt's, listed after the entry was read. Returns the entry if it changed.
@@ -18,12 +27,14 @@ impl Engine {
         &self,
         entry: &Entry,
         pods: &[&SeenPod],
+        Listing { asked_at, reachable_since }: Listing,
         snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<Option<Entry>, EngineError> {
         let views: Vec<_> = pods.iter().map(|pod| pod.view.clone()).collect();
-        let seen = Observed { pods: &views, vanished: &self.vanished_hosts(entry, pods, snapshot).await? };
-        let changed = match lifecycle::next_step(entry, seen, settings, self.desk.now()) {
+        let vanished = self.vanished_hosts(entry, pods, snapshot).await?;
+        let seen = Observed { pods: &views, vanished: &vanished, reachable_since };
+        let changed = match lifecycle::next_step(entry, seen, settings, asked_at) {
             Step::Nothing => None,
             Step::Note(change) => self.note(entry, &change, settings).await?,
             Step::Quarantine(closures, change) => {
@@ -39,19 +50,15 @@ impl Engine {
                 None
             }
             Step::DeletePods => {
-                for pod in pods {
-                    self.cluster.delete(&pod.object).await?;
-                }
+                all(pods.iter().map(|pod| self.cluster.delete(&pod.object))).await?;
                 None
             }
             Step::ForcePods(closures) => self.force_out(entry, pods, &closures, settings).await?,
             Step::Release => {
                 // A later attempt may exist by now, if this invocation has stalled.
-                for object in self.cluster.companions(Some(&entry.id)).await? {
-                    if object.attempt <= entry.attempts {
-                        self.cluster.delete(&object).await?;
-                    }
-                }
+                let companions = self.cluster.companions(Some(&entry.id)).await?;
+                let spent = companions.iter().filter(|object| object.attempt <= entry.attempts);
+                all(spent.map(|object| self.cluster.delete(object))).await?;
                 self.desk.change(entry, settings, Record::release).await?
             }
         };
@@ -64,7 +71,13 @@ impl Engine {
         change: &Change,
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
-        self.desk.change(entry, settings, |record, now| change.clone().apply(record, settings, now)).await
+        let failures = match change {
+            Change::Setback(setback) => setback.failed_starts(entry, self.desk.now()),
+            _ => Vec::new(),
+        };
+        let counts = failures.iter().map(|failure| count_failed_start(&entry.demand.kind.pool, failure, settings));
+        let also = counts.collect::<Result<_, _>>()?;
+        self.desk.change_with(entry, also, settings, |record, now| change.clone().apply(record, settings, now)).await
     }
 
     async fn close_hosts(&self, entry: &Entry, closures: &[Closure]) -> Result<(), EngineError> {
@@ -128,10 +141,8 @@ impl Engine {
     }
 
     async fn refresh(&self, record: &Record, pods: &[&SeenPod]) -> Result<(), EngineError> {
-        for pod in pods.iter().filter(|pod| pod.view.shell_revision < record.entry.shell_revision) {
-            self.cluster.refresh(pod, record).await?;
-        }
-        Ok(())
+        let outdated = pods.iter().filter(|pod| pod.view.shell_revision < record.entry.shell_revision);
+        Ok(all(outdated.map(|pod| self.cluster.refresh(pod, record))).await?)
     }
 
     /// The hosts are closed first, since their GPUs will look free while the containers may still run.
@@ -143,24 +154,33 @@ impl Engine {
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
         self.close_hosts(entry, closures).await?;
-        for pod in pods {
-            self.cluster.force_delete(&pod.object).await?;
-        }
+        all(pods.iter().map(|pod| self.cluster.force_delete(&pod.object))).await?;
         let note = Code::StuckPod.says("A pod's node never confirmed that it had stopped, so it was removed by force.");
         self.desk.change(entry, settings, |record, now| record.log(note.clone(), None, now)).await
     }
 }
 
-/// The way in, if the Secret and every Service are there.
+/// Makes the calls a few at a time, and gives the first error.
+fn all<F>(calls: impl IntoIterator<Item = F>) -> impl Future<Output = Result<(), ClusterError>>
+where
+    F: Future<Output = Result<(), ClusterError>>,
+{
+    concurrently(calls).map(|results| results.into_iter().collect())
+}
+
+/// How to log in, if the Secret and every Service are there.
 fn connection(seats: &[Seat], companions: &[Object]) -> Option<Connection> {
+    let host_key = companions.iter().find_map(|object| object.host_key.clone())?;
+    Some(Connection { host_key, endpoints: endpoints(seats, companions)? })
+}
+
+/// Where each sshd listens, if every Service is among these objects.
+pub(crate) fn endpoints(seats: &[Seat], objects: &[Object]) -> Option<Vec<Endpoint>> {
     let endpoint = |(seat, rank): (&Seat, u32)| {
         let node_port =
-            || companions.iter().filter(|object| object.rank == Some(rank)).find_map(|object| object.node_port);
+            || objects.iter().filter(|object| object.rank == Some(rank)).find_map(|object| object.node_port);
         let port = if seat.on_host_network() { seat.ssh_port() } else { node_port()? };
         Some(Endpoint { address: seat.address.clone(), port })
     };
-    Some(Connection {
-        host_key: companions.iter().find_map(|object| object.host_key.clone())?,
-        endpoints: seats.iter().zip(0..).map(endpoint).collect::<Option<_>>()?,
-    })
+    seats.iter().zip(0..).map(endpoint).collect()
 }

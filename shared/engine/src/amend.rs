@@ -2,6 +2,7 @@
 
 use berth_core::amend::{self, Extension};
 use berth_core::identity::Caller;
+use berth_core::keys;
 use berth_core::message::Amendment;
 use berth_core::note::Note;
 use berth_core::record::Record;
@@ -31,7 +32,7 @@ impl Desk {
         caller: &Caller,
         settings: &Settings,
     ) -> Result<Amended, EngineError> {
-        self.retrying(|| async {
+        self.retrying_patiently(|| async {
             match (self.find(target, caller).await?, amendment) {
                 (Err(refusal), _) => Ok(Amended::Refused(refusal)),
                 (Ok(Some(before)), _) => self.amend_record(&before, amendment, message_id, caller, settings).await,
@@ -45,28 +46,57 @@ impl Desk {
         .await
     }
 
-    /// The record with this id, whoever owns it, or else the one of the caller's that begins with it.
-    pub async fn look_up(&self, target: &str, caller: &Caller) -> Result<Result<Record, Note>, EngineError> {
-        if let Some(exact) = self.store.record(target).await? {
-            return Ok(Ok(exact.value));
+    /// The same for a message of the queue. With `must_answer`, it is refused if GitHub cannot be reached.
+    pub async fn amend_from_queue(
+        &self,
+        target: &str,
+        amendment: &Result<Amendment, Note>,
+        (message_id, must_answer): (&str, bool),
+        caller: &Caller,
+        settings: &Settings,
+    ) -> Result<Amended, EngineError> {
+        match self.amend(target, amendment, message_id, caller, settings).await {
+            Err(EngineError::GitHub(_)) if must_answer => {
+                self.amend(target, &Err(keys::github_is_down()), message_id, caller, settings).await
+            }
+            amended => amended,
         }
-        let found = self.find(target, caller).await?;
+    }
+
+    /// The caller's record that has this id or begins with it, or else anyone's that has it.
+    pub async fn look_up(&self, target: &str, caller: &Caller) -> Result<Result<Record, Note>, EngineError> {
+        let found = self.resolve(target, caller).await?;
         Ok(found.and_then(|found| found.map(|stored| stored.value).ok_or_else(|| amend::not_found(target))))
     }
 
     /// The record that the caller means by an id or the start of one, if the caller may change it.
     async fn find(&self, target: &str, caller: &Caller) -> Result<Result<Option<Stored<Record>>, Note>, EngineError> {
+        let authorize = |stored: Stored<Record>| amend::authorize(&stored.value, caller).map(|()| stored);
+        Ok(self.resolve(target, caller).await?.and_then(|found| found.map(authorize).transpose()))
+    }
+
+    /// Anyone can choose an id, so another user's whole id never hides the start of one of the caller's own.
+    async fn resolve(
+        &self,
+        target: &str,
+        caller: &Caller,
+    ) -> Result<Result<Option<Stored<Record>>, Note>, EngineError> {
         let exact = self.store.record(target).await?;
-        let allowed = exact.as_ref().map_or(Ok(()), |stored| amend::authorize(&stored.value, caller));
-        if exact.is_some() && allowed.is_ok() {
+        if exact.as_ref().is_some_and(|stored| stored.value.entry.owner == caller.owner) {
             return Ok(Ok(exact));
         }
-        Ok(match amend::expand(target, self.store.own_ids(&caller.owner, target).await?) {
-            Ok(Some(id)) => {
-                Ok(self.store.record(&id).await?.filter(|stored| caller.acts_for(&stored.value.entry.owner)))
+        let own = match amend::expand(target, self.store.own_ids(&caller.owner, target).await?) {
+            Ok(Some(id)) => self.store.record(&id).await?.filter(|stored| stored.value.entry.owner == caller.owner),
+            Ok(None) => None,
+            Err(ambiguous) => return Ok(Err(ambiguous)),
+        };
+        Ok(match (own, exact) {
+            // An admin may mean either, and could change either.
+            (Some(own), Some(other)) if caller.is_admin && !own.value.entry.status.is_ended() => {
+                Err(amend::shadowed(&own.value.entry.id, &other.value))
             }
-            Ok(None) => allowed.map(|()| None),
-            Err(ambiguous) => Err(ambiguous),
+            (_, Some(other)) if caller.is_admin => Ok(Some(other)),
+            (own, exact) => Ok(own.or(exact)),
         })
     }
 
@@ -80,7 +110,12 @@ impl Desk {
     ) -> Result<Amended, EngineError> {
         let mut after = before.value.clone();
         let answer = |refusal: Option<Note>, record| refusal.map_or(Amended::Done(Box::new(record)), Amended::Refused);
-        if let Some(Receipt { refusal }) = self.store.receipt(&after.entry.id, message_id).await? {
+        let fingerprint = match amendment {
+            Ok(Amendment::Extend { by, force }) => Some(format!("extend {} {force}", by.as_secs())),
+            _ => None,
+        };
+        if let Some(receipt) = self.store.receipt(&after.entry.id, message_id).await? {
+            let refusal = receipt.answer(fingerprint.as_deref());
             return Ok(answer(refusal, self.store.record(&after.entry.id).await?.map_or(after, |now| now.value)));
         }
         let mut planned_from = None;
@@ -98,16 +133,16 @@ impl Desk {
                 let snapshot = self.store.pool(&after.entry.demand.kind.pool, settings).await?;
                 let extension = Extension { by: *by, force: *force };
                 let outcome = amend::extend(&mut after, extension, caller, &snapshot.pool, settings, self.now());
-                planned_from = outcome.is_ok().then_some(snapshot.head);
+                planned_from = (outcome.is_ok() && snapshot.can_grant()).then_some(snapshot.head);
                 outcome
             }
         };
         let refusal = outcome.err();
         if let Some(refusal) = &refusal {
-            after.log(refusal.clone(), Some(&caller.owner), self.now());
+            after.log_refusal(refusal.clone(), &caller.owner, self.now());
         }
         // A refusal gets a receipt too, or a late copy of the message might be granted.
-        let receipt = Some((message_id, Receipt { refusal: refusal.clone() }));
+        let receipt = Some((message_id, Receipt { refusal: refusal.clone(), fingerprint }));
         self.commit(Commit {
             planned_from: planned_from.as_mut(),
             receipt,

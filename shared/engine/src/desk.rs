@@ -10,12 +10,15 @@ use berth_core::metrics::{self, Metric};
 use berth_core::note::Note;
 use berth_core::record::{Entry, Record};
 use berth_core::settings::Settings;
-use berth_store::{Commit, Store};
-use jiff::Timestamp;
+use berth_store::table::Write;
+use berth_store::{BadItem, Commit, Store, StoreError};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{Clock, EngineError, GitHub, Meter, Mirror, Waker, with_causes};
 
 pub(crate) const TRIES: u32 = 8;
+/// How long a user's change goes on competing for a record. The API's function has 30 seconds.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 
 /// Records what users ask for.
 pub struct Desk {
@@ -42,7 +45,7 @@ impl Desk {
     /// Waits before another try. The clock's low digits keep rivals from staying in step.
     pub(crate) async fn back_off(&self, failures: u32) {
         let jitter = u64::from(self.now().subsec_nanosecond().unsigned_abs()) / 1000 % 997;
-        tokio::time::sleep(Duration::from_micros((1000 + jitter * 8) << failures)).await;
+        tokio::time::sleep(Duration::from_micros((1000 + jitter * 8) << failures.min(TRIES))).await;
     }
 
     /// Runs a read-decide-write step again for as long as it loses to others, within reason.
@@ -52,11 +55,29 @@ impl Desk {
     {
         for failures in 1..TRIES {
             match step().await {
-                Err(error) if error.is_conflict() => self.back_off(failures).await,
+                Err(error) if error.is_worth_retrying() => self.back_off(failures).await,
                 result => return result,
             }
         }
-        step().await
+        step().await.map_err(EngineError::after_retries)
+    }
+
+    /// The same for a change to one record. Each conflict there is another change's success, so it is worth going on.
+    pub(crate) async fn retrying_patiently<T, F>(&self, step: impl Fn() -> F) -> Result<T, EngineError>
+    where
+        F: Future<Output = Result<T, EngineError>>,
+    {
+        let deadline = self.now() + PATIENCE;
+        let mut failures = 0;
+        loop {
+            failures += 1;
+            match step().await {
+                Err(error) if error.is_worth_retrying() && failures < TRIES && self.now() < deadline => {}
+                Err(EngineError::Store(StoreError::Conflict)) if self.now() < deadline => {}
+                result => return result.map_err(EngineError::after_retries),
+            }
+            self.back_off(failures).await;
+        }
     }
 
     /// Commits, and logs and measures what the change added to the history.
@@ -82,12 +103,26 @@ impl Desk {
         settings: &Settings,
         change: impl Fn(&mut Record, Timestamp),
     ) -> Result<Option<Record>, EngineError> {
+        self.change_with(entry, Vec::new(), settings, change).await
+    }
+
+    /// The same, with writes to other items in the same transaction.
+    pub(crate) async fn change_with(
+        &self,
+        entry: &Entry,
+        also: Vec<Write>,
+        settings: &Settings,
+        change: impl Fn(&mut Record, Timestamp),
+    ) -> Result<Option<Record>, EngineError> {
         self.retrying(|| async {
             let stored = self.store.record(&entry.id).await?;
-            let Some(before) = stored.filter(|stored| stored.value.entry == *entry) else { return Ok(None) };
+            let before = stored.ok_or_else(|| StoreError::from(BadItem::missing_record(&entry.id)))?;
+            if before.value.entry != *entry {
+                return Ok(None);
+            }
             let mut after = before.value.clone();
             change(&mut after, self.now());
-            self.commit(Commit::of(Some(&before), &after, settings)).await?;
+            self.commit(Commit { also: also.clone(), ..Commit::of(Some(&before), &after, settings) }).await?;
             Ok(Some(after))
         })
         .await

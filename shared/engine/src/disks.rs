@@ -30,7 +30,9 @@ impl Desk {
         };
         let receiver = if let Action::Give { to } = &request.action { to } else { owner };
         self.retrying(|| async {
-            if let Some(Receipt { refusal }) = self.store.disk_receipt(&caller.owner, message_id).await? {
+            let fingerprint = request.fingerprint();
+            if let Some(receipt) = self.store.disk_receipt(&caller.owner, message_id).await? {
+                let refusal = receipt.answer(Some(&fingerprint));
                 let now = self.store.disk(&(receiver.to_owned(), request.name.clone())).await?;
                 let erased = || Code::NotFound.says("That was done, and the disk has been erased since.");
                 return Ok(refusal.map_or_else(|| now.map(|stored| stored.value).ok_or_else(erased), Err));
@@ -47,10 +49,10 @@ impl Desk {
                 }
             }
             // A refusal gets a receipt too, or a late copy of a delete might be granted.
-            let receipt = Receipt { refusal: outcome.clone().err() };
+            let receipt = Receipt { refusal: outcome.clone().err(), fingerprint: Some(fingerprint) };
             self.store.answer_disk_message(writes, (&caller.owner, message_id), &receipt, self.now()).await?;
             let (DiskRequest { name: disk, action, .. }, refusal) = (request, &receipt.refusal);
-            tracing::info!(owner, disk, ?action, by = caller.owner, ?refusal, "A disk was asked about.");
+            tracing::info!(owner, disk, ?action, by = caller.owner, ?refusal, "A disk request was handled.");
             Ok(outcome.map(|mut changed| changed.swap_remove(0)))
         })
         .await

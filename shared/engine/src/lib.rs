@@ -12,10 +12,14 @@ mod amend;
 mod collect;
 mod desk;
 mod disks;
+mod inspect;
+mod inventory;
 mod placeholders;
 mod process;
 mod reconcile;
+mod report;
 mod reserve;
+mod tick;
 mod volumes;
 
 use std::error::Error;
@@ -83,14 +87,25 @@ pub enum EngineError {
     Cluster(#[from] ClusterError),
     #[error(transparent)]
     Keys(#[from] KeyError),
-    #[error("GitHub could not be asked for keys")]
+    #[error("other invocations kept changing the same items")]
+    Contended,
+    #[error("the request to GitHub for keys failed")]
     GitHub(#[source] Cause),
 }
 
 impl EngineError {
-    /// Whether another invocation got there first.
-    pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Store(StoreError::Conflict))
+    /// Whether nothing was written, and reading and deciding again may succeed.
+    fn is_worth_retrying(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Conflict | StoreError::Throttled))
+    }
+
+    /// The error of a step's last try. A conflict that has outlasted its retries is a failure, and no longer a race.
+    fn after_retries(self) -> Self {
+        if matches!(self, Self::Store(StoreError::Conflict)) { Self::Contended } else { self }
+    }
+
+    fn is_bad_item(&self) -> bool {
+        matches!(self, Self::Store(StoreError::BadItem(_)))
     }
 }
 

@@ -14,6 +14,9 @@ impl Engine {
         snapshots: &[&PoolSnapshot],
         settings: &Settings,
     ) -> Result<(), EngineError> {
+        // Of a pool that was read without its hosts, nothing can be said if anyone waits.
+        let is_known = |snapshot: &&&PoolSnapshot| snapshot.is_whole || snapshot.pool.line().is_empty();
+        let snapshots: Vec<_> = snapshots.iter().filter(is_known).collect();
         if snapshots.is_empty() {
             return Ok(());
         }

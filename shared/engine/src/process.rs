@@ -6,14 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::catalogue::Kind;
 use berth_core::identity::Caller;
 use berth_core::message::{Amendment, Command, Message};
+use berth_core::metrics::Metric;
 use berth_core::note::{Code, Note};
 use berth_core::pool::Pool;
 use berth_core::record::Entry;
 use berth_core::settings::Settings;
-use berth_core::{amend, intake};
+use berth_core::{amend, intake, keys};
 use berth_store::PoolSnapshot;
 use tracing::Instrument;
 
+use crate::report::Report;
 use crate::{Amended, Cause, DISK_CHORES, Engine, EngineError, Order, Reserved, with_causes};
 
 /// One message from the request queue.
@@ -23,6 +25,15 @@ pub struct Delivery {
     /// SQS's `SenderId`.
     pub sender: Option<String>,
     pub body: String,
+    /// SQS's `ApproximateReceiveCount`, from 1.
+    pub receive_count: u32,
+}
+
+impl Delivery {
+    /// Whether its user should now get an answer, rather than have it reach the dead-letter queue unseen.
+    pub fn has_waited_enough(&self) -> bool {
+        self.receive_count >= 3
+    }
 }
 
 /// Why a message goes back to the queue. If that lasts, it reaches the dead-letter queue, and so is never lost.
@@ -59,7 +70,10 @@ impl Engine {
             );
             if let Err(error) = self.record(delivery, &mut batch, &settings).instrument(span.clone()).await {
                 tracing::warn!(parent: span, error = with_causes(&error), "The message goes back to the queue.");
-                batch.is_doubtful |= matches!(error, Unhandled::Transient(_));
+                if matches!(error, Unhandled::Transient(_)) {
+                    batch.is_doubtful = true;
+                    self.desk.measure(None, &[(Metric::FailedMessages, 1.0)]);
+                }
                 failed.push(delivery.message_id.clone());
             }
         }
@@ -68,9 +82,17 @@ impl Engine {
     }
 
     /// Handles one request that has been read already.
-    pub async fn place(&self, order: Order, message_id: &str, settings: &Settings) -> Result<(), Cause> {
+    ///
+    /// With `must_answer`, it is refused if GitHub cannot be reached for its keys.
+    pub async fn place(
+        &self,
+        order: Order,
+        message_id: &str,
+        must_answer: bool,
+        settings: &Settings,
+    ) -> Result<(), Cause> {
         let mut batch = Batch::default();
-        self.record_order(order, message_id, &mut batch, settings).await?;
+        self.record_order(order, message_id, must_answer, &mut batch, settings).await?;
         self.follow_up(batch, settings).await;
         Ok(())
     }
@@ -82,7 +104,7 @@ impl Engine {
                 if batch.is_doubtful {
                     snapshot = self.desk.store.pool(&pool, settings).await?;
                 }
-                self.admit(&mut snapshot, settings).await
+                self.admit(&mut snapshot, settings, &mut Report::default()).await
             };
             if let Err(error) = admitted.await {
                 tracing::warn!(pool, error = with_causes(&error), "The pool is left to the reconciler.");
@@ -92,7 +114,8 @@ impl Engine {
     }
 
     async fn record(&self, delivery: &Delivery, batch: &mut Batch, settings: &Settings) -> Result<(), Unhandled> {
-        let Delivery { message_id, sender, body } = delivery;
+        let Delivery { message_id, sender, body, .. } = delivery;
+        let must_answer = delivery.has_waited_enough();
         let Message { user_id, command } = Message::parse(body)?;
         let sender = sender.as_deref().filter(|sender| !sender.is_empty());
         let sender =
@@ -102,14 +125,20 @@ impl Engine {
             Command::Reserve { id, name, request } => {
                 let id = id.unwrap_or_else(|| intake::derived_id(message_id));
                 tracing::Span::current().record("reservation_id", &id);
-                self.record_order(Order { id, name, caller, request }, message_id, batch, settings).await
+                self.record_order(Order { id, name, caller, request }, message_id, must_answer, batch, settings).await
             }
             Command::Amend { target, amendment } => {
                 tracing::Span::current().record("reservation_id", &target);
-                match self.desk.amend(&target, &amendment, message_id, &caller, settings).await? {
+                let amended = self
+                    .desk
+                    .amend_from_queue(&target, &amendment, (message_id, must_answer), &caller, settings)
+                    .await?;
+                // A tombstone stands for a whole id only, so an early cancel of a short one waits on the queue.
+                let may_come_true = amend::is_short_id(&target) && !must_answer;
+                match amended {
                     Amended::Done(record) => batch.note(&record.entry),
                     Amended::Refused(refusal) => tracing::info!(code = ?refusal.code, sender, "{refusal}"),
-                    Amended::NotFound if matches!(amendment, Ok(Amendment::Cancel)) => {}
+                    Amended::NotFound if matches!(amendment, Ok(Amendment::Cancel)) && !may_come_true => {}
                     // It may have overtaken its reservation.
                     Amended::NotFound => return Err(amend::not_found(&target).into()),
                 }
@@ -129,6 +158,7 @@ impl Engine {
         &self,
         order: Order,
         message_id: &str,
+        must_answer: bool,
         batch: &mut Batch,
         settings: &Settings,
     ) -> Result<(), Unhandled> {
@@ -137,7 +167,12 @@ impl Engine {
             Some(kind) => self.pool_for(&kind, batch, settings).await?,
             None => &no_pool,
         };
-        let mut reserved = self.desk.reserve(&order, pool, settings).await?;
+        let mut reserved = match self.desk.reserve(&order, pool, settings).await {
+            Err(EngineError::GitHub(_)) if must_answer => {
+                self.desk.reserve_unless(&order, Some(&keys::github_is_down()), pool, settings).await?
+            }
+            reserved => reserved?,
+        };
         let taken = intake::id_taken(&order.id);
         if matches!(reserved, Reserved::IdTaken) {
             let refusal = Order { id: intake::derived_id(message_id), request: Err(taken.clone()), ..order };

@@ -1,21 +1,23 @@
 //! The reconciler: makes the cluster match the table, and the table match the clock.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use berth_cluster::{ClusterError, PodList, SeenPod};
-use berth_core::health::{Contact, Health};
-use berth_core::lifecycle;
-use berth_core::metrics::{self, Metric};
+use berth_cluster::{PodList, SeenPod};
+use berth_core::health::{Problem, Reachability};
+use berth_core::lifecycle::{self, Change};
 use berth_core::record::{Entry, Status};
 use berth_core::settings::Settings;
 use berth_core::text::shortened;
-use berth_store::PoolSnapshot;
+use berth_store::{Installation, PoolSnapshot, StoreError};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::{DISK_CHORES, Engine, EngineError, concurrently, with_causes};
+use crate::advance::Listing;
+use crate::report::Report;
+use crate::{DISK_CHORES, Engine, EngineError, concurrently};
 
 /// The table cannot be watched, so it is read again this often while pods start or stop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -31,27 +33,20 @@ pub enum Trigger {
     Wake(Vec<String>),
 }
 
-/// One failure must not keep other reservations or pools from their turn, so failures are gathered here.
-#[derive(Default)]
-struct Failures(Option<EngineError>);
-
-impl Failures {
-    fn note<T>(&mut self, subject: &str, result: Result<T, impl Into<EngineError>>) -> Option<T> {
-        result
-            .map_err(Into::into)
-            .map_err(|error| {
-                tracing::warn!(subject, error = with_causes(&error), "A step failed, and will be tried again.");
-                if !error.is_conflict() {
-                    self.0.get_or_insert(error);
-                }
-            })
-            .ok()
-    }
+/// What the steps of one run share.
+pub(crate) struct Run {
+    pub settings: Arc<Settings>,
+    /// Without readable settings, `settings` are the defaults. Leases then end, but nothing starts or is given up.
+    pub has_settings: bool,
+    /// Every pool that may hold reservations.
+    pub pools: Vec<String>,
+    pub reachability: Reachability,
+    pub report: Report,
 }
 
 /// What one look at the pods found.
-struct Round {
-    pods: Option<PodList>,
+pub(crate) struct Round {
+    pub pods: Option<PodList>,
     /// A record changed in a way that calls for another step at once.
     is_unsettled: bool,
     /// A disk or a part of a quota was given back, for which a request in another pool may be waiting.
@@ -59,139 +54,203 @@ struct Round {
     time_to_list: Duration,
 }
 
+/// By reservation and attempt.
+pub(crate) type PodsByAttempt<'a> = HashMap<(String, u32), Vec<&'a SeenPod>>;
+
+pub(crate) fn by_attempt(list: &PodList) -> PodsByAttempt<'_> {
+    let mut by_attempt = PodsByAttempt::new();
+    for pod in &list.pods {
+        by_attempt.entry((pod.object.reservation.clone(), pod.object.attempt)).or_default().push(pod);
+    }
+    by_attempt
+}
+
+pub(crate) fn pods_of<'a>(pods: &'a PodsByAttempt, entry: &Entry) -> &'a [&'a SeenPod] {
+    pods.get(&(entry.id.clone(), entry.attempts)).map_or(&[], Vec::as_slice)
+}
+
+impl Run {
+    fn new(installation: &Installation) -> Result<Self, EngineError> {
+        let has_settings = installation.settings.is_some();
+        let mut report = Report::default();
+        if let Some(fault) = &installation.settings_fault {
+            report
+                .add(Problem::UnreadableSettings { cause: shortened(&fault.cause, 1000), has_fallback: has_settings });
+        }
+        let (settings, pools) = match installation.settings.clone() {
+            Some(known) => known,
+            None => {
+                let defaults = Settings::parse("").map_err(StoreError::unavailable)?;
+                let pools = defaults.catalogue.pools().into_iter().map(str::to_owned).collect();
+                (Arc::new(defaults), pools)
+            }
+        };
+        let health = report.check("health", installation.health.clone().map_err(StoreError::from)).flatten();
+        let reachability = Reachability::from_report(health.as_ref());
+        Ok(Self { settings, has_settings, pools: Vec::from_iter(pools), reachability, report })
+    }
+}
+
 impl Engine {
     /// Does all that is due, then follows starting and ending pods for at most `watch`.
+    ///
+    /// A bad item is no error: it is set aside, and a tick's report names it.
     pub async fn reconcile(&self, trigger: Trigger, watch: Duration) -> Result<(), EngineError> {
         let deadline = self.desk.now() + watch;
-        let (settings, every_pool) = self.desk.store.settings().await?;
-        // A change to a disk may free a request in any pool.
-        let is_named = |name: &str| match &trigger {
-            Trigger::Tick => true,
-            Trigger::Wake(named) => named.iter().any(|one| one == name || one == DISK_CHORES),
-        };
-        let mut pools: Vec<_> = every_pool.iter().filter(|pool| is_named(pool)).cloned().collect();
-        let mut failures = Failures::default();
-
+        let installation = self.desk.store.installation().await?;
+        let mut run = Run::new(&installation)?;
+        let mut pools = run.pools.clone();
         // Leases end first, so that nothing slow can delay them.
-        let whole = if trigger == Trigger::Tick { &pools[..] } else { &[] };
-        let mut snapshots = self.read_and_end_overdue(&pools, whole, &settings, &mut failures).await;
-        if trigger == Trigger::Tick {
-            self.survey(&mut snapshots, &settings, &mut failures).await;
-        }
-        let mut round = self.round(&mut snapshots, &settings, &mut failures).await;
-        if is_named(DISK_CHORES) {
-            failures.note("disks", self.tend_disks().await);
-        }
-        if trigger == Trigger::Tick {
-            // Types that are no longer autoscaled may have left some.
-            let fixed: Vec<_> = snapshots.iter().filter(|snapshot| !settings.autoscales(&snapshot.name)).collect();
-            failures.note("placeholders", self.show_demand(&fixed, &settings).await);
-            failures.note("orphans", self.collect_orphans(&pools, &snapshots).await);
-            snapshots.iter().for_each(|one| self.desk.measure(Some(&one.name), &metrics::of_pool(&one.pool)));
-            self.desk.measure(None, &[(Metric::Ticks, f64::from(failures.0.is_none()))]);
-        }
+        let (snapshots, round) = match trigger {
+            Trigger::Tick => {
+                let mut snapshots = self.read_and_end_overdue(&pools, &pools, &mut run).await;
+                let round = self.tick(&mut snapshots, &installation, &mut run).await;
+                (snapshots, round)
+            }
+            Trigger::Wake(named) => {
+                // A change to a disk may free a request in any pool.
+                let is_for_disks = named.iter().any(|name| name == DISK_CHORES);
+                pools.retain(|pool| is_for_disks || named.contains(pool));
+                let mut snapshots = self.read_and_end_overdue(&pools, &[], &mut run).await;
+                let round = self.round(&mut snapshots, &mut run).await;
+                if is_for_disks {
+                    run.report.check("disks", self.tend_disks(&run.settings).await);
+                }
+                (snapshots, round)
+            }
+        };
+        self.follow(snapshots, round, deadline, &mut run).await;
+        run.report.first_failure.map_or(Ok(()), Err)
+    }
+
+    /// Takes further rounds while anything is about to need one.
+    async fn follow(&self, mut snapshots: Vec<PoolSnapshot>, mut round: Round, deadline: Timestamp, run: &mut Run) {
         loop {
-            let is_busy =
-                |snapshot: &PoolSnapshot| snapshot.pool.entries.values().any(|entry| is_moving(entry, deadline));
-            snapshots.retain(is_busy);
-            pools = snapshots.iter().map(|snapshot| snapshot.name.clone()).collect();
+            snapshots.retain(|PoolSnapshot { pool, .. }| {
+                pool.entries.values().any(|entry| is_moving(entry, deadline) && !pool.set_aside.contains(&entry.id))
+            });
+            let mut pools: Vec<_> = snapshots.iter().map(|snapshot| snapshot.name.clone()).collect();
             if round.freed_across_pools {
-                pools = every_pool.iter().cloned().collect();
+                pools = run.pools.clone();
             }
             let time_left = Duration::try_from(deadline.duration_since(self.desk.now())).unwrap_or_default();
             if pools.is_empty() || time_left.is_zero() {
-                return failures.0.map_or(Ok(()), Err);
+                return;
             }
             self.pause(&round, &pools, time_left.min(LONGEST_PAUSE)).await;
             let awaited = snapshots.into_iter().filter(|snapshot| !snapshot.pool.line().is_empty());
             let awaited: Vec<_> = awaited.map(|snapshot| snapshot.name).collect();
-            snapshots = self.read_and_end_overdue(&pools, &awaited, &settings, &mut failures).await;
-            round = self.round(&mut snapshots, &settings, &mut failures).await;
-        }
-    }
-
-    /// Refreshes every pool's inventory, and records whether the cluster could be asked.
-    async fn survey(&self, snapshots: &mut [PoolSnapshot], settings: &Settings, failures: &mut Failures) {
-        let hosts = self.cluster.hosts().await;
-        let contact = match &hosts {
-            Ok(_) => Contact::Made,
-            Err(ClusterError::NotSignedIn(_)) => Contact::NotSignedIn,
-            Err(ClusterError::Forbidden(_)) => Contact::Forbidden,
-            Err(_) => Contact::Unreachable,
-        };
-        let detail = hosts.as_ref().err().map(|error| shortened(&with_causes(error), 1000));
-        failures.note("health", self.desk.store.put_health(&Health { at: self.desk.now(), contact, detail }).await);
-        let Some(hosts) = failures.note("inventory", hosts) else { return };
-        for snapshot in snapshots {
-            failures.note("inventory", self.take_stock(snapshot, &hosts, settings).await);
+            snapshots = self.read_and_end_overdue(&pools, &awaited, run).await;
+            round = self.round(&mut snapshots, run).await;
         }
     }
 
     /// Pools that are not in `whole` are read without their hosts, if nobody waits there.
-    async fn read_and_end_overdue(
-        &self,
-        pools: &[String],
-        whole: &[String],
-        settings: &Settings,
-        failures: &mut Failures,
-    ) -> Vec<PoolSnapshot> {
-        let store = &self.desk.store;
-        let read = concurrently(pools.iter().map(|pool| async move {
-            if whole.contains(pool) {
-                store.pool(pool, settings).await
-            } else {
-                store.pool_if_awaited(pool, settings).await
-            }
-        }))
-        .await;
+    async fn read_and_end_overdue(&self, pools: &[String], whole: &[String], run: &mut Run) -> Vec<PoolSnapshot> {
+        let read =
+            concurrently(pools.iter().map(|pool| self.read_pool(pool, whole.contains(pool), &run.settings))).await;
         let mut snapshots: Vec<_> =
-            pools.iter().zip(read).filter_map(|(pool, read)| failures.note(pool, read)).collect();
+            pools.iter().zip(read).filter_map(|(pool, read)| run.report.check(pool, read)).collect();
         for snapshot in &mut snapshots {
-            let now = self.desk.now();
-            let overdue = |entry: &Entry| Some((entry.clone(), lifecycle::overdue(entry, settings, now)?));
-            for (entry, ending) in snapshot.pool.entries.values().filter_map(overdue).collect::<Vec<_>>() {
-                let ended = self.note(&entry, &ending, settings).await;
-                if let Some(Some(record)) = failures.note(&entry.id, ended) {
-                    snapshot.pool.update(&record.entry);
-                }
+            snapshot.bad_items.iter().for_each(|bad| run.report.bad_item(bad.clone()));
+            if snapshot.pool.is_inconsistent {
+                run.report.check(&snapshot.name, Err::<(), _>(StoreError::Inconsistent(snapshot.name.clone())));
             }
+            self.end_overdue(snapshot, run).await;
         }
         snapshots
     }
 
+    /// Leases must end even while the claims change too fast to be matched with their head.
+    async fn read_pool(&self, name: &str, whole: bool, settings: &Settings) -> Result<PoolSnapshot, StoreError> {
+        let store = &self.desk.store;
+        let read = if whole { store.pool(name, settings).await } else { store.pool_if_awaited(name, settings).await };
+        match read {
+            Err(StoreError::Conflict) => store.entries_only(name).await,
+            read => read,
+        }
+    }
+
+    async fn end_overdue(&self, snapshot: &mut PoolSnapshot, run: &mut Run) {
+        let now = self.desk.now();
+        let entries = snapshot.pool.entries.values().filter(|entry| run.has_settings || entry.status == Status::Active);
+        let overdue = |entry: &Entry| Some((entry.clone(), lifecycle::overdue(entry, &run.settings, now)?));
+        for (mut entry, ending) in entries.filter_map(overdue).collect::<Vec<_>>() {
+            let ended = self.note(&entry, &ending, &run.settings).await;
+            if let Err(EngineError::Store(StoreError::BadItem(bad))) = &ended {
+                snapshot.pool.set_aside.insert(entry.id.clone());
+                // A corrupt record cannot be ended, but its pods can be. A later version ends its own.
+                if let Change::End(status @ Status::Expired, _) = ending
+                    && !bad.is_newer
+                {
+                    entry.status = status;
+                    snapshot.pool.update(&entry);
+                }
+            }
+            if let Some(Some(record)) = run.report.check(&entry.id, ended) {
+                snapshot.pool.update(&record.entry);
+            }
+        }
+    }
+
     /// Takes one step for every claim, and admits whoever is next.
-    async fn round(&self, snapshots: &mut [PoolSnapshot], settings: &Settings, failures: &mut Failures) -> Round {
+    pub(crate) async fn round(&self, snapshots: &mut [PoolSnapshot], run: &mut Run) -> Round {
         let in_use = snapshots.iter().filter(|snapshot| !snapshot.pool.entries.is_empty());
         let in_use: Vec<_> = in_use.map(|snapshot| snapshot.name.clone()).collect();
         let began = Instant::now();
-        let pods = if in_use.is_empty() { None } else { failures.note("pods", self.cluster.pods(&in_use).await) };
-        let time_to_list = began.elapsed();
-        let mut by_attempt: HashMap<_, Vec<&SeenPod>> = HashMap::new();
-        for pod in pods.iter().flat_map(|list| &list.pods) {
-            by_attempt.entry((pod.object.reservation.clone(), pod.object.attempt)).or_default().push(pod);
+        let asked_at = self.desk.now();
+        let pods = if in_use.is_empty() { None } else { run.report.check("pods", self.cluster.pods(&in_use).await) };
+        let mut round =
+            Round { pods: None, is_unsettled: false, freed_across_pools: false, time_to_list: began.elapsed() };
+        if pods.is_none() && !in_use.is_empty() {
+            run.reachability = Reachability::UNKNOWN;
         }
-        let (mut is_unsettled, mut freed_across_pools) = (false, false);
         // Without a list, nothing is known about any pod. That is not the same as there being none.
-        for snapshot in snapshots.iter_mut().filter(|_| pods.is_some()) {
-            let claims: Vec<_> = snapshot.pool.entries.values().filter(|entry| entry.claim.is_some()).collect();
-            let steps = claims.iter().map(|entry| {
-                let pods = by_attempt.get(&(entry.id.clone(), entry.attempts)).map_or(&[][..], Vec::as_slice);
-                let span = tracing::info_span!("reservation", reservation_id = entry.id);
-                self.advance(entry, pods, snapshot, settings).instrument(span)
-            });
-            let results = claims.iter().zip(concurrently(steps).await);
-            let changed: Vec<_> = results.filter_map(|(entry, result)| failures.note(&entry.id, result)?).collect();
-            is_unsettled |= changed.iter().any(Entry::is_releasing);
-            let has_quota = settings.limits.gpus_per_user.is_some();
-            freed_across_pools |=
-                changed.iter().any(|one| one.claim.is_none() && (has_quota || one.demand.disk.is_some()));
-            changed.iter().for_each(|entry| snapshot.pool.update(entry));
-            let name = snapshot.name.clone();
-            failures.note(&name, self.admit_next(snapshot, &changed, settings).await);
+        if let Some(pods) = &pods {
+            let listing = Listing { asked_at, reachable_since: run.reachability.answered(asked_at, self.desk.now()) };
+            let pods = by_attempt(pods);
+            for snapshot in snapshots.iter_mut() {
+                let changed = self.advance_all(snapshot, &pods, listing, run).await;
+                let has_quota = run.settings.limits.gpus_per_user.is_some();
+                let frees = |entry: &Entry| entry.claim.is_none() && (has_quota || entry.demand.disk.is_some());
+                round.freed_across_pools |= changed.iter().any(frees);
+                round.is_unsettled |= round.freed_across_pools || changed.iter().any(Entry::is_releasing);
+                if run.has_settings {
+                    let admitted = self.admit_next(snapshot, &changed, &run.settings, &mut run.report).await;
+                    run.report.check(&snapshot.name, admitted);
+                }
+            }
         }
-        let autoscaled: Vec<_> = snapshots.iter().filter(|snapshot| settings.autoscales(&snapshot.name)).collect();
-        failures.note("placeholders", self.show_demand(&autoscaled, settings).await);
-        Round { pods, is_unsettled: is_unsettled || freed_across_pools, freed_across_pools, time_to_list }
+        let autoscaled: Vec<_> = snapshots.iter().filter(|snapshot| run.settings.autoscales(&snapshot.name)).collect();
+        run.report.check("placeholders", self.show_demand(&autoscaled, &run.settings).await);
+        Round { pods, ..round }
+    }
+
+    /// Returns the entries that changed.
+    async fn advance_all(
+        &self,
+        snapshot: &mut PoolSnapshot,
+        pods: &PodsByAttempt<'_>,
+        listing: Listing,
+        run: &mut Run,
+    ) -> Vec<Entry> {
+        let claims: Vec<_> = snapshot.pool.entries.values().filter(|entry| entry.claim.is_some()).collect();
+        let steps = claims.iter().map(|entry| {
+            let span = tracing::info_span!("reservation", reservation_id = entry.id);
+            self.advance(entry, pods_of(pods, entry), listing, snapshot, &run.settings).instrument(span)
+        });
+        let results = concurrently(steps).await;
+        let mut changed = Vec::new();
+        let mut set_aside = Vec::new();
+        for (entry, result) in claims.iter().zip(results) {
+            if result.as_ref().is_err_and(EngineError::is_bad_item) {
+                set_aside.push(entry.id.clone());
+            }
+            changed.extend(run.report.check(&entry.id, result).flatten());
+        }
+        snapshot.pool.set_aside.extend(set_aside);
+        changed.iter().for_each(|entry| snapshot.pool.update(entry));
+        changed
     }
 
     async fn admit_next(
@@ -199,13 +258,14 @@ impl Engine {
         snapshot: &mut PoolSnapshot,
         changed: &[Entry],
         settings: &Settings,
+        report: &mut Report,
     ) -> Result<(), EngineError> {
         // A release has moved the head, and a request may have come while the pods were stopping.
         // One that goes back in line needs the hosts, which may not have been read.
         if changed.iter().any(|entry| entry.claim.is_none() || entry.status == Status::Queued) {
             *snapshot = self.desk.store.pool(&snapshot.name, settings).await?;
         }
-        self.admit(snapshot, settings).await
+        self.admit(snapshot, settings, report).await
     }
 
     async fn pause(&self, round: &Round, pools: &[String], limit: Duration) {

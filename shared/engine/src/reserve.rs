@@ -11,6 +11,7 @@ use berth_core::record::Record;
 use berth_core::settings::Settings;
 use berth_store::Commit;
 use berth_store::table::Write;
+use jiff::Timestamp;
 
 use crate::{Desk, EngineError};
 
@@ -34,6 +35,11 @@ pub enum Reserved {
 }
 
 impl Order {
+    fn arrival(&self, at: Timestamp) -> Arrival<'_> {
+        let fingerprint = intake::fingerprint(&self.request);
+        Arrival { id: self.id.clone(), name: self.name.clone(), caller: &self.caller, fingerprint, at }
+    }
+
     /// The hardware that it asks for, if it is clear enough to say.
     pub fn kind(&self, settings: &Settings) -> Option<Kind> {
         settings.catalogue.resolve(&self.request.as_ref().ok()?.gpu_type).ok()
@@ -43,15 +49,28 @@ impl Order {
 impl Desk {
     /// Gives an order its record, once. `pool` is that of the order's kind.
     pub async fn reserve(&self, order: &Order, pool: &Pool, settings: &Settings) -> Result<Reserved, EngineError> {
+        self.reserve_unless(order, None, pool, settings).await
+    }
+
+    /// The same, but with `refusal` a valid order that has no record yet is refused.
+    pub(crate) async fn reserve_unless(
+        &self,
+        order: &Order,
+        refusal: Option<&Note>,
+        pool: &Pool,
+        settings: &Settings,
+    ) -> Result<Reserved, EngineError> {
         let Order { id, caller, .. } = order;
         self.retrying(|| async {
             let (existing, owned_id) = self.store.record_and_owned_id(id, &caller.owner).await?;
             if let Some(record) = existing.map(|stored| stored.value) {
-                let same =
-                    record.entry.owner == caller.owner && record.fingerprint == intake::fingerprint(&order.request);
-                return Ok(if same { Reserved::Repeat(record) } else { Reserved::IdTaken });
+                let repeat = intake::as_repeat(record, &caller.owner, &order.request);
+                return Ok(repeat.map_or(Reserved::IdTaken, Reserved::Repeat));
             }
-            let (mut record, mut also) = self.draft(order, pool, settings).await?;
+            let (mut record, mut also) = match refusal {
+                Some(refusal) => (order.arrival(self.now()).refused(refusal.clone()), Vec::new()),
+                None => self.draft(order, pool, settings).await?,
+            };
             if owned_id.value.tombstone {
                 amend::cancel(&mut record, caller, self.now());
                 also.clear();
@@ -70,14 +89,16 @@ impl Desk {
         pool: &Pool,
         settings: &Settings,
     ) -> Result<(Record, Vec<Write>), EngineError> {
-        let Order { id, name, caller, request } = order;
-        let fingerprint = intake::fingerprint(request);
+        let Order { caller, request, .. } = order;
         let request = request.as_deref().map_err(Note::clone);
-        let accepted = match request.and_then(|request| Ok((request, intake::demand(request, pool, settings)?))) {
+        let request = request.and_then(|request| Ok((request, intake::demand(request, pool, settings)?)));
+        let request =
+            request.and_then(|valid| intake::check_queue_length(&caller.owner, pool, settings).map(|()| valid));
+        let accepted = match request {
             Ok((request, demand)) => self.keys(&request.logins, settings).await?.map(|keys| (request, demand, keys)),
             Err(refusal) => Err(refusal),
         };
-        let arrival = Arrival { id: id.clone(), name: name.clone(), caller, fingerprint, at: self.now() };
+        let arrival = order.arrival(self.now());
         let mut record = match accepted {
             Ok((request, demand, keys)) => arrival.queued(request, demand, keys),
             Err(refusal) => return Ok((arrival.refused(refusal), Vec::new())),

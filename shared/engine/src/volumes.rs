@@ -33,12 +33,17 @@ impl Engine {
             None => None,
         };
         let loss = disk::loss(&id.1, stored.as_ref().map(|stored| &stored.value), seen.as_ref());
-        let (Some(stored), None) = (stored, &loss) else {
+        let stored = match stored {
+            Some(stored) => Some(
+                self.desk.store.swap_disk(&stored, stored.value.after_seeing(seen.as_ref()), self.desk.now()).await?,
+            ),
+            None => None,
+        };
+        let (Some(now), None) = (stored, &loss) else {
             let failure = Change::End(Status::Failed, loss.ok_or(StoreError::Conflict)?);
             snapshot.pool.update(&self.note(entry, &failure, settings).await?.ok_or(StoreError::Conflict)?.entry);
             return Ok(DiskCheck::PlanAgain);
         };
-        let now = self.desk.store.swap_disk(&stored, stored.value.after_seeing(seen.as_ref()), self.desk.now()).await?;
         let planned = snapshot.pool.disks.insert(id, now.value.clone());
         Ok(if planned.as_ref() == Some(&now.value) { DiskCheck::AsPlanned(Some(now)) } else { DiskCheck::PlanAgain })
     }
@@ -57,12 +62,26 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether an active reservation's PersistentVolumeClaim has been deleted under it. Its disk is then marked too.
+    pub(crate) async fn has_lost_its_volume(&self, entry: &Entry) -> Result<bool, EngineError> {
+        let Some((home, id)) = entry.home().zip(entry.disk_id()) else { return Ok(false) };
+        if self.cluster.volume(&home.claim).await?.is_some() {
+            return Ok(false);
+        }
+        if let Some(stored) = self.desk.store.disk(&id).await?.filter(|stored| stored.value.volume.claim == home.claim)
+        {
+            self.desk.store.swap_disk(&stored, stored.value.after_seeing(None), self.desk.now()).await?;
+        }
+        Ok(true)
+    }
+
     /// Does every disk's chore. One that fails does not keep the others from theirs.
-    pub(crate) async fn tend_disks(&self) -> Result<(), EngineError> {
+    pub(crate) async fn tend_disks(&self, settings: &Settings) -> Result<(), EngineError> {
         let all = self.desk.store.disks().await?;
         let tend =
             async |stored: &Stored<Disk>| match stored.value.chore(all.iter().map(|one| &one.value), self.desk.now()) {
-                Some(Chore::Copy) => self.copy(stored).await,
+                Some(Chore::Copy) => self.copy(stored, settings).await,
+                Some(Chore::Recheck) => self.recheck(stored).await,
                 Some(Chore::Erase) => self.erase(stored).await,
                 None => Ok(()),
             };
@@ -70,10 +89,12 @@ impl Engine {
     }
 
     /// A claim usually waits for its first pod. Naming a node has the copy made now, while the source is as it was.
-    async fn copy(&self, stored: &Stored<Disk>) -> Result<(), EngineError> {
-        let disk = &stored.value;
-        if let Some(seen) = self.cluster.volume(&disk.volume.claim).await? {
-            self.desk.store.swap_disk(stored, disk.after_seeing(Some(&seen)), self.desk.now()).await?;
+    async fn copy(&self, stored: &Stored<Disk>, settings: &Settings) -> Result<(), EngineError> {
+        let seen = self.cluster.volume(&stored.value.volume.claim).await?;
+        let now = self.desk.now();
+        let disk = &stored.value.after_seeing(seen.as_ref()).after_copy_limit(settings.storage.copy_limit, now);
+        self.desk.store.swap_disk(stored, disk.clone(), now).await?;
+        if seen.is_some() || !disk.is_copying() {
             return Ok(());
         }
         let mut hosts = self.cluster.hosts().await?;
@@ -84,6 +105,12 @@ impl Engine {
             let claim = manifests::volume(&disk.volume, &disk.id(), self.cluster.site(), Some(&host.name));
             self.cluster.create_volume(&claim).await?;
         }
+        Ok(())
+    }
+
+    async fn recheck(&self, stored: &Stored<Disk>) -> Result<(), EngineError> {
+        let seen = self.cluster.volume(&stored.value.volume.claim).await?;
+        self.desk.store.swap_disk(stored, stored.value.after_seeing(seen.as_ref()), self.desk.now()).await?;
         Ok(())
     }
 

@@ -22,7 +22,7 @@ struct Target {
 impl Front {
     /// Gives the record's id if its rows now show an error.
     pub(crate) async fn change(&self, fields: Map<String, Value>, asker: &Asker<'_>) -> Result<Option<String>, Cause> {
-        let Asker { message_id, caller, settings } = asker;
+        let Asker { message_id, caller, settings, .. } = asker;
         match Message::parse_leniently(&Value::from(fields).to_string())?.command {
             Command::Amend { target, amendment } => self.amend(&target, amendment, asker).await,
             Command::Disk(request) => {
@@ -59,7 +59,8 @@ impl Front {
         asked: Result<Amendment, Note>,
         asker: &Asker<'_>,
     ) -> Result<Option<String>, Cause> {
-        let (Asker { message_id, caller, settings }, desk) = (asker, &self.engine.desk);
+        let Asker { message_id, caller, settings, must_answer } = asker;
+        let desk = &self.engine.desk;
         let is_cancel = matches!(asked, Ok(Amendment::Cancel));
         let mut target = self.resolve(typed, asker).await?;
         if is_cancel && target.as_ref().is_ok_and(|target| target.node_id.is_none()) {
@@ -80,13 +81,16 @@ impl Front {
         let refusal = if matches!(amendment, Ok(Amendment::Extend { by: SignedDuration::ZERO, .. })) {
             None
         } else {
-            match desk.amend(&target.record_id, &amendment, message_id, caller, settings).await? {
+            match desk
+                .amend_from_queue(&target.record_id, &amendment, (message_id, *must_answer), caller, settings)
+                .await?
+            {
                 Amended::Done(record) => {
                     desk.wake([record.entry.demand.kind.pool].into()).await;
                     None
                 }
                 Amended::Refused(refusal) => Some(refusal),
-                Amended::NotFound if is_cancel => None,
+                Amended::NotFound if is_cancel && (*must_answer || !amend::is_short_id(typed)) => None,
                 Amended::NotFound => return Err(amend::not_found(typed).into()),
             }
         };

@@ -27,6 +27,8 @@ pub(crate) struct Asker<'a> {
     pub message_id: &'a str,
     pub caller: Caller,
     pub settings: &'a Settings,
+    /// See [`Delivery::has_waited_enough`].
+    pub must_answer: bool,
 }
 
 impl Front {
@@ -43,14 +45,15 @@ impl Front {
         for delivery in deliveries {
             let said = dialect::read(&delivery.body, &intake::derived_id(&delivery.message_id));
             match said.zip(delivery.sender.as_deref().filter(|sender| !sender.is_empty())) {
-                Some((said, sender)) => theirs.push((delivery.message_id.as_str(), sender, said)),
+                Some((said, sender)) => theirs.push((delivery, sender, said)),
                 None => ours.push(delivery.clone()),
             }
         }
         let mut failed = if ours.is_empty() { Vec::new() } else { self.engine.process(&ours).await? };
         let mut with_errors = Vec::new();
-        for (message_id, sender, said) in theirs {
-            match self.answer(message_id, sender, said).await {
+        for (delivery, sender, said) in theirs {
+            let message_id = &delivery.message_id;
+            match self.answer(delivery, sender, said).await {
                 Ok(with_error) => with_errors.extend(with_error),
                 Err(error) => {
                     tracing::warn!(message_id, error = with_causes(&*error), "The message goes back to the queue.");
@@ -69,12 +72,14 @@ impl Front {
     /// Gives the record's id if its rows now show an error.
     async fn answer(
         &self,
-        message_id: &str,
+        delivery: &Delivery,
         sender: &str,
         Said { user_id, ask }: Said,
     ) -> Result<Option<String>, Cause> {
         let (settings, pools) = self.engine.desk.store.settings().await?;
+        let message_id = &delivery.message_id;
         let asker = Asker {
+            must_answer: delivery.has_waited_enough(),
             message_id,
             caller: Caller::new(sender, user_id.as_deref(), &settings.access),
             settings: &settings,
@@ -153,7 +158,8 @@ impl Front {
 
     /// Gives a group that has all its messages, or a refusal, its record. Either way the client gets its rows.
     pub(crate) async fn place(&self, record_id: &str, origin: &Origin, asker: &Asker<'_>) -> Result<(), Cause> {
-        let (Asker { message_id, caller, settings }, desk) = (asker, &self.engine.desk);
+        let Asker { message_id, caller, settings, must_answer } = asker;
+        let desk = &self.engine.desk;
         if !origin.is_gathering() {
             // A cancel that overtook its node's message knew nothing of the group.
             for node in origin.nodes.values().filter(|node| node.id != record_id) {
@@ -164,7 +170,7 @@ impl Front {
             let (name, request) = origin.request();
             let caller = Caller { user_id: origin.user_id.clone(), ..caller.clone() };
             let order = Order { id: record_id.to_owned(), name, caller, request };
-            self.engine.place(order, message_id, settings).await?;
+            self.engine.place(order, message_id, *must_answer, settings).await?;
         }
         self.show(record_id).await
     }

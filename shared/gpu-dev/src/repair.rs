@@ -7,8 +7,9 @@ use berth_core::identity::Caller;
 use berth_core::message::DEFAULT_LEASE;
 use berth_core::settings::Settings;
 use berth_core::{availability, planner};
-use berth_engine::{Cause, Desk, Trigger};
-use futures::future::try_join_all;
+use berth_engine::{Cause, Desk, EngineError, Trigger};
+use berth_store::StoreError;
+use futures::future::{join_all, try_join_all};
 use serde_json::json;
 
 use crate::front::Asker;
@@ -18,6 +19,14 @@ use crate::{Front, rows, state};
 
 fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
     item.get(name)?.as_s().ok().map(String::as_str)
+}
+
+/// One bad item must not keep the other rows stale. The tick's audit names it.
+fn unless_bad_item(result: Result<(), Cause>) -> Result<(), Cause> {
+    result.or_else(|error| match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(StoreError::BadItem(_)), _) | (_, Some(EngineError::Store(StoreError::BadItem(_)))) => Ok(()),
+        _ => Err(error),
+    })
 }
 
 impl Front {
@@ -32,7 +41,7 @@ impl Front {
         let (settings, pools) = desk.store.settings().await?;
         let mut results = Vec::new();
         for record_id in state::gathering(&desk.store).await? {
-            results.push(self.see_through(&record_id, &settings).await);
+            results.push(unless_bad_item(self.see_through(&record_id, &settings).await));
         }
         if let Some(view) = &self.view {
             results.push(view.repair_disks(desk).await);
@@ -54,7 +63,8 @@ impl Front {
             }
             if desk.store.record(record_id).await?.is_none() {
                 let caller = Caller { owner: origin.owner.clone(), user_id: origin.user_id.clone(), is_admin: false };
-                self.place(record_id, &origin, &Asker { message_id: record_id, caller, settings }).await?;
+                self.place(record_id, &origin, &Asker { message_id: record_id, caller, settings, must_answer: true })
+                    .await?;
             }
         }
         Ok(state::gathered(&desk.store, record_id).await?)
@@ -85,7 +95,8 @@ impl View {
         let waits: Vec<_> =
             snapshots.iter().flat_map(|snapshot| planner::plan(&snapshot.pool, settings, now).waits).collect();
         for some in Vec::from_iter(record_ids).chunks(16) {
-            try_join_all(some.iter().map(|record_id| self.show_with(desk, record_id, Some(&waits)))).await?;
+            let shown = join_all(some.iter().map(|record_id| self.show_with(desk, record_id, Some(&waits)))).await;
+            shown.into_iter().try_for_each(unless_bad_item)?;
         }
 
         let (anyone, lease) = (Caller::named(""), DEFAULT_LEASE.min(settings.limits.longest_lease));

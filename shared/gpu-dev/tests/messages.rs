@@ -41,7 +41,7 @@ impl Site {
         body.as_object_mut().unwrap().entry("user_id").or_insert("ada".into());
         *self.sent.lock().unwrap() += 1;
         let message_id = self.sent.lock().unwrap().to_string();
-        let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string() };
+        let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string(), receive_count: 1 };
         assert_eq!(self.front.process(&[delivery.clone(), delivery]).await.unwrap(), [""; 0], "{body}");
     }
 

@@ -1,7 +1,5 @@
 //! Reading and writing disks.
 
-use std::collections::BTreeMap;
-
 use berth_core::disk::{Disk, DiskId, State};
 use berth_core::pool::Pool;
 use berth_core::record::Entry;
@@ -49,9 +47,9 @@ impl Store {
         self.one(Key::disk(id)).await
     }
 
-    /// Everyone's disks.
+    /// Everyone's disks, but for any that cannot be read. The audit names those.
     pub async fn disks(&self) -> Result<Vec<Stored<Disk>>, StoreError> {
-        self.all(Key::disks("")).await?.iter().map(Item::read).collect()
+        Ok(self.all(Key::disks("")).await?.iter().filter_map(|item| item.read().ok()).collect())
     }
 
     /// One owner's disks.
@@ -64,21 +62,31 @@ impl Store {
         Ok(OwnedDisks { owner: owner.to_owned(), disks, revision })
     }
 
-    pub(crate) async fn disks_named(
+    /// Reads the disks that these requests name. A request whose disk cannot be read is set aside.
+    pub(crate) async fn read_disks_into(
         &self,
-        ids: impl Iterator<Item = DiskId>,
-    ) -> Result<BTreeMap<DiskId, Disk>, StoreError> {
-        let mut keys: Vec<_> = ids.map(|id| Key::disk(&id)).collect();
+        pool: &mut Pool,
+        requests: &[(String, Option<DiskId>)],
+    ) -> Result<(), StoreError> {
+        let mut keys: Vec<_> = requests.iter().filter_map(|(_, disk)| disk.as_ref().map(Key::disk)).collect();
         keys.sort();
         keys.dedup();
         let items = if keys.is_empty() { Vec::new() } else { self.table.get(&keys).await? };
-        items.iter().map(|item| item.read::<Disk>().map(|disk| (disk.value.id(), disk.value))).collect()
+        for item in items {
+            if let Ok(Stored { value: disk, .. }) = item.read::<Disk>() {
+                pool.disks.insert(disk.id(), disk);
+            } else {
+                let needing =
+                    requests.iter().filter(|(_, disk)| disk.as_ref().is_some_and(|id| Key::disk(id) == item.key));
+                pool.set_aside.extend(needing.map(|(id, _)| id.clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Tells a pool of the disk of a request that it did not have when it was read.
     pub async fn read_disk_into(&self, pool: &mut Pool, entry: &Entry) -> Result<(), StoreError> {
-        pool.disks.extend(self.disks_named(entry.disk_id().into_iter()).await?);
-        Ok(())
+        self.read_disks_into(pool, &[(entry.id.clone(), entry.disk_id())]).await
     }
 
     /// Changes a disk, if it is still as it was read.
@@ -97,7 +105,7 @@ impl Store {
 
     /// What became of an owner's message about a disk, if it has been handled.
     pub async fn disk_receipt(&self, owner: &str, message_id: &str) -> Result<Option<Receipt>, StoreError> {
-        Ok(self.one(Key::disk_receipt(owner, message_id)).await?.map(|receipt| receipt.value))
+        self.view(Key::disk_receipt(owner, message_id)).await
     }
 
     /// Makes these writes together with the receipt of the message that asked for them.

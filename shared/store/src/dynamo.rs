@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::BuildError;
+use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{AttributeValue, Delete, KeysAndAttributes, Put, TransactWriteItem};
 use jiff::Timestamp;
 
 use crate::StoreError;
-use crate::table::{Item, Key, Page, Query, Table, Write};
+use crate::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 
 const KEYS_PER_BATCH: usize = 100;
 
@@ -61,9 +61,9 @@ impl DynamoTable {
             .map_err(StoreError::unavailable)?;
         for pause in [20, 50, 100, 200, 400] {
             let request = self.client.batch_get_item().request_items(&self.name, left.clone());
-            let reply = request.send().await.map_err(StoreError::unavailable)?;
+            let reply = request.send().await.map_err(failure)?;
             for found in reply.responses.into_iter().flat_map(HashMap::into_values).flatten() {
-                items.push(item(found)?);
+                items.push(item(found));
             }
             match reply.unprocessed_keys.into_iter().flat_map(HashMap::into_values).find(|rest| !rest.keys.is_empty()) {
                 Some(rest) => left.keys = rest.keys,
@@ -71,7 +71,7 @@ impl DynamoTable {
             }
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
-        Err(StoreError::unavailable("a batch of reads stayed throttled"))
+        Err(StoreError::Throttled)
     }
 }
 
@@ -99,10 +99,20 @@ impl Table for DynamoTable {
             let request = request.expression_attribute_values(":prefix", AttributeValue::S(prefix));
             request.key_condition_expression("pk = :pk AND begins_with(sk, :prefix)")
         };
-        let reply = request.send().await.map_err(StoreError::unavailable)?;
+        let reply = request.send().await.map_err(failure)?;
         Ok(Page {
-            items: reply.items.into_iter().flatten().map(item).collect::<Result<_, _>>()?,
+            items: reply.items.into_iter().flatten().map(item).collect(),
             next: reply.last_evaluated_key.and_then(|mut last| take_text(&mut last, "sk")),
+        })
+    }
+
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
+        let request = self.client.scan().table_name(&self.name).consistent_read(true).limit(limit.into());
+        let reply =
+            request.set_exclusive_start_key(after.cloned().map(key_attributes)).send().await.map_err(failure)?;
+        Ok(ScanPage {
+            items: reply.items.into_iter().flatten().map(item).collect(),
+            next: reply.last_evaluated_key.map(|last| item(last).key),
         })
     }
 
@@ -112,18 +122,28 @@ impl Table for DynamoTable {
             self.client.transact_write_items().set_transact_items(Some(actions.map_err(StoreError::unavailable)?));
         match request.send().await {
             Ok(_) => Ok(()),
-            Err(error) if error.as_service_error().is_some_and(is_conflict) => Err(StoreError::Conflict),
-            Err(error) => Err(StoreError::unavailable(error)),
+            Err(error) => Err(error.as_service_error().and_then(cancellation).unwrap_or_else(|| failure(error))),
         }
     }
 }
 
-/// The SDK does not retry a throttled transaction, and reading again after a pause is the cure for that too.
-fn is_conflict(error: &TransactWriteItemsError) -> bool {
-    const PASSING: [&str; 4] =
-        ["ConditionalCheckFailed", "TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"];
-    let TransactWriteItemsError::TransactionCanceledException(cancelled) = error else { return false };
-    cancelled.cancellation_reasons().iter().filter_map(|reason| reason.code()).any(|code| PASSING.contains(&code))
+/// Why a transaction was cancelled, if trying again can help. The SDK retries neither kind.
+fn cancellation(error: &TransactWriteItemsError) -> Option<StoreError> {
+    let TransactWriteItemsError::TransactionCanceledException(cancelled) = error else { return None };
+    cancelled.cancellation_reasons().iter().find_map(|reason| match reason.code()? {
+        "ConditionalCheckFailed" | "TransactionConflict" => Some(StoreError::Conflict),
+        "ThrottlingError" | "ProvisionedThroughputExceeded" => Some(StoreError::Throttled),
+        _ => None,
+    })
+}
+
+fn failure(error: impl ProvideErrorMetadata + std::error::Error + Send + Sync + 'static) -> StoreError {
+    match error.code() {
+        Some("ThrottlingException" | "ProvisionedThroughputExceededException" | "RequestLimitExceeded") => {
+            StoreError::Throttled
+        }
+        _ => StoreError::unavailable(error),
+    }
 }
 
 fn number(value: impl ToString) -> AttributeValue {
@@ -149,13 +169,21 @@ fn take_text(attributes: &mut Attributes, name: &str) -> Option<String> {
     }
 }
 
-fn item(mut attributes: Attributes) -> Result<Item, StoreError> {
+/// An item that lacks an attribute gets the format 0, so that it spoils only itself and not its whole page.
+fn item(mut attributes: Attributes) -> Item {
     let mut take = |name| take_text(&mut attributes, name);
     let key = Key { partition: take("pk").unwrap_or_default(), sort: take("sk").unwrap_or_default() };
     let expires = take("expires").and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
-    match (take("format").and_then(|n| n.parse().ok()), take("revision").and_then(|n| n.parse().ok()), take("body")) {
-        (Some(format), Some(revision), Some(body)) => Ok(Item { key, format, revision, body, expires }),
-        _ => Err(StoreError::Unreadable { key, source: "it lacks format, revision or body".into() }),
+    let revision =
+        take("revision").and_then(|number| number.parse().ok()).filter(|number| (1..u64::MAX).contains(number));
+    let body = take("body");
+    let format = take("format").and_then(|number| number.parse().ok()).filter(|_| revision.is_some() && body.is_some());
+    Item {
+        key,
+        format: format.unwrap_or_default(),
+        revision: revision.unwrap_or_default(),
+        body: body.unwrap_or_default(),
+        expires,
     }
 }
 
@@ -177,7 +205,7 @@ mod tests {
         let stored = Attributes::from(stored.map(|(name, value)| (name.to_owned(), value)));
         let key = Key { partition: "p".into(), sort: "s".into() };
         let read = Item { key, format: 1, revision: 7, body: "{}".into(), expires: Some(Timestamp::constant(60, 0)) };
-        assert_eq!(item(stored.clone()).unwrap(), read);
+        assert_eq!(item(stored.clone()), read);
         assert_eq!(attributes(read), stored);
     }
 }

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::StoreError;
-use crate::table::{Item, Key};
+use crate::table::{Item, Key, Write};
+use crate::{BadItem, StoreError};
 
 const FORMAT: u32 = 1;
 
@@ -17,6 +17,7 @@ pub(crate) const HEAD: &str = "head";
 pub(crate) const ENTRY: &str = "entry#";
 pub(crate) const HOST: &str = "host#";
 pub(crate) const CLOSURE: &str = "closure#";
+pub(crate) const FAILED_START: &str = "failed-start#";
 pub(crate) const RESERVATION: &str = "reservation#";
 
 /// A value with the revision at which it was read. Revision 0 means that there was no item.
@@ -49,6 +50,48 @@ pub struct OwnedId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub refusal: Option<Note>,
+    /// What the message asked for, where a different request under the same id must not pass for a repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+}
+
+impl Receipt {
+    /// The refusal for a message that has this receipt's id and this fingerprint. `None` means that it was done.
+    pub fn answer(self, fingerprint: Option<&str>) -> Option<Note> {
+        match self.fingerprint.as_deref().zip(fingerprint) {
+            Some((first, now)) if first != now => Some(berth_core::amend::key_reused()),
+            _ => self.refusal,
+        }
+    }
+}
+
+/// What an item is, going by its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ItemKind {
+    Settings,
+    LastGoodSettings,
+    Health,
+    Record,
+    Receipt,
+    Head,
+    Entry,
+    Host,
+    Closure,
+    FailedStart,
+    Usage,
+    OwnedId,
+    Ledger,
+    DiskCount,
+    Disk,
+    /// The gpu-dev crate's, or a later version's.
+    Other,
+}
+
+impl ItemKind {
+    /// Whether nothing is lost by deleting it.
+    pub fn is_rewritten_by_a_tick(self) -> bool {
+        matches!(self, Self::LastGoodSettings | Self::Health | Self::Host | Self::FailedStart)
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -75,6 +118,36 @@ impl Key {
         Self::new("installation", "settings")
     }
 
+    pub(crate) fn kind(&self) -> ItemKind {
+        let family = self.partition.split('#').next().unwrap_or_default();
+        match (family, self.sort.split('#').next().unwrap_or_default()) {
+            ("installation", "settings") => ItemKind::Settings,
+            ("installation", "last-good-settings") => ItemKind::LastGoodSettings,
+            ("installation", "health") => ItemKind::Health,
+            ("reservation", "record") => ItemKind::Record,
+            ("reservation", "message") | ("owner", "disk-message") => ItemKind::Receipt,
+            ("pool", "head") => ItemKind::Head,
+            ("pool", "entry") => ItemKind::Entry,
+            ("pool", "host") => ItemKind::Host,
+            ("pool", "closure") => ItemKind::Closure,
+            ("pool", "failed-start") => ItemKind::FailedStart,
+            ("owner", "usage") => ItemKind::Usage,
+            ("owner", "reservation") => ItemKind::OwnedId,
+            ("owner", "ended") | ("ledger", _) => ItemKind::Ledger,
+            ("owner", "disks") => ItemKind::DiskCount,
+            ("disks", _) => ItemKind::Disk,
+            _ => ItemKind::Other,
+        }
+    }
+
+    pub(crate) fn pool(&self) -> Option<&str> {
+        self.partition.strip_prefix("pool#")
+    }
+
+    pub(crate) fn last_good_settings() -> Self {
+        Self::new("installation", "last-good-settings")
+    }
+
     pub(crate) fn health() -> Self {
         Self::new("installation", "health")
     }
@@ -97,6 +170,10 @@ impl Key {
 
     pub(crate) fn closure(pool: &str, host: &str, is_timed: bool) -> Self {
         Self::in_pool(pool, CLOSURE, &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }))
+    }
+
+    pub(crate) fn failed_start(pool: &str, host: &str, owner: &str) -> Self {
+        Self::in_pool(pool, FAILED_START, &format!("{host}#{owner}"))
     }
 
     pub(crate) fn usage(owner: &str) -> Self {
@@ -145,15 +222,55 @@ impl Item {
         Self { expires, ..self }
     }
 
-    /// Its content.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<Stored<T>, StoreError> {
-        let unreadable = |source| StoreError::Unreadable { key: self.key.clone(), source };
-        if self.format > FORMAT {
-            return Err(unreadable(
-                format!("it has format {}, from a later berth: upgrade this one", self.format).into(),
-            ));
+    /// Its content, which may be changed and written back. So a field that this version would drop is an error.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<Stored<T>, BadItem> {
+        self.check_format()?;
+        let mut has_unknown_field = false;
+        let mut json = serde_json::Deserializer::from_str(&self.body);
+        let value = serde_ignored::deserialize(&mut json, |_| has_unknown_field = true);
+        let value = value.and_then(|value| json.end().map(|()| value)).map_err(|error| self.invalid(&error))?;
+        if has_unknown_field {
+            return Err(self.newer("it has a field that only a later version of berth knows".to_owned()));
         }
-        let value = serde_json::from_str(&self.body).map_err(|error| unreadable(error.into()))?;
         Ok(Stored { value, revision: self.revision })
+    }
+
+    /// What this version knows of its content. That must never be written back.
+    pub fn view<T: DeserializeOwned>(&self) -> Result<T, BadItem> {
+        self.check_format()?;
+        serde_json::from_str(&self.body).map_err(|error| self.invalid(&error))
+    }
+
+    /// The write that leaves it as it is, but fails if it has changed, and makes others who have read it fail.
+    pub(crate) fn touched(self) -> Option<Write> {
+        (self.format > 0).then(|| Write::Swap(Self { revision: self.revision + 1, ..self }))
+    }
+
+    fn check_format(&self) -> Result<(), BadItem> {
+        match self.format {
+            0 => Err(BadItem::corrupt(&self.key, "it lacks the attribute format, revision or body")),
+            format if format > FORMAT => {
+                Err(self.newer(format!("it has format {format}, from a later version of berth")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn newer(&self, cause: String) -> BadItem {
+        BadItem { key: self.key.clone(), cause, is_newer: true }
+    }
+
+    /// serde's own message would quote the value.
+    fn invalid(&self, error: &serde_json::Error) -> BadItem {
+        let fault = if error.is_data() { "has a missing or wrong field" } else { "is not JSON" };
+        BadItem::corrupt(&self.key, format!("its body {fault}, at column {}", error.column()))
+    }
+}
+
+impl Write {
+    /// Replaces an item that may be corrupt, on condition of its revision if it has one.
+    pub(crate) fn replacing(old: Option<&Item>, key: Key, value: &impl Serialize) -> Result<Self, StoreError> {
+        let new = Item::after(old.map_or(0, |old| old.revision), key, value)?;
+        Ok(if old.is_some_and(|old| old.format == 0) { Self::Put(new) } else { Self::Swap(new) })
     }
 }

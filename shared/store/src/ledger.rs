@@ -25,11 +25,12 @@ impl Store {
         let mut query = Query { partition, prefix, descending: wanted.newest_first, after, limit: wanted.page_size };
         loop {
             let page = self.table.query(&query).await?;
-            if page.items.is_empty() && page.next.is_some() {
+            // The audit names an item that is passed over here.
+            let entries: Vec<Entry> = page.items.iter().filter_map(|item| item.view().ok()).collect();
+            if entries.is_empty() && page.next.is_some() {
                 query.after = page.next;
                 continue;
             }
-            let entries: Vec<Entry> = page.items.iter().map(|item| Ok(item.read()?.value)).collect::<Result<_, _>>()?;
             if let Some(last) = entries.last() {
                 wanted.after = Some((last.since, last.id.clone()));
             }

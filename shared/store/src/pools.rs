@@ -1,159 +1,158 @@
-//! Reading pools, and writing their inventories and closures.
+//! Reading pools. An item that cannot be read is set aside, and the rest of its pool goes on without it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::host::{Closure, Host};
+use berth_core::host::Closure;
 use berth_core::pool::Pool;
 use berth_core::record::Entry;
 use berth_core::settings::Settings;
 
-use crate::items::{CLOSURE, ENTRY, HEAD, HOST, claim_digest};
-use crate::table::{Item, Key, Write};
-use crate::{Head, Store, StoreError, Stored, Usage};
-
-const WRITES_PER_TRANSACTION: usize = 100;
+use crate::items::{ENTRY, ItemKind, claim_digest};
+use crate::table::{Item, Key};
+use crate::{BadItem, Head, Store, StoreError, Stored, Usage};
 
 /// A pool as it was read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PoolSnapshot {
     pub name: String,
     pub head: Stored<Head>,
     pub pool: Pool,
-    /// Its claims are exactly those that its head vouches for. Otherwise it has only entries, and none of them waits.
+    /// It has its head and its hosts. Otherwise it has only entries.
     pub is_whole: bool,
+    pub bad_items: Vec<BadItem>,
+    /// Neither an entry nor its record could be read.
+    pub(crate) lacks_an_entry: bool,
 }
 
 impl PoolSnapshot {
+    /// Whether its claims are exactly those that its head vouches for.
+    pub fn can_grant(&self) -> bool {
+        self.is_whole && !self.pool.is_inconsistent
+    }
+
     /// Takes in an entry's new state if no claim is involved. Claims come only with the head that vouches for them.
     pub fn update_line(&mut self, entry: &Entry) {
         if entry.claim.is_none() && self.pool.entries.get(&entry.id).is_none_or(|known| known.claim.is_none()) {
             self.pool.update(entry);
         }
     }
+
+    fn digest(&self) -> u64 {
+        self.pool.entries.values().fold(0, |digest, entry| digest ^ claim_digest(entry))
+    }
+
+    fn add(&mut self, item: &Item) -> Result<(), BadItem> {
+        let name = item.key.sort.split('#').nth(1).unwrap_or_default().to_owned();
+        match item.key.kind() {
+            ItemKind::Head => self.head = item.read().inspect_err(|_| self.pool.is_inconsistent = true)?,
+            ItemKind::Entry => drop(self.pool.entries.insert(name, item.view()?)),
+            ItemKind::Host => drop(self.pool.hosts.insert(name, item.view()?)),
+            ItemKind::FailedStart => self.pool.failed_starts.push(item.view()?),
+            ItemKind::Closure => {
+                let closure = item.view::<Closure>();
+                let reason = "the item that closed it cannot be read".to_owned();
+                let unknown = Closure { host: name.clone(), reason, until: None };
+                // The one without an end sorts first.
+                self.pool.closures.entry(name).or_insert(closure.clone().unwrap_or(unknown));
+                closure?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 impl Store {
     /// Reads a pool. A query is no snapshot, so it is repeated until the claims match the head.
+    ///
+    /// If they never do, though nothing changes between the reads, the pool is marked as inconsistent.
     pub async fn pool(&self, name: &str, settings: &Settings) -> Result<PoolSnapshot, StoreError> {
+        let mut earlier = Vec::new();
         for pause in [5, 15, 40, 100, 250] {
-            let mut snapshot = snapshot(name, self.all(Key::in_pool(name, "", "")).await?)?;
-            let digest = snapshot.pool.entries.values().fold(0, |digest, entry| digest ^ claim_digest(entry));
-            if digest == snapshot.head.value.digest {
-                if settings.limits.gpus_per_user.is_some() {
-                    let waiting: Vec<_> = snapshot.pool.line().into_iter().map(|entry| entry.owner.as_str()).collect();
-                    snapshot.pool.held_elsewhere = self.held_elsewhere(&snapshot.pool, waiting).await?;
-                }
-                let waiting: Vec<_> = snapshot.pool.line().into_iter().filter_map(Entry::disk_id).collect();
-                snapshot.pool.disks = self.disks_named(waiting.into_iter()).await?;
+            let mut snapshot = PoolSnapshot { is_whole: true, ..self.read_pool(name, "").await? };
+            let seen = (snapshot.head.clone(), snapshot.digest());
+            snapshot.pool.is_inconsistent |= earlier.iter().filter(|&earlier| *earlier == seen).count() >= 3;
+            if snapshot.pool.is_inconsistent || snapshot.digest() == snapshot.head.value.digest {
+                self.read_for_waiting(&mut snapshot.pool, settings).await?;
                 return Ok(snapshot);
             }
+            earlier.push(seen);
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
         Err(StoreError::Conflict)
     }
 
+    /// Reads only a pool's entries. Nothing may be granted from them.
+    pub async fn entries_only(&self, name: &str) -> Result<PoolSnapshot, StoreError> {
+        self.read_pool(name, ENTRY).await
+    }
+
     /// Reads only a pool's entries, unless someone waits. Its hosts are most of it, and only the planner needs them.
     pub async fn pool_if_awaited(&self, name: &str, settings: &Settings) -> Result<PoolSnapshot, StoreError> {
-        let entries_only = snapshot(name, self.all(Key::in_pool(name, ENTRY, "")).await?)?;
-        if entries_only.pool.line().is_empty() {
-            return Ok(PoolSnapshot { is_whole: false, ..entries_only });
-        }
-        self.pool(name, settings).await
+        let entries_only = self.entries_only(name).await?;
+        if entries_only.pool.line().is_empty() { Ok(entries_only) } else { self.pool(name, settings).await }
     }
 
     /// Reads a pool as a new request of this owner's would find it.
     pub async fn pool_for(&self, owner: &str, name: &str, settings: &Settings) -> Result<Pool, StoreError> {
         let mut pool = self.pool(name, settings).await?.pool;
         if settings.limits.gpus_per_user.is_some() && !pool.hosts.is_empty() {
-            pool.held_elsewhere.extend(self.held_elsewhere(&pool, [owner]).await?);
+            self.read_usage_into(&mut pool, vec![owner.to_owned()]).await?;
         }
         Ok(pool)
     }
 
-    /// A pool's live reservations, for showing. Nothing may be granted from them.
+    /// A pool's live reservations, for showing.
     pub async fn entries(&self, pool: &str) -> Result<Vec<Entry>, StoreError> {
-        let items = self.all(Key::in_pool(pool, ENTRY, "")).await?;
-        items.iter().map(|item| Ok(item.read()?.value)).collect()
+        Ok(self.entries_only(pool).await?.pool.entries.into_values().collect())
     }
 
-    async fn held_elsewhere(
-        &self,
-        pool: &Pool,
-        owners: impl IntoIterator<Item = &str>,
-    ) -> Result<BTreeMap<String, u32>, StoreError> {
-        let owners: BTreeMap<_, _> = owners.into_iter().map(|owner| (Key::usage(owner), owner)).collect();
-        let (here, mut elsewhere) = (pool.held_here(), BTreeMap::new());
-        for item in self.table.get(&owners.keys().cloned().collect::<Vec<_>>()).await? {
-            let Some(&owner) = owners.get(&item.key) else { continue };
-            let held_here = here.get(owner).copied().unwrap_or_default();
-            elsewhere.insert(owner.to_owned(), item.read::<Usage>()?.value.slices.saturating_sub(held_here));
-        }
-        Ok(elsewhere)
-    }
-
-    /// Writes hosts into a pool's inventory, or with `None` takes them out. Says whether anything differed.
-    ///
-    /// A stalled writer may put back an old state. That is safe, since a grant reads its hosts from the cluster.
-    pub async fn update_hosts(
-        &self,
-        snapshot: &mut PoolSnapshot,
-        hosts: BTreeMap<String, Option<Host>>,
-    ) -> Result<bool, StoreError> {
-        let mut writes = Vec::new();
-        for (name, host) in hosts {
-            let key = Key::in_pool(&snapshot.name, HOST, &name);
-            match host {
-                host if host.as_ref() == snapshot.pool.hosts.get(&name) => {}
-                Some(host) => {
-                    writes.push(Write::Put(Item::after(0, key, &host)?));
-                    snapshot.pool.hosts.insert(name, host);
-                }
-                None => {
-                    writes.push(Write::Delete(key));
-                    snapshot.pool.hosts.remove(&name);
-                }
-            }
-        }
-        for batch in writes.chunks(WRITES_PER_TRANSACTION) {
-            match self.table.transact(batch.to_vec()).await {
-                // Another invocation is writing the same news. The snapshot has it either way.
-                Ok(()) | Err(StoreError::Conflict) => {}
+    async fn read_pool(&self, name: &str, prefix: &str) -> Result<PoolSnapshot, StoreError> {
+        let mut snapshot = PoolSnapshot { name: name.to_owned(), ..PoolSnapshot::default() };
+        for item in self.all(Key::in_pool(name, prefix, "")).await? {
+            let Err(bad) = snapshot.add(&item) else { continue };
+            snapshot.bad_items.push(bad);
+            // An entry is only a copy, so its record can stand in for it.
+            let Some(id) = item.key.sort.strip_prefix(ENTRY) else { continue };
+            match self.record(id).await {
+                Ok(Some(record)) => snapshot.pool.update(&record.value.entry),
+                Ok(None) => {}
+                Err(StoreError::BadItem(_)) => snapshot.lacks_an_entry = true,
                 Err(error) => return Err(error),
             }
         }
-        Ok(!writes.is_empty())
+        Ok(snapshot)
     }
 
-    /// Closes a host. A closure for a time is an item of its own, so it never cuts short one without an end.
-    pub async fn close_host(&self, pool: &str, closure: &Closure) -> Result<(), StoreError> {
-        let key = Key::closure(pool, &closure.host, closure.until.is_some());
-        self.table.transact(vec![Write::Put(Item::after(0, key, closure)?.until(closure.until))]).await
-    }
-
-    /// Ends every closure of a host.
-    pub async fn reopen_host(&self, pool: &str, host: &str) -> Result<(), StoreError> {
-        self.table
-            .transact([false, true].map(|is_timed| Write::Delete(Key::closure(pool, host, is_timed))).into())
-            .await
-    }
-}
-
-fn snapshot(name: &str, items: Vec<Item>) -> Result<PoolSnapshot, StoreError> {
-    let (mut head, mut pool) = (Stored::default(), Pool::default());
-    for item in items {
-        let sort = &item.key.sort;
-        if sort == HEAD {
-            head = item.read()?;
-        } else if let Some(id) = sort.strip_prefix(ENTRY) {
-            pool.entries.insert(id.to_owned(), item.read()?.value);
-        } else if let Some(name) = sort.strip_prefix(HOST) {
-            pool.hosts.insert(name.to_owned(), item.read()?.value);
-        } else if sort.starts_with(CLOSURE) {
-            // The one without an end sorts first.
-            let closure: Closure = item.read()?.value;
-            pool.closures.entry(closure.host.clone()).or_insert(closure);
+    /// Adds what the planner needs to know of the waiting requests' owners and disks.
+    async fn read_for_waiting(&self, pool: &mut Pool, settings: &Settings) -> Result<(), StoreError> {
+        if settings.limits.gpus_per_user.is_some() {
+            let owners = pool.line().iter().map(|entry| entry.owner.clone()).collect();
+            self.read_usage_into(pool, owners).await?;
         }
+        let requests: Vec<_> = pool.line().iter().map(|entry| (entry.id.clone(), entry.disk_id())).collect();
+        self.read_disks_into(pool, &requests).await
     }
-    Ok(PoolSnapshot { name: name.to_owned(), head, pool, is_whole: true })
+
+    /// The requests of an owner whose usage cannot be read are set aside.
+    async fn read_usage_into(&self, pool: &mut Pool, owners: Vec<String>) -> Result<(), StoreError> {
+        let owners: BTreeMap<_, _> = owners.into_iter().map(|owner| (Key::usage(&owner), owner)).collect();
+        let items = self.table.get(&Vec::from_iter(owners.keys().cloned())).await?;
+        let here = pool.held_here();
+        let mut elsewhere = Vec::new();
+        let mut set_aside = Vec::new();
+        for (item, owner) in items.iter().filter_map(|item| Some((item, owners.get(&item.key)?))) {
+            let held_here = here.get(owner.as_str()).copied().unwrap_or_default();
+            match item.read::<Usage>() {
+                Ok(usage) => elsewhere.push((owner.clone(), usage.value.slices.saturating_sub(held_here))),
+                Err(_) => {
+                    set_aside.extend(pool.line().iter().filter(|one| one.owner == *owner).map(|one| one.id.clone()))
+                }
+            }
+        }
+        pool.held_elsewhere.extend(elsewhere);
+        pool.set_aside.extend(set_aside);
+        Ok(())
+    }
 }

@@ -1,15 +1,13 @@
 //! Typed reads and writes.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use berth_core::health::Health;
 use berth_core::record::{Entry, Record};
 use berth_core::settings::Settings;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use crate::items::{RESERVATION, SettingsItem};
+use crate::items::RESERVATION;
 use crate::table::{Item, Key, Query, Table, Write};
 use crate::{Commit, OwnedId, Receipt, StoreError, Stored, Usage};
 
@@ -17,7 +15,7 @@ use crate::{Commit, OwnedId, Receipt, StoreError, Stored, Usage};
 pub struct Store {
     pub(crate) table: Arc<dyn Table>,
     /// The last document and its meaning, because it rarely changes and every invocation needs it.
-    parsed_settings: Mutex<Option<(String, Arc<Settings>)>>,
+    pub(crate) parsed_settings: Mutex<Option<(String, Arc<Settings>)>>,
 }
 
 impl Store {
@@ -28,7 +26,16 @@ impl Store {
 
     /// One item of any kind.
     pub async fn one<T: DeserializeOwned>(&self, key: Key) -> Result<Option<Stored<T>>, StoreError> {
-        self.table.get(&[key]).await?.first().map(Item::read).transpose()
+        Ok(self.item(key).await?.as_ref().map(Item::read).transpose()?)
+    }
+
+    /// One item that will not be written back.
+    pub(crate) async fn view<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>, StoreError> {
+        Ok(self.item(key).await?.as_ref().map(Item::view).transpose()?)
+    }
+
+    pub(crate) async fn item(&self, key: Key) -> Result<Option<Item>, StoreError> {
+        Ok(self.table.get(&[key]).await?.pop())
     }
 
     /// Writes items that are not this crate's own.
@@ -59,44 +66,6 @@ impl Store {
         }
     }
 
-    /// The settings, and every pool that may hold reservations.
-    pub async fn settings(&self) -> Result<(Arc<Settings>, BTreeSet<String>), StoreError> {
-        let SettingsItem { toml, pools } = self.one(Key::settings()).await?.unwrap_or_default().value;
-        let mut parsed = self.parsed_settings.lock().unwrap_or_else(PoisonError::into_inner);
-        let settings = match &*parsed {
-            Some((text, settings)) if *text == toml => Arc::clone(settings),
-            _ => Settings::parse(&toml)
-                .map(|settings| Arc::clone(&parsed.insert((toml, Arc::new(settings))).1))
-                .map_err(|error| StoreError::Unreadable { key: Key::settings(), source: error.into() })?,
-        };
-        let pools = settings.catalogue.pools().into_iter().map(str::to_owned).chain(pools).collect();
-        Ok((settings, pools))
-    }
-
-    /// The settings as the operator wrote them.
-    pub async fn settings_document(&self) -> Result<String, StoreError> {
-        Ok(self.one::<SettingsItem>(Key::settings()).await?.unwrap_or_default().value.toml)
-    }
-
-    /// Stores a settings document, of which `settings` is the meaning.
-    pub async fn put_settings(&self, toml: &str, settings: &Settings) -> Result<(), StoreError> {
-        let Stored { value: SettingsItem { pools, .. }, revision } =
-            self.one(Key::settings()).await?.unwrap_or_default();
-        let pools: BTreeSet<_> = settings.catalogue.pools().into_iter().map(str::to_owned).chain(pools).collect();
-        let item = SettingsItem { toml: toml.to_owned(), pools: pools.into_iter().collect() };
-        self.table.transact(vec![Write::Swap(Item::after(revision, Key::settings(), &item)?)]).await
-    }
-
-    /// How the latest tick fared.
-    pub async fn health(&self) -> Result<Option<Health>, StoreError> {
-        Ok(self.one(Key::health()).await?.map(|stored| stored.value))
-    }
-
-    /// Records how this tick fared.
-    pub async fn put_health(&self, health: &Health) -> Result<(), StoreError> {
-        self.table.transact(vec![Write::Put(Item::after(0, Key::health(), health)?)]).await
-    }
-
     /// One record.
     pub async fn record(&self, id: &str) -> Result<Option<Stored<Record>>, StoreError> {
         self.one(Key::record(id)).await
@@ -120,14 +89,14 @@ impl Store {
 
     /// What became of a message, if it has been handled.
     pub async fn receipt(&self, id: &str, message_id: &str) -> Result<Option<Receipt>, StoreError> {
-        Ok(self.one(Key::receipt(id, message_id)).await?.map(|receipt| receipt.value))
+        self.view(Key::receipt(id, message_id)).await
     }
 
     /// The owner's ids that begin with `prefix`.
     pub async fn own_ids(&self, owner: &str, prefix: &str) -> Result<Vec<String>, StoreError> {
         let mut ids = Vec::new();
         for item in self.all(Key::owned_id(owner, prefix)).await? {
-            if !item.read::<OwnedId>()?.value.tombstone {
+            if !item.view::<OwnedId>().is_ok_and(|id| id.tombstone) {
                 ids.extend(item.key.sort.strip_prefix(RESERVATION).map(str::to_owned));
             }
         }
@@ -145,21 +114,23 @@ impl Store {
     }
 
     /// Makes a change to a record. A head, usage or disk that it touches, and was not decided on, is read here.
-    pub async fn commit(&self, commit: Commit<'_>) -> Result<(), StoreError> {
+    pub async fn commit(&self, mut commit: Commit<'_>) -> Result<(), StoreError> {
         let entry = &commit.after.entry;
-        let (mut head, mut usage) = (commit.planned_from.as_deref().cloned(), commit.usage.clone());
+        let mut head = commit.planned_from.as_deref().cloned();
         if head.is_none() && commit.digest_change() != 0 {
-            head = Some(self.one(Key::head(&entry.demand.kind.pool)).await?.unwrap_or_default());
+            head = self.total(Key::head(&entry.demand.kind.pool), &mut commit.also).await?;
         }
+        let mut usage = commit.usage.clone();
         if let (before, after) = commit.held()
             && before != after
             && usage.is_none()
         {
-            usage = Some(self.one(Key::usage(&entry.owner)).await?.unwrap_or_default());
+            usage = self.total(Key::usage(&entry.owner), &mut commit.also).await?;
         }
         let mut disk = commit.disk.clone();
         if let Some(id) = entry.disk_id().filter(|_| disk.is_none() && commit.moves_disk()) {
-            disk = self.disk(&id).await?;
+            let item = self.item(Key::disk(&id)).await?;
+            disk = item.and_then(|item| read_or_touch(item, &mut commit.also));
         }
         self.table.transact(commit.writes(head.as_ref(), usage.as_ref(), disk.as_ref())?).await?;
         let digest_change = commit.digest_change();
@@ -169,4 +140,18 @@ impl Store {
         }
         Ok(())
     }
+
+    /// A head or a usage, unless it cannot be read.
+    async fn total<T: DeserializeOwned + Default>(
+        &self,
+        key: Key,
+        writes: &mut Vec<Write>,
+    ) -> Result<Option<Stored<T>>, StoreError> {
+        Ok(self.item(key).await?.map_or_else(|| Some(Stored::default()), |item| read_or_touch(item, writes)))
+    }
+}
+
+/// A bad item must not keep hosts from being released. It is touched instead, so a repair cannot miss the change.
+fn read_or_touch<T: DeserializeOwned>(item: Item, writes: &mut Vec<Write>) -> Option<Stored<T>> {
+    item.read().inspect_err(|_| writes.extend(item.clone().touched())).ok()
 }

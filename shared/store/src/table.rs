@@ -18,7 +18,7 @@ pub struct Key {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub key: Key,
-    /// The version of the body's layout.
+    /// The version of the body's layout. It is 0 on an item that lacks any of berth's attributes.
     pub format: u32,
     /// From 1, and one more with each conditional write.
     pub revision: u64,
@@ -56,6 +56,13 @@ pub struct Page {
     pub next: Option<String>,
 }
 
+/// One page of the whole table, in no particular order.
+#[derive(Clone, Debug)]
+pub struct ScanPage {
+    pub items: Vec<Item>,
+    pub next: Option<Key>,
+}
+
 /// Strongly consistent reads, and transactions. No read of several items is a snapshot.
 #[async_trait]
 pub trait Table: Send + Sync {
@@ -64,6 +71,9 @@ pub trait Table: Send + Sync {
 
     /// One page, in the order of the sort key.
     async fn query(&self, query: &Query) -> Result<Page, StoreError>;
+
+    /// At most `limit` items of any partition. Only the audit and repairs use it.
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError>;
 
     /// All of the writes or none. At most 100, each to another item.
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError>;

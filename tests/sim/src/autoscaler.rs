@@ -15,8 +15,9 @@ pub(crate) async fn launch_hosts(world: Arc<World>) {
             let there = state.hosts.values().filter(|host| host.instance_type == new.instance_type).count();
             let is_wanted = !state.placeholders.is_empty() && there < CEILING;
             if is_wanted {
+                new.joined_at = Some(world.now());
                 lock(&world.checker).node_joined(&new);
-                (new.joined_at, new.efa.total) = (Some(world.now()), 0);
+                new.efa.total = 0;
                 state.hosts.insert(new.name.clone(), new.clone());
             }
             is_wanted

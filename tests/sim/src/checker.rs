@@ -3,27 +3,35 @@
 //! It sees only what is written to the table and the cluster, and what users sent. It borrows the types of the
 //! stored items to read them, and none of the code that decides anything.
 
+mod causes;
 mod changes;
+mod damage;
 mod disks;
 mod fairness;
+mod fleet;
 mod rest;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_cluster::Object;
+use berth_core::health::{Health, Problem};
 use berth_core::host::{Host, WHOLE_GPUS};
 use berth_core::lifecycle::PodState;
 use berth_core::record::{Entry, Record, Status};
 use berth_store::table::{Item, Write};
 use jiff::Timestamp;
 
+pub(crate) use self::causes::Cause;
+use self::causes::Causes;
+use self::damage::BadItem;
 use self::disks::Disks;
 use self::fairness::Views;
 use crate::cluster::State;
 use crate::scenario::{Scenario, Sent};
+use crate::trouble::Trouble;
 
 /// A reservation, an attempt and a rank.
-type Member = (String, u32, u32);
+pub(crate) type Member = (String, u32, u32);
 
 #[derive(Default)]
 pub(crate) struct Checker {
@@ -32,6 +40,9 @@ pub(crate) struct Checker {
     fleet: BTreeMap<String, Host>,
     quota: Option<u32>,
     is_autoscaled: bool,
+    troubles: Vec<Trouble>,
+    /// There is no storm, so every tick does its work on time.
+    is_calm: bool,
     // What the table holds.
     records: BTreeMap<String, Record>,
     entries: BTreeMap<String, Entry>,
@@ -49,12 +60,26 @@ pub(crate) struct Checker {
     lost: BTreeSet<Member>,
     vanished_nodes: BTreeSet<String>,
     shell_revisions: BTreeMap<String, u32>,
+    /// What each running invocation has last read of a node.
+    hosts_read: BTreeMap<(usize, String), Option<Host>>,
+    /// Messages for which GitHub gave no answer.
+    without_github: BTreeSet<String>,
+    causes: Causes,
+    bad_item: Option<BadItem>,
+    was_damaged: bool,
+    is_overwritten: bool,
+    /// Of the latest tick's report.
+    problems: Vec<Problem>,
     views: Views,
     stalled_since: BTreeMap<String, Timestamp>,
 }
 
-fn member(pod: &Object) -> Member {
+pub(crate) fn member(pod: &Object) -> Member {
     (pod.reservation.clone(), pod.attempt, pod.rank.unwrap_or_default())
+}
+
+fn ensure(holds: bool, violation: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(violation.to_owned()) }
 }
 
 fn is_over(status: Status) -> bool {
@@ -72,7 +97,14 @@ fn hosts_held(entry: &Entry) -> impl Iterator<Item = &String> {
 impl Checker {
     pub fn new(scenario: &Scenario) -> Self {
         let fleet = scenario.hosts.iter().map(|host| (host.name.clone(), host.clone())).collect();
-        Self { fleet, quota: scenario.quota, is_autoscaled: scenario.is_autoscaled, ..Self::default() }
+        Self {
+            fleet,
+            quota: scenario.quota,
+            is_autoscaled: scenario.is_autoscaled,
+            troubles: scenario.troubles.clone(),
+            is_calm: scenario.harshness == 0.0,
+            ..Self::default()
+        }
     }
 
     pub fn fail(&mut self, violation: String) {
@@ -100,15 +132,33 @@ impl Checker {
         self.fleet.insert(host.name.clone(), host.clone());
     }
 
-    pub fn node_vanished(&mut self, name: &str) {
+    /// Returns the node as it is when all is well.
+    pub fn node_vanished(&mut self, name: &str) -> Option<Host> {
         self.vanished_nodes.insert(name.to_owned());
+        self.fleet.get(name).cloned()
+    }
+
+    pub fn read_host(&mut self, instance: usize, name: &str, host: Option<Host>) {
+        self.hosts_read.insert((instance, name.to_owned()), host);
+    }
+
+    pub fn invocation_ended(&mut self, instance: usize) {
+        self.hosts_read.retain(|(reader, _), _| *reader != instance);
+    }
+
+    pub fn github_failed(&mut self, message_id: &str) {
+        self.without_github.insert(message_id.to_owned());
     }
 
     /// Takes in a transaction that has landed, and says what it did.
     pub fn after_transaction(&mut self, instance: usize, writes: &[Write], cluster: &State, now: Timestamp) -> String {
         let (mut changed, mut receipt, mut disk) = (None, None, None);
         for write in writes {
+            if let Err(violation) = self.check_overwrite(write) {
+                self.fail(violation);
+            }
             let (partition, sort) = (&write.key().partition, write.key().sort.as_str());
+            let pool = partition.trim_start_matches("pool#");
             let body = match write {
                 Write::Swap(Item { body, .. }) | Write::Put(Item { body, .. }) => body.as_str(),
                 Write::Delete(_) => "",
@@ -126,7 +176,16 @@ impl Checker {
                         serde_json::from_str::<serde_json::Value>(body).ok().and_then(|usage| usage["slices"].as_u64());
                     self.usage.insert(partition.replace("owner#", ""), slices.unwrap_or(u64::MAX));
                 }
-                ("closure", _) => self.views.a_host_was_closed = true,
+                ("health", _) => {
+                    self.problems =
+                        serde_json::from_str(body).map(|health: Health| health.problems).unwrap_or_default();
+                }
+                ("closure", _) => {
+                    let closure = serde_json::from_str(body).ok();
+                    if let Some(Err(violation)) = closure.map(|closure| self.check_quarantine(pool, closure, now)) {
+                        self.fail(violation);
+                    }
+                }
                 _ => {}
             }
         }
@@ -136,6 +195,7 @@ impl Checker {
         let Some(after) = changed else { return format!("writes {}", writes[0].key()) };
         let before = self.records.insert(after.entry.id.clone(), after.clone());
         let judged = self.check_change(before.as_ref(), &after, receipt, cluster, now);
+        let judged = judged.and(self.check_grant(instance, before.as_ref(), &after.entry, now));
         let judged = judged.and(self.check_fairness(
             instance,
             before.as_ref().map(|record| &record.entry),
@@ -174,7 +234,8 @@ impl Checker {
         }
         for owner in self.usage.keys().chain(by_owner.keys().copied()) {
             let gpus = by_owner.get(owner).copied().unwrap_or_default();
-            if self.usage.get(owner) != Some(&(u64::from(gpus) * 7)) || self.quota.is_some_and(|quota| gpus > quota) {
+            let agrees = self.is_damaged("usage") || self.usage.get(owner) == Some(&(u64::from(gpus) * 7));
+            if !agrees || self.quota.is_some_and(|quota| gpus > quota) {
                 return Err(format!(
                     "quota: {owner} holds {gpus} GPUs, and their usage says {:?}",
                     self.usage.get(owner)
@@ -194,7 +255,8 @@ impl Checker {
             }
             let mounted = pod.claim.as_ref().filter(|_| pod.is_bound).and_then(|claim| cluster.volumes.get(claim));
             self.homes.extend(mounted.map(|(_, uid)| (member(object), *uid)));
-            if pod.efa == 0 && self.fleet.get(&pod.host).is_some_and(|host| gpus_of(host) == pod.gpus) {
+            let is_whole = self.fleet.get(&pod.host).is_some_and(|host| gpus_of(host) == pod.gpus);
+            if pod.efa == 0 && is_whole && !self.may_lack_efa(&pod.host) {
                 self.fail(format!("P1: {} has a whole host, but not its EFA", object.name));
             }
             let is_claimed = self.records.get(&object.reservation).is_some_and(|Record { entry, .. }| {
@@ -211,12 +273,18 @@ impl Checker {
     }
 
     /// berth deletes nothing of an attempt that is starting or running.
-    pub fn before_delete(&mut self, object: &Object, cluster: &State) {
+    pub fn before_delete(&mut self, object: &Object, cluster: &State, now: Timestamp) {
         let exists = cluster.pods.contains_key(&object.uid) || cluster.companions.contains_key(&object.uid);
         let is_in_use = self.records.get(&object.reservation).is_some_and(|Record { entry, .. }| {
             entry.attempts == object.attempt && [Status::Preparing, Status::Active].contains(&entry.status)
         });
-        if exists && is_in_use {
+        let is_past_its_end = self.records.get(&object.reservation).is_some_and(|Record { entry, .. }| {
+            self.damage_to_record(entry).is_some() && entry.expires_at.is_some_and(|end| end <= now)
+        });
+        if exists && is_past_its_end {
+            self.count("a lease ended although its record was unreadable");
+            self.lost(object);
+        } else if exists && is_in_use {
             self.fail(format!("P8: {} was deleted while in use", object.name));
         }
     }

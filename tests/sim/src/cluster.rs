@@ -1,7 +1,7 @@
 //! A cluster in memory. The lab's contract test holds it to what a real API server does.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,9 +9,11 @@ use berth_cluster::manifests::Manifest;
 use berth_cluster::{Cluster, ClusterError, Object, ObjectKind, Placeholder, PodList, SeenPod, Site};
 use berth_core::disk::SeenVolume;
 use berth_core::efa::check::flawless_report;
-use berth_core::host::Host;
+use berth_core::host::{Condition, Host, WHOLE_GPUS};
 use berth_core::lifecycle::{PodState, PodView, Stage};
 use berth_core::record::Record;
+use berth_engine::Clock;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -22,6 +24,7 @@ pub struct MemoryCluster {
     site: Site,
     state: Mutex<State>,
     changed: Notify,
+    clock: Clock,
 }
 
 #[derive(Default)]
@@ -44,14 +47,21 @@ pub(crate) struct Pod {
     pub host: String,
     pub gpus: u32,
     pub efa: u32,
+    pub image: String,
     pub claim: Option<String>,
     pub is_bound: bool,
+    grace_period: SignedDuration,
 }
 
 impl Pod {
     /// Whether the scheduler may give it GPUs, or has.
     pub fn is_loose(&self) -> bool {
         !matches!(self.seen.view.state, PodState::Gated | PodState::Stopped(_))
+    }
+
+    pub fn terminate(&mut self, now: Timestamp) {
+        self.seen.view.state = PodState::Terminating(None);
+        self.seen.view.stop_by = Some(now + self.grace_period);
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -63,7 +73,17 @@ impl MemoryCluster {
     /// A cluster of these nodes.
     pub fn new(site: Site, hosts: impl IntoIterator<Item = Host>) -> Self {
         let hosts = hosts.into_iter().map(|host| (host.name.clone(), host)).collect();
-        Self { site, state: Mutex::new(State { hosts, ..State::default() }), changed: Notify::new() }
+        Self {
+            site,
+            state: Mutex::new(State { hosts, ..State::default() }),
+            changed: Notify::new(),
+            clock: Arc::new(Timestamp::now),
+        }
+    }
+
+    /// The same on another clock than the machine's.
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
     }
 
     /// Does what a scheduler and a kubelet do for a pod that starts well.
@@ -77,6 +97,11 @@ impl MemoryCluster {
         self.change(|state| state.pods.retain(|uid, one| *uid != pod.uid || !one.is_terminating()));
         self.change_pod(&pod.uid, |pod| pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa)));
         self.run(pod);
+    }
+
+    /// Adds, changes or removes nodes.
+    pub fn change_hosts(&self, change: impl FnOnce(&mut BTreeMap<String, Host>)) {
+        self.change(|state| change(&mut state.hosts));
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -114,6 +139,19 @@ impl State {
         volume.zone == zone
     }
 
+    /// Whether the scheduler would put the pod on its host. One whose node is gone is left to wait.
+    pub fn has_room_for(&self, uid: &str) -> bool {
+        let Some((pod, host)) = self.pods.get(uid).and_then(|pod| Some((pod, self.hosts.get(&pod.host)?))) else {
+            return true;
+        };
+        let neighbours =
+            self.pods.values().filter(|other| other.host == pod.host && other.is_bound && other.is_loose());
+        let gpus = pod.gpus + neighbours.map(|other| other.gpus).sum::<u32>();
+        host.condition == Condition::Ready
+            && host.devices.get(WHOLE_GPUS).is_some_and(|devices| gpus <= devices.stock.free())
+            && pod.efa <= host.efa.free()
+    }
+
     /// All but the claims.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         let placeholders = self.placeholders.values().map(|(object, _)| object);
@@ -137,7 +175,10 @@ impl State {
             rank: number(&labels["berth.dev/rank"]),
             // The real key is random, and a replay must not be.
             host_key: (*kind == ObjectKind::Secret).then(|| format!("key-{}", self.version)),
-            node_port: (spec["type"] == "NodePort").then_some(30_000 + (self.version % 2768) as u16),
+            node_port: (spec["type"] == "NodePort").then(|| {
+                let asked = spec["ports"][0]["nodePort"].as_u64();
+                asked.unwrap_or(30_000 + u64::from(self.version % 2768)) as u16
+            }),
         };
         if let Some(pool) = text(&labels["berth.dev/placeholder"]) {
             self.placeholders.insert(object.uid.clone(), (object.clone(), pool));
@@ -154,6 +195,8 @@ impl State {
             } else {
                 PodState::Starting(Stage::Scheduling)
             },
+            is_check_failing: false,
+            stop_by: None,
             restarts: 0,
             last_exit: None,
             efa_report: None,
@@ -167,8 +210,10 @@ impl State {
             host: text(&required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])?,
             gpus: number(&spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]).unwrap_or_default(),
             efa: number(&spec["containers"][0]["resources"]["limits"]["vpc.amazonaws.com/efa"]).unwrap_or_default(),
+            image: text(&spec["containers"][0]["image"])?,
             claim: spec["volumes"].as_array()?.iter().find_map(|one| text(&one["persistentVolumeClaim"]["claimName"])),
             is_bound: false,
+            grace_period: SignedDuration::from_secs(spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30)),
         };
         self.pods.insert(object.uid.clone(), pod);
         Some(object)
@@ -241,7 +286,7 @@ impl Cluster for MemoryCluster {
     async fn delete(&self, object: &Object) -> Result<(), ClusterError> {
         self.change(|state| match state.pods.get_mut(&object.uid) {
             Some(pod) if pod.is_terminating() => {}
-            Some(pod) if pod.is_bound && pod.is_loose() => pod.seen.view.state = PodState::Terminating(None),
+            Some(pod) if pod.is_bound && pod.is_loose() => pod.terminate((self.clock)()),
             Some(_) => drop(state.pods.remove(&object.uid)),
             None => drop((state.companions.remove(&object.uid), state.placeholders.remove(&object.uid))),
         });

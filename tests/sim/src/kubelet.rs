@@ -6,8 +6,11 @@ use std::sync::Arc;
 use berth_core::efa::check::flawless_report;
 use berth_core::lifecycle::{PodState, Stage};
 
+use crate::checker::Cause;
 use crate::cluster::{Pod, State};
 use crate::lock;
+use crate::scenario::USERS_IMAGE;
+use crate::trouble::{Degradation, Kind, Symptom};
 use crate::world::World;
 
 /// Starts a life for each pod whose gate opens, and a death for each that is deleted.
@@ -32,8 +35,30 @@ struct Tended {
 }
 
 impl Tended {
-    /// Reports on the pod, unless it or its kubelet is past that.
-    fn report(&self, change: impl FnOnce(&mut Pod)) -> Option<()> {
+    fn read<T>(&self, read: impl FnOnce(&Pod) -> T) -> Option<T> {
+        self.world.cluster.state().pods.get(&self.uid).map(read)
+    }
+
+    /// Tells the checker why the pod will not start.
+    fn blame(&self, cause: Cause) -> Option<()> {
+        let pod = self.read(|pod| pod.seen.object.clone())?;
+        lock(&self.world.checker).attempt_met(&pod.reservation, pod.attempt, cause);
+        Some(())
+    }
+
+    fn is_node_down(&self, host: &str) -> bool {
+        self.world.has(&Kind::Degraded(host.to_owned(), Degradation::NotReady))
+    }
+
+    async fn await_api_server(&self) {
+        while self.world.has(&Kind::Outage) {
+            self.world.pass(500..3_000).await;
+        }
+    }
+
+    /// Reports on the pod once the API server answers, unless the pod or its kubelet is past that.
+    async fn report(&self, change: impl FnOnce(&mut Pod)) -> Option<()> {
+        self.await_api_server().await;
         self.world.cluster.change(|state| {
             let pod = state.pods.get_mut(&self.uid).filter(|pod| pod.is_loose() && !pod.is_terminating())?;
             state.hosts.contains_key(&pod.host).then(|| change(pod))?;
@@ -44,63 +69,138 @@ impl Tended {
         Some(())
     }
 
-    fn set(&self, state: PodState) -> Option<()> {
-        self.report(|pod| pod.seen.view.state = state)
+    /// Leaves the pod in a state from which it does not recover.
+    async fn fail(&self, cause: Cause, state: PodState) -> Option<()> {
+        self.blame(cause)?;
+        self.report(|pod| pod.seen.view.state = state).await?;
+        None
     }
 
     async fn live(&self) -> Option<()> {
+        let host = self.read(|pod| pod.host.clone())?;
+        self.schedule(&host).await?;
+        self.start(&host).await?;
+        self.check_efa(&host).await?;
+        self.run().await
+    }
+
+    async fn schedule(&self, host: &str) -> Option<()> {
         let world = &self.world;
         world.pass(10..500).await;
-        if world.strikes("pod: unschedulable", 0.04) {
-            return self.set(PodState::Unschedulable("a foreign pod came first".into()));
+        self.await_api_server().await;
+        let fits = world.cluster.state().has_room_for(&self.uid);
+        if !fits || world.strikes("pod: unschedulable", 0.04) {
+            let state = PodState::Unschedulable("1 Insufficient nvidia.com/gpu".into());
+            return self.fail(Cause::Host(host.to_owned()), state).await;
         }
         if !world.cluster.change(|state| state.bind_volume(&self.uid)) {
-            return self.set(PodState::Unschedulable("its volume is missing, or in another zone".into()));
-        }
-        self.report(|pod| (pod.is_bound, pod.seen.view.state) = (true, PodState::Starting(Stage::PullingImage)))?;
-        world.pass(if world.strikes("pod: slow", 0.05) { 30_000..240_000 } else { 200..6_000 }).await;
-        if world.strikes("pod: rejected by its node", 0.05) {
-            return self.set(PodState::Stopped("UnexpectedAdmissionError".into()));
-        }
-        if world.strikes("pod: a bad image", 0.02) {
-            return self.set(PodState::ImageError("not found".into()));
+            let state = PodState::Unschedulable("persistentvolumeclaim \"home\" not found".into());
+            return self.fail(Cause::Accident, state).await;
         }
         self.report(|pod| {
-            let has_efa = pod.efa > 0;
-            let (short, silent) = (
-                has_efa && world.strikes("pod: a dead EFA device", 0.06),
-                has_efa && world.strikes("pod: no EFA report", 0.03),
-            );
-            pod.seen.view.efa_report = (has_efa && !silent).then(|| flawless_report(pod.efa - u32::from(short)));
-            if short || silent {
+            pod.is_bound = true;
+            pod.seen.view.state = PodState::Starting(Stage::PullingImage);
+        })
+        .await
+    }
+
+    async fn start(&self, host: &str) -> Option<()> {
+        let world = &self.world;
+        let its_host = Cause::Host(host.to_owned());
+        let symptom = world.troubles().find_map(|trouble| match trouble {
+            Kind::SickHost(sick, symptom) if sick.as_ref().is_none_or(|sick| sick == host) => Some(*symptom),
+            _ => None,
+        });
+        if symptom == Some(Symptom::Hangs) || world.strikes("pod: hangs", 0.02) {
+            return self.fail(its_host, PodState::Starting(Stage::MountingVolumes)).await;
+        }
+        world.pass(if world.strikes("pod: slow", 0.03) { 30_000..130_000 } else { 200..6_000 }).await;
+        if self.is_node_down(host) {
+            return self.fail(its_host, PodState::Starting(Stage::MountingVolumes)).await;
+        }
+        if symptom == Some(Symptom::RejectsPods) || world.strikes("pod: rejected by its node", 0.05) {
+            return self.fail(its_host, PodState::Stopped("UnexpectedAdmissionError".into())).await;
+        }
+        if symptom == Some(Symptom::CannotPull) {
+            return self.fail(its_host, PodState::ImageError("write: no space left on device".into())).await;
+        }
+        if world.strikes("pod: no such image", 0.02) {
+            let is_users = self.read(|pod| pod.image == USERS_IMAGE)?;
+            let cause = if is_users { Cause::Request } else { Cause::Installation };
+            return self.fail(cause, PodState::ImageError("failed to resolve reference: not found".into())).await;
+        }
+        Some(())
+    }
+
+    async fn check_efa(&self, host: &str) -> Option<()> {
+        let world = &self.world;
+        let has_efa = self.read(|pod| pod.efa > 0)?;
+        let is_short = has_efa && world.strikes("pod: a dead EFA device", 0.06);
+        let is_silent = has_efa && world.strikes("pod: no EFA report", 0.03);
+        if is_short || is_silent {
+            self.blame(Cause::Host(host.to_owned()))?;
+        }
+        self.report(|pod| {
+            pod.seen.view.efa_report = (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
+            if is_short || is_silent {
                 lock(&world.checker).unfit(&pod.seen.object);
             }
+            if is_short {
+                lock(&world.checker).host_is_faulty(host);
+            }
             pod.seen.view.state = PodState::Ready;
-        })?;
+        })
+        .await
+    }
+
+    async fn run(&self) -> Option<()> {
+        let world = &self.world;
         world.pass(0..120_000).await;
         if world.strikes("pod: out of memory", 0.08) {
-            self.report(|pod| (pod.seen.view.restarts, pod.seen.view.last_exit) = (1, Some("OOMKilled".into())))?;
+            self.report(|pod| {
+                pod.seen.view.restarts = 1;
+                pod.seen.view.last_exit = Some("OOMKilled".into());
+            })
+            .await?;
         }
-        for (fault, state) in
-            [("pod: evicted", PodState::Stopped("Evicted".into())), ("pod: deleted", PodState::Terminating(None))]
-        {
+        let host = self.read(|pod| pod.host.clone())?;
+        for (fault, cause, state) in [
+            ("pod: evicted", Cause::Host(host), PodState::Stopped("Evicted".into())),
+            ("pod: deleted", Cause::Accident, PodState::Terminating(None)),
+        ] {
             if world.strikes(fault, 0.04) {
+                self.blame(cause)?;
                 self.report(|pod| {
                     lock(&world.checker).lost(&pod.seen.object);
-                    pod.seen.view.state = state;
-                })?;
+                    match state {
+                        PodState::Terminating(_) => pod.terminate(world.now()),
+                        stopped => pod.seen.view.state = stopped,
+                    }
+                })
+                .await?;
             }
         }
         Some(())
     }
 
     async fn stop(&self) -> Option<()> {
-        self.world.pass(100..8_000).await;
-        if self.world.strikes("pod: stuck terminating", 0.04) {
+        let world = &self.world;
+        let host = self.read(|pod| pod.host.clone())?;
+        world.pass(100..8_000).await;
+        if world.strikes("pod: stuck terminating", 0.04) {
+            lock(&world.checker).host_is_faulty(&host);
             return None;
         }
-        self.world.cluster.change(|state| {
-            state.hosts.get(&state.pods.get(&self.uid)?.host)?;
+        while self.is_node_down(&host) || world.has(&Kind::Outage) {
+            if self.is_node_down(&host) {
+                lock(&world.checker).host_is_faulty(&host);
+            }
+            world.pass(500..3_000).await;
+        }
+        world.cluster.change(|state| {
+            if !state.hosts.contains_key(&host) {
+                return None;
+            }
             state.pods.remove(&self.uid).map(drop)
         })
     }
@@ -111,8 +211,8 @@ pub(crate) async fn lose_node(world: Arc<World>, name: String) {
     if !world.strikes("node: vanishes", 1.0) {
         return;
     }
-    let Some(host) = world.cluster.change(|state| state.hosts.remove(&name)) else { return };
-    lock(&world.checker).node_vanished(&name);
+    world.cluster.change(|state| state.hosts.remove(&name));
+    let Some(host) = lock(&world.checker).node_vanished(&name) else { return };
     world.pass(30_000..200_000).await;
     if world.pick(0..2) == 0 {
         world.cluster.change(|state| {

@@ -7,21 +7,26 @@ pub mod calm;
 pub mod released;
 
 mod autoscaler;
+mod bad_items;
 mod checker;
 mod cluster;
 mod kubelet;
 mod link;
 mod run;
+mod sabotage;
 mod scenario;
 mod table;
+mod tallies;
+mod trouble;
 mod world;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::cluster::MemoryCluster;
 pub use self::run::{Report, run};
+pub use self::sabotage::Sabotage;
 pub use self::table::MemoryTable;
-pub use self::world::Sabotage;
+pub use self::tallies::shortfalls;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -11,17 +11,20 @@ use berth_core::host::Host;
 use berth_core::record::Record;
 use berth_engine::{Cause, GitHub, Waker};
 use berth_store::StoreError;
-use berth_store::table::{Item, Key, Page, Query, Table, Write};
+use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::table::Before;
-use crate::world::World;
-use crate::{Sabotage, lock, scenario};
+use crate::trouble::Kind;
+use crate::world::{START, World};
+use crate::{Sabotage, checker, lock, scenario};
 
 /// For this long a transaction's items are locked, and a query may see any mix of old and new.
 const TRANSACTION_TIME: Duration = Duration::from_millis(6);
+
+const ADMIN_INSTANCE: usize = 9999;
 
 pub(crate) struct Link {
     pub world: Arc<World>,
@@ -30,6 +33,15 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    pub fn new(world: Arc<World>, instance: usize) -> Self {
+        Self { world, instance, crashed: Notify::new() }
+    }
+
+    /// For the `berth` command, which does not crash.
+    pub fn for_admin(world: Arc<World>) -> Self {
+        Self::new(world, ADMIN_INSTANCE)
+    }
+
     /// One way of a call.
     async fn travel(&self, error: &'static str) -> Result<(), &'static str> {
         let world = &self.world;
@@ -37,7 +49,7 @@ impl Link {
         if world.strikes("fault: a stall", 0.006) {
             world.pass(1_000..240_000).await;
         }
-        if world.strikes("fault: a crash", 0.003) {
+        if self.instance != ADMIN_INSTANCE && world.strikes("fault: a crash", 0.003) {
             self.crashed.notify_waiters();
             std::future::pending::<()>().await;
         }
@@ -52,7 +64,13 @@ impl Link {
     }
 
     async fn read_cluster<T>(&self, work: impl Future<Output = Result<T, ClusterError>>) -> Result<T, ClusterError> {
-        self.call(ClusterError::unavailable, work).await
+        self.call(ClusterError::unavailable, async {
+            if self.world.has(&Kind::Outage) {
+                return Err(ClusterError::unavailable("connection refused"));
+            }
+            work.await
+        })
+        .await
     }
 
     async fn write_cluster<T>(
@@ -76,7 +94,7 @@ impl Link {
         work: impl Future<Output = Result<(), ClusterError>>,
     ) -> Result<(), ClusterError> {
         self.write_cluster("deletes", &object.name, async {
-            lock(&self.world.checker).before_delete(object, &self.world.cluster.state());
+            lock(&self.world.checker).before_delete(object, &self.world.cluster.state(), self.world.now());
             work.await
         })
         .await
@@ -93,14 +111,11 @@ impl Link {
         self.locked().into_iter().filter(|_| self.world.strikes("fault: a torn read", 0.4)).collect()
     }
 
-    fn sabotaged(&self, write: Write) -> Write {
-        match (self.world.sabotage, write) {
-            (Some(Sabotage::CommitCondition), Write::Swap(item)) if item.key.sort == "head" => Write::Put(item),
-            (Some(Sabotage::Tombstone), Write::Swap(item)) if item.body == r#"{"tombstone":true}"# => {
-                Write::Delete(item.key)
-            }
-            (Some(Sabotage::DiskHolder), Write::Swap(item)) if item.key.partition == "disks" => Write::Put(item),
-            (_, write) => write,
+    /// The items as a function that lacks the safeguard would read them.
+    fn as_read(&self, items: Vec<Item>) -> Result<Vec<Item>, StoreError> {
+        match self.world.sabotage {
+            Some(sabotage) => items.into_iter().filter_map(|item| sabotage.on_read(item).transpose()).collect(),
+            None => Ok(items),
         }
     }
 }
@@ -113,7 +128,7 @@ impl Table for Link {
             let read = |key: &Key| {
                 torn.iter().find(|old| old.0 == *key).map_or_else(|| self.world.table.item(key), |old| old.1.clone())
             };
-            Ok(keys.iter().filter_map(read).collect())
+            self.as_read(keys.iter().filter_map(read).collect())
         })
         .await
     }
@@ -125,18 +140,30 @@ impl Table for Link {
                 lock(&world.checker).began_reading(self.instance, &query.partition, torn.is_empty(), world.now());
             }
             let size = if world.strikes("fault: a short page", 0.15) { world.pick(1..5) as usize } else { 100 };
-            Ok(world.table.page(query, size, &torn))
+            let page = world.table.page(query, size, &torn);
+            Ok(Page { items: self.as_read(page.items)?, ..page })
         })
         .await
     }
 
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
+        let is_off = self.world.sabotage == Some(Sabotage::Audit);
+        self.call(StoreError::unavailable, self.world.table.scan(after, if is_off { 0 } else { limit })).await
+    }
+
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let (world, writes): (_, Vec<_>) =
-            (&self.world, writes.into_iter().map(|write| self.sabotaged(write)).collect());
+        let world = &self.world;
+        let writes = match world.sabotage {
+            Some(sabotage) => writes.into_iter().map(|write| sabotage.on_write(write)).collect(),
+            None => writes,
+        };
         self.call(StoreError::unavailable, async {
             let meets_another = self.locked().iter().any(|(key, _)| writes.iter().any(|write| write.key() == key));
             if meets_another || world.strikes("fault: a transaction conflict", 0.03) {
                 return Err(StoreError::Conflict);
+            }
+            if world.strikes("fault: a throttled transaction", 0.01) {
+                return Err(StoreError::Throttled);
             }
             let before = world.table.write(&writes)?;
             lock(&world.in_flight).push((Instant::now() + TRANSACTION_TIME, before));
@@ -161,22 +188,41 @@ impl Cluster for Link {
     }
 
     async fn host(&self, name: &str) -> Result<Option<Host>, ClusterError> {
-        self.read_cluster(self.world.cluster.host(name)).await
+        let host = self.read_cluster(self.world.cluster.host(name)).await?;
+        lock(&self.world.checker).read_host(self.instance, name, host.clone());
+        Ok(host)
     }
 
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {
-        if self.world.strikes("fault: the API server refuses an object", 0.01) {
-            return Err(ClusterError::Refused("a webhook says no".into()));
+        let is_over_quota = manifest.kind == ObjectKind::Pod && self.world.has(&Kind::Refusals);
+        if is_over_quota || self.world.strikes("fault: the API server refuses an object", 0.01) {
+            let label = |name: &str| manifest.body["metadata"]["labels"][name].as_str().unwrap_or_default();
+            let attempt = label("berth.dev/attempt").parse().unwrap_or_default();
+            lock(&self.world.checker).attempt_met(
+                label("berth.dev/reservation"),
+                attempt,
+                checker::Cause::Installation,
+            );
+            return Err(ClusterError::Refused("exceeded quota: compute".into()));
         }
         let mut manifest = manifest.clone();
         if self.world.sabotage == Some(Sabotage::Fence) {
             manifest.body["spec"]["schedulingGates"].take();
         }
+        if self.world.sabotage == Some(Sabotage::ServiceRepair)
+            && manifest.body["spec"]["ports"][0]["nodePort"].is_u64()
+        {
+            return Err(ClusterError::unavailable("sabotaged"));
+        }
         self.write_cluster("creates", &manifest.name, self.world.cluster.create(&manifest)).await
     }
 
     async fn open_gate(&self, pod: &Object) -> Result<(), ClusterError> {
-        self.write_cluster("opens the gate of", &pod.name, self.world.cluster.open_gate(pod)).await
+        self.write_cluster("opens the gate of", &pod.name, async {
+            lock(&self.world.checker).pod_launched(checker::member(pod), self.world.now());
+            self.world.cluster.open_gate(pod).await
+        })
+        .await
     }
 
     async fn refresh(&self, pod: &SeenPod, record: &Record) -> Result<(), ClusterError> {
@@ -184,7 +230,11 @@ impl Cluster for Link {
     }
 
     async fn pods(&self, pools: &[String]) -> Result<PodList, ClusterError> {
-        self.read_cluster(self.world.cluster.pods(pools)).await
+        let mut list = self.read_cluster(self.world.cluster.pods(pools)).await?;
+        if self.world.sabotage == Some(Sabotage::DeletionTime) {
+            list.pods.iter_mut().for_each(|pod| pod.view.stop_by = pod.view.stop_by.and(Some(START)));
+        }
+        Ok(list)
     }
 
     async fn await_change(&self, pools: &[String], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
@@ -231,7 +281,9 @@ impl Cluster for Link {
 #[async_trait]
 impl GitHub for Link {
     async fn keys(&self, _: &str, user: &str) -> Result<Option<String>, Cause> {
-        self.call(Cause::from, async { Ok(Some(scenario::key_of(user))) }).await
+        let is_down = self.world.has(&Kind::GitHubDown);
+        let reply = async { if is_down { Err("503".into()) } else { Ok(Some(scenario::key_of(user))) } };
+        self.call(Cause::from, reply).await.inspect_err(|_| lock(&self.world.checker).github_failed(user))
     }
 }
 

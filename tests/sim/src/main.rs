@@ -36,6 +36,8 @@ fn main() -> ExitCode {
         }
     });
     seen.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
-    println!("{passed} passed, {} failed", seeds - passed);
-    ExitCode::from(u8::from(passed < seeds))
+    let shortfalls = berth_sim::shortfalls(&seen, seeds);
+    shortfalls.iter().for_each(|shortfall| println!("{shortfall}"));
+    println!("{passed} passed, {} failed", seeds - passed + shortfalls.len() as u64);
+    ExitCode::from(u8::from(passed < seeds || !shortfalls.is_empty()))
 }

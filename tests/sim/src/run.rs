@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use berth_cluster::Site;
 use berth_core::settings::Settings;
-use berth_engine::{Cause, Delivery, Desk, Engine, Trigger};
+use berth_engine::{Cause, Delivery, Desk, Engine, Trigger, with_causes};
 use berth_store::Store;
 use futures::future::{Either, select};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use crate::checker::Checker;
 use crate::link::Link;
 use crate::scenario::{STORM, Scenario, Sent};
-use crate::world::World;
+use crate::trouble::Kind;
+use crate::world::{START, World};
 use crate::{MemoryCluster, MemoryTable, Sabotage, autoscaler, kubelet, lock};
 
 const TICK: Duration = Duration::from_mins(1);
@@ -50,19 +51,22 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     let (scenario, (wake_ups, mut woken)) = (Scenario::new(&mut dice), mpsc::unbounded_channel());
     let table = Arc::new(MemoryTable::default());
     Store::new(table.clone()).put_settings(&scenario.settings(), &Settings::parse(&scenario.settings())?).await?;
+    let began = Instant::now();
     let world = Arc::new(World {
         table,
         cluster: MemoryCluster::new(
             Site { installation: "sim".into(), namespace: "berth".into() },
             scenario.hosts.clone(),
-        ),
+        )
+        .with_clock(Arc::new(move || START + began.elapsed())),
         checker: Mutex::new(Checker::new(&scenario)),
         sabotage,
         wake_ups,
         in_flight: Mutex::default(),
         dice: Mutex::new(dice),
         harshness: scenario.harshness,
-        began: Instant::now(),
+        troubles: scenario.troubles.clone(),
+        began,
         counts: Mutex::default(),
         trace: traced.then(Mutex::default),
     });
@@ -77,6 +81,8 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     }
     let sending: Vec<_> =
         scenario.messages.into_iter().map(|sent| tokio::spawn(Arc::clone(&lambda).send(sent))).collect();
+    let troubles: Vec<_> =
+        scenario.troubles.into_iter().map(|trouble| tokio::spawn(trouble.play(Arc::clone(&world)))).collect();
     let waker = Arc::clone(&lambda);
     tokio::spawn(async move {
         while let Some(pools) = woken.recv().await {
@@ -85,8 +91,14 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     });
 
     while lock(&world.checker).violation.is_none() {
-        let is_quiet = !world.is_stormy() && sending.iter().all(|task| task.is_finished()) && lambda.is_idle();
-        let unrest = is_quiet.then(|| lock(&world.checker).unrest(&world.cluster.state(), world.now()));
+        let is_calm = !world.is_stormy() && lambda.is_idle();
+        if is_calm {
+            lock(&world.checker).check_stalls(&world.cluster.state(), world.now());
+        } else {
+            lock(&world.checker).skip_stalls();
+        }
+        let is_quiet = is_calm && sending.iter().chain(&troubles).all(|task| task.is_finished());
+        let unrest = is_quiet.then(|| lock(&world.checker).unrest(&world.cluster.state()));
         match unrest {
             Some(None) => break,
             unrest if world.began.elapsed() > STORM + TIME_TO_REST => {
@@ -108,8 +120,16 @@ struct Lambda {
     world: Arc<World>,
     /// Warm instances, and whether each is running.
     instances: Mutex<Vec<(Arc<Instance>, bool)>>,
-    /// Messages that are visible, with how often each has been received.
-    inbox: Mutex<Vec<(Sent, u32)>>,
+    /// Messages that are visible.
+    inbox: Mutex<Vec<Queued>>,
+}
+
+#[derive(Debug)]
+struct Queued {
+    sent: Sent,
+    deliveries: u32,
+    /// Those in which nothing gave it a reason to fail. Only they count towards the dead-letter queue.
+    fair_deliveries: u32,
 }
 
 struct Instance {
@@ -129,7 +149,7 @@ impl Lambda {
             return Arc::clone(instance);
         }
         let world = Arc::clone(&self.world);
-        let link = Arc::new(Link { world: Arc::clone(&world), instance: instances.len(), crashed: Notify::new() });
+        let link = Arc::new(Link::new(Arc::clone(&world), instances.len()));
         let desk = Desk {
             store: Store::new(link.clone()),
             clock: Arc::new(move || world.now()),
@@ -149,6 +169,7 @@ impl Lambda {
             Either::Left(_) => None,
             Either::Right((result, _)) => Some(result),
         };
+        lock(&self.world.checker).invocation_ended(link.instance);
         lock(&self.instances)[link.instance].1 = false;
         outcome
     }
@@ -156,7 +177,9 @@ impl Lambda {
     async fn reconcile(self: Arc<Self>, trigger: Trigger) {
         let instance = self.take_instance();
         self.world.log(|| format!("#{} reconciles: {trigger:?}", instance.link.instance));
-        self.invoke(&instance, instance.engine.reconcile(trigger, WATCH)).await;
+        if let Some(Err(error)) = self.invoke(&instance, instance.engine.reconcile(trigger, WATCH)).await {
+            self.world.log(|| format!("#{} fails: {}", instance.link.instance, with_causes(&error)));
+        }
     }
 
     /// Delivers a message at its time or late, and once, never or several times.
@@ -169,7 +192,7 @@ impl Lambda {
         let copies = 1 + (0..2).filter(|_| world.strikes("fault: a repeated message", 0.2)).count();
         let deliver = async |_| {
             world.pass(if world.strikes("fault: a late message", 0.2) { 0..200_000 } else { 0..40 }).await;
-            lock(&self.inbox).push((sent.clone(), 0));
+            lock(&self.inbox).push(Queued { sent: sent.clone(), deliveries: 0, fair_deliveries: 0 });
             self.poll().await;
         };
         futures::future::join_all((0..copies).map(deliver)).await;
@@ -180,24 +203,34 @@ impl Lambda {
         self.world.pass(0..30).await;
         let mut batch = std::mem::take(&mut *lock(&self.inbox));
         while !batch.is_empty() {
-            let delivery = |(sent, _): &(Sent, _)| Delivery {
+            batch.iter_mut().for_each(|queued| queued.deliveries += 1);
+            let delivery = |Queued { sent, deliveries, .. }: &Queued| Delivery {
                 message_id: sent.message_id.clone(),
                 sender: Some(sent.sender.into()),
                 body: sent.body(),
+                receive_count: self.world.sabotage.map_or(*deliveries, |sabotage| sabotage.receive_count(*deliveries)),
             };
-            let (deliveries, instance): (Vec<_>, _) = (batch.iter().map(delivery).collect(), self.take_instance());
+            let deliveries: Vec<_> = batch.iter().map(delivery).collect();
+            let instance = self.take_instance();
             self.world.log(|| format!("#{} processes {batch:?}", instance.link.instance));
-            batch.iter().for_each(|(sent, _)| lock(&self.world.checker).delivered(sent));
+            batch.iter().for_each(|queued| lock(&self.world.checker).delivered(&queued.sent));
+            let began_fair = self.is_fair();
             let failed = self.invoke(&instance, instance.engine.process(&deliveries)).await.and_then(Result::ok);
-            batch.retain_mut(|(sent, calm_receives)| {
+            batch.retain_mut(|Queued { sent, deliveries, fair_deliveries }| {
                 let comes_back = failed.as_ref().is_none_or(|failed| failed.contains(&sent.message_id));
-                *calm_receives += u32::from(!self.world.is_stormy());
-                if !comes_back || *calm_receives > 2 {
-                    lock(&self.world.checker).left_the_queue(sent, comes_back);
+                *fair_deliveries += u32::from(began_fair && self.is_fair());
+                let stays = comes_back && *fair_deliveries <= 2;
+                if !stays {
+                    lock(&self.world.checker).left_the_queue(sent, *deliveries, comes_back);
                 }
-                comes_back && *calm_receives <= 2
+                stays
             });
             self.world.pass(5_000..40_000).await;
         }
+    }
+
+    /// Whether a message can be expected to be handled now.
+    fn is_fair(&self) -> bool {
+        !self.world.is_stormy() && !self.world.has(&Kind::Outage) && !lock(&self.world.checker).has_bad_item()
     }
 }

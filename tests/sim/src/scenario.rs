@@ -6,14 +6,21 @@ use berth_core::host::{Devices, Host, Stock, WHOLE_GPUS};
 use fastrand::Rng;
 use serde_json::json;
 
+use crate::trouble::{Kind, Trouble};
+
 /// Faults strike only for this long. After it, the system has to come to rest.
 pub(crate) const STORM: Duration = Duration::from_mins(6);
 pub(crate) const ADMIN: &str = "AROAOPS:admin";
 pub(crate) const STARTUP_SECONDS: i64 = 20;
 pub(crate) const TEARDOWN_SECONDS: i64 = 10;
+pub(crate) const START_LIMIT_SECONDS: i64 = 150;
+pub(crate) const QUARANTINE_SECONDS: i64 = 180;
+pub(crate) const HOST_GRACE_SECONDS: i64 = 120;
 pub(crate) const KEEP_DELETED_SECONDS: i64 = 300;
 /// For a10g hosts, in the scenarios that have an autoscaler.
 pub(crate) const CEILING: usize = 2;
+/// Every other request names it.
+pub(crate) const USERS_IMAGE: &str = "team/train:1";
 const DISKS: [&str; 2] = ["home", "data"];
 const USERS: [&str; 3] = ["AROADEV:one", "AROADEV:two", "AIDATHREE"];
 
@@ -24,6 +31,8 @@ pub(crate) struct Scenario {
     pub messages: Vec<Sent>,
     /// When a node vanishes, and which.
     pub node_loss: Option<(Duration, String)>,
+    pub troubles: Vec<Trouble>,
+    /// Scales the chance of every fault. At 0 there is no storm, so only the troubles can be to blame.
     pub harshness: f64,
 }
 
@@ -60,7 +69,7 @@ impl Scenario {
         let reserve = |dice: &mut Rng| {
             let (gpu_type, gpus, nodes) = shapes[dice.usize(..shapes.len())];
             let disk = (has_disks && dice.u8(0..4) > 0).then(|| DISKS[dice.usize(..5) / 4]);
-            Intent::Reserve { gpu_type, gpus, nodes, minutes: dice.i64(1..5), disk }
+            Intent::Reserve { gpu_type, gpus, nodes, minutes: dice.i64(1..6), disk }
         };
         let (mut messages, mut at) = (Vec::new(), 20_000);
         for n in 0..dice.u32(4..11) {
@@ -93,9 +102,17 @@ impl Scenario {
         }
         let node_loss = (dice.u8(0..3) == 0)
             .then(|| (Duration::from_secs(dice.u64(0..300)), hosts[dice.usize(..hosts.len())].name.clone()));
-        let (quota, harshness) =
-            ([None, None, Some(8), Some(16)][dice.usize(..4)], [0.2, 1.0, 1.0, 2.5][dice.usize(..4)]);
-        Self { hosts, quota, is_autoscaled, messages, node_loss, harshness }
+        let quota = [None, None, Some(8), Some(16)][dice.usize(..4)];
+        let harshness = [0.0, 0.0, 0.2, 1.0, 1.0, 2.5][dice.usize(..6)];
+        let troubles = Trouble::choose(dice, &hosts);
+        if let Some(change) = troubles.iter().find(|trouble| trouble.kind == Kind::ModelChange) {
+            for sent in messages.iter_mut().filter(|sent| sent.at > change.window.start) {
+                if let Intent::Reserve { gpu_type: gpu_type @ "h100", .. } = &mut sent.intent {
+                    *gpu_type = "h200";
+                }
+            }
+        }
+        Self { hosts, quota, is_autoscaled, messages, node_loss, troubles, harshness }
     }
 
     pub fn settings(&self) -> String {
@@ -104,7 +121,7 @@ impl Scenario {
         format!(
             r#"access.admins = ["{ADMIN}"]
             hosts.autoscaled = {{ {autoscaled} }}
-            storage = {{ class = "gp3", keep_deleted = "{KEEP_DELETED_SECONDS}s" }}
+            storage = {{ class = "gp3", keep_deleted = "{KEEP_DELETED_SECONDS}s", copy_limit = "20m" }}
             [limits]
             longest_lease = "5m"
             longest_lifetime = "9m"
@@ -113,12 +130,14 @@ impl Scenario {
             [timing]
             startup_allowance = "{STARTUP_SECONDS}s"
             teardown_allowance = "{TEARDOWN_SECONDS}s"
-            start_limit = "150s"
+            start_limit = "{START_LIMIT_SECONDS}s"
             unschedulable_limit = "10s"
             image_error_limit = "10s"
-            terminating_limit = "1m"
+            grace_period = "5s"
+            host_grace = "{HOST_GRACE_SECONDS}s"
+            terminating_limit = "2m"
             retry_delay = "30s"
-            quarantine = "1m""#
+            quarantine = "{QUARANTINE_SECONDS}s""#
         )
     }
 }
@@ -149,7 +168,7 @@ impl Sent {
     pub fn body(&self) -> String {
         let mut body = match self.intent {
             Intent::Reserve { gpu_type, gpus, nodes, minutes, disk } => json!({"gpu_type": gpu_type, "gpu_count": gpus,
-                "disk_name": disk,
+                "disk_name": disk, "image": (minutes % 2 == 0).then_some(USERS_IMAGE),
                 "nodes": nodes, "duration_hours": minutes as f64 / 60.0, "github_user": self.message_id}),
             Intent::Cancel { .. } => json!({"type": "cancellation"}),
             Intent::Extend { minutes, force } => {

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use async_trait::async_trait;
 use berth_store::StoreError;
-use berth_store::table::{Item, Key, Page, Query, Table, Write};
+use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 
 use crate::lock;
 
@@ -22,6 +22,10 @@ pub struct MemoryTable(Mutex<BTreeMap<Key, Item>>);
 impl MemoryTable {
     pub(crate) fn item(&self, key: &Key) -> Option<Item> {
         lock(&self.0).get(key).cloned()
+    }
+
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        lock(&self.0).keys().cloned().collect()
     }
 
     /// A page of at most `size` items. Those in `stale` are shown as they were.
@@ -74,6 +78,16 @@ impl Table for MemoryTable {
 
     async fn query(&self, query: &Query) -> Result<Page, StoreError> {
         Ok(self.page(query, 3, &Vec::new()))
+    }
+
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
+        let items = lock(&self.0);
+        let rest = items.values().filter(|item| after.is_none_or(|last| item.key > *last));
+        let items: Vec<_> = rest.take(limit.into()).cloned().collect();
+        Ok(ScanPage {
+            next: items.last().filter(|_| items.len() == usize::from(limit)).map(|last| last.key.clone()),
+            items,
+        })
     }
 
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {

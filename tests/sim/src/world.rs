@@ -12,22 +12,10 @@ use tokio::time::Instant;
 use crate::checker::Checker;
 use crate::scenario::STORM;
 use crate::table::Before;
-use crate::{MemoryCluster, MemoryTable, lock};
+use crate::trouble::{Kind, Trouble};
+use crate::{MemoryCluster, MemoryTable, Sabotage, lock};
 
 pub(crate) const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-/// A safeguard that the fakes can switch off, to show that the checker notices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
-    /// A grant is not conditional on the head that it was planned from.
-    CommitCondition,
-    /// Pods are created without their scheduling gate.
-    Fence,
-    /// A cancel that comes early is forgotten.
-    Tombstone,
-    /// A write to a disk is not conditional on the disk as it was read.
-    DiskHolder,
-}
 
 pub(crate) struct World {
     pub table: Arc<MemoryTable>,
@@ -40,6 +28,7 @@ pub(crate) struct World {
     pub dice: Mutex<fastrand::Rng>,
     /// Scales the chance of every fault.
     pub harshness: f64,
+    pub troubles: Vec<Trouble>,
     pub began: Instant,
     pub counts: Mutex<BTreeMap<&'static str, u64>>,
     pub trace: Option<Mutex<Vec<String>>>,
@@ -60,17 +49,31 @@ impl World {
     }
 
     pub fn is_stormy(&self) -> bool {
-        self.began.elapsed() < STORM
+        self.harshness > 0.0 && self.began.elapsed() < STORM
+    }
+
+    /// The troubles whose time it is.
+    pub fn troubles(&self) -> impl Iterator<Item = &Kind> {
+        let now = self.began.elapsed();
+        self.troubles.iter().filter(move |trouble| trouble.window.contains(&now)).map(|trouble| &trouble.kind)
+    }
+
+    pub fn has(&self, trouble: &Kind) -> bool {
+        self.troubles().any(|kind| kind == trouble)
     }
 
     /// Whether this fault strikes now. None does once the storm is over.
     pub fn strikes(&self, fault: &'static str, chance: f64) -> bool {
         let strikes = self.is_stormy() && lock(&self.dice).f64() < chance * self.harshness;
         if strikes {
-            *lock(&self.counts).entry(fault).or_default() += 1;
-            self.log(|| fault.to_owned());
+            self.count(fault);
         }
         strikes
+    }
+
+    pub fn count(&self, fault: &'static str) {
+        *lock(&self.counts).entry(fault).or_default() += 1;
+        self.log(|| fault.to_owned());
     }
 
     pub fn log(&self, line: impl FnOnce() -> String) {

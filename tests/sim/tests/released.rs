@@ -79,6 +79,7 @@ async fn a_stored_claim_can_be_extended_and_cancelled() {
                 message_id: body["type"].to_string(),
                 sender: Some("000000000000".into()),
                 body: body.to_string(),
+                receive_count: 1,
             }
         });
     assert_eq!(engine.process(&deliveries).await.unwrap(), [""; 0]);

@@ -42,6 +42,7 @@ impl From<Note> for Failure {
             | Code::AmbiguousId
             | Code::AlreadyEnded
             | Code::WouldDelay
+            | Code::KeyReused
             | Code::DiskBusy
             | Code::DiskDeleted => StatusCode::CONFLICT,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
@@ -55,7 +56,7 @@ impl From<EngineError> for Failure {
     fn from(error: EngineError) -> Self {
         tracing::error!(error = with_causes(&error), "A request failed.");
         let what = match error {
-            EngineError::Store(StoreError::Unreadable { .. }) => "a stored item cannot be read".to_owned(),
+            EngineError::Store(StoreError::BadItem(_)) => "a stored item cannot be read".to_owned(),
             error => error.to_string(),
         };
         let detail = format!("berth could not finish, because {what}. Try again; if it lasts, tell the operator.");

@@ -5,7 +5,8 @@ use berth_core::record::Seat;
 use serde_json::{Value, json};
 
 use super::{
-    Attempt, EFA, HUGEPAGES, Manifest, TOLERATED_TAINTS, environment, live_annotations, peer_name, secret, storage,
+    Attempt, DISK, EFA, HUGEPAGES, Manifest, TOLERATED_TAINTS, environment, live_annotations, peer_name, secret,
+    storage,
 };
 use crate::{ObjectKind, labels};
 
@@ -19,7 +20,7 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
         "schedulingGates": [{"name": labels::FENCE}],
         // Not `nodeName`, which would skip every check of the scheduler's.
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": only_this_host}}},
-        "tolerations": TOLERATED_TAINTS.map(|key| json!({"key": key, "operator": "Exists"})),
+        "tolerations": tolerations(),
         "restartPolicy": "Always",
         "activeDeadlineSeconds": attempt.claim.lifetime.as_secs() + DEADLINE_MARGIN_SECONDS,
         "automountServiceAccountToken": false,
@@ -27,6 +28,9 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
         "containers": [shell(attempt, rank, seat, mounts)],
         "volumes": volumes,
     });
+    if let Some(period) = attempt.claim.grace_period {
+        spec["terminationGracePeriodSeconds"] = period.as_secs().into();
+    }
     if seat.efa.is_some() {
         spec["initContainers"] = checks(attempt, seat).into();
     }
@@ -51,6 +55,15 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
         annotations[name] = value.into();
     }
     attempt.manifest(ObjectKind::Pod, Some(rank), json!({"metadata": {"annotations": annotations}, "spec": spec}))
+}
+
+/// By default Kubernetes evicts a pod five minutes after its kubelet falls silent, and its home goes with it. A node
+/// that comes back still has both, so only the lease's end or the node's removal ends the pod.
+fn tolerations() -> Vec<Value> {
+    let of_devices = TOLERATED_TAINTS.map(|key| json!({"key": key, "operator": "Exists"}));
+    let of_silence = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
+        .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
+    [of_devices, of_silence].concat()
 }
 
 fn shell(attempt: &Attempt, rank: usize, seat: &Seat, mounts: Vec<Value>) -> Value {
@@ -99,7 +112,8 @@ fn security(seat: &Seat) -> Value {
     json!({"runAsUser": 0, "runAsGroup": 0, "capabilities": {"drop": dropped}})
 }
 
-/// CPU has no limit, so that a pod may use what its neighbours leave idle.
+/// CPU and disk have no limit, so that a pod may use what its neighbours leave idle. When the node's disk fills, the
+/// kubelet evicts the pod that is furthest past its request, and so never one that has kept to its share first.
 fn resources(attempt: &Attempt, seat: &Seat) -> Value {
     let mut limits = json!({"memory": format!("{}Mi", seat.memory_mib)});
     if let Some(resource) = &seat.resource {
@@ -113,6 +127,9 @@ fn resources(attempt: &Attempt, seat: &Seat) -> Value {
     }
     let mut requests = limits.clone();
     requests["cpu"] = format!("{}m", seat.cpu_millis).into();
+    if seat.disk_mib > 0 {
+        requests[DISK] = format!("{}Mi", seat.disk_mib).into();
+    }
     json!({"requests": requests, "limits": limits})
 }
 

@@ -9,6 +9,9 @@ use crate::note::{Code, Note};
 use crate::settings::Storage;
 use crate::text::{counted, quoted};
 
+/// How many deleted disks an owner may have for each of `storage.disks_per_user`.
+const DELETED_PER_KEPT: usize = 6;
+
 /// A change to one disk.
 #[derive(Clone, Debug)]
 pub struct DiskRequest {
@@ -55,6 +58,18 @@ pub(crate) fn class(storage: &Storage) -> Result<&str, Note> {
 }
 
 impl DiskRequest {
+    /// Equal for two requests that ask for the same thing. It is stored, so it never changes.
+    pub fn fingerprint(&self) -> String {
+        let action = match &self.action {
+            Action::Create { size_gib } => format!("create {}", size_gib.unwrap_or_default()),
+            Action::Clone { source } => format!("clone {source}"),
+            Action::Delete => "delete".to_owned(),
+            Action::Restore => "restore".to_owned(),
+            Action::Give { to } => format!("give {to}"),
+        };
+        format!("{} {action} {}", self.name, self.owner.as_deref().unwrap_or_default())
+    }
+
     /// Whose disk is meant, if the caller may touch it.
     pub fn owner_for<'a>(&'a self, caller: &'a Caller) -> Result<&'a str, Note> {
         let owner = self.owner.as_deref().unwrap_or(&caller.owner);
@@ -156,10 +171,27 @@ impl Shelf<'_> {
         Err(Code::OverQuota.says(format!("One user may have {} here. Delete one first.", counted(most, "disk"))))
     }
 
+    /// A deleted disk keeps its storage, so making and deleting disks would otherwise have no limit on its cost.
+    fn has_room_beside_deleted(&self) -> Result<(), Note> {
+        let erased_at = |disk: &&Disk| if let State::Deleted { until } = disk.state { Some(until) } else { None };
+        let is_paid_for = |disk: &&Disk| disk.volume.has_data || disk.volume.source.is_some();
+        let deleted: Vec<_> = self.disks.iter().copied().filter(is_paid_for).filter_map(|d| erased_at(&d)).collect();
+        let most = usize::from(self.storage.disks_per_user) * DELETED_PER_KEPT;
+        match deleted.iter().min() {
+            Some(first) if deleted.len() >= most => Err(Code::OverQuota.says(format!(
+                "You have {} that still hold storage, the most allowed here. Restore one and use it, or wait until \
+                 the first is erased at {}.",
+                counted(deleted.len(), "deleted disk"),
+                first.strftime("%F %R UTC")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn new_disk(&self, name: &str, size_gib: Option<u32>, caller: &Caller) -> Result<Disk, Note> {
         let (class, largest) = (class(self.storage)?.to_owned(), self.storage.largest_gib);
         let size_gib = size_gib.unwrap_or(self.storage.size_gib);
-        self.is_free(name).and_then(|()| self.has_room())?;
+        self.is_free(name).and_then(|()| self.has_room()).and_then(|()| self.has_room_beside_deleted())?;
         if !(1..=largest).contains(&size_gib) {
             return Err(Code::OverLimit.says(format!("size_gib must be 1 to {largest} here, not {size_gib}.")));
         }
@@ -173,6 +205,7 @@ impl Shelf<'_> {
             zone: None,
             holder: None,
             state: State::Kept,
+            fault: None,
             created_at: self.now,
             last_used_at: None,
         })
@@ -182,6 +215,11 @@ impl Shelf<'_> {
     fn copy(&self, source: &Disk, name: &str, caller: &Caller) -> Result<Disk, Note> {
         if source.is_copying() {
             return Err(Code::DiskBusy.says(format!("The disk {} is still being copied. Wait for that.", source.name)));
+        }
+        if source.fault.is_some() {
+            return Err(
+                Code::DiskLost.says(format!("The disk {} has no volume to copy. Ask the operator.", source.name))
+            );
         }
         let Volume { claim, has_data, .. } = &source.volume;
         let new = self.new_disk(name, Some(source.volume.size_gib), caller)?;

@@ -37,7 +37,7 @@ pub enum Verdict {
     Passed,
     /// A fault of the host's, whatever the image.
     DeviceFault(String),
-    /// Nothing is proved either way. That is never a pass, and never the host's fault.
+    /// Nothing is proved either way. That is never a pass, and alone never closes a host.
     Unknown(String),
 }
 
@@ -113,6 +113,11 @@ fn judge_loopback(report: &Report, devices: &[&str]) -> Verdict {
     } else {
         Verdict::DeviceFault(format!("{} failed the loopback test", list(&failed)))
     }
+}
+
+/// Whether the check's image lacks a program that the check needs, which no host can help.
+pub(crate) fn lacks_a_tool(report: Option<&str>) -> bool {
+    report.and_then(Report::parse).is_some_and(|report| !report.named("no-tool").is_empty())
 }
 
 /// What is on the record when every member has passed.

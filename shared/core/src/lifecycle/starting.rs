@@ -1,8 +1,9 @@
-//! Before hand-over, when a host that lets us down costs only an attempt.
+//! Before hand-over, when trouble costs at most an attempt.
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Change, Checked, Member, Observed, PodState, Progress, Stage, Step, members};
+use super::blame::{self, PullFailure, is_bare_back_off, pull_failure};
+use super::{Blame, Change, Checked, Member, Observed, PodState, Progress, Setback, Stage, Step, members};
 use crate::efa::check::{self, Depth, Verdict};
 use crate::host::Closure;
 use crate::note::{Code, Note};
@@ -15,22 +16,23 @@ const QUIET_START: SignedDuration = SignedDuration::from_secs(4);
 
 pub(super) fn next_step(entry: &Entry, claim: &Claim, seen: Observed, timing: &Timing, now: Timestamp) -> Step {
     let members: Vec<_> = members(&claim.seats, seen).collect();
-    let has_lasted = |stage, limit| claim.progress.as_ref().is_some_and(|p| p.stage == stage && p.since + limit <= now);
-
-    for member in &members {
-        match state(member) {
-            Some(PodState::UnusableImage(words)) => return bad_image("The image cannot be used", words),
-            Some(PodState::ImageError(words)) if has_lasted(Stage::ImageError, timing.image_error_limit) => {
-                return bad_image("The image cannot be pulled", words);
-            }
-            _ => {}
-        }
-    }
-    let cannot_be_placed = has_lasted(Stage::Unschedulable, timing.unschedulable_limit);
+    let lasting = |stage, limit| {
+        claim.progress.as_ref().filter(|known| known.stage == stage && seen.has_lasted(known.since, limit, now))
+    };
+    let attempt = Attempt {
+        claim,
+        lasting_pull_error: lasting(Stage::ImageError, timing.image_error_limit)
+            .and_then(|known| known.detail.as_deref()),
+        stays_unschedulable: lasting(Stage::Unschedulable, timing.unschedulable_limit).is_some(),
+    };
     let depth = claim.efa_check.depth;
-    if let Some(change) =
-        setback(&members, |member| efa_fault(member, depth).or_else(|| fault(member, cannot_be_placed)))
-    {
+
+    // No other host would do better, so there is no second attempt.
+    let mut own_images = members.iter().filter(|member| attempt.is_own_image(member));
+    if let Some(reason) = own_images.find_map(|member| attempt.bad_image(member)) {
+        return Step::Note(Change::End(Status::Failed, reason));
+    }
+    if let Some(change) = setback(&members, |member| efa_fault(member, depth).or_else(|| attempt.fault(member))) {
         let closures: Vec<_> =
             members.iter().filter_map(|member| quarantine(member, depth, now + timing.quarantine)).collect();
         return if closures.is_empty() { Step::Note(change) } else { Step::Quarantine(closures, change) };
@@ -38,41 +40,104 @@ pub(super) fn next_step(entry: &Entry, claim: &Claim, seen: Observed, timing: &T
     if members.iter().all(|member| state(member) == Some(&PodState::Ready)) {
         return Step::HandOver(checked(&members, depth));
     }
+    if members.iter().any(|member| matches!(state(member), None | Some(PodState::Gated))) {
+        let is_hopeless = claim.launched_at.is_none() && seen.has_lasted(entry.since, timing.start_limit, now);
+        return if is_hopeless { Step::Note(never_created(timing)) } else { Step::Apply };
+    }
     let progress = progress(&members, claim, now);
-    if entry.since + timing.start_limit <= now {
+    if claim.launched_at.is_some_and(|launched| seen.has_lasted(launched, timing.start_limit, now)) {
         // Members that wait for their peers are not to blame for the one that is furthest behind.
         let behind = |member: &Member| stage(member).is_some_and(|(stage, _)| stage == progress.stage);
-        let slow = |member: &Member| behind(member).then(|| too_slow(member, &progress, timing));
+        let slow = |member: &Member| behind(member).then(|| attempt.too_slow(member, &progress, timing));
         return setback(&members, slow).map_or(Step::Nothing, Step::Note);
     }
-    if members.iter().any(|member| matches!(state(member), None | Some(PodState::Gated))) {
-        return Step::Apply;
-    }
-    let is_news = claim.progress.as_ref().is_none_or(|known| known.stage != progress.stage);
+    let is_news = claim.launched_at.is_none() || claim.progress.as_ref().is_none_or(|known| progress.adds_to(known));
     if is_news && (progress.detail.is_some() || entry.since + QUIET_START <= now) {
         return Step::Note(Change::Progress(progress));
     }
     Step::Nothing
 }
 
+/// What the judging of one member's trouble depends on.
+struct Attempt<'a> {
+    claim: &'a Claim,
+    /// The pull error on record, once it has outlasted its limit.
+    lasting_pull_error: Option<&'a str>,
+    stays_unschedulable: bool,
+}
+
+impl<'a> Attempt<'a> {
+    /// Whether the container that holds the member up runs an image that the user chose.
+    fn is_own_image(&self, member: &Member) -> bool {
+        self.claim.has_own_image && member.pod.is_some_and(|pod| !pod.is_check_failing)
+    }
+
+    /// While it backs off, a kubelet may say no more than that. The error on record then tells why.
+    fn pull_error(&self, member: &Member<'a>) -> Option<&'a str> {
+        let (PodState::ImageError(current), recorded) = state(member).zip(self.lasting_pull_error)? else {
+            return None;
+        };
+        Some(if is_bare_back_off(current) { recorded } else { current })
+    }
+
+    fn bad_image(&self, member: &Member<'a>) -> Option<Note> {
+        if let PodState::UnusableImage(error) = state(member)? {
+            return Some(Code::BadImage.says(format!("The image cannot be used: {error}")));
+        }
+        let error = self.pull_error(member).filter(|error| pull_failure(error) == PullFailure::NoSuchImage)?;
+        Some(Code::BadImage.says(format!("The image cannot be pulled: {error}")))
+    }
+
+    fn fault(&self, member: &Member<'a>) -> Option<(Note, Blame)> {
+        let host = &member.seat.host;
+        if let Some(loss) = member.loss() {
+            let is_by_its_node = !member.vanished && matches!(state(member), Some(PodState::Stopped(_)));
+            return Some((loss, if is_by_its_node { Blame::Host } else { Blame::NotTheHost }));
+        }
+        // The user's own has been ruled out, so this image is the operator's.
+        if let Some(cause) = self.bad_image(member) {
+            return Some((cause, Blame::Installation));
+        }
+        if let Some(error) = self.pull_error(member) {
+            let blame = if pull_failure(error) == PullFailure::Throttled { Blame::Installation } else { Blame::Host };
+            return Some((Code::BadImage.says(format!("{host} could not pull the image: {error}")), blame));
+        }
+        match state(member)? {
+            PodState::Crashing(error) => {
+                let blame = if self.is_own_image(member) { Blame::HostOrRequest } else { Blame::Host };
+                Some((Code::PodLost.says(format!("The pod on {host} keeps stopping: {error}")), blame))
+            }
+            PodState::Unschedulable(error) if self.stays_unschedulable => {
+                let cause = Code::Unschedulable.says(format!("Kubernetes would not put the pod on {host}: {error}"));
+                Some((cause, blame::unschedulable(error, self.claim.home.is_some())))
+            }
+            _ => None,
+        }
+    }
+
+    fn too_slow(&self, member: &Member, progress: &Progress, timing: &Timing) -> (Note, Blame) {
+        let blame = match progress.stage {
+            // The scheduler has not even refused it.
+            Stage::Scheduling => Blame::Installation,
+            Stage::PullingImage | Stage::StartingShell if self.is_own_image(member) => Blame::HostOrRequest,
+            _ => Blame::Host,
+        };
+        let host = &member.seat.host;
+        let limit = span(timing.start_limit);
+        (
+            Code::SlowStart.says(format!("The pod on {host} was not ready after {limit}. Its last step: {progress}")),
+            blame,
+        )
+    }
+}
+
+fn never_created(timing: &Timing) -> Change {
+    let cause = Code::SlowStart.says(format!("Its pods could not be created within {}.", span(timing.start_limit)));
+    Change::Setback(Setback { hosts: Vec::new(), cause, blame: Blame::Installation })
+}
+
 fn state<'a>(member: &Member<'a>) -> Option<&'a PodState> {
     member.pod.map(|pod| &pod.state)
-}
-
-/// Another host would do no better, so there is no second attempt.
-fn bad_image(what: &str, words: &str) -> Step {
-    Step::Note(Change::End(Status::Failed, Code::BadImage.says(format!("{what}: {words}"))))
-}
-
-fn fault(member: &Member, cannot_be_placed: bool) -> Option<Note> {
-    let host = &member.seat.host;
-    member.loss().or_else(|| match state(member)? {
-        PodState::Crashing(words) => Some(Code::PodLost.says(format!("The pod on {host} keeps stopping: {words}"))),
-        PodState::Unschedulable(words) if cannot_be_placed => {
-            Some(Code::Unschedulable.says(format!("Kubernetes would not put the pod on {host}: {words}")))
-        }
-        _ => None,
-    })
 }
 
 /// The verdict on a member that has EFA, once its check has ended. A ready pod's has, with or without a report.
@@ -81,12 +146,18 @@ fn verdict(member: &Member, depth: Depth) -> Option<Verdict> {
     Some(check::judge(pod.efa_report.as_deref(), member.seat.efa?.devices, depth))
 }
 
-fn efa_fault(member: &Member, depth: Depth) -> Option<Note> {
+fn efa_fault(member: &Member, depth: Depth) -> Option<(Note, Blame)> {
     let host = &member.seat.host;
     match verdict(member, depth)? {
         Verdict::Passed => None,
-        Verdict::DeviceFault(why) => Some(Code::EfaFault.says(format!("{host} failed its EFA check: {why}."))),
-        Verdict::Unknown(why) => Some(Code::EfaUnknown.says(format!("EFA on {host} could not be checked: {why}."))),
+        Verdict::DeviceFault(why) => {
+            Some((Code::EfaFault.says(format!("{host} failed its EFA check: {why}.")), Blame::Host))
+        }
+        Verdict::Unknown(why) => {
+            let lacks_a_tool = check::lacks_a_tool(member.pod?.efa_report.as_deref());
+            let blame = if lacks_a_tool { Blame::Installation } else { Blame::Host };
+            Some((Code::EfaUnknown.says(format!("EFA on {host} could not be checked: {why}.")), blame))
+        }
     }
 }
 
@@ -106,16 +177,11 @@ fn checked(members: &[Member], depth: Depth) -> Checked {
     checked
 }
 
-fn too_slow(member: &Member, progress: &Progress, timing: &Timing) -> Note {
-    let (host, limit) = (&member.seat.host, span(timing.start_limit));
-    Code::SlowStart.says(format!("The pod on {host} was not ready after {limit}. Its last step: {progress}"))
-}
-
 /// One member's fault ends the attempt for all.
-fn setback(members: &[Member], fault: impl Fn(&Member) -> Option<Note>) -> Option<Change> {
-    let faults = members.iter().filter_map(|member| Some((member.seat.host.clone(), fault(member)?)));
-    let (hosts, causes): (Vec<_>, Vec<_>) = faults.unzip();
-    causes.into_iter().next().map(|cause| Change::Setback { hosts, cause })
+fn setback<'a>(members: &[Member<'a>], fault: impl Fn(&Member<'a>) -> Option<(Note, Blame)>) -> Option<Change> {
+    let (cause, blame) = members.iter().find_map(&fault)?;
+    let alike = members.iter().filter(|member| fault(member).is_some_and(|(_, its_blame)| its_blame == blame));
+    Some(Change::Setback(Setback { hosts: alike.map(|member| member.seat.host.clone()).collect(), cause, blame }))
 }
 
 fn stage<'a>(member: &Member<'a>) -> Option<(Stage, Option<&'a str>)> {
@@ -133,7 +199,15 @@ fn progress(members: &[Member], claim: &Claim, now: Timestamp) -> Progress {
     let worst = members.iter().filter_map(stage).min_by_key(|(stage, trouble)| (trouble.is_none(), *stage));
     let (stage, detail) = worst.unwrap_or((Stage::Scheduling, None));
     let since = claim.progress.as_ref().filter(|known| known.stage == stage).map_or(now, |known| known.since);
-    Progress { stage, detail: detail.map(|words| shortened(&printable(words), 500)), since }
+    Progress { stage, detail: detail.map(|words| shortened(&printable(words), 1000)), since }
+}
+
+impl Progress {
+    /// Whether it is a new stage, or the first word on why a pull fails.
+    fn adds_to(&self, known: &Self) -> bool {
+        let is_vague = |progress: &Self| progress.detail.as_deref().is_some_and(is_bare_back_off);
+        self.stage != known.stage || is_vague(known) && !is_vague(self)
+    }
 }
 
 impl std::fmt::Display for Progress {

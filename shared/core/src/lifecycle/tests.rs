@@ -1,3 +1,5 @@
+mod blame;
+
 use serde_json::json;
 
 use super::*;
@@ -9,24 +11,34 @@ struct Case {
     world: World,
     record: Record,
     vanished: BTreeSet<String>,
+    reachable_since: Timestamp,
 }
 
 impl Case {
     fn preparing(nodes: u32) -> Self {
-        let mut world = World::h100(3, "");
-        let record = world.request(json!({"gpu_count": 8, "nodes": nodes}));
-        Self { record: world.grant(record), world, vanished: BTreeSet::new() }
+        Self::granted(World::h100(3, ""), json!({"gpu_count": 8, "nodes": nodes}))
+    }
+
+    fn with_own_image() -> Self {
+        Self::granted(World::h100(3, ""), json!({"gpu_count": 8, "image": "team/train:1"}))
+    }
+
+    fn granted(mut world: World, request: serde_json::Value) -> Self {
+        let record = world.request(request);
+        Self { record: world.grant(record), reachable_since: world.now, world, vanished: BTreeSet::new() }
     }
 
     fn active(nodes: u32) -> Self {
         let mut world = World::h100(3, "");
-        Self { record: world.active(json!({"gpu_count": 8, "nodes": nodes})), world, vanished: BTreeSet::new() }
+        let record = world.active(json!({"gpu_count": 8, "nodes": nodes}));
+        Self { record, reachable_since: world.now, world, vanished: BTreeSet::new() }
     }
 
     /// The step for these pods. If it only changes the record, it is also taken.
     fn see_pods(&mut self, pods: &[PodView]) -> Step {
         let World { settings, now, pool, .. } = &mut self.world;
-        let step = next_step(&self.record.entry, Observed { pods, vanished: &self.vanished }, settings, *now);
+        let seen = Observed { pods, vanished: &self.vanished, reachable_since: self.reachable_since };
+        let step = next_step(&self.record.entry, seen, settings, *now);
         if let Step::Note(change) | Step::Quarantine(_, change) = step.clone() {
             change.apply(&mut self.record, settings, *now);
             pool.update(&self.record.entry);
@@ -62,6 +74,8 @@ fn pod(rank: u32, state: PodState) -> PodView {
     PodView {
         rank,
         state,
+        is_check_failing: false,
+        stop_by: None,
         restarts: 0,
         last_exit: None,
         shell_revision: 1,
@@ -136,8 +150,9 @@ fn a_pod_that_nodes_keep_rejecting_is_tried_three_times() {
 #[test]
 fn a_pod_that_takes_ten_minutes_is_handed_over_and_one_that_takes_thirty_is_not() {
     let (mut case, pulling) = (Case::preparing(1), [PodState::Starting(Stage::PullingImage)]);
-    case.wait(10);
+    case.wait(1);
     assert!(matches!(case.see(&pulling), Step::Note(Change::Progress(_))));
+    case.wait(10);
     assert!(matches!((case.see(&pulling), case.see(&[PodState::Ready])), (Step::Nothing, Step::HandOver(_))));
     case.wait(20);
     case.see(&pulling);
@@ -148,9 +163,9 @@ fn a_pod_that_takes_ten_minutes_is_handed_over_and_one_that_takes_thirty_is_not(
 fn trouble_is_timed_from_when_it_was_first_seen() {
     for (state, status, code) in [
         (PodState::Unschedulable("their words".into()), Status::Queued, Code::Unschedulable),
-        (PodState::ImageError("their words".into()), Status::Failed, Code::BadImage),
+        (PodState::ImageError("their words: not found".into()), Status::Failed, Code::BadImage),
     ] {
-        let mut case = Case::preparing(1);
+        let mut case = Case::with_own_image();
         for wait in [10, 1, 1] {
             assert_eq!(case.record.entry.status, Status::Preparing);
             case.wait(wait);
@@ -212,10 +227,16 @@ fn a_pod_stuck_terminating_is_forced_out_and_its_host_closed() {
     let World { settings, now, .. } = &case.world;
     overdue(&case.record.entry, settings, *now).unwrap().apply(&mut case.record, settings, *now);
     case.assert_is(Status::Expired, Code::Expired, "ran out");
+    // The limit counts from the pod's deletion, however long ago the lease ended.
+    case.wait(60);
+    let terminating = [PodView { stop_by: Some(case.world.now), ..pod(0, PodState::Terminating(None)) }];
     case.wait(9);
-    assert_eq!(case.see(&[PodState::Terminating(None)]), Step::Nothing);
+    assert_eq!(case.see_pods(&terminating), Step::Nothing);
     case.wait(1);
-    let Step::ForcePods(closures) = case.see(&[PodState::Terminating(None)]) else { panic!() };
+    case.reachable_since = case.world.now;
+    assert_eq!(case.see_pods(&terminating), Step::Nothing, "no kubelet could have reported in the outage");
+    case.wait(10);
+    let Step::ForcePods(closures) = case.see_pods(&terminating) else { panic!() };
     assert_eq!((closures[0].host.as_str(), closures[0].until), ("a", Some(case.world.now + minutes(60))));
 }
 

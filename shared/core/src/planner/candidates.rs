@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::sizing::{self, Taken};
 use crate::catalogue::{Device, InstanceType};
@@ -14,9 +14,6 @@ use crate::pool::Pool;
 use crate::record::Demand;
 use crate::settings::{Settings, SshAddress};
 use crate::text::{counted, quoted};
-
-/// A node that went quiet this recently keeps its place on the timeline, so that the line does not reshuffle.
-const BRIEF_OUTAGE: SignedDuration = SignedDuration::from_mins(10);
 
 /// A host that can serve the demand once its bookings allow.
 pub(super) struct Candidate<'a> {
@@ -66,7 +63,7 @@ impl<'a> Field<'a> {
                 }
                 _ => opening(host, pool, settings, now),
             };
-            match opening.and_then(|at| candidate(host, row, at, demand, settings)) {
+            match opening.and_then(|at| now_or_recovered(host, row, at, demand, settings, now)) {
                 Ok(candidate) => {
                     let group = (&host.zone, &host.instance_type, candidate.efa.map(|grant| grant.devices));
                     groups.entry(group).or_default().push(field.candidates.len());
@@ -84,7 +81,9 @@ impl<'a> Field<'a> {
 /// Whether what the host lacks may be only a matter of time. Its plugins report one by one.
 pub(super) fn is_new_and_unready(host: &Host, row: &InstanceType, settings: &Settings, now: Timestamp) -> bool {
     let is_new = host.joined_at.is_some_and(|at| now.duration_since(at).abs() < settings.timing.plugin_allowance);
-    is_new && (!is_ready_but_for_efa(host, row) || row.gpus > 0 && row.efa > 0 && host.efa.total == 0)
+    is_new
+        && host.degraded.is_none()
+        && (!is_ready_but_for_efa(host, row) || row.gpus > 0 && row.efa > 0 && host.efa.total == 0)
 }
 
 fn is_ready_but_for_efa(host: &Host, row: &InstanceType) -> bool {
@@ -110,15 +109,43 @@ pub(super) fn opening(host: &Host, pool: &Pool, settings: &Settings, now: Timest
         },
         None => now,
     };
+    if let Some(other) = &host.held_in_pool {
+        return unusable(
+            host,
+            format!("has moved here from the pool {other}, and waits for its reservations there to end"),
+        );
+    }
+    let grace = settings.timing.host_grace;
     match &host.condition {
         Condition::Ready => Ok(reopens),
-        Condition::NotReady { since: Some(since) } if now.duration_since(*since) < BRIEF_OUTAGE => {
-            Ok(reopens.max((*since).min(now) + BRIEF_OUTAGE))
+        _ if let Some((_, until)) = host.expected_back(grace, now) => Ok(reopens.max(until)),
+        // A dump of a cluster has no history, but a node says itself since when it has not been ready.
+        Condition::NotReady { since: Some(since) } if now.duration_since(*since) < grace => {
+            Ok(reopens.max((*since).min(now) + grace))
         }
         Condition::NotReady { .. } => unusable(host, "is not ready"),
         Condition::Cordoned => unusable(host, "is cordoned"),
         Condition::Tainted(key) => unusable(host, format!("has the taint {key}")),
         Condition::Unhealthy(witness) => unusable(host, format!("is unhealthy, according to {witness}")),
+    }
+}
+
+/// The host as it is, unless it has just lost something that the demand would use. It then counts as it was, from
+/// the end of its grace period.
+fn now_or_recovered<'a>(
+    host: &'a Host,
+    row: &'a InstanceType,
+    opens_at: Timestamp,
+    demand: &Demand,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Candidate<'a>, Obstacle> {
+    let as_it_is = candidate(host, row, opens_at, demand, settings);
+    let Some((last_good, until)) = host.expected_back(settings.timing.host_grace, now) else { return as_it_is };
+    match (as_it_is, candidate(last_good, row, opens_at.max(until), demand, settings)) {
+        (Ok(as_it_is), Ok(recovered)) if as_it_is.efa == recovered.efa => Ok(as_it_is),
+        (_, Ok(recovered)) => Ok(recovered),
+        (as_it_is, Err(_)) => as_it_is,
     }
 }
 

@@ -69,7 +69,7 @@ impl<'a> Growth<'a> {
             return Some(order(0));
         }
 
-        let hosts = || self.pool.hosts.values().filter(|host| host.instance_type == instance_type);
+        let hosts = || self.pool.selected_hosts(self.settings).filter(|host| host.instance_type == instance_type);
         // One that has just joined is a host that was asked for, and its placeholder must stay until it is usable.
         let settled = hosts().filter(|host| !is_new_and_unready(host, row, self.settings, self.now)).count() as u32;
         let asked = self.asked.get(instance_type).copied().unwrap_or_default();
@@ -168,6 +168,13 @@ mod tests {
 
         world.now += minutes(10);
         assert_eq!(world.plan().starts[0].warnings[0].code, Code::EfaUnavailable);
+    }
+
+    #[test]
+    fn another_teams_hosts_do_not_count_towards_the_ceiling() {
+        let mut world = World::h100(2, "hosts = { autoscaled = { 'p5.48xlarge' = 2 }, selector = { team = 'berth' } }");
+        world.ask(8, 1.0);
+        assert_eq!(asked(&world), [Some(1)]);
     }
 
     #[test]

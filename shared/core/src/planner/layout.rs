@@ -53,7 +53,8 @@ impl<'a> Layout<'a> {
         let (timing, demand, now) = (&self.settings.timing, &entry.demand, self.bookings.now);
         let length = (timing.startup_allowance + demand.lease + timing.teardown_allowance).as_secs().max(1);
         // The pods of its last attempt must go first.
-        let from = entry.claim.as_ref().map(|_| self.bookings.claim_end(entry));
+        let released = entry.claim.as_ref().map(|_| self.bookings.claim_end(entry));
+        let from = released.max(entry.pause.as_ref().map(|pause| pause.until.as_second()));
         let index = self.openings_for(demand, zone);
         let openings = &self.openings[index];
         let Some(slot) = openings.best_slot(entry, from, length) else {
@@ -100,6 +101,7 @@ impl<'a> Layout<'a> {
                 resource: device.map(|(_, devices)| devices.resource.clone()),
                 cpu_millis: share.cpu_millis,
                 memory_mib: share.memory_mib,
+                disk_mib: share.disk_mib,
                 efa: *efa,
             });
         }

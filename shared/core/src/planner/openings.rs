@@ -40,6 +40,13 @@ pub(super) struct Slot {
     pub members: Vec<usize>,
 }
 
+/// What a search does with the hosts on which the request has failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FailedHosts {
+    Excluded,
+    AfterDelay,
+}
+
 impl<'a> Openings<'a> {
     pub fn new(field: Field<'a>, demand: &'a Demand, bookings: &Bookings<'a>) -> Self {
         let groups = field.groups.iter().enumerate();
@@ -91,13 +98,29 @@ impl<'a> Openings<'a> {
     }
 
     /// The request's first slot, which does not begin before `from`, if that is given.
+    ///
+    /// In a busy pool a sick host is the only free one. So a request waits for any other host, however long, rather
+    /// than go back to one that failed it.
     pub fn best_slot(&self, entry: &Entry, from: Option<Second>, length: Second) -> Option<Slot> {
+        let elsewhere = self.first_slot(entry, from, length, FailedHosts::Excluded);
+        if elsewhere.is_some() || entry.avoid.is_empty() {
+            return elsewhere;
+        }
+        self.first_slot(entry, from, length, FailedHosts::AfterDelay)
+    }
+
+    fn first_slot(&self, entry: &Entry, from: Option<Second>, length: Second, failed: FailedHosts) -> Option<Slot> {
         let nodes = entry.demand.nodes as usize;
         let in_group = |(gaps, members): (&Gaps, &Vec<usize>)| {
             let found = if from.is_none() && entry.avoid.is_empty() {
                 first_together(gaps.holding(length), length, nodes)
             } else {
-                first_together(self.after_a_setback(entry, from, gaps, length).into_iter(), length, nodes)
+                let gaps = self.after_a_setback(entry, from, gaps, length).into_iter();
+                first_together(
+                    gaps.filter(|gap| failed == FailedHosts::AfterDelay || !gap.cost.let_it_down),
+                    length,
+                    nodes,
+                )
             };
             Some((found?, members.len()))
         };

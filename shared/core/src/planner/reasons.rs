@@ -17,6 +17,20 @@ pub(super) fn at_quota(quota: u16) -> Note {
     ))
 }
 
+pub(super) fn above_quota(quota: u16) -> Note {
+    Code::AtQuota.says(format!(
+        "The limit for one user is now {}, and this request alone is above it. Cancel it and ask for less, or ask \
+         the operator to raise the limit.",
+        counted(quota, "GPU")
+    ))
+}
+
+pub(super) fn needs_repair() -> Note {
+    Code::Paused.says(
+        "Waiting for the operator to repair berth's records; `berth doctor` says which. The request keeps its place.",
+    )
+}
+
 pub(super) fn disk_is_promised(disk: &str, earlier: &str) -> Note {
     Code::DiskBusy.says(format!("Waiting for the disk {disk}, which your request {earlier} has first."))
 }
@@ -32,8 +46,17 @@ pub(super) fn disk_zone(demand: &Demand, disk: &str, zone: &str) -> Note {
 pub(super) fn later(entry: &Entry, field: &Field, vacancy: &Vacancy, now: Timestamp) -> Note {
     let (demand, wanted) = (&entry.demand, wanted(&entry.demand));
     let enough_is_free = vacancy.with_room.iter().any(|&hosts| hosts >= demand.nodes as usize);
+    if let Some(pause) = entry.pause.as_ref().filter(|pause| pause.until > now) {
+        return Code::Paused.says(format!(
+            "Waiting for the operator to fix the installation. berth keeps trying, and the request keeps its place. {}",
+            pause.cause
+        ));
+    }
     let (code, cause) = if entry.claim.is_some() || enough_is_free && entry.avoid.values().any(|&until| until > now) {
         (Code::Retrying, "the last attempt failed, and the next one keeps its place in line".to_owned())
+    } else if enough_is_free && !entry.avoid.is_empty() {
+        let hosts = first_few(entry.avoid.keys().cloned(), ", ");
+        (Code::Busy, format!("it failed to start on {hosts}, and keeps its place in line for another host"))
     } else if enough_is_free {
         (Code::HeldForEarlier, "what is free is held for an earlier request. A shorter lease may fit first".to_owned())
     } else if vacancy.is_all_closed {

@@ -1,4 +1,4 @@
-//! A pod's share of its host's CPU and memory.
+//! A pod's share of its host's CPU, memory and disk.
 
 use crate::catalogue::{Device, InstanceType, SLICES_PER_GPU, mig_slices};
 use crate::host::{Host, Stock};
@@ -7,12 +7,13 @@ use crate::record::{Demand, Seat};
 
 /// Left free, so that a new daemon pod need not evict a reservation to find room.
 const HEADROOM_PERCENT: u64 = 2;
-const LEAST: Share = Share { cpu_millis: 50, memory_mib: 256 };
+const LEAST: Share = Share { cpu_millis: 50, memory_mib: 256, disk_mib: 0 };
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Share {
     pub cpu_millis: u32,
     pub memory_mib: u32,
+    pub disk_mib: u32,
 }
 
 /// What berth's own pods take of a host now.
@@ -20,6 +21,7 @@ pub(super) struct Share {
 pub(super) struct Taken {
     cpu_millis: u64,
     memory_mib: u64,
+    disk_mib: u64,
     weight: u64,
     pods: u32,
 }
@@ -28,6 +30,7 @@ impl Taken {
     pub fn add(&mut self, seat: &Seat, demand: &Demand) {
         self.cpu_millis += u64::from(seat.cpu_millis);
         self.memory_mib += u64::from(seat.memory_mib);
+        self.disk_mib += u64::from(seat.disk_mib);
         self.weight += weight(demand);
         self.pods += 1;
     }
@@ -63,7 +66,8 @@ pub(super) fn share(host: &Host, row: &InstanceType, demand: &Demand, taken: Tak
     };
     let cpu_millis = part(host.cpu_millis, taken.cpu_millis).filter(|&cpu| cpu >= LEAST.cpu_millis)?;
     let memory_mib = part(host.memory_mib, taken.memory_mib).filter(|&memory| memory >= LEAST.memory_mib)?;
-    (host.pods.free() > taken.pods).then_some(Share { cpu_millis, memory_mib })
+    let disk_mib = part(host.disk_mib, taken.disk_mib)?;
+    (host.pods.free() > taken.pods).then_some(Share { cpu_millis, memory_mib, disk_mib })
 }
 
 /// A warning when other pods have left less than half of the usual share.

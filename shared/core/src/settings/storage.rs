@@ -22,6 +22,9 @@ pub struct Storage {
     pub disks_per_user: u16,
     #[serde(deserialize_with = "duration")]
     pub keep_deleted: SignedDuration,
+    /// How long a clone may take.
+    #[serde(deserialize_with = "duration")]
+    pub copy_limit: SignedDuration,
 }
 
 /// What every pod gets. A claim keeps a copy, so a pod that is created again is the same.
@@ -48,7 +51,14 @@ pub struct Mount {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { class: None, size_gib: 200, largest_gib: 2000, disks_per_user: 5, keep_deleted: DAY * 30 }
+        Self {
+            class: None,
+            size_gib: 200,
+            largest_gib: 2000,
+            disks_per_user: 5,
+            keep_deleted: DAY * 30,
+            copy_limit: DAY,
+        }
     }
 }
 

@@ -18,7 +18,8 @@ pub fn deliveries(mut event: SqsEvent) -> Result<Vec<Delivery>, Cause> {
         .sort_by_key(|record| record.attributes.get("SentTimestamp").and_then(|sent| sent.parse::<u64>().ok()));
     let deliveries = event.records.into_iter().map(|mut record| {
         let (sender, body) = (record.attributes.remove("SenderId"), record.body.unwrap_or_default());
-        Some(Delivery { message_id: record.message_id?, sender, body })
+        let receive_count = record.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
+        Some(Delivery { message_id: record.message_id?, sender, body, receive_count: receive_count.unwrap_or(1) })
     });
     Ok(deliveries.collect::<Option<_>>().ok_or("a record of the event has no messageId")?)
 }

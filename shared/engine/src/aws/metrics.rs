@@ -21,7 +21,8 @@ fn line(installation: &str, pool: Option<&str>, figures: &[(Metric, f64)]) -> Va
     }
     let mut declared = Vec::new();
     for (metric, value) in figures {
-        let unit = if matches!(metric, Metric::WaitSeconds | Metric::ReadySeconds) { "Seconds" } else { "Count" };
+        let is_time = matches!(metric, Metric::WaitSeconds | Metric::ReadySeconds | Metric::OverdueSeconds);
+        let unit = if is_time { "Seconds" } else { "Count" };
         declared.push(json!({"Name": format!("{metric:?}"), "Unit": unit}));
         line[format!("{metric:?}")] = json!(value);
     }

@@ -125,7 +125,8 @@ async fn a_reconciler_in_trouble_is_named_and_a_check_that_cannot_run_is_no_pass
     report.says("ssh-ports", "not_run", &["no ready host"]);
 
     // Repeated, because the schedule may write over it.
-    let stale = Health { at: Timestamp::now() - SignedDuration::from_mins(20), contact: Contact::Made, detail: None };
+    let at = Timestamp::now() - SignedDuration::from_mins(20);
+    let stale = Health { at, contact: Contact::Made, ..stack.store().health().await?.context("no report")? };
     let is_named = async || {
         stack.store().put_health(&stale).await?;
         Report::of(&admin).await?.1.remove("reconciler").filter(|said| said.contains("last ran 2")).context("not yet")

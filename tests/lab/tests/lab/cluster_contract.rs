@@ -105,9 +105,13 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
         assert_eq!(the_pod().await?.view.shell_revision, 2);
     }
 
-    // A running pod stays until its kubelet lets go, or force is used.
+    // A running pod stays until its kubelet lets go, or force is used. It shows when its grace period ends.
+    let deleted_at = Timestamp::now();
     cluster.delete(&pod).await?;
-    assert_eq!(the_pod().await?.view.state, PodState::Terminating(None));
+    let terminating = the_pod().await?.view;
+    assert_eq!(terminating.state, PodState::Terminating(None));
+    let grace = terminating.stop_by.unwrap().duration_since(deleted_at).as_secs();
+    assert!(grace >= 88 && terminating.stop_by.unwrap().duration_since(Timestamp::now()).as_secs() <= 90, "{grace}");
     cluster.force_delete(&pod).await?;
     for object in [&secret, &service, &secret] {
         cluster.delete(object).await?;

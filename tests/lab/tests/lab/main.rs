@@ -1,12 +1,14 @@
 //! The `lab` suite. It is one binary, because each would link the AWS SDK again.
 #![allow(clippy::unwrap_used)]
 
+mod bad_items;
 mod batches;
 mod cluster_contract;
 mod commands;
 mod endings;
 mod github_keys;
 mod kubelet;
+mod lasting_trouble;
 mod messages;
 mod repeats;
 mod sandbox;

@@ -1,5 +1,7 @@
 //! One account of how a table behaves, which DynamoDB and the simulation's table must both fit.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use berth_lab::{Sandbox, Stack};
 use berth_sim::MemoryTable;
@@ -23,7 +25,24 @@ async fn contract(table: &dyn Table) -> Result<()> {
     a_swap_needs_the_revision_before_it(table).await?;
     a_transaction_is_all_or_nothing(table).await?;
     one_of_many_rivals_wins(table).await;
-    long_reads_come_whole_and_in_order(table).await
+    long_reads_come_whole_and_in_order(table).await?;
+    a_scan_finds_each_item_once(table).await
+}
+
+async fn a_scan_finds_each_item_once(table: &dyn Table) -> Result<()> {
+    let mut found = Vec::new();
+    let mut after = None;
+    loop {
+        let page = table.scan(after.as_ref(), 50).await?;
+        assert!(page.items.len() <= 50);
+        found.extend(page.items.into_iter().map(|item| item.key).filter(|key| key.partition.starts_with("long")));
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    assert_eq!((found.len(), BTreeSet::from_iter(&found).len()), (122, 122));
+    Ok(())
 }
 
 fn item(partition: &str, sort: &str, revision: u64) -> Item {

@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 
 use crate::messages::{KEY, cancel, reserve};
 
-async fn lab_of(hosts: usize) -> Result<Lab> {
+pub async fn lab_of(hosts: usize) -> Result<Lab> {
     Lab::start(&(0..hosts).map(|_| FakeNode::new("p5.48xlarge")).collect::<Result<Vec<_>>>()?).await
 }
 
 /// Ticks, so as not to wait for the schedule, until the record is as wanted.
-async fn tick_until(lab: &Lab, id: &str, is_wanted: impl Fn(&Record) -> bool) -> Result<Record> {
+pub async fn tick_until(lab: &Lab, id: &str, is_wanted: impl Fn(&Record) -> bool) -> Result<Record> {
     let attempt = async || {
         lab.stack.tick().await?;
         let record = lab.stack.record(id).await?.context("it has no record")?;
@@ -27,7 +27,7 @@ async fn tick_until(lab: &Lab, id: &str, is_wanted: impl Fn(&Record) -> bool) ->
     lab.sandbox.wait_until(&format!("{id} has moved on"), attempt).await
 }
 
-async fn start(lab: &Lab, request: Value) -> Result<Record> {
+pub async fn start(lab: &Lab, request: Value) -> Result<Record> {
     lab.stack.send(&request).await?;
     lab.wait_for(request["reservation_id"].as_str().unwrap(), Status::Active).await
 }
@@ -93,7 +93,9 @@ async fn a_bad_image_fails_with_the_registrys_words() -> Result<()> {
     let lab = lab_of(1).await?;
     lab.stack.configure("timing.image_error_limit = \"1s\"").await?;
     lab.kubelet.decide(|_| Fate::FailPull("manifest unknown".into()));
-    lab.stack.send(reserve("typo", "h100", 1)).await?;
+    let mut request = reserve("typo", "h100", 1);
+    request["image"] = json!("team/trian:1");
+    lab.stack.send(request).await?;
 
     let reason = lab.wait_for("typo", Status::Failed).await?.reason.unwrap();
 
@@ -118,7 +120,7 @@ async fn a_node_that_leaves_ends_its_reservation_and_frees_the_claim() -> Result
 #[tokio::test]
 async fn a_pod_that_will_not_stop_is_forced_out_and_its_host_is_closed() -> Result<()> {
     let lab = lab_of(1).await?;
-    lab.stack.configure("timing.terminating_limit = \"1s\"").await?;
+    lab.stack.configure("timing = { grace_period = '1s', terminating_limit = '10s' }").await?;
     lab.kubelet.decide(|_| Fate::Linger);
     start(&lab, reserve("stuck", "h100", 8)).await?;
     let pod = lab.cluster.pods().list(&ListParams::default()).await?.items[0].name_any();
@@ -148,7 +150,8 @@ async fn a_stranger_changes_nothing_and_the_owner_and_an_admin_can() -> Result<(
 
     let attempts = [cancel(ID), cancel("7c1e"), extend_by_id, add_key.clone(), reserve(ID, "h100", 1)]
         .map(|body| from("AROADEV:two", &body));
-    assert_eq!(lab.stack.deliver(&attempts).await?, [""; 0]);
+    // The short id may yet come to mean a reservation of the sender's own, so that cancel is delivered again.
+    assert_eq!(lab.stack.deliver(&attempts).await?, [attempts[1].message_id.clone()]);
     assert_eq!(lab.stack.record(ID).await?.as_ref(), Some(&before));
     let refusal = lab.wait_for(&derived_id(&attempts[4].message_id), Status::Failed).await?;
     assert_eq!(refusal.reason.unwrap().code, Code::IdTaken);

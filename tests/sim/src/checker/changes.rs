@@ -2,17 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use berth_core::host::{Condition, Host};
 use berth_core::note::Code;
 use berth_core::record::{Entry, Record, Status};
 use jiff::Timestamp;
 
-use super::{Checker, hosts_held, is_over};
+use super::{Checker, ensure, gpus_of, hosts_held, is_over};
 use crate::cluster::State;
 use crate::scenario::{ADMIN, Intent, Sent, key_of};
-
-fn ensure(holds: bool, violation: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(violation.to_owned()) }
-}
+use crate::trouble::Kind;
 
 fn may_change(sent: &Sent, entry: &Entry) -> bool {
     sent.reservation == entry.id && (sent.sender == entry.owner || sent.sender == ADMIN)
@@ -29,19 +27,23 @@ impl Checker {
     ) -> Result<(), String> {
         let entry = &after.entry;
         let is_cancelled = |sent: &Sent| {
-            sent.intent == (Intent::Cancel { by_prefix: false })
-                && sent.reservation == entry.id
-                && sent.sender == entry.owner
+            matches!(sent.intent, Intent::Cancel { .. }) && sent.reservation == entry.id && sent.sender == entry.owner
         };
         ensure(
             is_over(entry.status) || !self.acknowledged.iter().any(is_cancelled),
             "P5: it lives on after its cancel",
         )?;
-        let Some(Record { entry: was, workload, reason, .. }) = before else { return self.check_new(after) };
+        let Some(Record { entry: was, workload, reason, .. }) = before else { return self.check_new(after, now) };
 
         let fixed = |entry: &Entry| (entry.owner.clone(), entry.created_at, entry.demand.gpu_count, entry.demand.nodes);
         ensure(fixed(was) == fixed(entry), "P10: its owner, its place in line or its size changed")?;
-        ensure(!is_over(was.status) || (was.status, reason) == (entry.status, &after.reason), "P5: it had ended")?;
+        ensure(!is_over(was.status) || was.status == entry.status, "P5: it had ended")?;
+
+        if after.reason.as_ref().is_some_and(|reason| reason.code == Code::RecordLost) && *reason != after.reason {
+            self.count("an admin removed a live record");
+            return ensure(self.damage_to_record(was).is_some(), "P8: a sound record was replaced");
+        }
+        ensure(!is_over(was.status) || *reason == after.reason, "P5: it had ended for another reason")?;
 
         let asked = receipt.and_then(|id| self.delivered.get(id)).filter(|sent| may_change(sent, entry)).cloned();
         ensure(receipt.is_none() || asked.is_some(), "P10: a stranger's message was written to it")?;
@@ -57,8 +59,11 @@ impl Checker {
 
         let (name, allowed) = match (was.status, entry.status) {
             (before, after) if before == after => return Ok(()),
-            (Status::Queued, Status::Preparing) => ("granted", was.claim.is_none() && entry.attempts <= 3),
-            (Status::Preparing, Status::Queued) => ("sent back to the line", true),
+            (Status::Queued, Status::Preparing) => ("granted", was.claim.is_none()),
+            (Status::Preparing, Status::Queued | Status::Failed) => {
+                self.count(if entry.status == Status::Queued { "sent back to the queue" } else { "failed to start" });
+                return self.check_failed_attempt(was, entry.status, now);
+            }
             (Status::Preparing, Status::Active) => {
                 return self.check_home(entry).and(self.check_hand_over(after, cluster));
             }
@@ -67,7 +72,6 @@ impl Checker {
             }
             (Status::Active, Status::Expired) => ("expired", was.expires_at.is_some_and(|end| end <= now)),
             (Status::Active, Status::Failed) => ("lost", self.is_all_lost(was)),
-            (Status::Preparing, Status::Failed) => ("failed to start", true),
             (Status::Queued, Status::Failed) if after.reason.as_ref().is_some_and(|why| why.code == Code::DiskLost) => {
                 ("lost its disk", self.has_lost_its_disk(was))
             }
@@ -79,10 +83,13 @@ impl Checker {
     }
 
     /// A new record is what its owner, and nobody else, asked for.
-    fn check_new(&mut self, Record { entry, workload, .. }: &Record) -> Result<(), String> {
-        if entry.status == Status::Failed {
+    fn check_new(&mut self, Record { entry, workload, reason, .. }: &Record, now: Timestamp) -> Result<(), String> {
+        if let Some(reason) = reason.as_ref().filter(|_| entry.status == Status::Failed) {
             self.count("refused");
-            return Ok(());
+            return ensure(
+                self.may_refuse(entry, reason.code, now),
+                &format!("P2: it was refused without cause: {reason}"),
+            );
         }
         let by_owner =
             || self.delivered.values().filter(|sent| sent.reservation == entry.id && sent.sender == entry.owner);
@@ -103,6 +110,48 @@ impl Checker {
             self.count("cancelled before it arrived");
         }
         Ok(())
+    }
+
+    fn may_refuse(&self, entry: &Entry, code: Code, now: Timestamp) -> bool {
+        let mut requests = self.delivered.values().filter(|sent| sent.sender == entry.owner);
+        requests.any(|sent| {
+            let Intent::Reserve { gpu_type, gpus, nodes, disk, .. } = sent.intent else { return false };
+            match code {
+                // Its record is filed under another id.
+                Code::IdTaken => self.records.contains_key(&sent.reservation),
+                _ if sent.reservation != entry.id => false,
+                Code::OverQuota => self.quota.is_some_and(|quota| gpus * nodes > quota),
+                Code::DiskDeleted | Code::AlreadyEnded => disk.is_some_and(|name| self.was_deleted(&entry.owner, name)),
+                Code::InvalidRequest => gpu_type != "a10g" && self.troubles.iter().any(|t| t.kind == Kind::ModelChange),
+                Code::NoHosts => {
+                    let has_moved = gpu_type != "a10g" && self.have_hosts_moved(now);
+                    has_moved || !self.vanished_nodes.is_empty()
+                }
+                _ => self.without_github.contains(&sent.message_id),
+            }
+        })
+    }
+
+    /// A grant goes only to hosts that the same invocation has seen fit for it.
+    pub(super) fn check_grant(
+        &mut self,
+        instance: usize,
+        before: Option<&Record>,
+        entry: &Entry,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        if before.is_none_or(|before| before.entry.attempts == entry.attempts) {
+            return Ok(());
+        }
+        let is_fit = |host: &Host| {
+            let foreign: u32 = host.devices.values().map(|devices| devices.stock.foreign).sum();
+            host.condition == Condition::Ready && gpus_of(host) >= foreign + entry.demand.gpu_count
+        };
+        for name in hosts_held(entry) {
+            let read = self.hosts_read.get(&(instance, name.clone())).and_then(Option::as_ref);
+            ensure(read.is_some_and(is_fit), &format!("P3: it was granted {name}, which was seen to be unfit"))?;
+        }
+        self.check_chosen_hosts(entry, now)
     }
 
     fn check_extension(&mut self, was: &Entry, entry: &Entry, asked: Option<&Sent>) -> Result<(), String> {

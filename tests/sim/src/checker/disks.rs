@@ -82,7 +82,10 @@ impl Checker {
         }
         let written: BTreeMap<_, _> =
             self.disks.items.iter().filter_map(|(id, disk)| Some((id.clone(), disk.holder.as_ref()?))).collect();
-        if written == holders { Ok(()) } else { Err(format!("P9: the disks name {written:?}, the claims {holders:?}")) }
+        if written == holders || self.is_damaged("disk") {
+            return Ok(());
+        }
+        Err(format!("P9: the disks name {written:?}, the claims {holders:?}"))
     }
 
     pub(super) fn check_mounts(&mut self, cluster: &State) {
@@ -107,6 +110,10 @@ impl Checker {
             None => self.count("a disk was first used"),
         }
         Ok(())
+    }
+
+    pub(super) fn was_deleted(&self, owner: &str, name: &str) -> bool {
+        self.disks.deleted_at.contains_key(&(owner.to_owned(), name.to_owned()))
     }
 
     pub(super) fn has_lost_its_disk(&self, entry: &Entry) -> bool {

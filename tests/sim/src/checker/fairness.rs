@@ -6,21 +6,22 @@
 use std::collections::BTreeMap;
 
 use berth_core::record::{Entry, Status};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
+use super::fleet::takes_out;
 use super::{Checker, gpus_of, hosts_held};
-use crate::scenario::{Intent, STARTUP_SECONDS, TEARDOWN_SECONDS};
+use crate::scenario::{HOST_GRACE_SECONDS, Intent, STARTUP_SECONDS, TEARDOWN_SECONDS};
+use crate::trouble::{Kind, Trouble};
 
 /// A claim that is overdue has no true end, and the planner guesses one this far ahead.
 const TOLERANCE_SECONDS: i64 = 35;
-const FRESH_SECONDS: i64 = 2;
+const VIEW_AGE: SignedDuration = SignedDuration::from_secs(2);
 
 /// Which instance has seen which state of which pool.
 #[derive(Default)]
 pub(super) struct Views {
     versions: BTreeMap<String, u64>,
     seen: BTreeMap<(usize, String), (Option<u64>, Timestamp)>,
-    pub a_host_was_closed: bool,
 }
 
 impl Checker {
@@ -48,8 +49,7 @@ impl Checker {
 
         let version = self.views.versions.entry(pool.clone()).or_default();
         let view = self.views.seen.get_mut(&(instance, pool.clone()));
-        let view =
-            view.filter(|(seen, at)| *seen == Some(*version) && now.duration_since(*at).as_secs() < FRESH_SECONDS);
+        let view = view.filter(|(seen, at)| *seen == Some(*version) && now.duration_since(*at) < VIEW_AGE);
         *version += 1;
         let Some((seen, _)) = view else { return Ok(()) };
         if is_grant || was.is_none() {
@@ -60,17 +60,25 @@ impl Checker {
             && !self.is_autoscaled
             && !self.entries.values().chain(was).any(waits_with_disk)
             && self.vanished_nodes.is_empty()
-            && !self.views.a_host_was_closed;
+            && !self.was_damaged
+            && !self.fleet.keys().any(|host| self.is_quarantined(host, now - VIEW_AGE))
+            && self.troubles_so_far(now).all(|trouble| self.keeps_estimates(trouble));
         let Some(was) = was.filter(|_| is_plain && (is_grant || is_extension)) else { return Ok(()) };
 
         let others = || self.entries.values().filter(|other| other.demand.kind.pool == *pool && other.id != entry.id);
-        let start =
-            |first: &Entry, this: &Entry| self.first_start(first, &[others().collect(), vec![this]].concat(), now);
+        let is_degraded = |host: &str| self.troubles_so_far(now).any(|trouble| takes_out(&trouble.kind, host));
+        // Nobody knows when a degraded host will be back. It may be now, or at the end of its grace period.
+        let start = |first: &Entry, this: &Entry, recovery: i64| {
+            let opens = |host: &str| Some(if is_degraded(host) { recovery } else { 0 });
+            self.first_start(first, &[others().collect(), vec![this]].concat(), opens, now)
+        };
         let waiting =
-            others().chain([was]).filter(|other| other.status == Status::Queued && start(other, was).is_some());
+            others().chain([was]).filter(|other| other.status == Status::Queued && start(other, was, 0).is_some());
         let first = waiting.min_by_key(|other| (other.created_at, &other.id));
         let Some(first) = first.filter(|first| first.id != entry.id && first.attempts == 0) else { return Ok(()) };
-        let (before, after, first) = (start(first, was), start(first, entry), first.id.clone());
+        let before = start(first, was, HOST_GRACE_SECONDS);
+        let after = start(first, entry, 0);
+        let first = first.id.clone();
         self.count("overtook a waiting request, or was extended before one");
         match before.zip(after) {
             Some((before, after)) if after <= before + TOLERANCE_SECONDS => Ok(()),
@@ -78,8 +86,25 @@ impl Checker {
         }
     }
 
+    /// Whether the pool loses no host to this trouble.
+    fn keeps_estimates(&self, trouble: &Trouble) -> bool {
+        match &trouble.kind {
+            Kind::Degraded(host, _) => self.is_brief(trouble, host),
+            Kind::ForeignPod(_) | Kind::ModelChange => false,
+            _ => true,
+        }
+    }
+
     /// Seconds from now until enough hosts of one zone have room for it, going by the claims' ends.
-    pub(super) fn first_start(&self, waiting: &Entry, claims: &[&Entry], now: Timestamp) -> Option<i64> {
+    ///
+    /// `opens` gives the second from which a host can be used, if it can be at all.
+    pub(super) fn first_start(
+        &self,
+        waiting: &Entry,
+        claims: &[&Entry],
+        opens: impl Fn(&str) -> Option<i64>,
+        now: Timestamp,
+    ) -> Option<i64> {
         let end = |claim: &Entry| {
             let from_now = |time: Timestamp| time.duration_since(now).as_secs();
             TEARDOWN_SECONDS
@@ -91,17 +116,9 @@ impl Checker {
                     _ => from_now(claim.since),
                 }
         };
-        let instance_type = if waiting.demand.kind.pool == "h100" { "p5.48xlarge" } else { "g5.12xlarge" };
-        let disk = waiting.demand.disk.clone().and_then(|name| self.disks.items.get(&(waiting.owner.clone(), name)));
-        let zone = disk.and_then(|disk| disk.zone.as_ref());
         let fits_at = |time: &i64| {
             let mut with_room = BTreeMap::<_, u32>::new();
-            for host in self
-                .fleet
-                .values()
-                .filter(|host| host.instance_type == instance_type && !self.vanished_nodes.contains(&host.name))
-                .filter(|host| zone.is_none_or(|zone| *zone == host.zone))
-            {
+            for host in self.hosts_for(waiting).filter(|host| opens(&host.name).is_some_and(|at| at <= *time)) {
                 let there = claims
                     .iter()
                     .filter(|claim| end(claim).max(1) > *time && hosts_held(claim).any(|held| *held == host.name));
@@ -110,6 +127,7 @@ impl Checker {
             }
             with_room.values().any(|&hosts| hosts >= waiting.demand.nodes)
         };
-        claims.iter().map(|claim| end(claim).max(1)).chain([0]).filter(fits_at).min()
+        let openings = self.fleet.keys().filter_map(|host| opens(host));
+        claims.iter().map(|claim| end(claim).max(1)).chain(openings).filter(fits_at).min()
     }
 }

@@ -1,48 +1,69 @@
-//! Whether every message got its answer, and everything comes to rest once the faults have stopped.
+//! Whether every message got its answer, nothing stalls while trouble lasts, and everything comes to rest.
 
-use berth_cluster::SeenPod;
 use berth_core::disk::State::Kept;
 use berth_core::lifecycle::PodState;
+use berth_core::note::Code;
 use berth_core::record::{Entry, Record, Status};
 use jiff::Timestamp;
 
-use super::{Checker, is_over};
+use super::fleet::takes_out;
+use super::{Checker, hosts_held, is_over};
+use crate::bad_items::Damage;
 use crate::cluster::{Pod, State};
 use crate::scenario::{Intent, Sent};
+use crate::trouble::{Degradation, Kind};
 
-/// A quarantine, a retry delay and a tick, with time to spare.
+/// Three ticks are enough to see anything and act on it.
 const LONGEST_STALL_SECONDS: i64 = 170;
+/// `terminating_limit` comes on top for a pod that will not stop.
+const LONGEST_RELEASE_SECONDS: i64 = 290;
+/// A cancel of a short id that names nothing is kept on the queue for this many deliveries.
+const DELIVERIES_OF_AN_EARLY_CANCEL: u32 = 3;
+
+const HOLDS_ITS_CLAIM: &str = "has ended, but holds its claim";
 
 impl Checker {
     /// The processor has acknowledged the message, or given it up to the dead-letter queue.
-    pub fn left_the_queue(&mut self, sent: &Sent, is_dead_letter: bool) {
+    pub fn left_the_queue(&mut self, sent: &Sent, deliveries: u32, is_dead_letter: bool) {
         let record = self.records.get(&sent.reservation);
         let lives_on = record.is_some_and(|Record { entry, .. }| entry.owner == sent.sender && !is_over(entry.status));
         match sent.intent {
             Intent::Extend { .. } | Intent::AddUser if is_dead_letter => {
                 self.count("a change to no reservation was kept as a dead letter")
             }
-            _ if is_dead_letter => self.fail(format!("P9: {sent:?} failed without any fault")),
+            _ if is_dead_letter => self.fail(format!("P9: {sent:?} became a dead letter, and its user sees nothing")),
             Intent::Reserve { .. } if record.is_none() => {
                 self.fail(format!("P9: {sent:?} was taken, but has no record"))
             }
-            Intent::Cancel { by_prefix: false } if lives_on => {
+            Intent::Cancel { by_prefix: true } if deliveries >= DELIVERIES_OF_AN_EARLY_CANCEL => {}
+            Intent::Cancel { .. } if lives_on => {
                 self.fail(format!("P5: {} lives on after its cancel", sent.reservation))
             }
             _ => self.acknowledged.push(sent.clone()),
         }
     }
 
-    /// What has not come to rest yet. It is asked between ticks, when no function is running.
-    pub fn unrest(&mut self, cluster: &State, now: Timestamp) -> Option<String> {
-        let stalls = self.stalls(cluster, now);
+    /// Fails if work has been left undone for too long. It is asked between ticks, when no function is running.
+    pub fn check_stalls(&mut self, cluster: &State, now: Timestamp) {
+        let stall = |entry: &Entry| Some(format!("{} {}", entry.id, self.stall(entry, cluster, now)?));
+        let stalls: Vec<_> = self.entries.values().filter_map(stall).chain(self.unreported_item()).collect();
         self.stalled_since.retain(|stall, _| stalls.contains(stall));
         for stall in stalls {
+            let limit = if stall.ends_with(HOLDS_ITS_CLAIM) { LONGEST_RELEASE_SECONDS } else { LONGEST_STALL_SECONDS };
             let since = *self.stalled_since.entry(stall.clone()).or_insert(now);
-            if now.duration_since(since).as_secs() > LONGEST_STALL_SECONDS {
+            if now.duration_since(since).as_secs() > limit {
                 self.fail(format!("P9: {stall}"));
             }
         }
+    }
+
+    /// Forgets the stalls seen so far, since they may have ended and come back unseen.
+    pub fn skip_stalls(&mut self) {
+        self.stalled_since.clear();
+    }
+
+    /// What has not come to rest yet.
+    pub fn unrest(&self, cluster: &State) -> Option<String> {
         let entries = self.entries.values().map(|entry| format!("{} is {:?}", entry.id, entry.status));
         entries
             .chain(cluster.objects().map(|object| format!("{} is left", object.name)))
@@ -50,35 +71,114 @@ impl Checker {
             .next()
     }
 
-    /// Work that is there to be done.
-    fn stalls(&self, cluster: &State, now: Timestamp) -> Vec<String> {
-        let is_idle = self.entries.values().all(|entry| entry.claim.is_none());
-        let stall = |entry: &Entry| {
-            let has_old_keys = |Pod { seen: SeenPod { object, view }, host, .. }: &Pod| {
-                let is_running = view.state == PodState::Ready && !self.vanished_nodes.contains(host);
-                is_running && object.reservation == entry.id && view.shell_revision < entry.shell_revision
-            };
-            let disk = entry.demand.disk.clone().and_then(|name| self.disks.items.get(&(entry.owner.clone(), name)));
-            let could_grow = self.is_autoscaled && entry.demand.kind.pool == "a10g" && disk.is_none();
-            let is_unasked = could_grow && self.vanished_nodes.is_empty() && cluster.placeholders.is_empty();
-            // A disk goes in arrival order, also to a request that is waiting for new hosts.
-            let is_ahead = |other: &Entry| {
-                let is_rival = other.disk_id() == entry.disk_id() && other.demand.kind.pool == entry.demand.kind.pool;
-                is_rival && other.status == Status::Queued && other.created_at < entry.created_at
-            };
-            let awaits_disk = self.is_autoscaled && disk.is_some() && self.entries.values().any(is_ahead);
-            let what = match entry.status {
-                Status::Queued if awaits_disk => return None,
-                Status::Queued if disk.is_some_and(|disk| disk.state != Kept || disk.is_copying()) => return None,
-                Status::Queued if is_idle && self.first_start(entry, &[], now).is_some() => "waits beside idle hosts",
-                Status::Queued if is_idle && is_unasked && self.quota.is_none() => "waits, and no host is asked for",
-                Status::Active if entry.expires_at.is_some_and(|end| end < now) => "outlives its lease",
-                Status::Active if cluster.pods.values().any(has_old_keys) => "has a pod with old keys",
-                status if is_over(status) => "has ended, but holds its claim",
-                _ => return None,
-            };
-            Some(format!("{} {what}", entry.id))
-        };
-        self.entries.values().filter_map(stall).collect()
+    /// Work on this reservation that is there to be done.
+    fn stall(&self, entry: &Entry, cluster: &State, now: Timestamp) -> Option<&'static str> {
+        let has_outage = self.troubles_at(now).any(|trouble| *trouble == Kind::Outage);
+        let is_overdue = entry.status == Status::Active && entry.expires_at.is_some_and(|end| end < now);
+        let mut pods = cluster.pods.values().filter(|pod| pod.seen.object.reservation == entry.id);
+        match self.damage_to_record(entry) {
+            Some(Damage::NewField | Damage::LaterFormat) => return None,
+            Some(_) => {
+                let runs_on = is_overdue && !has_outage && pods.any(|pod| pod.seen.view.state == PodState::Ready);
+                return runs_on.then_some("has a pod that outlives its lease");
+            }
+            None => {}
+        }
+        if self.is_entry_missing(entry) && (has_outage || pods.next().is_none()) {
+            return None;
+        }
+        match entry.status {
+            _ if is_overdue => Some("outlives its lease"),
+            _ if has_outage => None,
+            Status::Queued => self.stall_in_queue(entry, cluster, now),
+            Status::Preparing => None,
+            Status::Active => self.stall_while_active(entry, cluster, now),
+            Status::Expired | Status::Cancelled | Status::Failed => Some(HOLDS_ITS_CLAIM),
+        }
     }
+
+    fn stall_while_active(&self, entry: &Entry, cluster: &State, now: Timestamp) -> Option<&'static str> {
+        let is_running = |pod: &&Pod| {
+            pod.seen.object.reservation == entry.id
+                && pod.seen.view.state == PodState::Ready
+                && !self.vanished_nodes.contains(&pod.host)
+        };
+        let running: Vec<_> = cluster.pods.values().filter(is_running).collect();
+        let record = self.records.get(&entry.id)?;
+        let is_reachable = |pod: &&Pod| {
+            let endpoint = record.connection.as_ref().and_then(|ssh| ssh.endpoints.get(pod.seen.view.rank as usize));
+            let mut services = cluster.companions.values().filter(|service| service.name == pod.seen.object.name);
+            pod.efa > 0 || services.any(|service| service.node_port == endpoint.map(|endpoint| endpoint.port))
+        };
+        let hurts = |pod: &&Pod| {
+            self.troubles_at(now).any(|trouble| match trouble {
+                Kind::Degraded(host, Degradation::NotReady | Degradation::NoGpus) => *host == pod.host,
+                Kind::Degraded(host, Degradation::NoEfa) => *host == pod.host && pod.efa > 0,
+                _ => false,
+            })
+        };
+        let is_warned = record.warnings().any(|warning| warning.code == Code::HostDegraded);
+        if running.iter().any(|pod| pod.seen.view.shell_revision < entry.shell_revision) {
+            Some("has a pod with old keys")
+        } else if !running.iter().all(is_reachable) {
+            Some("is active, but cannot be reached")
+        } else if running.iter().any(hurts) && !is_warned {
+            Some("is on a degraded host, and its owner has not been told")
+        } else {
+            None
+        }
+    }
+
+    fn stall_in_queue(&self, entry: &Entry, cluster: &State, now: Timestamp) -> Option<&'static str> {
+        let pool = &entry.demand.kind.pool;
+        let disk = entry.disk_id().and_then(|id| self.disks.items.get(&id));
+        let held: u32 = self.claims().filter(|other| other.owner == entry.owner).map(gpus_of_all_nodes).sum();
+        let must_wait = entry.claim.is_some()
+            || self.must_wait_for_repair(entry)
+            || self.quota.is_some_and(|quota| held + gpus_of_all_nodes(entry) > quota)
+            || disk.is_some_and(|disk| disk.state != Kept || disk.is_copying() || disk.holder.is_some())
+            || self.troubles_at(now).any(|trouble| *trouble == Kind::Refusals)
+            || pool == "h100" && self.have_hosts_moved(now);
+        if must_wait {
+            return None;
+        }
+        let is_out = |host: &str| {
+            self.vanished_nodes.contains(host)
+                || self.is_quarantined(host, now)
+                || self.troubles_at(now).any(|trouble| takes_out(trouble, host))
+                || self.claims().any(|other| other.demand.kind.pool != *pool && hosts_held(other).any(|h| h == host))
+        };
+        let fits_now = |request: &Entry| {
+            let opens = |host: &str| (!is_out(host) && !self.has_failed_on(request, host)).then_some(0);
+            self.first_start(request, &self.claims().collect::<Vec<_>>(), opens, now) == Some(0)
+        };
+        let is_ahead = |other: &&Entry| {
+            other.demand.kind.pool == *pool && other.status == Status::Queued && other.created_at < entry.created_at
+        };
+        // An earlier request may hold hosts, the owner's quota or a disk, unless no host can ever serve it.
+        let may_hold_it_up = |earlier: &Entry| {
+            let awaits_new_hosts = self.is_autoscaled && pool == "a10g" && !cluster.placeholders.is_empty();
+            let is_rival = earlier.owner == entry.owner
+                && (self.quota.is_some() || disk.is_some() && earlier.demand.disk == entry.demand.disk);
+            let exists = |host: &str| cluster.hosts.contains_key(host).then_some(0);
+            awaits_new_hosts && is_rival || self.first_start(earlier, &[], exists, now).is_some()
+        };
+        if fits_now(entry) && !self.entries.values().filter(is_ahead).any(may_hold_it_up) {
+            return Some("waits beside idle hosts");
+        }
+        let hosts_are_too_few = self.hosts_for(entry).count() < entry.demand.nodes as usize;
+        let could_grow = self.is_autoscaled && pool == "a10g" && disk.is_none() && self.vanished_nodes.is_empty();
+        let is_idle = self.claims().all(|other| other.demand.kind.pool != *pool);
+        let is_plain = self.quota.is_none() && !self.hosts_for(entry).any(|host| is_out(&host.name));
+        (hosts_are_too_few && could_grow && is_idle && is_plain && cluster.placeholders.is_empty())
+            .then_some("waits, and no host is asked for")
+    }
+
+    fn claims(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(|entry| entry.claim.is_some())
+    }
+}
+
+fn gpus_of_all_nodes(entry: &Entry) -> u32 {
+    entry.demand.gpu_count * entry.demand.nodes
 }

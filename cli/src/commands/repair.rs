@@ -1,0 +1,121 @@
+//! `berth repair`. It goes to the table, not the API, which a bad item may have stopped.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use berth_core::text::printable;
+use berth_store::table::Key;
+use berth_store::{BadItem, Removal};
+use serde::Serialize;
+
+use crate::output::{self, Output};
+use crate::remote::{ApiError, Remote};
+use crate::ssh::shell_word;
+
+const NEEDS_RIGHTS: &str = "cannot repair berth's table, which takes the stack's table policy";
+
+/// Repair the table, and remove an item that cannot be read.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  berth repair
+  berth repair --remove reservation#job-7 record
+
+It rebuilds every pool's entries and head, users' usage and disks' holders from
+the records. It is safe while reservations run, and needs the stack's admin and
+table policies.
+
+--remove takes only an item that cannot be read, and prints what it held.
+Removing the record of a live reservation ends that reservation.
+
+Exit status: 0; 1 if an item is left that cannot be read, or --remove was
+refused.")]
+pub struct Arguments {
+    /// First remove this item, as `berth doctor` names it
+    #[arg(long, num_args = 2, value_names = ["PARTITION", "SORT_KEY"])]
+    remove: Option<Vec<String>>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    removed: Option<Item>,
+    rebuilt: Vec<Item>,
+    unreadable: Vec<Item>,
+}
+
+#[derive(Serialize)]
+struct Item {
+    partition: String,
+    sort: String,
+    /// Of an item that was removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<String>,
+    /// Of an item that cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
+}
+
+impl From<Key> for Item {
+    fn from(Key { partition, sort }: Key) -> Self {
+        Self { partition, sort, body: None, cause: None }
+    }
+}
+
+pub async fn run(Arguments { remove, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+    let desk = remote.desk().await?;
+    let settings = desk.store.settings().await;
+    let (settings, pools) =
+        settings.context("cannot read the settings. If they are damaged, run `berth config apply`")?;
+    let mut removed = None;
+    if let Some([partition, sort]) = remove.as_deref() {
+        let key = Key { partition: partition.clone(), sort: sort.clone() };
+        let remove = || async { Ok(desk.store.remove_item(&key, &settings, desk.now()).await?) };
+        let body = match desk.retrying(remove).await.context(NEEDS_RIGHTS)? {
+            Removal::Removed(item) => item.body,
+            Removal::NotFound => bail!(refusal(&key, "does not exist. `berth doctor` names the bad ones.")),
+            Removal::IsReadable => bail!(refusal(&key, "can be read, so it stays.")),
+            Removal::IsSettings => bail!(refusal(&key, "holds the settings. Replace them with `berth config apply`.")),
+        };
+        // At once, so that it is not lost if the repair then fails.
+        output::remark(&printable(&format!("Removed {key}, which held: {body}")));
+        removed = Some(Item { body: Some(body), ..key.into() });
+    }
+    let repair = || async { Ok(desk.store.repair(&settings, desk.now()).await?) };
+    let repair = desk.retrying(repair).await.context(NEEDS_RIGHTS)?;
+    desk.wake(pools).await;
+
+    let unreadable = |BadItem { key, cause, .. }| Item { cause: Some(cause), ..key.into() };
+    let report = Report {
+        removed,
+        rebuilt: repair.rebuilt.into_iter().map(Item::from).collect(),
+        unreadable: repair.left.into_iter().map(unreadable).collect(),
+    };
+    output.format.print(&report, || report.text())?;
+    Ok(u8::from(!report.unreadable.is_empty()).into())
+}
+
+fn refusal(key: &Key, why: &str) -> ApiError {
+    ApiError::Refused(format!("The item {key} {why}"))
+}
+
+/// What to do about an item that `berth repair` alone cannot replace.
+pub fn remedy(partition: &str, sort: &str) -> String {
+    if (partition, sort) == ("installation", "settings") {
+        return "replace it with `berth config apply`".to_owned();
+    }
+    format!("restore it from a backup, or run: berth repair --remove {} {}", shell_word(partition), shell_word(sort))
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let rebuilt = self.rebuilt.iter().map(|item| format!("Rebuilt {} / {}.", item.partition, item.sort));
+        let unreadable = self.unreadable.iter().map(|Item { partition, sort, cause, .. }| {
+            let cause = cause.as_deref().unwrap_or_default();
+            format!("{partition} / {sort} cannot be read: {cause}. To go on, {}", remedy(partition, sort))
+        });
+        let lines: Vec<_> = rebuilt.chain(unreadable).map(|line| printable(&line)).collect();
+        if lines.is_empty() { "Nothing needs repair.".to_owned() } else { lines.join("\n") }
+    }
+}

@@ -1,0 +1,157 @@
+//! Who pays for a failed start, and what the owner of a running reservation is told.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::host::{Condition, Host};
+
+/// Shows the pod in this state until berth acts on it.
+fn outcome(mut case: Case, pod: PodView) -> Change {
+    for _ in 0..40 {
+        case.wait(1);
+        match case.see_pods(std::slice::from_ref(&pod)) {
+            Step::Note(Change::Progress(_)) | Step::Nothing | Step::Apply => {}
+            Step::Note(change) => return change,
+            other => panic!("{other:?}"),
+        }
+    }
+    panic!("berth never gave up on {pod:?}")
+}
+
+/// `None` means that the request fails at once.
+fn blame(case: Case, pod: PodView) -> Option<Blame> {
+    match outcome(case, pod) {
+        Change::Setback(setback) => Some(setback.blame),
+        _ => None,
+    }
+}
+
+#[test]
+fn blame_goes_where_the_evidence_points() {
+    use Blame::*;
+    let pull = |error: &str| PodState::ImageError(error.into());
+    let unschedulable = |error: &str| PodState::Unschedulable(error.into());
+    for (state, with_default_image, with_own_image) in [
+        (pull("failed to resolve reference \"a/b:1\": a/b:1: not found"), Installation, None),
+        (pull("pull access denied, repository does not exist"), Installation, None),
+        (PodState::UnusableImage("it lacks /bin/sh".into()), Installation, None),
+        (pull("unexpected status: 429 Too Many Requests"), Installation, Some(Installation)),
+        (pull("dial tcp: lookup registry.example: no such host"), Host, Some(Host)),
+        (pull("write /var/lib/containerd: no space left on device"), Host, Some(Host)),
+        (stopped("UnexpectedAdmissionError"), Host, Some(Host)),
+        (unschedulable("1 Insufficient nvidia.com/gpu"), Host, Some(Host)),
+        (unschedulable("persistentvolumeclaim \"shared\" not found"), Installation, Some(Installation)),
+        (PodState::Crashing("exit code 1".into()), Host, Some(HostOrRequest)),
+        (PodState::Starting(Stage::PullingImage), Host, Some(HostOrRequest)),
+        (PodState::Starting(Stage::MountingVolumes), Host, Some(Host)),
+        (PodState::Starting(Stage::Scheduling), Installation, Some(Installation)),
+        (PodState::Gated, Installation, Some(Installation)),
+        (PodState::Terminating(None), NotTheHost, Some(NotTheHost)),
+    ] {
+        assert_eq!(blame(Case::preparing(1), pod(0, state.clone())), Some(with_default_image), "{state:?}");
+        assert_eq!(blame(Case::with_own_image(), pod(0, state.clone())), with_own_image, "{state:?}");
+    }
+    let check_image_is_missing = PodView { is_check_failing: true, ..pod(0, pull("efa:1: not found")) };
+    assert_eq!(blame(Case::with_own_image(), check_image_is_missing), Some(Installation));
+}
+
+#[test]
+fn a_pull_error_is_remembered_while_the_kubelet_only_backs_off() {
+    let mut case = Case::with_own_image();
+    let backing_off = PodState::ImageError("Back-off pulling image \"team/train:1\"".into());
+    for state in [backing_off.clone(), PodState::ImageError("team/train:1: not found".into()), backing_off] {
+        case.see(&[state]);
+        case.wait(1);
+    }
+    case.assert_is(Status::Failed, Code::BadImage, "not found");
+}
+
+#[test]
+fn a_request_waits_days_for_a_busy_host_rather_than_return_to_the_one_that_failed_it() {
+    let mut world = World::h100(2, "");
+    let holder = world.active(json!({"gpu_count": 8, "duration_hours": 72}));
+    let mut case = Case::granted(world, json!({"gpu_count": 8}));
+    case.see(&[stopped("UnexpectedAdmissionError")]);
+    case.record.release(case.world.now);
+    case.world.pool.update(&case.record.entry);
+    case.wait(600);
+    let wait = &case.world.plan().waits[0];
+    assert_eq!(wait.hosts, ["a"]);
+    assert!(wait.estimated_start > holder.entry.expires_at && wait.reason.message.contains("failed to start on b"));
+
+    case.world.host("a").condition = Condition::Cordoned;
+    assert_eq!(case.world.plan().starts[0].seats[0].host, "b", "no other host could ever serve it");
+}
+
+#[test]
+fn a_fault_of_the_installation_pauses_a_request_in_its_place_and_costs_no_attempt() {
+    let mut case = Case::granted(World::h100(1, ""), json!({"gpu_count": 8}));
+    case.world.ask(8, 1.0);
+    for _ in 0..10 {
+        let refusal = Change::refused_by_cluster(&case.record, "exceeded quota: gpus");
+        refusal.apply(&mut case.record, &case.world.settings, case.world.now);
+        case.record.release(case.world.now);
+        case.world.pool.update(&case.record.entry);
+        let plan = case.world.plan();
+        assert_eq!((plan.starts.len(), plan.waits[0].reason.code), (0, Code::Paused));
+        assert!(plan.waits[0].reason.message.ends_with("exceeded quota: gpus"));
+        case.wait(5);
+        case.record = case.world.grant(case.record.clone());
+    }
+    assert!(case.record.entry.avoid.is_empty());
+}
+
+#[test]
+fn a_policy_that_denies_a_users_image_does_not_pause_the_queue() {
+    let denial = "admission webhook \"images.example\" denied the request: unsigned";
+    for (case, expected) in [(Case::with_own_image(), Blame::NotTheHost), (Case::preparing(1), Blame::Installation)] {
+        let Change::Setback(setback) = Change::refused_by_cluster(&case.record, denial) else { panic!() };
+        assert_eq!(setback.blame, expected);
+    }
+}
+
+#[test]
+fn only_a_requests_first_host_is_charged_and_never_a_whole_group() {
+    let charged = |case: &Case, hosts: &[&str]| {
+        let hosts = hosts.iter().map(ToString::to_string).collect();
+        let setback = Setback { hosts, cause: Code::PodLost.says("Rejected."), blame: Blame::Host };
+        setback.failed_starts(&case.record.entry, case.world.now).len()
+    };
+    let mut case = Case::preparing(2);
+    assert_eq!([charged(&case, &["a"]), charged(&case, &["a", "b"])], [1, 0]);
+    case.record.entry.avoid.insert("c".into(), case.world.now);
+    assert_eq!(charged(&case, &["a"]), 0);
+}
+
+fn inspect(case: &mut Case, state: PodState, change_host: fn(&mut Host)) -> Vec<Code> {
+    let mut host = case.world.pool.hosts["a"].clone();
+    change_host(&mut host);
+    let inspection = Inspection {
+        pods: &[pod(0, state)],
+        hosts: &BTreeMap::from([("a", &host)]),
+        lent: &case.world.pool.lent(),
+        lacks_a_service: false,
+        lacks_its_volume: false,
+    };
+    let problems = inspection.problems(&case.record.entry);
+    Change::Problems(problems).apply(&mut case.record, &case.world.settings, case.world.now);
+    case.record.warnings().map(|warning| warning.code).collect()
+}
+
+#[test]
+fn the_owner_is_warned_for_as_long_as_a_host_or_pod_is_in_trouble() {
+    let troubles: [(fn(&mut Host), _); 3] = [
+        (|host| host.condition = Condition::NotReady { since: None }, "a is not ready"),
+        (|host| host.devices.get_mut("gpu").unwrap().stock.total = 6, "a advertises 6 GPUs"),
+        (|host| host.efa.total = 0, "a advertises 0 of your 32 EFA devices"),
+    ];
+    let mut case = Case::active(1);
+    for (trouble, words) in troubles {
+        assert_eq!(inspect(&mut case, PodState::Ready, trouble), [Code::HostDegraded]);
+        case.assert_is(Status::Active, Code::HostDegraded, words);
+        assert_eq!(inspect(&mut case, PodState::Ready, |_| {}), []);
+        case.assert_is(Status::Active, Code::Recovered, words);
+    }
+    assert_eq!(inspect(&mut case, PodState::Crashing("exit code 1".into()), |_| {}), [Code::CrashLoop]);
+    assert_eq!(inspect(&mut case, PodState::Ready, |host| host.condition = Condition::Cordoned), []);
+}

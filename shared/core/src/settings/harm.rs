@@ -1,0 +1,72 @@
+//! Values that an earlier version accepted, and that do harm.
+//!
+//! Stored settings must always open, so these are not errors. `berth config apply` refuses them, and a tick reports
+//! them.
+
+use jiff::SignedDuration;
+
+use super::Settings;
+use crate::catalogue::is_label_value;
+use crate::text::{quoted, span};
+
+/// Raises each time that is below its floor, and returns all that is harmful.
+pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
+    let mut harms = Vec::new();
+    let timing = &mut settings.timing;
+    for (name, value, floor, harm) in [
+        ("terminating_limit", &mut timing.terminating_limit, 10, "an ordinary cancel would quarantine its host"),
+        ("grace_period", &mut timing.grace_period, 1, "hosts would be lent while the last user's programs run"),
+        ("start_limit", &mut timing.start_limit, 10, "no pod could start in time"),
+        ("unschedulable_limit", &mut timing.unschedulable_limit, 1, "a moment's delay would cost an attempt"),
+        ("image_error_limit", &mut timing.image_error_limit, 1, "one failed pull would cost an attempt"),
+        ("retry_delay", &mut timing.retry_delay, 1, "a failing request would be retried without a pause"),
+    ] {
+        let floor = SignedDuration::from_secs(floor);
+        if *value < floor {
+            *value = floor;
+            harms.push(format!("timing.{name} must be {} or more, or {harm}", span(floor)));
+        }
+    }
+    if let Some(image) = settings.efa.check_image.as_ref().filter(|image| !is_image_reference(image)) {
+        harms.push(format!("efa.check_image must name an image, such as \"team/efa:1\", not {}", quoted(image)));
+    }
+    for (key, value) in &settings.hosts.selector {
+        if !is_label_key(key) || !(value.is_empty() || is_label_value(value)) {
+            harms
+                .push(format!("hosts.selector must hold Kubernetes labels, not {}", quoted(&format!("{key}={value}"))));
+        }
+    }
+    harms
+}
+
+fn is_label_key(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(is_label_value)
+}
+
+fn is_image_reference(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn harmful_values_open_but_are_named_and_raised_to_their_floor() {
+        assert_eq!(Settings::parse("").unwrap().harms, [""; 0]);
+        for (setting, value) in [
+            ("timing.terminating_limit", "0s"),
+            ("timing.grace_period", "0s"),
+            ("timing.start_limit", "1s"),
+            ("timing.retry_delay", "0s"),
+            ("efa.check_image", ""),
+            ("efa.check_image", "a b"),
+            ("hosts.selector.team", "a\\nb"),
+        ] {
+            let harms = Settings::parse(&format!("{setting} = \"{value}\"")).unwrap().harms;
+            assert!(harms.len() == 1 && harms[0].starts_with(setting.trim_end_matches(".team")), "{harms:?}");
+        }
+        let settings = Settings::parse("timing.terminating_limit = '0s'").unwrap();
+        assert_eq!(settings.timing.terminating_limit.as_secs(), 10);
+    }
+}

@@ -1,0 +1,151 @@
+//! What only a tick does: the inventory, the inspection, the audit, and the report that `berth doctor` reads.
+
+use berth_cluster::ClusterError;
+use berth_core::health::{Contact, Health, Problem, Reachability};
+use berth_core::host::Host;
+use berth_core::metrics::{self, Metric};
+use berth_core::record::Status;
+use berth_core::text::shortened;
+use berth_store::table::Key;
+use berth_store::{Installation, PoolSnapshot, StoreError};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::reconcile::{Round, Run, by_attempt};
+use crate::{Engine, EngineError, with_causes};
+
+/// A table of 90 days' history takes a few hours, for cents a month. What is in use is read by every tick anyway.
+const ITEMS_AUDITED_PER_TICK: u16 = 300;
+/// A paused request is granted again within a tick or two of its time, if its hosts are free.
+const PAUSE_REPORTED_FOR: SignedDuration = SignedDuration::from_mins(2);
+
+impl Engine {
+    /// The first pass of a tick, over pools whose leases have been ended.
+    pub(crate) async fn tick(
+        &self,
+        snapshots: &mut [PoolSnapshot],
+        installation: &Installation,
+        run: &mut Run,
+    ) -> Round {
+        let previous = installation.health.as_ref().ok().and_then(Option::as_ref);
+        let (mut health, hosts) = self.survey(snapshots, previous, run).await;
+        let round = self.round(snapshots, run).await;
+        run.report.check("disks", self.tend_disks(&run.settings).await);
+        // Types that are no longer autoscaled may have left some.
+        let fixed: Vec<_> = snapshots.iter().filter(|snapshot| !run.settings.autoscales(&snapshot.name)).collect();
+        run.report.check("placeholders", self.show_demand(&fixed, &run.settings).await);
+
+        if let Some(companions) = run.report.check("Services", self.cluster.companions(None).await) {
+            if let Some((hosts, pods)) = hosts.as_ref().zip(round.pods.as_ref()) {
+                let listed = (hosts.as_slice(), &by_attempt(pods), companions.as_slice());
+                self.inspect_all(snapshots, listed, &run.settings, &mut run.report).await;
+            }
+            run.report.check("orphans", self.collect_orphans(&run.pools, companions, snapshots).await);
+        }
+        let audited = self.audit(snapshots, &mut health, run).await;
+        run.report.check("audit", audited);
+        run.report.check("settings", self.desk.store.keep_as_last_good(installation).await);
+        self.publish(health, snapshots, run).await;
+        round
+    }
+
+    /// Refreshes every pool's inventory. Returns the start of this tick's report, and the nodes.
+    async fn survey(
+        &self,
+        snapshots: &mut [PoolSnapshot],
+        previous: Option<&Health>,
+        run: &mut Run,
+    ) -> (Health, Option<Vec<Host>>) {
+        let mut health = Health {
+            at: self.desk.now(),
+            contact: Contact::Made,
+            detail: None,
+            reachable_since: None,
+            problems: previous.map(|previous| previous.problems.clone()).unwrap_or_default(),
+            audited_up_to: previous.and_then(|previous| previous.audited_up_to.clone()),
+        };
+        let hosts = match self.cluster.hosts().await {
+            Ok(hosts) => hosts,
+            Err(error) => {
+                health.contact = match error {
+                    ClusterError::NotSignedIn(_) => Contact::NotSignedIn,
+                    ClusterError::Forbidden(_) => Contact::Forbidden,
+                    ClusterError::Refused(_) | ClusterError::Unavailable(_) => Contact::Unreachable,
+                };
+                health.detail = Some(shortened(&with_causes(&error), 1000));
+                run.reachability = Reachability::UNKNOWN;
+                run.report.check("inventory", Err::<(), _>(error));
+                // Now, since the calls that follow may each wait for a time-out.
+                run.report.check("health", self.desk.store.put_health(&health).await);
+                return (health, None);
+            }
+        };
+        health.reachable_since = Some(run.reachability.answered(health.at, self.desk.now()));
+        for snapshot in snapshots.iter_mut().filter(|snapshot| snapshot.is_whole && run.has_settings) {
+            let taken = self.take_stock(snapshot, &hosts, &run.settings).await;
+            run.report.check("inventory", taken);
+        }
+        (health, Some(hosts))
+    }
+
+    /// Checks the next part of the table, and puts back the entries that its live records lack.
+    async fn audit(&self, snapshots: &[PoolSnapshot], health: &mut Health, run: &mut Run) -> Result<(), EngineError> {
+        let key = |partition: &String, sort: &String| Key { partition: partition.clone(), sort: sort.clone() };
+        let known_bad = health.problems.iter().filter_map(|problem| match problem {
+            Problem::BadItem { partition, sort, .. } => Some(key(partition, sort)),
+            _ => None,
+        });
+        let after = health.audited_up_to.as_ref().map(|(partition, sort)| key(partition, sort));
+        let audit = self.desk.store.audit(after.as_ref(), ITEMS_AUDITED_PER_TICK, &Vec::from_iter(known_bad)).await?;
+        health.audited_up_to = audit.next.map(|key| (key.partition, key.sort));
+        audit.bad_items.into_iter().for_each(|bad| run.report.bad_item(bad));
+        for entry in audit.live {
+            if snapshots.iter().all(|snapshot| !snapshot.pool.entries.contains_key(&entry.id)) {
+                run.report.check(&entry.id, self.restore_entry(&entry).await);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the report, and measures what the alarms watch.
+    async fn publish(&self, mut health: Health, snapshots: &[PoolSnapshot], run: &mut Run) {
+        let now = self.desk.now();
+        for snapshot in snapshots {
+            lasting_problems(snapshot, now).for_each(|problem| run.report.add(problem));
+            self.desk.measure(Some(&snapshot.name), &metrics::of_pool(&snapshot.pool, &run.settings));
+        }
+        for cause in run.settings.harms.clone() {
+            run.report.add(Problem::HarmfulSetting { cause });
+        }
+        health.problems = run.report.problems.clone();
+        let stored: Result<_, StoreError> = self.desk.store.put_health(&health).await;
+        run.report.check("health", stored);
+
+        let entries = snapshots.iter().flat_map(|snapshot| snapshot.pool.entries.values());
+        let first_end = entries.filter(|entry| entry.claim.is_some()).filter_map(|entry| entry.expires_at).min();
+        let overdue = first_end
+            .map_or(0.0, |end| now.duration_since(end + run.settings.timing.grace_period).as_secs_f64().max(0.0));
+        let figures = [
+            (Metric::Ticks, f64::from(run.report.first_failure.is_none())),
+            (Metric::Problems, run.report.problems.len() as f64),
+            (Metric::OverdueSeconds, overdue),
+        ];
+        self.desk.measure(None, &figures);
+    }
+}
+
+/// The quarantines and the paused requests of a pool.
+fn lasting_problems(PoolSnapshot { pool, .. }: &PoolSnapshot, now: Timestamp) -> impl Iterator<Item = Problem> {
+    let quarantines = pool.quarantines(now).filter_map(|closure| {
+        Some(Problem::Quarantine { host: closure.host.clone(), reason: closure.reason.clone(), until: closure.until? })
+    });
+    let pauses = pool.entries.values().filter_map(move |entry| {
+        let pause = entry.pause.as_ref()?;
+        let is_current = match entry.status {
+            Status::Queued => now < pause.until + PAUSE_REPORTED_FOR,
+            status => status == Status::Preparing,
+        };
+        is_current.then(|| Problem::PausedRequest { reservation_id: entry.id.clone(), cause: pause.cause.clone() })
+    });
+    // They share one cause, which need not fill the report.
+    quarantines.chain(pauses.take(3))
+}

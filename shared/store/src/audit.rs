@@ -1,0 +1,60 @@
+//! Going through the whole table, to find the items that cannot be read before somebody needs them.
+
+use berth_core::disk::Disk;
+use berth_core::health::Health;
+use berth_core::host::health::FailedStart;
+use berth_core::host::{Closure, Host};
+use berth_core::record::{Entry, Record};
+use serde::de::IgnoredAny;
+
+use crate::items::{ItemKind, SettingsItem};
+use crate::table::{Item, Key};
+use crate::{BadItem, Head, OwnedId, Receipt, Store, StoreError, Usage};
+
+/// What one part of the table held.
+#[derive(Debug, Default)]
+pub struct Audit {
+    pub bad_items: Vec<BadItem>,
+    /// The entries in the records that a pool should know of.
+    pub live: Vec<Entry>,
+    /// Where to go on from. `None` at the table's end.
+    pub next: Option<Key>,
+}
+
+impl Store {
+    /// Checks the next items after a key, and again the ones that were bad before.
+    pub async fn audit(&self, after: Option<&Key>, limit: u16, known_bad: &[Key]) -> Result<Audit, StoreError> {
+        let page = self.table.scan(after, limit).await?;
+        let mut items = page.items;
+        let others: Vec<_> =
+            known_bad.iter().filter(|&key| items.iter().all(|item| item.key != *key)).cloned().collect();
+        items.extend(self.table.get(&others).await?);
+        let bad_items = items.iter().filter_map(|item| check(item).err()).collect();
+        Ok(Audit { bad_items, live: items.iter().filter_map(live_entry).collect(), next: page.next })
+    }
+}
+
+pub(crate) fn live_entry(item: &Item) -> Option<Entry> {
+    let record = (item.key.kind() == ItemKind::Record).then(|| item.view::<Record>().ok())??;
+    Some(record.entry).filter(Entry::is_live)
+}
+
+/// Reads an item as its usual reader would.
+pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
+    match item.key.kind() {
+        ItemKind::Record => item.read::<Record>().map(drop),
+        ItemKind::Head => item.read::<Head>().map(drop),
+        ItemKind::Usage => item.read::<Usage>().map(drop),
+        ItemKind::OwnedId => item.read::<OwnedId>().map(drop),
+        ItemKind::Disk => item.read::<Disk>().map(drop),
+        ItemKind::DiskCount => item.read::<()>().map(drop),
+        ItemKind::Settings | ItemKind::LastGoodSettings => item.view::<SettingsItem>().map(drop),
+        ItemKind::Health => item.view::<Health>().map(drop),
+        ItemKind::Receipt => item.view::<Receipt>().map(drop),
+        ItemKind::Entry | ItemKind::Ledger => item.view::<Entry>().map(drop),
+        ItemKind::Host => item.view::<Host>().map(drop),
+        ItemKind::Closure => item.view::<Closure>().map(drop),
+        ItemKind::FailedStart => item.view::<FailedStart>().map(drop),
+        ItemKind::Other => item.view::<IgnoredAny>().map(drop),
+    }
+}

@@ -1,0 +1,116 @@
+//! The settings, and the latest tick's report.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, PoisonError};
+
+use berth_core::health::Health;
+use berth_core::settings::Settings;
+
+use crate::items::SettingsItem;
+use crate::table::{Item, Key, Write};
+use crate::{BadItem, Store, StoreError};
+
+/// Settings, and every pool that may hold reservations.
+pub type SettingsAndPools = (Arc<Settings>, BTreeSet<String>);
+
+/// All that the reconciler needs to begin, read in one call.
+pub struct Installation {
+    /// The stored settings, or else the last ones that a tick understood, if there are any.
+    pub settings: Option<SettingsAndPools>,
+    /// Why the stored settings are not in use.
+    pub settings_fault: Option<BadItem>,
+    pub health: Result<Option<Health>, BadItem>,
+    /// The write that keeps the stored settings as the last good ones, if they are good and new.
+    new_fallback: Option<Write>,
+}
+
+impl Store {
+    /// The stored settings or, if this version cannot read them, the last ones that it could.
+    pub async fn settings(&self) -> Result<SettingsAndPools, StoreError> {
+        let stored = self.item(Key::settings()).await?;
+        let fault = match self.parse_settings(stored.as_ref()) {
+            Ok(settings) => return Ok(settings),
+            Err(fault) => fault,
+        };
+        let fallback = self.item(Key::last_good_settings()).await?;
+        let fallback = fallback.and_then(|item| self.parse_settings(Some(&item)).ok());
+        fallback.inspect(|_| tracing::warn!("{fault}. The last good settings stay in use.")).ok_or(fault.into())
+    }
+
+    /// The settings and the latest report.
+    pub async fn installation(&self) -> Result<Installation, StoreError> {
+        let items = self.table.get(&[Key::settings(), Key::last_good_settings(), Key::health()]).await?;
+        let find = |key: Key| items.iter().find(|item| item.key == key);
+        let stored = find(Key::settings());
+        let fallback = find(Key::last_good_settings());
+        let health = find(Key::health()).map(Item::view).transpose();
+        Ok(match self.parse_settings(stored) {
+            Ok(settings) => {
+                let is_new =
+                    |item: &&Item| fallback.is_none_or(|old| (old.format, &old.body) != (item.format, &item.body));
+                let copy = |item: &Item| Write::Put(Item { key: Key::last_good_settings(), ..item.clone() });
+                let new_fallback = stored.filter(is_new).map(copy);
+                Installation { settings: Some(settings), settings_fault: None, health, new_fallback }
+            }
+            Err(fault) => {
+                let settings = fallback.and_then(|item| self.parse_settings(Some(item)).ok());
+                Installation { settings, settings_fault: Some(fault), health, new_fallback: None }
+            }
+        })
+    }
+
+    /// Keeps the settings that were read, in case the next ones cannot be.
+    pub async fn keep_as_last_good(&self, installation: &Installation) -> Result<(), StoreError> {
+        match &installation.new_fallback {
+            Some(write) => self.table.transact(vec![write.clone()]).await,
+            None => Ok(()),
+        }
+    }
+
+    fn parse_settings(&self, item: Option<&Item>) -> Result<SettingsAndPools, BadItem> {
+        let SettingsItem { toml, pools } = item.map(Item::view).transpose()?.unwrap_or_default();
+        let mut parsed = self.parsed_settings.lock().unwrap_or_else(PoisonError::into_inner);
+        let settings = match &*parsed {
+            Some((text, settings)) if *text == toml => Arc::clone(settings),
+            _ => {
+                let unreadable =
+                    |error| BadItem::corrupt(&Key::settings(), format!("its document is invalid: {error}"));
+                let settings = Arc::new(Settings::parse(&toml).map_err(unreadable)?);
+                *parsed = Some((toml, Arc::clone(&settings)));
+                settings
+            }
+        };
+        let pools = settings.catalogue.pools().into_iter().map(str::to_owned).chain(pools).collect();
+        Ok((settings, pools))
+    }
+
+    /// The settings as the operator wrote them.
+    pub async fn settings_document(&self) -> Result<String, StoreError> {
+        Ok(self.view::<SettingsItem>(Key::settings()).await?.unwrap_or_default().toml)
+    }
+
+    /// Stores a settings document, of which `settings` is the meaning. It replaces a corrupt item too.
+    pub async fn put_settings(&self, toml: &str, settings: &Settings) -> Result<(), StoreError> {
+        let stored = self.item(Key::settings()).await?;
+        let known_pools = match stored.as_ref().map(Item::read::<SettingsItem>).transpose() {
+            Ok(known) => known.unwrap_or_default().value.pools,
+            Err(bad) if bad.is_newer => return Err(bad.into()),
+            Err(_) => {
+                self.view::<SettingsItem>(Key::last_good_settings()).await.ok().flatten().unwrap_or_default().pools
+            }
+        };
+        let pools: BTreeSet<_> = settings.catalogue.pools().into_iter().map(str::to_owned).chain(known_pools).collect();
+        let item = SettingsItem { toml: toml.to_owned(), pools: pools.into_iter().collect() };
+        self.table.transact(vec![Write::replacing(stored.as_ref(), Key::settings(), &item)?]).await
+    }
+
+    /// How the latest tick fared.
+    pub async fn health(&self) -> Result<Option<Health>, StoreError> {
+        self.view(Key::health()).await
+    }
+
+    /// Records how this tick fared.
+    pub async fn put_health(&self, health: &Health) -> Result<(), StoreError> {
+        self.table.transact(vec![Write::Put(Item::after(0, Key::health(), health)?)]).await
+    }
+}

@@ -1,0 +1,83 @@
+//! Items that cannot be read, in the real table and through the real commands.
+
+use anyhow::{Result, ensure};
+use aws_sdk_dynamodb::types::AttributeValue;
+use berth_core::record::Status;
+use berth_lab::{FakeNode, Lab};
+use serde_json::json;
+
+use crate::lasting_trouble::{admin, doctor_until};
+use crate::messages::reserve;
+use crate::troubles::{start, tick_until};
+
+/// One of each kind but the report, which a tick writes over.
+const CORRUPT: [(&str, &str); 16] = [
+    ("installation", "settings"),
+    ("pool#h100", "head"),
+    ("owner#user:ada", "usage"),
+    ("owner#user:ada", "disks"),
+    ("pool#h100", "host#gone"),
+    ("pool#h100", "entry#stray"),
+    ("pool#h100", "closure#gone#open-ended"),
+    ("pool#h100", "failed-start#gone#someone"),
+    ("reservation#other", "record"),
+    ("reservation#other", "message#1"),
+    ("owner#someone", "reservation#other"),
+    ("owner#someone", "ended#2026-01-01T00:00:00.000000Z#old"),
+    ("owner#someone", "disk-message#1"),
+    ("ledger", "2100-01-01T00:00:00.000000Z#old"),
+    ("disks", "someone#home"),
+    ("gpu-dev#origin#old", "origin"),
+];
+
+async fn corrupt(lab: &Lab, partition: &str, sort: &str) -> Result<()> {
+    let text = |text: &str| AttributeValue::S(text.into());
+    let update = lab.stack.dynamodb().update_item().table_name(&lab.stack.outputs.table_name);
+    let update = update.key("pk", text(partition)).key("sk", text(sort)).update_expression("SET body = :body");
+    update.expression_attribute_values(":body", text("{broken")).send().await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all() -> Result<()> {
+    let lab = Lab::start(&[FakeNode::new("p5.48xlarge")?, FakeNode::new("g5.48xlarge")?]).await?;
+    let admin = admin(&lab).await?;
+    lab.stack.tick().await?;
+    start(&lab, reserve("other", "h100", 1)).await?;
+    let mut short = reserve("lease", "h100", 1);
+    short["duration_hours"] = json!(15.0 / 3600.0);
+    start(&lab, short).await?;
+
+    for (partition, sort) in CORRUPT {
+        corrupt(&lab, partition, sort).await?;
+    }
+
+    let lease = tick_until(&lab, "lease", |record| !record.entry.is_live()).await?;
+    assert_eq!(lease.entry.status, Status::Expired);
+    let names_all =
+        |said: &str| CORRUPT.iter().all(|(partition, sort)| said.contains(&format!("{partition} / {sort} ")));
+    doctor_until(&lab, &admin, "table", names_all).await?;
+    doctor_until(&lab, &admin, "settings", |said| said.contains("last good ones stay in use")).await?;
+    start(&lab, reserve("elsewhere", "a10g", 1)).await?;
+    for command in ["list --everyone --all", "hosts", "avail", "usage"] {
+        admin.run(&format!("berth {command}")).await?;
+    }
+    lab.stack.send(reserve("waits", "h100", 1)).await?;
+    lab.wait_for("waits", Status::Queued).await?;
+    assert_eq!(admin.json("berth show waits").await?["waiting"]["reason"]["code"], "paused");
+
+    // Each line of the repair's report ends with the command that removes its item.
+    lab.stack.configure("").await?;
+    let repair = admin.attempt("berth repair").await?;
+    ensure!(repair.status == Some(1) && repair.out.contains("Rebuilt pool#h100 / head."), "{repair:#?}");
+    tick_until(&lab, "waits", |record| record.entry.status == Status::Active).await?;
+    for command in repair.out.lines().filter_map(|line| Some(line.split_once("or run: ")?.1)) {
+        let removal = admin.attempt(command).await?;
+        ensure!(removal.err.contains("which held: {broken"), "{removal:#?}");
+    }
+    assert_eq!(admin.run("berth repair").await?, "Nothing needs repair.\n");
+    doctor_until(&lab, &admin, "table", |said| said.starts_with("ok")).await?;
+    assert_eq!(tick_until(&lab, "other", |record| !record.entry.is_live()).await?.entry.status, Status::Failed);
+    assert!(admin.fails(1, "berth repair --remove reservation#waits record").await?.contains("can be read"));
+    Ok(())
+}

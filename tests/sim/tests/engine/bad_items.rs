@@ -1,0 +1,149 @@
+//! One item that cannot be read, of each kind.
+
+use std::collections::BTreeSet;
+
+use berth_core::host::Closure;
+use berth_core::host::health::FailedStart;
+use berth_store::table::{Item, Key, Table, Write};
+use berth_store::{Removal, count_failed_start};
+
+use super::*;
+
+/// A table with an item of every kind. `lease` runs for an hour, and `next` waits for its host.
+async fn in_use() -> Fixture {
+    let fixture = Fixture::new(3, "limits.gpus_per_user = 16").await;
+    let store = &fixture.engine.desk.store;
+    store.close_host("h100", &Closure { host: "host-2".into(), reason: "drained".into(), until: None }).await.unwrap();
+    let failure = FailedStart { host: "host-2".into(), owner: "one".into(), at: released::TIME, cause: "No.".into() };
+    let write = count_failed_start("h100", &failure, &store.settings().await.unwrap().0).unwrap();
+    store.transact(vec![write]).await.unwrap();
+    fixture.reserve("one", "ended", json!({})).await;
+    fixture.send("one", json!({"type": "cancellation", "reservation_id": "ended"})).await;
+    fixture.send("one", json!({"type": "create_disk", "disk_name": "home"})).await;
+    fixture.reserve("one", "lease", json!({"gpu_count": 8, "disk_name": "home"})).await;
+    fixture.reserve("two", "other", json!({"gpu_count": 8, "duration_hours": 9})).await;
+    fixture.reserve("three", "next", json!({"gpu_count": 8})).await;
+    assert_eq!([fixture.status("lease").await, fixture.status("next").await], [Status::Active, Status::Queued]);
+    fixture
+}
+
+async fn items(fixture: &Fixture) -> Vec<Item> {
+    fixture.table.scan(None, 1000).await.unwrap().items
+}
+
+async fn has_pods(fixture: &Fixture, id: &str) -> bool {
+    fixture.cluster.pods(&["h100".into()]).await.unwrap().pods.iter().any(|pod| pod.object.reservation == id)
+}
+
+fn names(problems: &[Problem], key: &Key) -> bool {
+    problems.iter().any(|problem| match problem {
+        Problem::BadItem { partition, sort, .. } => (partition, sort) == (&key.partition, &key.sort),
+        _ => false,
+    })
+}
+
+fn key(partition: &str, sort: &str) -> Key {
+    Key { partition: partition.into(), sort: sort.into() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
+    let all = items(&in_use().await).await;
+    let kinds: BTreeSet<_> = all.iter().map(|item| item.key.sort.split('#').next().unwrap()).collect();
+    assert_eq!(kinds.len(), 17, "{kinds:?}");
+    for item in all {
+        let fixture = in_use().await;
+        let store = &fixture.engine.desk.store;
+        let key = &item.key;
+        fixture.table.transact(vec![Write::Put(Item { body: "{\"SECRET".into(), ..item.clone() })]).await.unwrap();
+
+        let problems = fixture.tick().await;
+        assert!(names(&problems, key) && fixture.latest(Metric::Problems) > 0.0, "{key}: {problems:?}");
+        assert!(!format!("{problems:?}").contains("SECRET"));
+        fixture.pass(61);
+        fixture.settle().await;
+        assert!(!has_pods(&fixture, "lease").await && has_pods(&fixture, "other").await, "{key}");
+
+        let (settings, _) = store.settings().await.unwrap();
+        let now = fixture.engine.desk.now();
+        if let Removal::IsSettings = store.remove_item(key, &settings, now).await.unwrap() {
+            fixture.configure("").await;
+        }
+        assert_eq!(store.repair(&settings, now).await.unwrap().left, [], "{key}");
+        assert_eq!(fixture.settle().await, [], "{key}");
+        assert_eq!(store.repair(&settings, now).await.unwrap().rebuilt, [], "{key}");
+        let expected = if key.partition == "reservation#next" { Status::Failed } else { Status::Active };
+        assert_eq!(fixture.status("next").await, expected, "{key}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_entry_is_put_back_and_a_wrong_head_is_named_and_repaired() {
+    let fixture = in_use().await;
+    let store = &fixture.engine.desk.store;
+    let missing = ["entry#lease", "entry#next"].map(|sort| Write::Delete(key("pool#h100", sort)));
+    fixture.table.transact(missing.into()).await.unwrap();
+    assert_eq!(fixture.settle().await, []);
+    assert_eq!(store.entries("h100").await.unwrap().len(), 3);
+
+    let head = items(&fixture).await.into_iter().find(|item| item.key.sort == "head").unwrap();
+    fixture.table.transact(vec![Write::Put(Item { body: r#"{"digest":7}"#.into(), ..head })]).await.unwrap();
+    fixture.pass(61);
+    assert_eq!(fixture.settle().await, [Problem::InconsistentPool { pool: "h100".into() }]);
+    assert_eq!([fixture.status("lease").await, fixture.status("next").await], [Status::Expired, Status::Queued]);
+
+    let repair = store.repair(&store.settings().await.unwrap().0, released::TIME).await.unwrap();
+    assert_eq!(repair.rebuilt, [key("pool#h100", "head")]);
+    assert_eq!((fixture.settle().await, fixture.status("next").await), (vec![], Status::Active));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_versions_request_is_passed_over_and_never_rewritten() {
+    for newer in [|item: &mut Item| item.format = 2, |item: &mut Item| item.body.insert_str(1, r#""start_at":1,"#)] {
+        let fixture = in_use().await;
+        let store = &fixture.engine.desk.store;
+        fixture.reserve("four", "behind", json!({"gpu_count": 8})).await;
+        let mut record =
+            items(&fixture).await.into_iter().find(|item| item.key == key("reservation#next", "record")).unwrap();
+        newer(&mut record);
+        fixture.table.transact(vec![Write::Put(record.clone())]).await.unwrap();
+
+        fixture.pass(61);
+        assert!(names(&fixture.settle().await, &record.key));
+        assert!(!fixture.send("three", json!({"type": "cancellation", "reservation_id": "next"})).await);
+        assert_eq!(fixture.latest(Metric::FailedMessages), 1.0);
+        let repair = store.repair(&store.settings().await.unwrap().0, released::TIME).await.unwrap();
+
+        assert_eq!((repair.left.len(), fixture.status("behind").await), (1, Status::Active));
+        assert!(items(&fixture).await.contains(&record));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_from_a_later_version_leave_the_last_good_ones_in_use() {
+    let fixture = in_use().await;
+    let store = &fixture.engine.desk.store;
+    store.put_settings("[teams.vision]", &Settings::parse("").unwrap()).await.unwrap();
+
+    let cold_start = berth_store::Store::new(fixture.table.clone());
+    assert_eq!(cold_start.settings().await.unwrap().0.limits.gpus_per_user, Some(16));
+    let problems = fixture.tick().await;
+    assert!(
+        matches!(&problems[..], [Problem::UnreadableSettings { cause, has_fallback: true }] if cause.contains("teams"))
+    );
+
+    // With nothing to fall back on, leases still end, and nothing is granted under rules that are not known.
+    fixture.table.transact(vec![Write::Delete(key("installation", "last-good-settings"))]).await.unwrap();
+    fixture.pass(8 * 24 * 60);
+    assert!(matches!(fixture.settle().await[..], [Problem::UnreadableSettings { has_fallback: false, .. }]));
+    assert_eq!((has_pods(&fixture, "lease").await, fixture.status("next").await), (false, Status::Queued));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_holds_its_hosts_past_its_end_is_measured() {
+    let fixture = in_use().await;
+    assert_eq!(fixture.latest(Metric::OverdueSeconds), 0.0);
+    fixture.pass(90);
+    fixture.tick().await;
+    assert!((1700.0..1720.0).contains(&fixture.latest(Metric::OverdueSeconds)));
+}

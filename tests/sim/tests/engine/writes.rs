@@ -1,0 +1,93 @@
+//! Writes that are slow, or land without a reply, at moments that random faults rarely find.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use berth_core::record::Status;
+use berth_engine::Delivery;
+use berth_sim::{MemoryTable, calm};
+use berth_store::StoreError;
+use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
+use serde_json::json;
+
+/// Loses the reply to the first write of a record.
+#[derive(Default)]
+struct LosesOneReply(MemoryTable, AtomicBool);
+
+#[async_trait]
+impl Table for LosesOneReply {
+    async fn get(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
+        self.0.get(keys).await
+    }
+
+    async fn query(&self, query: &Query) -> Result<Page, StoreError> {
+        self.0.query(query).await
+    }
+
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
+        self.0.scan(after, limit).await
+    }
+
+    async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let is_lost = writes[0].key().sort == "record" && !self.1.swap(true, Ordering::Relaxed);
+        self.0.transact(writes).await?;
+        if is_lost { Err(StoreError::unavailable("timed out")) } else { Ok(()) }
+    }
+}
+
+/// Lets others run between any two calls, as a network does.
+#[derive(Default)]
+struct Slow(MemoryTable);
+
+#[async_trait]
+impl Table for Slow {
+    async fn get(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
+        self.0.get(keys).await
+    }
+
+    async fn query(&self, query: &Query) -> Result<Page, StoreError> {
+        self.0.query(query).await
+    }
+
+    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
+        self.0.scan(after, limit).await
+    }
+
+    async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        self.0.transact(writes).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn forty_changes_to_one_record_at_once_all_land() {
+    let mut engine = calm::engine(Arc::new(Slow::default()), calm::cluster(&[("p5.48xlarge", 8, 32)]));
+    let began = tokio::time::Instant::now();
+    engine.desk.clock = Arc::new(move || berth_sim::released::TIME + began.elapsed());
+    let send = async |id: u32, body: serde_json::Value| {
+        let body = body.to_string();
+        let delivery = Delivery { message_id: id.to_string(), sender: Some("one".into()), body, receive_count: 1 };
+        engine.process(&[delivery]).await.unwrap()
+    };
+    send(0, json!({"reservation_id": "mine", "gpu_type": "h100", "github_user": "1"})).await;
+    let extend = |id| send(id, json!({"type": "extend", "reservation_id": "mine", "extension_hours": 1}));
+    assert_eq!(futures::future::join_all((1..=40).map(extend)).await.concat(), [""; 0]);
+    assert_eq!(engine.desk.store.record("mine").await.unwrap().unwrap().value.entry.demand.lease.as_hours(), 48);
+}
+
+#[tokio::test]
+async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
+    let engine = calm::engine(Arc::new(LosesOneReply::default()), calm::cluster(&[("p5.48xlarge", 8, 32)]));
+    let delivery = |id: &str| Delivery {
+        message_id: id.into(),
+        sender: Some("AIDAONE".into()),
+        body: json!({"reservation_id": id, "gpu_type": "h100", "gpu_count": 8, "github_user": "1"}).to_string(),
+        receive_count: 1,
+    };
+    assert_eq!(engine.process(&[delivery("first"), delivery("second")]).await.unwrap(), ["first"]);
+    for (id, status) in [("first", Status::Preparing), ("second", Status::Queued)] {
+        assert_eq!(engine.desk.store.record(id).await.unwrap().unwrap().value.entry.status, status, "{id}");
+    }
+}
