@@ -1,7 +1,8 @@
 #!/bin/bash
 # Usage: debian.sh PREFIX
-# Makes PREFIX/root, which nodes boot from, and the images in PREFIX/containerd, out of the packages that this
-# machine's apt offers. One tree grows in three steps, and the first two become image layers.
+# Makes PREFIX/root, which nodes boot from, the nodes' images in PREFIX/containerd and the registry's in
+# PREFIX/registry, out of the packages that this machine's apt offers. One tree grows in three steps, and the first
+# two become image layers.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 mkdir -p "$1"
@@ -99,14 +100,14 @@ inside apt-get -qq update
 inside apt-get -qq install --yes --no-install-recommends "${shell_packages[@]}"
 layer openssh -cnewer "$PWD/archive/debian"
 
-download last containerd runc containernetworking-plugins iptables iproute2 mount busybox-static
+download last containerd runc containernetworking-plugins iptables iproute2 mount busybox-static docker-registry
 extract last
 rm -r "$root/last" apt
 for program in ip{,6}tables{,-save,-restore}; do
     ln -s xtables-nft-multi "$root/usr/sbin/$program"
 done
 
-mkdir -p pause/bin busybox/bin own-dev/{etc,usr/bin}
+mkdir -p pause/bin busybox/bin own-dev/{etc,usr/bin} pulled/etc
 cp "$root/bin/busybox" pause/bin/sleep
 cp "$root/bin/busybox" busybox/bin
 busybox/bin/busybox --install busybox/bin
@@ -116,7 +117,9 @@ cp -p "$root"/etc/{passwd,shadow,group} own-dev/etc
 echo 'dev:x:1000:1000::/app:/usr/sbin/nologin' >>own-dev/etc/passwd
 echo 'dev:!:20000::::::' >>own-dev/etc/shadow
 echo 'dev:x:1000:' >>own-dev/etc/group
-for name in pause busybox own-dev; do
+# No node has this layer, so a pod that sees the file has downloaded it.
+echo 'from the registry' >pulled/etc/pulled
+for name in pause busybox own-dev pulled; do
     tar -C "$name" -cf "archive/$name" .
     rm -r "$name"
 done
@@ -125,17 +128,31 @@ cat >archive/manifest.json <<END
 [$(image shell debian openssh), $(image own-dev debian openssh own-dev), $(image debian debian),
  $(image busybox busybox), $(image pause pause)]
 END
-(cd archive && tar -cf "$root/images.tar" -- *)
+(cd archive && tar --exclude pulled -cf "$root/images.tar" -- *)
+echo "[$(image pulled debian openssh pulled)]" >archive/manifest.json
+tar -C archive -cf "$root/pulled.tar" manifest.json pulled.json debian openssh pulled
 rm -r archive
 
 mkdir -p containerd "$root/var/lib/containerd"
+echo '{version: 0.1, http: {addr: "127.0.0.1:5000"}, storage: {filesystem: {rootdirectory: /registry}}}' \
+    >"$root/registry.yaml"
 # shellcheck disable=SC2016 # The inner shell expands them.
 unshare --mount sh -c 'mount --bind containerd "$0/var/lib/containerd" && exec "$@"' "$root" \
     env -i PATH=/usr/sbin:/usr/bin unshare --net --pid --fork --root="$root" --mount-proc sh -ec '
         containerd &
         until [ -S /run/containerd/containerd.sock ]; do kill -0 $! && sleep 0.1 || exit; done
+        containerd=$!
         ctr --namespace k8s.io images import /images.tar
-        kill $! && wait $!'
-rm "$root/images.tar"
+
+        # Outside the namespace k8s.io, where the image would get a second name that keeps its layer on every node.
+        ctr images import --no-unpack /pulled.tar
+        ip link set lo up
+        docker-registry serve /registry.yaml &
+        until ss -Hlt sport = 5000 | grep -q .; do kill -0 $! && sleep 0.1 || exit; done
+        ctr images push --plain-http 127.0.0.1:5000/pulled:1 lab.invalid/pulled:1
+        ctr images remove --sync lab.invalid/pulled:1
+        kill $containerd && wait $containerd'
+rm "$root"/{images.tar,pulled.tar,registry.yaml}
+mv "$root/registry" registry
 # The layers are unpacked now, and nothing reads their archives again.
 find containerd/io.containerd.content.v1.content -type f -size +64k -delete

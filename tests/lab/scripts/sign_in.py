@@ -1,13 +1,18 @@
 """Usage: sign_in.py NAME [POLICY_ARN]...
 
-Prints the id and the variables of a session called NAME, of a new role that has these policies and no others.
+Prints the user id and the keys of a session called NAME, of a role that has these policies and no others. The same
+arguments give the same role, and so the same user id.
 """
 
+import contextlib
 import json
 import sys
 import uuid
 
 import boto3
+
+# The longest that AWS allows.
+SESSION_SECONDS = 12 * 60 * 60
 
 
 def main(name: str, *policies: str) -> None:
@@ -17,17 +22,15 @@ def main(name: str, *policies: str) -> None:
         "Version": "2012-10-17",
         "Statement": [{"Effect": "Allow", "Principal": anyone, "Action": "sts:AssumeRole"}],
     }
-    role = iam.create_role(RoleName=f"people-{uuid.uuid4()}", AssumeRolePolicyDocument=json.dumps(trust))["Role"]
+    role = f"people-{uuid.uuid5(uuid.NAMESPACE_OID, ' '.join([name, *policies]))}"
+    with contextlib.suppress(iam.exceptions.EntityAlreadyExistsException):
+        iam.create_role(RoleName=role, AssumeRolePolicyDocument=json.dumps(trust), MaxSessionDuration=SESSION_SECONDS)
     for policy in policies:
-        iam.attach_role_policy(RoleName=role["RoleName"], PolicyArn=policy)
-    session = sts.assume_role(RoleArn=role["Arn"], RoleSessionName=name)
-    keys = session["Credentials"]
-    variables = {
-        "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
-        "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
-        "AWS_SESSION_TOKEN": keys["SessionToken"],
-    }
-    json.dump([session["AssumedRoleUser"]["AssumedRoleId"], variables], sys.stdout)
+        iam.attach_role_policy(RoleName=role, PolicyArn=policy)
+    arn = iam.get_role(RoleName=role)["Role"]["Arn"]
+    session = sts.assume_role(RoleArn=arn, RoleSessionName=name, DurationSeconds=SESSION_SECONDS)
+    keys = {key: session["Credentials"][key] for key in ("AccessKeyId", "SecretAccessKey", "SessionToken")}
+    json.dump({"UserId": session["AssumedRoleUser"]["AssumedRoleId"], **keys}, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -86,27 +86,35 @@ impl Aws {
     /// Runs a function and gives its reply. One call does not earn the build time of Lambda's SDK.
     pub async fn invoke(&self, function: &str, event: &Value) -> Result<Value> {
         let url = format!("{}/2015-03-31/functions/{function}/invocations", self.endpoint);
-        let body = serde_json::to_vec(event)?;
-        let identity = root_credentials().into();
-        let signer = SigningParams::builder()
-            .identity(&identity)
-            .region(REGION)
-            .name("lambda")
-            .time(SystemTime::now())
-            .settings(SigningSettings::default())
-            .build()?;
-        let signable = SignableRequest::new("POST", &url, std::iter::empty(), SignableBody::Bytes(&body))?;
-        let (signature, _) = sign(signable, &signer.into())?.into_parts();
-        let mut request = http::Request::post(url).body(body)?;
-        signature.apply_to_request_http1x(&mut request);
-
-        let response = http_client()?.execute(request.try_into()?).await?;
+        let request = http::Request::post(url).body(serde_json::to_vec(event)?)?;
+        let response = send_to_lambda(root_credentials(), request).await?;
         let succeeded = response.status().is_success() && !response.headers().contains_key("x-amz-function-error");
         let reply = response.text().await?;
         ensure!(succeeded, "{function} failed: {reply}");
         // ministack sends nothing for a reply of `null`.
         Ok(if reply.is_empty() { Value::Null } else { serde_json::from_str(&reply)? })
     }
+}
+
+/// Signs a request for Lambda or a function's URL, and sends it.
+pub(crate) async fn send_to_lambda(
+    credentials: Credentials,
+    mut request: http::Request<Vec<u8>>,
+) -> Result<reqwest::Response> {
+    let identity = credentials.into();
+    let signer = SigningParams::builder()
+        .identity(&identity)
+        .region(REGION)
+        .name("lambda")
+        .time(SystemTime::now())
+        .settings(SigningSettings::default())
+        .build()?;
+    let body = SignableBody::Bytes(request.body());
+    let signable =
+        SignableRequest::new(request.method().as_str(), request.uri().to_string(), std::iter::empty(), body)?;
+    let (signature, _) = sign(signable, &signer.into())?.into_parts();
+    signature.apply_to_request_http1x(&mut request);
+    Ok(http_client()?.execute(request.try_into()?).await?)
 }
 
 /// The folder that functions are run from.

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::certificates::Certificates;
-use crate::{FakeNode, Sandbox, checkout, command, tools};
+use crate::{FakeNode, Sandbox, Version, checkout, command, tools};
 
 /// The name that tokens must be signed for.
 pub const CLUSTER_NAME: &str = "lab";
@@ -75,11 +75,11 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster without nodes.
     pub async fn start(sandbox: &Sandbox) -> Result<Self> {
-        Self::start_with(sandbox, &[]).await
+        Self::start_with(sandbox, &Version::Checkout, &[]).await
     }
 
-    /// The same, with more flags for the API server.
-    pub(crate) async fn start_with(sandbox: &Sandbox, flags: &[String]) -> Result<Self> {
+    /// The same, for any version of berth, and with more flags for the API server.
+    pub(crate) async fn start_with(sandbox: &Sandbox, version: &Version, flags: &[String]) -> Result<Self> {
         let certificates = Certificates::generate()?;
         let port = sandbox.port()?;
         let address = ClusterAddress::new(port, &certificates);
@@ -93,7 +93,7 @@ impl Cluster {
         };
         cluster.start_api_server(port, &certificates, flags).await?;
         cluster.start_controllers().await?;
-        cluster.apply_infra(NAMESPACE).await?;
+        cluster.apply_infra_of(version, NAMESPACE).await?;
         Ok(cluster)
     }
 
@@ -196,9 +196,13 @@ impl Cluster {
 
     /// Applies infra/kubernetes with this namespace written into it, as an operator would.
     pub async fn apply_infra(&self, namespace: &str) -> Result<()> {
-        let folder = format!("infra-{namespace}");
+        self.apply_infra_of(&Version::Checkout, namespace).await
+    }
+
+    async fn apply_infra_of(&self, version: &Version, namespace: &str) -> Result<()> {
+        let folder = format!("infra-{}-{namespace}", version.name());
         let copy = self.sandbox.folder(&folder)?;
-        for file in fs::read_dir(checkout::path("infra/kubernetes"))? {
+        for file in fs::read_dir(version.path("infra/kubernetes"))? {
             let file = file?;
             let text = fs::read_to_string(file.path())?;
             let edited = text.replace(&format!("\nnamespace: {NAMESPACE}\n"), &format!("\nnamespace: {namespace}\n"));

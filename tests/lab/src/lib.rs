@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod command;
 pub mod package;
 pub mod real;
+pub mod release;
 pub mod tools;
 
 mod certificates;
@@ -17,8 +18,11 @@ mod github;
 mod kubelet;
 mod node;
 mod sandbox;
+mod session;
+mod skip;
 mod stack;
 mod user;
+mod version;
 
 use anyhow::{Context, Result, ensure};
 use berth_core::record::{Record, Status};
@@ -30,8 +34,10 @@ pub use crate::kubelet::{Fate, Kubelet};
 pub use crate::node::FakeNode;
 pub use crate::real::RealLab;
 pub use crate::sandbox::Sandbox;
+pub use crate::session::Session;
 pub use crate::stack::{Outputs, Stack};
 pub use crate::user::{Ran, User};
+pub use crate::version::Version;
 
 /// berth, deployed and signed in to a cluster. Dropping it ends all of it.
 pub struct Lab {
@@ -69,7 +75,7 @@ impl Lab {
 
     async fn start_in(sandbox: Sandbox, nodes: &[FakeNode], flags: &[String]) -> Result<Self> {
         let github = GitHub::start(&sandbox).await?;
-        let cluster = Cluster::start_with(&sandbox, flags).await?;
+        let cluster = Cluster::start_with(&sandbox, &Version::Checkout, flags).await?;
         for node in nodes {
             cluster.add_node(node).await?;
         }

@@ -1,34 +1,41 @@
 //! What is deployed into the lab: a folder like the one that `sam build` writes, and the stack's parameters.
 
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use anyhow::Result;
 
 use crate::cluster::CLUSTER_NAME;
-use crate::{ClusterAddress, Sandbox, aws, checkout};
+use crate::{ClusterAddress, Sandbox, Version, aws, checkout};
 
-const FUNCTIONS: [&str; 3] = ["Processor", "Reconciler", "Api"];
+/// The functions' names in the template. Their binaries have the same names in lower case.
+pub const FUNCTIONS: [&str; 3] = ["Processor", "Reconciler", "Api"];
 
-/// Builds the functions, and gives a folder with template.yaml and a package for each.
-///
-/// With `BERTH_LAB_BUILD` set to a folder that `sam build` wrote, its binaries are used instead.
+/// Builds the checkout's functions, and gives a folder with template.yaml and a package for each.
 pub async fn build(sandbox: &Sandbox) -> Result<PathBuf> {
-    let mut template = fs::read_to_string(checkout::path("template.yaml"))?;
+    build_version(sandbox, &Version::Checkout).await
+}
+
+/// The same for any version. Several can be in one sandbox, and a function runs the one that its package names.
+pub(crate) async fn build_version(sandbox: &Sandbox, version: &Version) -> Result<PathBuf> {
+    let build = sandbox.folder(&format!("build-{}", version.name()))?;
+    let mut template = fs::read_to_string(version.path("template.yaml"))?;
     for function in FUNCTIONS {
-        let (name, package) = (function.to_lowercase(), sandbox.folder(&format!("build/{function}"))?);
-        let binary = match env::var_os("BERTH_LAB_BUILD") {
-            Some(build) => PathBuf::from(build).join(function).join("bootstrap"),
-            None => checkout::build(&name).await?,
-        };
+        let name = function.to_lowercase();
         // A copy, so that a later build does not change a running lab. It stays out of the package, to save zipping.
-        fs::copy(binary, aws::binaries(sandbox)?.join(&name))?;
+        let binaries = aws::binaries(sandbox)?.join(&name).join(version.name());
+        fs::create_dir_all(&binaries)?;
+        fs::copy(version.function(function).await?, binaries.join(&name))?;
+
+        let package = build.join(function);
+        fs::create_dir_all(&package)?;
         fs::copy(checkout::script("bootstrap.sh"), package.join("bootstrap"))?;
+        fs::write(package.join("name"), &name)?;
+        fs::write(package.join("version"), version.name())?;
         template = template.replace(&format!("CodeUri: functions/{name}"), &format!("CodeUri: {function}"));
-        fs::write(package.join("name"), name)?;
     }
-    sandbox.write("build/template.yaml", template)?;
-    sandbox.folder("build")
+    fs::write(build.join("template.yaml"), template)?;
+    Ok(build)
 }
 
 /// The parameters for a lab's cluster, each as NAME=VALUE.

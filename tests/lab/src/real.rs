@@ -3,10 +3,12 @@
 //! Each node has a public address on the machine's loopback, and berth is set to hand those out. So any
 //! process can reach both the lab's services and a reservation's sshd, with no wrapper.
 
+mod gpu_dev;
 mod machine;
 mod network;
 mod node;
 mod provisioner;
+mod registry;
 mod shared;
 mod ssh;
 
@@ -25,11 +27,13 @@ use self::network::Network;
 pub(crate) use self::network::is_real;
 pub use self::node::RealNode;
 pub use self::provisioner::STORAGE_CLASS;
+pub use self::registry::Outage;
 pub use self::shared::in_shared_lab;
 pub use self::ssh::{Key, Login};
-use crate::{Cluster, FakeNode, GitHub, Kubelet, Lab, Sandbox, Stack, User, tools};
+use crate::stack::Deployment;
+use crate::{Cluster, FakeNode, GitHub, Kubelet, Lab, Sandbox, Stack, User, Version, tools};
 
-/// The images on every real node. No other can be pulled.
+/// The lab's images. Every real node has them from the start, except the last two.
 pub mod images {
     /// Debian with bash, tar, rsync, sudo and OpenSSH, and no `dev`. It is every type's default, and the EFA check's.
     pub const SHELL: &str = "lab.invalid/shell:1";
@@ -41,6 +45,10 @@ pub mod images {
     pub const BUSYBOX: &str = "lab.invalid/busybox:1";
     /// Nothing but /bin/sleep.
     pub const PAUSE: &str = "lab.invalid/pause:1";
+    /// [`SHELL`] with one more layer, which holds /etc/pulled. Only the registry has it.
+    pub const PULLED: &str = "lab.invalid/pulled:1";
+    /// The registry answers that it has no such image.
+    pub const MISSING: &str = "lab.invalid/missing:1";
 }
 
 /// The template's default. With less, a slow start would be left to the next tick.
@@ -68,20 +76,27 @@ impl RealLab {
 
     /// The same, with more of the stack's parameters, each as NAME=VALUE.
     pub async fn start_with(nodes: &[FakeNode], parameters: &[&str]) -> Result<Self> {
+        Self::start_at(&Version::Checkout, nodes, parameters).await
+    }
+
+    /// The same, for any version of berth.
+    pub async fn start_at(version: &Version, nodes: &[FakeNode], parameters: &[&str]) -> Result<Self> {
         let (programs, _) = tokio::try_join!(tools::NODES.bin(), tools::DEBIAN.prefix())?;
         let sandbox = Sandbox::new()?;
         let shared = sandbox.folder("shared")?;
         let github = GitHub::start(&sandbox).await?;
-        let cluster = Cluster::start_with(&sandbox, &[network::node_port_flag()]).await?;
+        let cluster = Cluster::start_with(&sandbox, version, &[network::node_port_flag()]).await?;
         let network = Network::start(&sandbox, &cluster).await?;
 
         let boot = |(node, number): (_, _)| {
             RealNode::start(&sandbox, &cluster, &network, &shared, (node, FakeNode::efa_count(node)), number)
         };
         let settings = settings()?;
-        let (nodes, stack) = tokio::try_join!(
+        let deployment = Deployment { version, watch_seconds: WATCH_SECONDS, parameters, settings: &settings };
+        let (nodes, stack, ()) = tokio::try_join!(
             try_join_all(nodes.iter().zip(1..).map(boot)),
-            Stack::deploy_with(&sandbox, &cluster.address, &github.url, (WATCH_SECONDS, parameters), &settings),
+            Stack::deploy_with(&sandbox, &cluster.address, &github.url, deployment),
+            registry::start(&sandbox, &network),
         )?;
         let key = Key::generate(&sandbox).await?;
         let kubelet = Kubelet::start(&sandbox, &cluster)?;
@@ -94,6 +109,13 @@ impl RealLab {
             island: OnceCell::new(),
             lab: Lab { stack, kubelet, cluster, github, sandbox },
         })
+    }
+
+    /// Upgrades a release to the checkout, in the order that docs/operating.md gives.
+    pub async fn upgrade(&mut self) -> Result<()> {
+        self.cluster.apply_infra(crate::cluster::NAMESPACE).await?;
+        self.lab.stack = self.stack.upgrade(&self.sandbox).await?;
+        Ok(())
     }
 
     /// A process on this machine that ends with the lab. It finds the lab's AWS, and ssh and rsync on its PATH.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::aws::{self, Aws};
-use crate::{ClusterAddress, Delivery, Sandbox, checkout, command, failed_message_ids, package, sqs_event, tools};
+use crate::{
+    ClusterAddress, Delivery, Sandbox, Version, checkout, command, failed_message_ids, package, sqs_event, tools,
+};
 
 const STACK_NAME: &str = "berth-lab";
 /// Made-up nodes answer at once, so a long watch would only keep a test with a held pod waiting.
@@ -51,51 +54,95 @@ pub struct Outputs {
     pub function_environment: BTreeMap<String, String>,
 }
 
+/// What to deploy.
+pub(crate) struct Deployment<'a> {
+    pub version: &'a Version,
+    pub watch_seconds: u32,
+    /// More of the stack's parameters, each as NAME=VALUE.
+    pub parameters: &'a [&'a str],
+    /// Settings that [`Stack::configure`] will keep.
+    pub settings: &'a str,
+}
+
+impl<'a> Deployment<'a> {
+    fn of(version: &'a Version) -> Self {
+        Self { version, watch_seconds: WATCH_SECONDS, parameters: &[], settings: "" }
+    }
+}
+
+impl Outputs {
+    /// What an admin needs for every command, `berth replay` included.
+    pub fn admin_policies(&self) -> [&str; 3] {
+        [&self.user_policy_arn, &self.admin_policy_arn, &self.table_policy_arn]
+    }
+}
+
 impl Stack {
     /// A stack whose functions reach neither a cluster nor GitHub, for tests of the table and the queues.
     pub async fn alone(sandbox: &Sandbox) -> Result<Self> {
+        Self::alone_at(sandbox, &Version::Checkout).await
+    }
+
+    /// The same, for any version of berth.
+    pub async fn alone_at(sandbox: &Sandbox, version: &Version) -> Result<Self> {
         let nobody = ClusterAddress::unreachable(sandbox)?;
-        Self::deploy(sandbox, &nobody, &nobody.endpoint).await
+        Self::deploy_with(sandbox, &nobody, &nobody.endpoint, Deployment::of(version)).await
     }
 
     /// Builds the functions, starts ministack and deploys into it.
     pub async fn deploy(sandbox: &Sandbox, cluster: &ClusterAddress, github_url: &str) -> Result<Self> {
-        Self::deploy_with(sandbox, cluster, github_url, (WATCH_SECONDS, &[]), "").await
+        Self::deploy_with(sandbox, cluster, github_url, Deployment::of(&Version::Checkout)).await
     }
 
-    /// The same, with another length of watch and more parameters, and settings that [`Self::configure`] will keep.
     pub(crate) async fn deploy_with(
         sandbox: &Sandbox,
         cluster: &ClusterAddress,
         github_url: &str,
-        (watch_seconds, parameters): (u32, &[&str]),
-        settings: &str,
+        deployment: Deployment<'_>,
     ) -> Result<Self> {
-        let template = package::build(sandbox).await?.join("template.yaml");
+        let template = package::build_version(sandbox, deployment.version).await?.join("template.yaml");
         let mut arguments = vec![STACK_NAME.to_owned(), template.display().to_string()];
-        arguments.extend(package::parameters(cluster, watch_seconds));
-        arguments.extend(parameters.iter().map(|&parameter| parameter.to_owned()));
-        Self::open(sandbox, Aws::start(sandbox).await?, &arguments, github_url, settings).await
+        arguments.extend(package::parameters(cluster, deployment.watch_seconds));
+        arguments.extend(deployment.parameters.iter().map(|&parameter| parameter.to_owned()));
+        let aws = Aws::start(sandbox).await?;
+        let stack = Self::open(sandbox, aws, &arguments, github_url, deployment.settings).await?;
+        match deployment.version {
+            Version::Checkout => stack.configure("").await?,
+            release @ Version::Released(_) => stack.configure_by_command(sandbox, release, "").await?,
+        }
+        Ok(stack)
     }
 
     /// A stack that something else has deployed.
     pub async fn adopt(sandbox: &Sandbox, aws: &Aws, name: &str, github_url: &str) -> Result<Self> {
-        Self::open(sandbox, aws.clone(), &[name.to_owned()], github_url, "").await
+        let stack = Self::open(sandbox, aws.clone(), &[name.to_owned()], github_url, "").await?;
+        stack.configure("").await?;
+        Ok(stack)
     }
 
     async fn open(sandbox: &Sandbox, aws: Aws, arguments: &[String], github_url: &str, settings: &str) -> Result<Self> {
-        let mut deploy = sandbox.command(tools::PYTHON.program("python").await?);
-        deploy.envs(aws.environment()).arg(checkout::script("deploy.py")).args(arguments);
-        let outputs = command::output(&mut deploy.into()).await.context("cannot deploy template.yaml")?;
-
+        let outputs = run_deploy_script(sandbox, &aws, arguments).await?;
         let access = format!("access.trusted_senders = [{:?}]\naccess.github_url = {github_url:?}", aws::ACCOUNT);
         // Every node of a lab is new, and those without EFA are meant to be so.
         let base_settings = format!("{access}\n{settings}\ntiming.plugin_allowance = '0s'");
-        let stack = Self { aws, outputs: serde_json::from_str(&outputs)?, base_settings };
-        stack.configure("").await?;
-        // The template's six minutes are longer than any test waits.
-        stack.set_retries(30, 5).await?;
+        let stack = Self { aws, outputs, base_settings };
+        stack.shorten_retries().await?;
         Ok(stack)
+    }
+
+    /// Updates a release's stack to the checkout's template and functions, and returns the stack as it then is.
+    /// Its parameters and its table stay as they are.
+    pub async fn upgrade(&self, sandbox: &Sandbox) -> Result<Self> {
+        let template = package::build(sandbox).await?.join("template.yaml");
+        let arguments = [self.outputs.installation.clone(), template.display().to_string()];
+        let stack = Self { outputs: run_deploy_script(sandbox, &self.aws, &arguments).await?, ..self.clone() };
+        stack.shorten_retries().await?;
+        Ok(stack)
+    }
+
+    /// The template's six minutes are longer than any test waits.
+    async fn shorten_retries(&self) -> Result<()> {
+        self.set_retries(30, 5).await
     }
 
     /// These settings, and where they are silent the lab's own: its sender, its GitHub, its images.
@@ -109,6 +156,14 @@ impl Stack {
     pub async fn configure(&self, settings: &str) -> Result<()> {
         let document = self.settings(settings)?;
         Ok(self.store().put_settings(&document, &Settings::parse(&document)?).await?)
+    }
+
+    /// The same through a version's own `berth config apply`, so that the item is in that version's format.
+    pub async fn configure_by_command(&self, sandbox: &Sandbox, version: &Version, settings: &str) -> Result<()> {
+        let file = sandbox.write("berth.toml", self.settings(settings)?)?;
+        let mut berth = sandbox.command(version.binary("berth").await?);
+        berth.envs(self.aws.environment()).args(["--stack", &self.outputs.installation, "config", "apply"]).arg(file);
+        command::output(&mut berth.into()).await.map(drop)
     }
 
     /// Sets how soon a request that failed is delivered again, and how often in all.
@@ -196,6 +251,12 @@ impl Stack {
         Ok(killed)
     }
 
+    /// The executable of each running process of one function, such as `reconciler`, as the kernel reports it.
+    pub fn executables(&self, function: &str, sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
+        let ids = processes(sandbox, function)?;
+        Ok(ids.iter().filter_map(|id| fs::read_link(format!("/proc/{id}/exe")).ok()).collect())
+    }
+
     /// berth's own view of the table.
     pub fn store(&self) -> Store {
         Store::new(Arc::new(DynamoTable::new(self.dynamodb(), &self.outputs.table_name)))
@@ -210,6 +271,13 @@ impl Stack {
     pub fn dynamodb(&self) -> aws_sdk_dynamodb::Client {
         aws_sdk_dynamodb::Client::new(&self.aws.config())
     }
+}
+
+async fn run_deploy_script(sandbox: &Sandbox, aws: &Aws, arguments: &[String]) -> Result<Outputs> {
+    let mut deploy = sandbox.command(tools::PYTHON.program("python").await?);
+    deploy.envs(aws.environment()).arg(checkout::script("deploy.py")).args(arguments);
+    let outputs = command::output(&mut deploy.into()).await.context("cannot deploy template.yaml")?;
+    Ok(serde_json::from_str(&outputs)?)
 }
 
 /// The ids of this lab's processes of one function, or with "" of all.

@@ -45,7 +45,7 @@ pub const NODES: Toolset = Toolset {
     packages: &["kubernetes-node==1.34.3", "coredns==1.8.4", "openssh==10.5p1", "rsync==3.4.4"],
 };
 
-/// The file system that real nodes boot from, and their images.
+/// The file system that real nodes boot from, their images, and the registry.
 pub(crate) const DEBIAN: Toolset = Toolset {
     name: "debian",
     source: Source::Debian,
@@ -94,8 +94,7 @@ impl Toolset {
         let (version, contents) = self.describe();
         let prefix = tools.join(format!("{}-{version}", self.name));
 
-        let lock = File::create(tools.join(format!("{}.lock", self.name)))?;
-        let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+        let _lock = lock(&tools.join(format!("{}.lock", self.name))).await?;
         // A virtual environment cannot be renamed into place, so a marker tells a finished one.
         let marker = prefix.join(".installed");
         if !marker.exists() {
@@ -146,6 +145,12 @@ impl Toolset {
         }
         command::output(installer.args(self.packages)).await.map(drop)
     }
+}
+
+/// Waits for a lock that other processes respect too. Dropping the file releases it.
+pub(crate) async fn lock(path: &Path) -> Result<File> {
+    let file = File::create(path)?;
+    Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
 }
 
 /// A folder that outlives any one lab, and that all of a user's labs share.

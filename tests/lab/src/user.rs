@@ -11,13 +11,15 @@ use serde_json::Value;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use crate::{Sandbox, Stack, checkout, command, tools};
+use crate::{Sandbox, Session, Stack, Version, checkout};
 
 /// A session of a role that has some of the stack's policies, and no other right.
+#[derive(Clone)]
 pub struct User {
     /// Who AWS says they are.
     pub id: String,
     pub home: PathBuf,
+    pub session: Session,
     variables: BTreeMap<String, OsString>,
     /// What makes nsenter join their network, if it is not the machine's.
     namespace: Option<OsString>,
@@ -30,17 +32,23 @@ impl User {
         static BERTH: OnceCell<PathBuf> = OnceCell::const_new();
         let berth = BERTH.get_or_try_init(|| checkout::build("berth")).await?;
 
-        let mut python = sandbox.command(tools::PYTHON.program("python").await?);
-        python.envs(stack.aws.environment()).arg(checkout::script("sign_in.py")).arg(name).args(policies);
-        let (id, keys): (_, BTreeMap<String, String>) =
-            serde_json::from_str(&command::output(&mut python.into()).await?)?;
-
+        let session = Session::start(sandbox, stack, name, policies).await?;
         let home = sandbox.folder(&format!("homes/{name}"))?;
-        let shared = stack.aws.environment().into_iter().chain([("BERTH_STACK", &*stack.outputs.installation)]);
-        let variables = shared.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(keys);
-        let variables = variables.map(|(name, value)| (name, value.into())).collect();
-        let user = Self { id, home: home.clone(), variables, namespace: None, sandbox: sandbox.clone() };
+        let user = Self {
+            id: session.user_id.clone(),
+            home: home.clone(),
+            variables: session.environment(stack).into_iter().map(|(name, value)| (name, value.into())).collect(),
+            session,
+            namespace: None,
+            sandbox: sandbox.clone(),
+        };
         user.with("HOME", home).with_programs(berth.parent().context("berth is in no folder")?)
+    }
+
+    /// The same person, with this version of `berth` first on their PATH.
+    pub async fn with_version(&self, version: &Version) -> Result<Self> {
+        let berth = version.binary("berth").await?;
+        self.clone().with_programs(berth.parent().context("berth is in no folder")?)
     }
 
     /// Sets one of their variables.

@@ -1,10 +1,11 @@
 //! Whether this machine can run real nodes.
 
-use std::io::{self, Write};
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+
+use crate::skip;
 
 /// Why real nodes cannot run here, if they cannot.
 pub fn obstacle() -> Option<&'static str> {
@@ -29,11 +30,7 @@ pub fn obstacle() -> Option<&'static str> {
 
 /// Whether `what` can use real nodes. If not, this says that it is skipped and why, or with `CI=true` fails.
 pub fn runs_here(what: &str) -> Result<bool> {
-    let Some(obstacle) = obstacle() else { return Ok(true) };
-    ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{what} may not be skipped with CI=true, but {obstacle}");
-    // The test harness would hide what `eprintln!` prints.
-    io::stderr().write_all(format!("SKIPPED {what}: {obstacle}\n").as_bytes())?;
-    Ok(false)
+    skip::may_run(what, obstacle())
 }
 
 pub(super) fn cgroup_version() -> u8 {

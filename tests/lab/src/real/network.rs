@@ -9,7 +9,7 @@ use std::process;
 use anyhow::{Context, Result};
 use berth_core::efa::HOST_SSH_PORT;
 
-use super::file;
+use super::{file, registry};
 use crate::{Cluster, Sandbox, checkout, command, tools};
 
 /// As in hub.sh.
@@ -44,7 +44,8 @@ impl Network {
         };
         sandbox.write("hub-kubeconfig", &network.kubeconfig)?;
         let zone = "kubernetes cluster.local {\nkubeconfig hub-kubeconfig lab\n}";
-        sandbox.write("Corefile", format!(".:53 {{\nbind {HUB}\n{zone}\n}}\n"))?;
+        let hosts = format!("hosts /dev/null {0} {{\n{HUB} {0}\n}}", registry::HOST);
+        sandbox.write("Corefile", format!(".:53 {{\nbind {HUB}\n{hosts}\n{zone}\n}}\n"))?;
 
         let mut hub = sandbox.command("unshare");
         hub.args(["--net", "sh"]).arg(file("hub.sh")).arg(tools::DEBIAN.prefix().await?.join("root"));

@@ -1,12 +1,13 @@
-//! Images that were not made for berth.
+//! Images that were not made for berth, and images that have to be pulled.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use berth_core::note::Code;
 use berth_core::record::Status;
-use berth_lab::real::images;
-use serde_json::json;
+use berth_lab::RealLab;
+use berth_lab::real::{Outage, RealNode, images};
+use serde_json::{Value, json};
 
-use crate::fleet::{Reservation, with_lab};
+use crate::fleet::{Reservation, UNCONTESTED, with_lab};
 
 #[test]
 fn a_missing_sshd_is_installed() -> Result<()> {
@@ -51,4 +52,80 @@ fn an_image_that_cannot_get_sshd_fails_and_says_so() -> Result<()> {
 #[test]
 fn an_image_without_a_shell_fails_and_says_so() -> Result<()> {
     fails_at_once("no-shell", images::PAUSE, "lacks /bin/sh")
+}
+
+#[test]
+fn an_image_that_only_the_registry_has_is_pulled() -> Result<()> {
+    with_lab(async |lab| {
+        let reservation = Reservation::send(lab, "pulled", json!({"image": images::PULLED})).await?;
+        assert_eq!(reservation.login().await?.run("cat /etc/pulled").await?, "from the registry\n");
+
+        let requests = std::fs::read_to_string(lab.sandbox.logs().join("registry.log"))?;
+        let address = reservation.node().await?.private_address.to_string();
+        let has_asked_for = |path| requests.lines().any(|line| line.starts_with(&address) && line.contains(path));
+        // The node may have downloaded the same layer for another test, under another name.
+        assert!(has_asked_for("/v2/pulled/manifests/1") && has_asked_for("/blobs/"), "{requests}");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_owner_is_told_that_the_registry_has_no_such_image() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("misspeller").await?;
+        user.run(&format!("berth reserve a10g --name missing --image {} --no-wait", images::MISSING)).await?;
+
+        let is_told = async || {
+            let details = &user.json("berth show missing").await?["details"];
+            let said = format!("{} {}", details["progress"], details["reason"]);
+            ensure!(said.contains(&format!("{}: not found", images::MISSING)), "{said}");
+            Ok(())
+        };
+        lab.sandbox.wait_until("the owner is told", is_told).await?;
+        user.run("berth cancel missing").await.map(drop)
+    })
+}
+
+/// Runs a bare pod on a node, and returns "running" or why the kubelet cannot pull its image.
+async fn pull_on(lab: &RealLab, node: &RealNode, image: &str) -> Result<String> {
+    let name = format!("pull-{}", uuid::Uuid::new_v4());
+    let kubectl = async |arguments: &[&str]| lab.cluster.kubectl(&[&["--namespace=default"], arguments].concat()).await;
+    let spec = json!({"spec": {"nodeName": node.name, "automountServiceAccountToken": false}});
+    kubectl(&["run", &name, &format!("--image={image}"), &format!("--overrides={spec}")]).await?;
+
+    let outcome = async || {
+        let pod: Value = serde_json::from_str(&kubectl(&["get", "pod", &name, "--output=json"]).await?)?;
+        let state = &pod["status"]["containerStatuses"][0]["state"];
+        let running = state.get("running").map(|_| "running");
+        Ok(running.or(state["waiting"]["message"].as_str()).with_context(|| state.to_string())?.to_owned())
+    };
+    let outcome = lab.sandbox.wait_until("the pull has an outcome", outcome).await?;
+    kubectl(&["delete", "pod", &name, "--now", "--wait=false"]).await?;
+    Ok(outcome)
+}
+
+#[test]
+fn one_node_can_be_cut_off_from_the_registry() -> Result<()> {
+    with_lab(async |lab| {
+        // No other test pulls on this host.
+        let selector = format!("--selector=node.kubernetes.io/instance-type={UNCONTESTED}");
+        let name = lab.cluster.kubectl(&["get", "nodes", &selector, "--output=jsonpath={..metadata.name}"]).await?;
+        let sick = lab.nodes.iter().find(|node| node.name == name).context("it is not a real node")?;
+        let healthy = lab.nodes.iter().rfind(|node| node.name != name).context("there is no other node")?;
+
+        for (outage, name, words) in [
+            (Outage::Refused, "refused", "dial tcp 10.77.0.1:80: connect: connection refused"),
+            (Outage::Dns, "no-dns", "dial tcp: lookup lab.invalid"),
+        ] {
+            let image = lab.publish_image(name).await?;
+            lab.block_registry(sick, outage).await?;
+            let failure = pull_on(lab, sick, &image).await?;
+            assert!(failure.contains(words), "{failure}");
+            assert_eq!(pull_on(lab, healthy, &image).await?, "running");
+
+            lab.unblock_registry(sick, outage).await?;
+            assert_eq!(pull_on(lab, sick, &image).await?, "running");
+        }
+        Ok(())
+    })
 }
