@@ -10,25 +10,54 @@ use std::process::Stdio;
 use std::time::Duration;
 use std::{env, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use berth_lab::aws::ROOT_KEY;
-use berth_lab::{Lab, Stack, checkout, tools};
+use berth_lab::{FakeNode, Lab, RealLab, Session, Stack, checkout, real};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::demo;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Whole hosts with EFA for a group, and one to share.
+const REAL_FLEET: [&str; 3] = ["p5.48xlarge", "p5.48xlarge", "g5.48xlarge"];
+/// The user whom the lab's settings name as an admin.
+pub const ADMIN: &str = "admin";
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Options {
+    /// Use nodes that run pods, and have disks: two p5.48xlarge and one g5.48xlarge. It needs root
+    #[arg(long)]
+    real: bool,
+}
 
 /// What another process needs in order to use a lab.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     pub stack: Stack,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
+    /// Holds a home folder for each user, and goes with the lab.
+    pub homes: PathBuf,
+    pub has_real_nodes: bool,
     logs: PathBuf,
 }
 
 impl Description {
+    /// Makes a new lab ready for other processes.
+    async fn open(lab: &Lab, has_real_nodes: bool) -> Result<Self> {
+        // A function that is run by hand signs in with the root key.
+        lab.cluster.admit("root", ROOT_KEY, ROOT_KEY)?;
+        // The API knows only the hosts that a tick has seen.
+        lab.stack.tick().await?;
+        Ok(Self {
+            stack: lab.stack.clone(),
+            kubeconfig: lab.cluster.kubeconfig.clone(),
+            homes: lab.sandbox.folder("homes")?,
+            has_real_nodes,
+            logs: lab.sandbox.logs().to_owned(),
+        })
+    }
+
     /// The variables under which a function, berth, the AWS CLI or kubectl works on the lab.
     pub fn environment(&self) -> BTreeMap<String, String> {
         let mut variables = self.stack.outputs.function_environment.clone();
@@ -48,15 +77,7 @@ impl Description {
 pub async fn start() -> Result<(Lab, Description)> {
     eprintln!("Building the functions and starting the lab");
     let lab = Lab::start(&demo::fleet()?).await?;
-    // A function that is run by hand signs in with the root key.
-    lab.cluster.admit("root", ROOT_KEY, ROOT_KEY)?;
-    // The API knows only the hosts that a tick has seen.
-    lab.stack.tick().await?;
-    let description = Description {
-        stack: lab.stack.clone(),
-        kubeconfig: lab.cluster.kubeconfig.clone(),
-        logs: lab.sandbox.logs().to_owned(),
-    };
+    let description = Description::open(&lab, false).await?;
     Ok((lab, description))
 }
 
@@ -72,21 +93,31 @@ pub fn running() -> Result<Option<Description>> {
     }
 }
 
-pub async fn up() -> Result<()> {
+pub async fn up(options: Options) -> Result<()> {
+    if let Some(obstacle) = options.real.then(real::obstacle).flatten() {
+        bail!("{obstacle}; leave out --real for made-up nodes");
+    }
     let description = match running()? {
         Some(description) => description,
-        None => start_in_background().await?,
+        None => start_in_background(options).await?,
     };
-    println!("The lab is up, and logs to {}", description.logs.display());
+    ensure!(
+        description.has_real_nodes || !options.real,
+        "a lab with made-up nodes is running; stop it first with `cargo xtask lab down`"
+    );
+    let nodes = if description.has_real_nodes { "real" } else { "made-up" };
+    println!("The lab is up, with {nodes} nodes, and logs to {}", description.logs.display());
     println!("Point this shell at it with: eval \"$(cargo xtask lab env)\"");
+    println!("Or sign in as a user with:   eval \"$(cargo xtask lab env --as ada)\"");
     Ok(())
 }
 
-async fn start_in_background() -> Result<Description> {
+async fn start_in_background(options: Options) -> Result<Description> {
     eprintln!("Starting the lab in the background; the first start also builds and installs");
     let log = folder()?.join("serve.log");
     let mut server = Command::new(env::current_exe()?);
-    server.args(["lab", "serve"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
+    server.args(["lab", "serve"]).args(options.real.then_some("--real"));
+    server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
     let mut server = server.process_group(0).spawn()?;
     loop {
         tokio::select! {
@@ -102,7 +133,7 @@ async fn start_in_background() -> Result<Description> {
     }
 }
 
-pub async fn serve() -> Result<()> {
+pub async fn serve(options: Options) -> Result<()> {
     let lock = open_lock()?;
     // `running` takes the lock for an instant too, so one refusal proves nothing.
     if lock.try_lock().is_err() {
@@ -111,7 +142,21 @@ pub async fn serve() -> Result<()> {
     }
     remove_description()?;
 
-    let (_lab, description) = start().await?;
+    if options.real {
+        let nodes = REAL_FLEET.map(FakeNode::new).into_iter().collect::<Result<Vec<_>>>()?;
+        let lab = RealLab::start(&nodes).await?;
+        lab.start_provisioner().await?;
+        serve_until_down(&lab, options, &format!("storage.class = {:?}", real::STORAGE_CLASS)).await
+    } else {
+        serve_until_down(&Lab::start(&demo::fleet()?).await?, options, "").await
+    }
+}
+
+async fn serve_until_down(lab: &Lab, options: Options, settings: &str) -> Result<()> {
+    let admin = Session::start(&lab.sandbox, &lab.stack, ADMIN, &lab.stack.outputs.admin_policies()).await?;
+    lab.stack.configure(&format!("{settings}\naccess.admins = [{:?}]", admin.user_id)).await?;
+    let description = Description::open(lab, options.real).await?;
+
     let (path, draft) = (description_path()?, folder()?.join("draft.json"));
     fs::write(&draft, serde_json::to_vec(&description)?)?;
     fs::rename(draft, &path)?;
@@ -130,23 +175,6 @@ pub fn down() -> Result<()> {
     }
     println!("The lab is down.");
     Ok(())
-}
-
-pub async fn print_environment() -> Result<()> {
-    let description = running()?.context("no lab is running; start one with `cargo xtask lab up`")?;
-    // With these left set, some tools would prefer a real account to the lab's.
-    println!("unset AWS_PROFILE AWS_SESSION_TOKEN");
-    for (name, value) in description.environment() {
-        println!("export {name}={}", shell_quoted(&value));
-    }
-    for toolset in [tools::KUBERNETES, tools::CARGO_LAMBDA] {
-        println!("export PATH=\"$PATH\":{}", shell_quoted(&toolset.bin().await?.to_string_lossy()));
-    }
-    Ok(())
-}
-
-fn shell_quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 fn folder() -> Result<PathBuf> {

@@ -6,6 +6,7 @@ mod lab;
 mod outcome;
 mod replay;
 mod requests;
+mod shell;
 mod suites;
 
 use std::os::unix::process::CommandExt;
@@ -43,25 +44,29 @@ enum Task {
 
 #[derive(Subcommand)]
 enum LabTask {
-    /// Start it, with the demo's nodes
-    Up,
+    /// Start it, with the demo's fleet as made-up nodes
+    Up(lab::Options),
     /// Stop it and discard its state
     Down,
     /// Print the variables that point a shell at it: eval "$(cargo xtask lab env)"
-    Env,
+    Env {
+        /// Sign in as this user, with a home of their own and berth on PATH. The user `admin` is an admin
+        #[arg(long = "as", value_name = "NAME", value_parser = shell::user_name)]
+        user: Option<String>,
+    },
     /// Be the background process
     #[command(hide = true)]
-    Serve,
+    Serve(lab::Options),
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run().await,
-        Task::Lab(LabTask::Up) => lab::up().await,
+        Task::Lab(LabTask::Up(options)) => lab::up(options).await,
         Task::Lab(LabTask::Down) => lab::down(),
-        Task::Lab(LabTask::Env) => lab::print_environment().await,
-        Task::Lab(LabTask::Serve) => lab::serve().await,
+        Task::Lab(LabTask::Env { user }) => shell::print_environment(user.as_deref()).await,
+        Task::Lab(LabTask::Serve(options)) => lab::serve(options).await,
         Task::Replay { file } => replay::run(&file).await,
         // In this process's place, so that its tally is the last line.
         Task::Sim { seeds, first_seed } => Err(suites::simulation(seeds, first_seed).into_std().exec().into()),

@@ -28,6 +28,8 @@ pub enum Suite {
     Storage,
     /// The public gpu-dev client against berth, on real nodes
     GpuDev,
+    /// An upgrade from each release, and its command against this version. It needs git history
+    Compat,
 }
 
 pub async fn run(only: Option<Suite>) -> Result<()> {
@@ -38,10 +40,15 @@ pub async fn run(only: Option<Suite>) -> Result<()> {
             Suite::Unit => step("unit", checkout::cargo().args(["test", "--workspace"])).await?,
             Suite::Sim => simulation_suite().await?,
             Suite::Lab => step("lab", &mut test_target("lab")).await?,
-            Suite::Nodes => on_real_nodes("nodes").await?,
+            Suite::Nodes => {
+                on_real_nodes("nodes").await?;
+                on_real_nodes("background-lab").await?;
+            }
             Suite::Api => on_real_nodes("api").await?,
             Suite::Storage => on_real_nodes("storage").await?,
             Suite::GpuDev => on_real_nodes("gpu-dev").await?,
+            // Each test skips itself, since only the upgrade needs real nodes.
+            Suite::Compat => step("compat", &mut test_target("compat")).await?,
             Suite::Deploy => step("deploy", &mut test_target("deploy")).await?,
         }
     }
