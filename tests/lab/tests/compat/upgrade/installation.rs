@@ -1,6 +1,6 @@
 //! A release, its users, and what they hold when it is upgraded.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use berth_lab::real::{self, images};
 use berth_lab::{FakeNode, RealLab, User, Version, package, tools};
 use serde_json::{Value, json};
@@ -95,9 +95,11 @@ impl Installation {
     /// Waits until a reservation has this status, and returns it. Ticks spare the wait for the schedule.
     pub async fn wait_for(&self, id: &str, status: &str) -> Result<Value> {
         let has_status = async || {
-            self.lab.stack.tick().await?;
             let shown = self.old.admin.json(&format!("berth show {id}")).await?;
-            ensure!(shown["status"] == status, "{shown}");
+            if shown["status"] != status {
+                self.lab.stack.tick().await?;
+                bail!("{shown}");
+            }
             Ok(shown)
         };
         self.lab.sandbox.wait_until(&format!("{id} is {status}"), has_status).await
