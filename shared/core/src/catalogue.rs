@@ -232,6 +232,24 @@ pub fn is_label_value(text: &str) -> bool {
         && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
 }
 
+/// Whether Kubernetes takes this as a label's key: a name, after an optional DNS subdomain and a slash.
+pub fn is_label_key(text: &str) -> bool {
+    match text.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_value(name),
+        None => is_label_value(text),
+    }
+}
+
+fn is_dns_subdomain(text: &str) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(alphanumeric)
+            && part.ends_with(alphanumeric)
+            && part.chars().all(|c| alphanumeric(c) || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
 fn overlay(base: &mut toml::Table, changes: toml::Table) {
     for (key, change) in changes {
         match (base.get_mut(&key), change) {

@@ -8,18 +8,20 @@ use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::catalogue::is_label_value;
+use crate::catalogue::{is_label_key, is_label_value};
 use crate::disk::request::{DiskRequest, checked_name};
 use crate::efa::EfaMode;
 use crate::fields::{Field, Fields};
 use crate::keys::{self, Keys};
 use crate::note::{Code, Note};
 use crate::text::{first_few, quoted};
+pub use crate::variables::is_shell_state;
 use crate::{host, json, variables};
 
 /// SQS's own limit.
 pub const LARGEST_MESSAGE: usize = 1 << 20;
 const MOST_NODE_LABELS: usize = 32;
+const LONGEST_ID: usize = 63;
 /// For a request that names none.
 pub const DEFAULT_LEASE: SignedDuration = SignedDuration::from_hours(8);
 
@@ -173,6 +175,7 @@ fn request(fields: &mut Fields, is_lenient: bool) -> Result<Request, Note> {
     let node_labels = fields.read(&["node_labels"], node_labels);
     let disk_name = fields.read(&["disk_name"], Field::word);
     warnings.extend(unknown_fields(fields, is_lenient)?);
+    warnings.extend(logins.as_ref().ok().and_then(|logins| keys::warning(&logins.keys)));
     Ok(Request {
         gpu_type: gpu_type?.ok_or_else(|| missing("gpu_type", "a model such as \"h100\""))?,
         gpu_count: gpu_count?,
@@ -210,7 +213,8 @@ fn logins(fields: &mut Fields) -> Result<Logins, Note> {
         }
         Some(name) if !is_login(name) => Err(Code::InvalidRequest
             .says(format!("github_user {} is not a GitHub login. Give the bare name, without @.", quoted(name)))),
-        _ => Ok(Logins { keys, github_user }),
+        None => keys::check_any_usable(&keys).map(|()| Logins { keys, github_user }),
+        Some(_) => Ok(Logins { keys, github_user }),
     }
 }
 
@@ -242,7 +246,10 @@ fn node_labels(field: Field) -> Result<BTreeMap<String, String>, Note> {
         return Err(Code::OverLimit.says(format!("node_labels holds at most {MOST_NODE_LABELS} labels. Give fewer.")));
     }
     for (key, value) in &labels {
-        let fault = if key.len() > 317 || key.is_empty() || !(value.is_empty() || is_label_value(value)) {
+        let fault = if !is_label_key(key) {
+            "is not a Kubernetes label key. Give up to 63 letters, digits and -_., after an optional prefix such as \
+             example.com/."
+        } else if !(value.is_empty() || is_label_value(value)) {
             "is not a Kubernetes label. A value has up to 63 letters, digits and -_."
         } else if !host::keeps_label(key) {
             "is a beta, feature-discovery or timestamp label, which berth does not keep. Use another."
@@ -269,7 +276,7 @@ fn checked_id(id: String) -> Result<String, Note> {
         return Ok(id);
     }
     Err(Code::InvalidRequest.says(format!(
-        "reservation_id {} must be 1 to 63 letters, digits and -_. with a letter or digit at each end. \
+        "reservation_id {} must be 1 to {LONGEST_ID} letters, digits and -_. with a letter or digit at each end. \
          Use a UUID, or leave it out.",
         quoted(&id)
     )))
@@ -277,7 +284,10 @@ fn checked_id(id: String) -> Result<String, Note> {
 
 /// The start of a UUID may end in a hyphen, which a whole id may not.
 pub fn checked_target(target: String) -> Result<String, Note> {
-    checked_id(target.trim_end_matches('-').to_owned()).map(|_| target)
+    if target.len() <= LONGEST_ID && is_label_value(target.trim_end_matches('-')) {
+        return Ok(target);
+    }
+    checked_id(target)
 }
 
 fn unless_empty(text: Option<String>) -> Option<String> {

@@ -49,14 +49,25 @@ const LIBFABRIC_EFA: &str = "CQ_SIZE EFA_CQ_READ_SIZE ENABLE_SHM_TRANSFER FORK_S
     USE_UNSOLICITED_WRITE_RECV USE_ZCPY_RX";
 
 /// Every login or shell sets these for itself.
-const SET_BY_LOGIN: [&str; 14] = [
-    "HOME", "USER", "LOGNAME", "SHELL", "MAIL", "TERM", "HOSTNAME", "PWD", "OLDPWD", "SHLVL", "IFS", "PPID", "PS1", "_",
-];
+const SET_BY_LOGIN: [&str; 13] =
+    ["HOME", "USER", "LOGNAME", "SHELL", "MAIL", "TERM", "HOSTNAME", "PWD", "OLDPWD", "SHLVL", "PPID", "PS1", "_"];
 
-/// Warnings about variables that are kept, but will not do what the user hopes.
+/// A shell's own state. Inherited, it stops the pod's scripts before their first line: dash exits on an `OPTIND` that
+/// is not a number, and bash obeys `SHELLOPTS=noexec`.
+const SHELL_STATE: [&str; 4] = ["OPTIND", "IFS", "SHELLOPTS", "BASHOPTS"];
+
+/// Whether a variable must be left out of the pod's environment.
+pub fn is_shell_state(name: &str) -> bool {
+    SHELL_STATE.contains(&name)
+}
+
+/// Warnings about variables that are accepted, but will not do what the user hopes.
 pub(crate) fn doubts(env: &BTreeMap<String, String>) -> impl Iterator<Item = Note> {
     let doubt = |(name, value): (&String, &String)| {
         let doubt = match name.strip_prefix("FI_EFA_") {
+            None if is_shell_state(name) => {
+                "is a shell's own state, so berth leaves it out. Set it in your script".into()
+            }
             None if SET_BY_LOGIN.contains(&name.as_str()) => {
                 "is set anew by each login, so your value will not last".into()
             }
@@ -112,6 +123,7 @@ mod tests {
             ("FI_EFA_DEVICE_NAME", "rdmap79s0", Some("does not exist")),
             ("FI_EFA_USE_HUGE_PAGES", "0", Some("nearest is FI_EFA_USE_HUGE_PAGE.")),
             ("HOME", "/data", Some("each login")),
+            ("OPTIND", "x", Some("leaves it out")),
             ("NCCL_DEBUG", "INFO", None),
         ] {
             let doubt = doubts(&[(name.into(), value.into())].into()).next().map(|note| note.message);

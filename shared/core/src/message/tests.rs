@@ -88,6 +88,27 @@ fn each_fault_has_its_code_and_its_way_out() {
 }
 
 #[test]
+fn node_label_keys_have_kubernetes_syntax() {
+    let longest = format!("{}/{}", "a".repeat(253), "B".repeat(63));
+    for key in ["rack", "Rack_1.a-b", "topology.kubernetes.io/zone", &longest] {
+        let record = World::h100(1, "").request(json!({"node_labels": {key: "x"}}));
+        assert_eq!(record.entry.demand.node_labels[key], "x");
+    }
+    let too_long = [format!("a{longest}"), format!("{longest}b")];
+    let malformed = ["", "a b", "a\nb", "\u{1}", "-a", "/a", "a/", "a/b/c", "Example.com/a", "a..b/c", "a_b/c", "é"];
+    for key in malformed.into_iter().chain(too_long.iter().map(String::as_str)) {
+        let note = refusal(json!({"node_labels": {key: "x"}}));
+        assert!(note.code == Code::InvalidRequest && note.message.contains("label key"), "{key:?}: {note:?}");
+    }
+}
+
+#[test]
+fn the_start_of_an_id_is_no_longer_than_an_id() {
+    assert!(checked_target(format!("a{}", "-".repeat(62))).is_ok());
+    assert_eq!(checked_target(format!("a{}", "-".repeat(63))).unwrap_err().code, Code::InvalidRequest);
+}
+
+#[test]
 fn a_field_given_twice_is_refused_under_the_requests_own_id() {
     let body = r#"{"reservation_id": "job-1", "gpu_count": 1, "gpu_count": 8}"#;
     let Command::Reserve { id, request, .. } = Message::parse(body).unwrap().command else { panic!() };
