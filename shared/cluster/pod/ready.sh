@@ -7,7 +7,7 @@ setup=/opt/berth/setup
 state=/opt/berth/state
 
 login() {
-    ssh -n -F "$setup/ssh_config" -o BatchMode=yes -o ConnectTimeout=5 "$@" exit
+    env -i PATH="$PATH" ssh -n -F "$setup/ssh_config" -o BatchMode=yes -o ConnectTimeout=5 "$@" exit
 }
 
 login -o HostName=127.0.0.1 berth-self

@@ -12,7 +12,8 @@ printf '%s' "$PATH" >/opt/berth/state/path
 
 set -eu
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin:$PATH
-unset LD_PRELOAD LD_LIBRARY_PATH
+# The package manager keeps the user's other variables, which may name a proxy.
+unset LD_PRELOAD LD_LIBRARY_PATH FUNCNEST TMPDIR
 setup=/opt/berth/setup
 state=/opt/berth/state
 chmod 755 "$state"
@@ -24,39 +25,70 @@ unusable() {
     exit 78
 }
 
+# 75 tells berth that the host may be at fault, so it tries another.
+failed_here() {
+    printf '%s' "$1" >/dev/termination-log
+    exit 75
+}
+
 has() {
     command -v "$1" >/dev/null
 }
 
-install_openssh() {
-    if has apt-get; then
-        apt-get update -qq &&
-            DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends openssh-server openssh-client
-    elif has apk; then
-        apk add --no-cache openssh
-    elif has zypper; then
-        zypper --non-interactive install openssh
-    else
-        for manager in dnf microdnf tdnf yum; do
-            if has "$manager"; then
-                "$manager" install -y openssh-server openssh-clients
-                return
-            fi
-        done
-        echo "it has no package manager that berth knows"
-    fi
+missing_program() {
+    for program in sshd ssh; do
+        if ! has "$program"; then
+            echo "$program"
+            return
+        fi
+    done
 }
 
-if ! has sshd || ! has ssh; then
-    install_openssh >"$state/install.log" 2>&1 || true
-    cause=$(tail -n 2 "$state/install.log" | tr '\n' ' ')
-    for program in sshd ssh; do
-        has "$program" || unusable "it lacks OpenSSH's $program, which could not be installed (${cause% }). \
-Add OpenSSH's server and client to the image."
+package_manager() {
+    for manager in apt-get apk zypper dnf microdnf tdnf yum; do
+        if has "$manager"; then
+            echo "$manager"
+            return
+        fi
     done
+}
+
+# install_openssh MANAGER
+install_openssh() {
+    case $1 in
+    apt-get)
+        apt-get update -qq &&
+            DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends openssh-server openssh-client
+        ;;
+    apk) apk add --no-cache openssh ;;
+    zypper) zypper --non-interactive install openssh ;;
+    *) "$1" install -y openssh-server openssh-clients ;;
+    esac
+}
+
+# lacks_openssh CAUSE
+lacks_openssh() {
+    unusable "it lacks OpenSSH's $(missing_program), which could not be installed ($1). \
+Add OpenSSH's server and client to the image."
+}
+
+if [ -n "$(missing_program)" ]; then
+    manager=$(package_manager)
+    [ -n "$manager" ] || lacks_openssh "it has no package manager that berth knows"
+    # In the background, because a trap waits for a command in the foreground.
+    install_openssh "$manager" >"$state/install.log" 2>&1 &
+    status=0
+    wait $! || status=$?
+    if [ -n "$(missing_program)" ]; then
+        [ "$status" != 0 ] || lacks_openssh "$manager succeeded, but did not provide it"
+        failed_here "the image lacks OpenSSH, and $manager could not install it. Check that pods can reach the \
+image's package sources, or add OpenSSH's server and client to the image. $manager said: \
+$(tail -n 5 "$state/install.log" | cut -c 1-140 | tr '\n' ' ')"
+    fi
 fi
 
-sh "$setup/account.sh"
+# The user's variables are for logins. Here they would change what the tools do, as QUOTING_STYLE does for ls.
+env -i PATH="$PATH" sh "$setup/account.sh"
 
 # Members reach each other through the system's ssh settings, so the user's ~/.ssh stays their own.
 mkdir -p /etc/ssh /run/sshd /var/empty
@@ -65,9 +97,10 @@ cat "$setup/ssh_config" /etc/ssh/ssh_config >"$state/ssh_config"
 cat "$state/ssh_config" >/etc/ssh/ssh_config
 
 sshd=$(command -v sshd)
-complaint=$("$sshd" -t -f "$setup/sshd_config" 2>&1) || unusable "its sshd will not start: $complaint"
+complaint=$(env -i "$sshd" -t -f "$setup/sshd_config" 2>&1) || unusable "its sshd will not start: $complaint"
 
-sh "$setup/warn.sh" &
+env -i PATH="$PATH" BERTH_RESERVATION_ID="$BERTH_RESERVATION_ID" sh "$setup/warn.sh" &
+trap 'exec env -i PATH="$PATH" sh "$setup/stop.sh"' TERM INT
 # Waiting, rather than exec, lets this shell reap the orphans of every session.
 env -i "$sshd" -D -e -f "$setup/sshd_config" &
 wait $!

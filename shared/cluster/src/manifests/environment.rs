@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_core::message::is_shell_state;
 use berth_core::record::Seat;
 use serde_json::{Value, json};
 
@@ -29,6 +30,7 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<Value> {
         let source = json!({"secretKeyRef": {"name": attempt.name, "key": secret::variable_key(name)}});
         all.insert(name, json!({"name": name, "valueFrom": source}));
     }
+    all.retain(|name, _| !is_shell_state(name));
     all.into_values().collect()
 }
 

@@ -8,9 +8,10 @@ use super::{Attempt, Manifest, storage};
 use crate::{ObjectKind, labels};
 
 /// These never hold a user's text. That reaches them as files and variables.
-const SCRIPTS: [(&str, &str); 6] = [
+const SCRIPTS: [(&str, &str); 7] = [
     ("efa-check.sh", include_str!("../../pod/efa-check.sh")),
     ("start.sh", include_str!("../../pod/start.sh")),
+    ("stop.sh", include_str!("../../pod/stop.sh")),
     ("account.sh", include_str!("../../pod/account.sh")),
     ("login.sh", include_str!("../../pod/login.sh")),
     ("ready.sh", include_str!("../../pod/ready.sh")),

@@ -62,3 +62,34 @@ fn variables_arrive_unchanged_where_sh_is_dash() -> Result<()> {
 fn variables_arrive_unchanged_where_sh_is_bash() -> Result<()> {
     variables_arrive_unchanged("bash", images::OWN_DEV)
 }
+
+fn no_variable_stops_the_pod_from_starting(id: &'static str, image: &str) -> Result<()> {
+    with_lab(async |lab| {
+        let of_shells = [("OPTIND", "x"), ("SHELLOPTS", "noexec"), ("BASHOPTS", "failglob"), ("IFS", "e")];
+        let of_tools = [("FUNCNEST", "1"), ("TMPDIR", "/none"), ("QUOTING_STYLE", "c"), ("POSIXLY_CORRECT", "1")];
+        let env: BTreeMap<_, _> = of_shells.into_iter().chain(of_tools).collect();
+        let reservation = Reservation::send(lab, id, json!({"image": image, "env": env})).await?;
+
+        let found = variables(&reservation.login().await?).await?;
+
+        for (name, value) in of_tools {
+            assert_eq!(found.get(name).map(String::as_str), Some(value), "{name}");
+        }
+        let record = reservation.reaches(Status::Active).await?;
+        for (name, _) in of_shells {
+            assert!(record.warnings().any(|note| note.message.starts_with(name)), "{name}");
+        }
+        assert_eq!(record.entry.attempts, 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn no_variable_stops_dash_or_the_install_of_openssh() -> Result<()> {
+    no_variable_stops_the_pod_from_starting("odd-dash", images::DEBIAN)
+}
+
+#[test]
+fn no_variable_stops_bash() -> Result<()> {
+    no_variable_stops_the_pod_from_starting("odd-bash", images::OWN_DEV)
+}

@@ -10,10 +10,10 @@ use berth_lab::RealLab;
 use berth_lab::real::Login;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
-use crate::fleet::{Reservation, UNCONTESTED, with_lab};
+use crate::fleet::{Reservation, UNCONTESTED, WHOLE, with_lab};
 
 /// An interactive session at which nobody types.
 struct Terminal {
@@ -145,6 +145,29 @@ fn a_cancel_closes_the_shell_and_leaves_nothing_behind() -> Result<()> {
         assert!(!is_running(&name)?);
         assert!(login.ssh(&["-oConnectTimeout=3"]).arg("true").output().await?.status.code() == Some(255));
         Ok(())
+    })
+}
+
+#[test]
+fn a_member_stays_while_a_program_that_it_started_on_another_is_saving() -> Result<()> {
+    with_lab(async |lab| {
+        let reservation = Reservation::send(lab, "launcher", json!({"gpu_type": WHOLE, "nodes": 2})).await?;
+        let login = reservation.login().await?;
+        let program = r#"trap "echo saving; read answer; echo saved \$answer; exit" TERM; echo started
+            while :; do sleep 1; done"#;
+        let mut terminal = Terminal::open(lab, &login, &[&format!("ssh -tt node-1 '{program}'; true")])?;
+        terminal.shows(&["started".into()]).await?;
+        let mut idle = Terminal::open(lab, &login, &["echo idle; exec sleep 1000"])?;
+        idle.shows(&["idle".into()]).await?;
+
+        reservation.amend(json!({"type": "cancellation"})).await?;
+
+        // Both pods have sent their signals by now.
+        terminal.shows(&["saving".into()]).await?;
+        let _typing = idle.ssh.stdin.take();
+        lab.sandbox.supervise("node 0's program ends", async { Ok(idle.ssh.wait().await?) }).await?;
+        terminal.ssh.stdin.as_mut().context("no input")?.write_all(b"all\n").await?;
+        terminal.shows(&["saved all".into()]).await
     })
 }
 

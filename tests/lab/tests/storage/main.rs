@@ -2,7 +2,9 @@
 
 mod from_zero;
 mod homes;
+mod mirrors;
 mod owners;
+mod saving;
 
 use anyhow::{Context, Result, ensure};
 use berth_lab::real;
