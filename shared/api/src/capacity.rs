@@ -1,5 +1,7 @@
 //! What there is, who has it, and who has had it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -36,11 +38,13 @@ pub struct Size {
     pub waiting: Option<Waiting>,
 }
 
-/// Every host that berth may use.
+/// The hosts that berth may use. All but the very largest fleets fit on one page.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Hosts {
     pub now: Timestamp,
     pub hosts: Vec<Host>,
+    /// Null on the last page.
+    pub next_cursor: Option<String>,
 }
 
 /// One host, and its timeline.
@@ -61,6 +65,9 @@ pub struct Host {
     pub opens_at: Option<Timestamp>,
     /// Those that hold it, and then those that the plan expects on it.
     pub bookings: Vec<Booking>,
+    /// Expected bookings that did not fit in the reply. They start last, and are all `queued`.
+    #[serde(default)]
+    pub omitted_bookings: u32,
 }
 
 /// One reservation's time on one host. Times in the future are estimates.
@@ -92,6 +99,8 @@ pub struct Usage {
     pub until: Timestamp,
     /// The largest first.
     pub rows: Vec<UsageRow>,
+    /// Only with `paged=true`. Unless it is null, add the following pages' rows to these, by owner and type.
+    pub next_cursor: Option<String>,
 }
 
 /// One owner's use of one type.
@@ -105,4 +114,24 @@ pub struct UsageRow {
     pub gpu_hours: f64,
     /// Hours times nodes, whatever their size.
     pub node_hours: f64,
+}
+
+impl Usage {
+    /// Adds these rows to those of the same owner and type.
+    pub fn add(&mut self, more: impl IntoIterator<Item = UsageRow>) {
+        let mut sums = BTreeMap::<_, UsageRow>::new();
+        for row in self.rows.drain(..).chain(more) {
+            // Rows go by owner, since anybody can send any `user_id`.
+            let key = (row.owner.clone(), row.gpu_type.clone());
+            if let Some(sum) = sums.get_mut(&key) {
+                sum.reservations += row.reservations;
+                sum.gpu_hours += row.gpu_hours;
+                sum.node_hours += row.node_hours;
+            } else {
+                sums.insert(key, row);
+            }
+        }
+        self.rows = sums.into_values().collect();
+        self.rows.sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours));
+    }
 }

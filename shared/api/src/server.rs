@@ -8,6 +8,7 @@ mod hosts;
 mod listing;
 mod problem;
 mod reservations;
+mod size;
 mod usage;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use berth_core::message::LARGEST_MESSAGE;
+use berth_core::note::{Code, Note};
 use berth_engine::Desk;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme};
@@ -62,6 +64,10 @@ pub fn router(desk: Desk) -> Router {
         .method_not_allowed_fallback(async move || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "no_route", no_method))
         .layer(DefaultBodyLimit::max(LARGEST_MESSAGE))
         .with_state(Arc::new(desk))
+}
+
+fn bad_cursor() -> Note {
+    Code::InvalidRequest.says("cursor is not a next_cursor. Pass that on as it came.")
 }
 
 fn describe_what_all_routes_share(document: &mut openapi::OpenApi) {

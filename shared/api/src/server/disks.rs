@@ -10,6 +10,7 @@ use utoipa::IntoParams;
 
 use super::call::{Body, Call, Named, Query};
 use super::problem::Reply;
+use super::size::{self, LARGEST_REPLY};
 use crate::disk::{Copy, Disk, Disks, Gift, NewDisk, Whose};
 
 #[derive(Deserialize, IntoParams)]
@@ -19,6 +20,8 @@ pub(super) struct Options {
     /// For admins.
     #[serde(default)]
     everyone: bool,
+    /// One owner's. For admins, unless it is the caller.
+    owner: Option<String>,
 }
 
 #[derive(IntoParams)]
@@ -31,15 +34,23 @@ struct Name {
 /// List the caller's disks.
 #[utoipa::path(get, path = "/v1/disks", operation_id = "list_disks", params(Options),
     responses((status = 200, description = "Deleted ones too, while they can be restored.", body = Disks)))]
-pub(super) async fn list(call: Call, Query(Options { everyone }): Query<Options>) -> Reply<Disks> {
-    let mut disks: Vec<_> = if everyone {
+pub(super) async fn list(call: Call, Query(Options { everyone, owner }): Query<Options>) -> Reply<Disks> {
+    let mut disks: Vec<_> = if everyone || owner.as_ref().is_some_and(|owner| *owner != call.caller.owner) {
         call.caller.must_be_admin()?;
         call.desk.store.disks().await?.into_iter().map(|stored| stored.value).collect()
     } else {
         call.desk.store.disks_of(&call.caller.owner).await?.iter().cloned().collect()
     };
     disks.retain(|disk| !matches!(disk.state, State::Erasing | State::Gone));
-    Ok(Json(Disks { disks: disks.iter().map(Disk::from).collect() }))
+    disks.retain(|disk| owner.as_ref().is_none_or(|owner| *owner == disk.owner));
+    let reply = Disks { disks: disks.iter().map(Disk::from).collect() };
+    if size::of(&reply) > LARGEST_REPLY {
+        let count = disks.len();
+        let refusal =
+            format!("{count} disks are too many for one reply. List one owner's with GET /v1/disks?owner=ID.");
+        return Err(Code::OverLimit.says(refusal).into());
+    }
+    Ok(Json(reply))
 }
 
 /// Make an empty disk.

@@ -1,21 +1,26 @@
 //! Hosts and their timelines, and closing one for maintenance.
 
-use std::collections::BTreeMap;
+mod bookings;
 
 use axum::Json;
 use berth_core::host::{self, Closure, WHOLE_GPUS};
 use berth_core::note::{Code, Note};
 use berth_core::planner;
 use berth_core::pool::Pool;
-use berth_core::record::Entry;
 use berth_core::text::{printable, quoted, shortened};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use self::bookings::{add_expected, holders};
+use super::bad_cursor;
 use super::call::{Body, Call, Named, Query};
 use super::problem::{Failure, Reply};
-use crate::capacity::{Booking, Drain, Host, Hosts};
+use super::size::{self, Budget, LARGEST_REPLY};
+use crate::capacity::{Drain, Host, Hosts};
+
+/// For hosts and their holders. The rest of a reply is kept for the bookings that are expected on them.
+const LARGEST_PAGE: usize = LARGEST_REPLY / 4 * 3;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -23,14 +28,36 @@ use crate::capacity::{Booking, Drain, Host, Hosts};
 pub(super) struct Options {
     /// Only this type's model.
     gpu_type: Option<String>,
+    /// The last page's `next_cursor`.
+    cursor: Option<String>,
 }
 
 /// List the hosts, each with who holds it and who is next.
+///
+/// If the queue does not fit in the reply, the bookings that start last are left out, and counted.
 #[utoipa::path(get, path = "/v1/hosts", params(Options),
     responses((status = 200, description = "By type and name.", body = Hosts)))]
 pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<Hosts> {
-    let (pools, now) = (call.read_pools(options.gpu_type.as_deref()).await?, call.desk.now());
-    Ok(Json(Hosts { now, hosts: pools.iter().flat_map(|(name, pool)| describe(name, pool, &call, now)).collect() }))
+    let after = options.cursor.as_deref().map(parse_cursor).transpose()?;
+    let pools = call.read_pools(options.gpu_type.as_deref()).await?;
+    let now = call.desk.now();
+
+    let mut hosts: Vec<_> = pools.iter().flat_map(|(name, pool)| describe(name, pool, &call, now)).collect();
+    hosts.retain(|host| after.is_none_or(|last| (host.gpu_type.as_str(), host.name.as_str()) > last));
+    let mut budget = Budget::new(LARGEST_PAGE);
+    let fitting = hosts.iter().take_while(|host| budget.take(size::of(host))).count();
+    let mut next_cursor = None;
+    if fitting < hosts.len() {
+        hosts.truncate(fitting.max(1));
+        next_cursor = hosts.last().map(|last| format!("{}:{}", last.gpu_type, last.name));
+    }
+    add_expected(&mut hosts, pools.iter().map(|(_, pool)| pool), &call, now);
+    Ok(Json(Hosts { now, hosts, next_cursor }))
+}
+
+/// The type and the name of the last page's last host.
+fn parse_cursor(cursor: &str) -> Result<(&str, &str), Note> {
+    cursor.split_once(':').ok_or_else(bad_cursor)
 }
 
 /// Give a host no new reservation. Those on it run to their end. For admins.
@@ -69,8 +96,11 @@ async fn pool_of(host: &str, call: &Call) -> Result<String, Failure> {
 
 async fn show(host: &str, pool: &str, call: &Call) -> Reply<Host> {
     let snapshot = call.desk.store.pool(pool, &call.settings).await?;
-    let mut all = describe(pool, &snapshot.pool, call, call.desk.now()).into_iter();
-    Ok(Json(all.find(|one| one.name == host).ok_or_else(|| no_such_host(host))?))
+    let now = call.desk.now();
+    let mut hosts = describe(pool, &snapshot.pool, call, now);
+    hosts.retain(|one| one.name == host);
+    add_expected(&mut hosts, [&snapshot.pool], call, now);
+    Ok(Json(hosts.pop().ok_or_else(|| no_such_host(host))?))
 }
 
 fn no_such_host(name: &str) -> Note {
@@ -81,8 +111,9 @@ fn may_use(host: &host::Host, call: &Call) -> bool {
     host.missing_label(&call.settings.hosts.selector).is_none()
 }
 
+/// The hosts by name, with their holders as the only bookings.
 fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
-    let mut bookings = bookings(pool, call, now);
+    let mut holders = holders(pool, call, now);
     let describe = |host: &host::Host| {
         let gpus = host.devices.get(WHOLE_GPUS).map(|gpus| gpus.stock).unwrap_or_default();
         let opening = planner::opening(host, pool, &call.settings, now);
@@ -102,37 +133,9 @@ fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
             efa_devices: host.efa.total,
             closed: closed.as_ref().map(Into::into),
             opens_at,
-            bookings: bookings.remove(&host.name).unwrap_or_default(),
+            bookings: holders.remove(host.name.as_str()).unwrap_or_default(),
+            omitted_bookings: 0,
         }
     };
     pool.hosts.values().filter(|host| may_use(host, call)).map(describe).collect()
-}
-
-/// By host.
-fn bookings(pool: &Pool, call: &Call, now: Timestamp) -> BTreeMap<String, Vec<Booking>> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
-    let mut book = |host: &str, entry: &Entry, from: Timestamp| {
-        all.entry(host.to_owned()).or_default().push(Booking {
-            reservation_id: entry.id.clone(),
-            name: entry.name.clone(),
-            user_id: entry.user_id.clone(),
-            is_yours: entry.owner == call.caller.owner,
-            status: entry.status.into(),
-            gpu_type: entry.demand.kind.name.clone(),
-            gpu_count: entry.demand.gpu_count,
-            from,
-            until: from + entry.demand.lease,
-        });
-    };
-    for entry in pool.entries.values().filter(|entry| !entry.is_releasing()) {
-        entry.seats().iter().for_each(|seat| book(&seat.host, entry, entry.started_at.unwrap_or(now)));
-    }
-    let plan = planner::plan(pool, &call.settings, now);
-    let starts = plan.starts.iter().flat_map(|start| start.seats.iter().map(|seat| (&start.id, &seat.host, Some(now))));
-    let waits = plan.waits.iter().flat_map(|wait| wait.hosts.iter().map(|host| (&wait.id, host, wait.estimated_start)));
-    for (id, host, from) in starts.chain(waits) {
-        pool.entries.get(id).zip(from).into_iter().for_each(|(entry, from)| book(host, entry, from));
-    }
-    all.values_mut().for_each(|bookings| bookings.sort_by_key(|booking| booking.from));
-    all
 }

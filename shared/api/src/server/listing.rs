@@ -15,8 +15,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::bad_cursor;
 use super::call::{Call, Query};
 use super::problem::{Failure, Reply};
+use super::size::{self, Budget, LARGEST_REPLY};
 use crate::reservation::{Reservation, Reservations, Status};
 
 const LARGEST_PAGE: u16 = 500;
@@ -72,15 +74,20 @@ pub(super) async fn list(call: Call, Query(options): Query<Options>) -> Reply<Re
         Some(Cursor::Live(at, id)) => (live(&filter, Some((at, &id)), &call).await?, None),
         Some(Cursor::Ended(at, id)) => (Vec::new(), Some((at, id))),
     };
-    let next = if page.len() >= limit.into() {
+    let mut next = if page.len() >= limit.into() {
         page.truncate(limit.into());
-        page.last().map(|last| Cursor::Live(last.created_at, last.id.clone()))
+        page.last().map(Cursor::after)
     } else {
         add_ended(&mut page, limit.into(), after, &filter, &call).await?
     };
     let waits = waits(&page, &call).await?;
     let summary = |entry: &Entry| Reservation::summary(entry, waits.get(&entry.id), &call.caller);
-    Ok(Json(Reservations { reservations: page.iter().map(summary).collect(), next_cursor: next.map(Cursor::spell) }))
+    let mut budget = Budget::new(LARGEST_REPLY);
+    let reservations: Vec<_> = page.iter().map(summary).take_while(|one| budget.take(size::of(one))).collect();
+    if reservations.len() < page.len() {
+        next = page[..reservations.len()].last().map(Cursor::after);
+    }
+    Ok(Json(Reservations { reservations, next_cursor: next.map(Cursor::spell) }))
 }
 
 async fn live(filter: &Filter<'_>, after: Option<(Timestamp, &str)>, call: &Call) -> Result<Vec<Entry>, Failure> {
@@ -108,7 +115,7 @@ async fn add_ended(
             return Ok(None);
         }
         for entry in entries.into_iter().filter(|entry| filter.keeps(entry)) {
-            let cursor = Cursor::Ended(entry.since, entry.id.clone());
+            let cursor = Cursor::after(&entry);
             page.retain(|earlier| earlier.id != entry.id);
             page.push(entry);
             if page.len() == limit {
@@ -157,6 +164,11 @@ impl<'a> Filter<'a> {
 }
 
 impl Cursor {
+    fn after(entry: &Entry) -> Self {
+        let id = entry.id.clone();
+        if entry.is_live() { Self::Live(entry.created_at, id) } else { Self::Ended(entry.since, id) }
+    }
+
     fn spell(self) -> String {
         match self {
             Self::Live(at, id) => format!("live_{}_{id}", at.as_nanosecond()),
@@ -174,6 +186,6 @@ impl Cursor {
                 _ => None,
             }
         };
-        read().ok_or_else(|| Code::InvalidRequest.says("cursor is not a next_cursor. Pass that on as it came."))
+        read().ok_or_else(bad_cursor)
     }
 }

@@ -52,9 +52,7 @@ pub(super) async fn create(
         None => Pool::default(),
     };
     if dry_run {
-        let (draft, _) = desk.draft(&order, &pool, settings).await?;
-        desk.store.read_disk_into(&mut pool, &draft.entry).await?;
-        return Ok((StatusCode::OK, rehearse(draft, &pool, &call)?));
+        return Ok((StatusCode::OK, rehearse(&order, pool, &call).await?));
     }
     let (status, record) = match desk.reserve(&order, &pool, settings).await? {
         Reserved::New(record) => (StatusCode::CREATED, record),
@@ -70,19 +68,37 @@ pub(super) async fn create(
     Ok((status, Json(in_pool(&record, &pool, &call))))
 }
 
-fn rehearse(mut draft: Record, pool: &Pool, call: &Call) -> Reply<Reservation> {
+/// Answers as the real call would, and stores nothing.
+async fn rehearse(order: &Order, mut pool: Pool, call: &Call) -> Reply<Reservation> {
+    let Call { desk, settings, caller, .. } = call;
+    let (existing, owned_id) = desk.store.record_and_owned_id(&order.id, &caller.owner).await?;
+    if let Some(record) = existing.map(|stored| stored.value) {
+        if record.entry.owner != caller.owner || record.fingerprint != intake::fingerprint(&order.request) {
+            return Err(intake::id_taken(&order.id).into());
+        }
+        return match record.refusal() {
+            Some(refusal) => Err(Failure::from(refusal.clone()).recorded_as(&order.id)),
+            None => present(&record, call).await,
+        };
+    }
+    let (mut draft, _) = desk.draft(order, &pool, settings).await?;
     if let Some(refusal) = draft.refusal() {
         return Err(refusal.clone().into());
     }
-    let now = call.desk.now();
+    let now = desk.now();
+    if owned_id.value.tombstone {
+        amend::cancel(&mut draft, caller, now);
+        return Ok(Json(Reservation::whole(&draft, None, caller)));
+    }
+    desk.store.read_disk_into(&mut pool, &draft.entry).await?;
     let mut wait = None;
-    match planner::probe(pool, std::slice::from_ref(&draft.entry), &call.settings, now).pop() {
-        Some(Outcome::Start(start)) => draft.grant(&start, &call.settings, now),
+    match planner::probe(&pool, std::slice::from_ref(&draft.entry), settings, now).pop() {
+        Some(Outcome::Start(start)) => draft.grant(&start, settings, now),
         Some(Outcome::Wait(later)) => wait = Some(later),
         None => {}
     }
     draft.history.clear();
-    Ok(Json(Reservation::whole(&draft, wait.as_ref(), &call.caller)))
+    Ok(Json(Reservation::whole(&draft, wait.as_ref(), caller)))
 }
 
 fn in_pool(record: &Record, pool: &Pool, call: &Call) -> Reservation {

@@ -1,10 +1,10 @@
 //! GPU-hours by owner and type.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use axum::Json;
-use berth_core::catalogue::SLICES_PER_GPU;
-use berth_core::note::Code;
+use berth_core::catalogue::{SLICES_PER_GPU, is_label_value};
+use berth_core::note::{Code, Note};
 use berth_core::record::Entry;
 use berth_store::LedgerQuery;
 use futures::future::try_join_all;
@@ -12,11 +12,15 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::bad_cursor;
 use super::call::{Call, Query};
-use super::problem::Reply;
+use super::problem::{Failure, Reply};
+use super::size::{self, LARGEST_REPLY};
 use crate::capacity::{Usage, UsageRow};
 
 const DEFAULT_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// Each read is up to 1 MB, and all must end well within the function's 30 seconds.
+const MOST_LEDGER_READS: usize = 50;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -26,44 +30,115 @@ pub(super) struct Options {
     since: Option<Timestamp>,
     /// Now by default.
     until: Option<Timestamp>,
+    /// Accept partial sums with a `next_cursor`. Otherwise a period that needs more than one page is refused.
+    #[serde(default)]
+    paged: bool,
+    /// The last page's `next_cursor`, which holds the period too.
+    cursor: Option<String>,
+}
+
+/// A place in the ledger: an end time and an id.
+type Place = (Timestamp, String);
+
+/// A period, and the place in the ledger down to which it has been summed.
+struct Cursor {
+    since: Timestamp,
+    until: Timestamp,
+    place: Option<Place>,
 }
 
 /// Sum the time that each owner has held of each type.
 #[utoipa::path(get, path = "/v1/usage", params(Options),
     responses((status = 200, description = "Everyone's use.", body = Usage)))]
 pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<Usage> {
-    let (store, now) = (&call.desk.store, call.desk.now());
-    let oldest = now - call.settings.limits.keep_records;
-    let until = options.until.unwrap_or(now).clamp(oldest, now);
-    let since = options.since.unwrap_or(until - DEFAULT_PERIOD).max(oldest);
-    if since >= until {
-        let way_out = format!("Give a since before until, between {oldest:.0}, the oldest records kept, and now.");
-        return Err(Code::InvalidRequest.says(format!("The period is empty. {way_out}")).into());
+    let cursor = match &options.cursor {
+        Some(text) => Cursor::parse(text).ok_or_else(bad_cursor)?,
+        None => Cursor::first(&options, &call)?,
+    };
+    let page = sum_page(&cursor, &call).await?;
+    if page.next_cursor.is_some() && !options.paged && options.cursor.is_none() {
+        let refusal = "Too many reservations have ended since the period began to sum them in one request. Give a later \
+                       since, upgrade the berth command, or ask with paged=true and follow next_cursor.";
+        return Err(Code::OverLimit.says(refusal).into());
     }
-    let mut rows = BTreeMap::new();
-    let live = try_join_all(call.pools.iter().map(|pool| store.entries(pool))).await?.concat();
-    live.iter().for_each(|entry| add(&mut rows, entry, since, until));
-
-    // One that ends between the two reads is in both.
-    let counted: HashSet<_> = live.into_iter().map(|entry| entry.id).collect();
-    let mut ledger = LedgerQuery { after: Some((since, String::new())), ..LedgerQuery::default() };
-    while let ended @ [_, ..] = &store.next_ended(&mut ledger).await?[..] {
-        ended.iter().filter(|entry| !counted.contains(&entry.id)).for_each(|entry| add(&mut rows, entry, since, until));
-    }
-    let mut rows: Vec<_> = rows.into_values().collect();
-    rows.sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours));
-    Ok(Json(Usage { since, until, rows }))
+    Ok(Json(page))
 }
 
-/// Rows go by owner, since anybody can send any `user_id`.
-fn add(rows: &mut BTreeMap<(String, String), UsageRow>, entry: &Entry, since: Timestamp, until: Timestamp) {
+/// Sums the reservations that ended before the cursor's place, last ended first. The first page has the open ones too.
+///
+/// A reservation enters the ledger only once its pods are gone, but under the time of its end. So each page also counts
+/// the live entries whose place is in its range, and none is counted twice or missed if it moves between two requests.
+async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
+    let Cursor { since, until, .. } = *cursor;
+    let store = &call.desk.store;
+    let live = try_join_all(call.pools.iter().map(|pool| store.entries(pool))).await?.concat();
+
+    let mut page = Usage { since, until, rows: Vec::new(), next_cursor: None };
+    let mut in_ledger = HashSet::new();
+    let mut ledger = LedgerQuery { newest_first: true, after: cursor.place.clone(), ..LedgerQuery::default() };
+    for _ in 0..MOST_LEDGER_READS {
+        let ended = store.next_ended(&mut ledger).await?;
+        page.add(ended.iter().filter_map(|entry| row(entry, since, until)));
+        if ended.last().is_none_or(|oldest| oldest.since < since) {
+            ledger.after = None;
+        }
+        in_ledger.extend(ended.into_iter().map(|entry| entry.id));
+        // Half leaves room for what one more read, and the live entries, can add.
+        if ledger.after.is_none() || size::of(&page.rows) > LARGEST_REPLY / 2 {
+            break;
+        }
+    }
+
+    let is_in_range = |entry: &&Entry| {
+        let is_on_earlier_page = cursor.place.as_ref().is_some_and(|place| !ended_before(entry, place));
+        let is_on_later_page = ledger.after.as_ref().is_some_and(|place| ended_before(entry, place));
+        !is_on_earlier_page && !is_on_later_page
+    };
+    // One that is released between the two reads is in both.
+    let live = live.iter().filter(is_in_range).filter(|entry| !in_ledger.contains(&entry.id));
+    page.add(live.filter_map(|entry| row(entry, since, until)));
+    page.next_cursor = ledger.after.map(|place| Cursor::spell(since, until, &place));
+    Ok(page)
+}
+
+/// In the order of the ledger's keys, which hold microseconds.
+fn ended_before(entry: &Entry, (time, id): &Place) -> bool {
+    entry.ended_at().is_some_and(|end| (end.as_microsecond(), &entry.id) < (time.as_microsecond(), id))
+}
+
+fn row(entry: &Entry, since: Timestamp, until: Timestamp) -> Option<UsageRow> {
     let hours = entry.time_held(since, until).as_secs_f64() / 3600.0;
-    if hours > 0.0 {
-        let (owner, gpu_type) = (entry.owner.clone(), entry.demand.kind.name.clone());
-        let first = UsageRow { user_id: entry.user_id.clone(), owner, gpu_type, ..UsageRow::default() };
-        let row = rows.entry((first.owner.clone(), first.gpu_type.clone())).or_insert(first);
-        row.reservations += 1;
-        row.gpu_hours += hours * f64::from(entry.demand.slices()) / f64::from(SLICES_PER_GPU);
-        row.node_hours += hours * f64::from(entry.demand.nodes);
+    (hours > 0.0).then(|| UsageRow {
+        user_id: entry.user_id.clone(),
+        owner: entry.owner.clone(),
+        gpu_type: entry.demand.kind.name.clone(),
+        reservations: 1,
+        gpu_hours: hours * f64::from(entry.demand.slices()) / f64::from(SLICES_PER_GPU),
+        node_hours: hours * f64::from(entry.demand.nodes),
+    })
+}
+
+impl Cursor {
+    fn first(options: &Options, call: &Call) -> Result<Self, Note> {
+        let now = call.desk.now();
+        let oldest = now - call.settings.limits.keep_records;
+        let until = options.until.unwrap_or(now).clamp(oldest, now);
+        let since = options.since.unwrap_or(until - DEFAULT_PERIOD).max(oldest);
+        if since >= until {
+            let way_out = format!("Give a since before until, between {oldest:.0}, the oldest records kept, and now.");
+            return Err(Code::InvalidRequest.says(format!("The period is empty. {way_out}")));
+        }
+        Ok(Self { since, until, place: None })
+    }
+
+    fn spell(since: Timestamp, until: Timestamp, (ended, id): &Place) -> String {
+        format!("{}_{}_{}_{id}", since.as_nanosecond(), until.as_nanosecond(), ended.as_nanosecond())
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let [since, until, ended, id] = text.splitn(4, '_').collect::<Vec<_>>()[..] else { return None };
+        let time = |digits: &str| Timestamp::from_nanosecond(digits.parse::<i64>().ok()?.into()).ok();
+        let id = is_label_value(id).then(|| id.to_owned())?;
+        Some(Self { since: time(since)?, until: time(until)?, place: Some((time(ended)?, id)) })
     }
 }

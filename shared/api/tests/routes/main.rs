@@ -1,6 +1,7 @@
 //! The routes over the real engine, with the table and the cluster in memory.
 #![allow(clippy::unwrap_used)]
 
+mod bounds;
 mod capacity;
 mod lists;
 mod reservations;
@@ -22,6 +23,7 @@ use tower::ServiceExt;
 const ONE: &str = "AROADEV:one";
 const TWO: &str = "AROADEV:two";
 const ADMIN: &str = "AIDAADMIN";
+const BOT: &str = "AIDABOT";
 
 struct Site {
     router: Router,
@@ -32,21 +34,37 @@ struct Site {
 impl Site {
     /// Two h100 hosts, host-0 and host-1.
     async fn new() -> Self {
-        let (table, cluster) = (Arc::new(MemoryTable::default()), calm::cluster(&[("p5.48xlarge", 8, 32); 2]));
+        Self::with_hosts(2).await
+    }
+
+    async fn with_hosts(count: usize) -> Self {
+        let table = Arc::new(MemoryTable::default());
+        let cluster = calm::cluster(&vec![("p5.48xlarge", 8, 32); count]);
         let router = server::router(calm::engine(table.clone(), cluster.clone()).desk);
         let site = Self { router, engine: calm::engine(table, cluster.clone()), cluster };
-        let settings = format!("access.admins = ['{ADMIN}']\naccess.trusted_senders = ['AIDABOT']");
-        site.engine.desk.store.put_settings(&settings, &Settings::parse(&settings).unwrap()).await.unwrap();
+        site.configure("").await;
         site.settle().await;
         site
     }
 
+    async fn configure(&self, more: &str) {
+        let settings = format!("access.admins = ['{ADMIN}']\naccess.trusted_senders = ['{BOT}']\n{more}");
+        self.engine.desk.store.put_settings(&settings, &Settings::parse(&settings).unwrap()).await.unwrap();
+    }
+
     /// Starts and ends whatever is due.
     async fn settle(&self) {
+        self.settle_except("").await;
+    }
+
+    /// The same, but one reservation's pods stay as they are.
+    async fn settle_except(&self, id: &str) {
         for _ in 0..4 {
             self.engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
             for pod in self.cluster.pods(&["h100".into()]).await.unwrap().pods {
-                self.cluster.finish(&pod.object);
+                if pod.object.reservation != id {
+                    self.cluster.finish(&pod.object);
+                }
             }
         }
     }

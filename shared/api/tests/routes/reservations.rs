@@ -57,6 +57,35 @@ async fn a_dry_run_stores_nothing_and_a_refusal_leaves_its_record() {
 }
 
 #[tokio::test]
+async fn a_dry_run_under_a_used_id_answers_as_the_real_call_does() {
+    let site = Site::new().await;
+    site.reserve(ONE, "taken", json!({})).await;
+    site.settle().await;
+    site.call(ONE, "POST /v1/reservations", request("refused", json!({"gpus": 8}))).await;
+    site.call(ONE, "POST /v1/reservations/overtaken/cancel", "").await;
+    for (caller, body, expected) in [
+        (TWO, request("taken", json!({})), json!(409)),
+        (ONE, request("taken", json!({"gpu_count": 1})), json!(409)),
+        (ONE, request("taken", json!({})), json!("active")),
+        (ONE, request("refused", json!({"gpus": 8})), json!(422)),
+        (ONE, request("overtaken", json!({})), json!("cancelled")),
+    ] {
+        for line in ["POST /v1/reservations?dry_run=true", "POST /v1/reservations"] {
+            assert_eq!(site.call(caller, line, &body).await.1["status"], expected, "{line} {body}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_id_too_long_for_the_table_is_refused() {
+    let site = Site::new().await;
+    let path = format!("/v1/reservations/a{}", "-".repeat(3000));
+    for line in [format!("GET {path}"), format!("GET {path}/event"), format!("POST {path}/cancel")] {
+        assert_eq!(site.refusal(ONE, &line, "").await, "422 invalid_request");
+    }
+}
+
+#[tokio::test]
 async fn a_stranger_sees_who_holds_what_and_can_change_nothing() {
     let site = Site::new().await;
     site.reserve(ONE, "a", json!({"env": {"TOKEN": "hunter2"}, "image": "private/image"})).await;

@@ -1,0 +1,84 @@
+//! Who holds each host, and who is expected on it.
+
+use std::collections::HashMap;
+
+use berth_core::planner;
+use berth_core::pool::Pool;
+use berth_core::record::Entry;
+use jiff::Timestamp;
+
+use crate::capacity::{Booking, Host};
+use crate::server::call::Call;
+use crate::server::size::{self, Budget, LARGEST_REPLY};
+
+/// A queued request, with the time and the hosts that the plan gives it.
+struct Expected<'a> {
+    entry: &'a Entry,
+    from: Timestamp,
+    hosts: Vec<String>,
+}
+
+/// The bookings of those who hold a host now, by the host's name.
+pub(super) fn holders<'a>(pool: &'a Pool, call: &Call, now: Timestamp) -> HashMap<&'a str, Vec<Booking>> {
+    let mut holders = HashMap::<_, Vec<_>>::new();
+    for entry in pool.entries.values().filter(|entry| !entry.is_releasing()) {
+        for seat in entry.seats() {
+            holders.entry(seat.host.as_str()).or_default().push(booking(entry, entry.started_at.unwrap_or(now), call));
+        }
+    }
+    holders
+}
+
+/// Adds the queue's bookings to these hosts, earliest first, while the reply has room. A group is never split.
+pub(super) fn add_expected<'a>(
+    hosts: &mut [Host],
+    pools: impl IntoIterator<Item = &'a Pool>,
+    call: &Call,
+    now: Timestamp,
+) {
+    let mut budget = Budget::new(LARGEST_REPLY.saturating_sub(size::of(&hosts)));
+    let indexes: HashMap<_, _> = hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect();
+    let mut queue: Vec<_> = pools.into_iter().flat_map(|pool| expected(pool, call, now)).collect();
+    queue.sort_by_key(|request| request.from);
+    for request in queue {
+        let booking = booking(request.entry, request.from, call);
+        let on_this_page: Vec<_> = request.hosts.iter().filter_map(|name| indexes.get(name).copied()).collect();
+        let fits = budget.take(size::of(&booking) * on_this_page.len());
+        for index in on_this_page {
+            if fits {
+                hosts[index].bookings.push(booking.clone());
+            } else {
+                hosts[index].omitted_bookings += 1;
+            }
+        }
+    }
+    for host in hosts {
+        host.bookings.sort_by_key(|booking| booking.from);
+    }
+}
+
+fn expected<'a>(pool: &'a Pool, call: &Call, now: Timestamp) -> impl Iterator<Item = Expected<'a>> {
+    let plan = planner::plan(pool, &call.settings, now);
+    let starts = plan.starts.into_iter().filter_map(move |start| {
+        let hosts = start.seats.into_iter().map(|seat| seat.host).collect();
+        Some(Expected { entry: pool.entries.get(&start.id)?, from: now, hosts })
+    });
+    let waits = plan.waits.into_iter().filter_map(|wait| {
+        Some(Expected { entry: pool.entries.get(&wait.id)?, from: wait.estimated_start?, hosts: wait.hosts })
+    });
+    starts.chain(waits)
+}
+
+fn booking(entry: &Entry, from: Timestamp, call: &Call) -> Booking {
+    Booking {
+        reservation_id: entry.id.clone(),
+        name: entry.name.clone(),
+        user_id: entry.user_id.clone(),
+        is_yours: entry.owner == call.caller.owner,
+        status: entry.status.into(),
+        gpu_type: entry.demand.kind.name.clone(),
+        gpu_count: entry.demand.gpu_count,
+        from,
+        until: from + entry.demand.lease,
+    }
+}
