@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use berth_api::reservation::Reservation;
 use jiff::Timestamp;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -35,39 +35,60 @@ What .gitignore or .berthignore names is not copied. Files that the command
 writes come back in place, or under berth-results/ where that would replace
 something else of yours.
 
-Exit status: the command's; 124 if the lease ran out; 125 if berth failed;
-130 after Ctrl-C. The reservation is released in every case.")]
+The reservation is released once the results are back. If the connection is
+lost, a copy fails or a --results path matches nothing, it is kept until its
+lease ends, and berth says how to fetch the files and how to cancel it.
+
+Exit status: the command's; 124 if the lease ran out; 125 if berth failed or
+kept the reservation; 130 after Ctrl-C.")]
 pub struct Arguments {
     #[command(flatten)]
     wanted: Wanted,
-    /// Bring back only what is under this path
+    /// Bring back only what is under this path, following symbolic links
     #[arg(long, value_name = "PATH")]
     results: Vec<PathBuf>,
-    /// Runs on every node. Several words arrive as typed; one alone is a line for the shell there
+    /// Runs on every node. Quote the command to use pipes or &&
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
 
 /// Ctrl-C, a kill, or a closed terminal. Each would otherwise leave the hosts held.
-struct Interruptions([Signal; 3]);
+struct Interruptions {
+    signals: [Signal; 3],
+    /// The others can come in twos with nobody asking for it, as when a terminal closes.
+    ctrl_c_count: u32,
+}
 
 impl Interruptions {
     fn catch() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+        let signals =
+            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+        Ok(Self { signals, ctrl_c_count: 0 })
     }
 
     /// The work's result, or `None` if it was interrupted.
     async fn or<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let [interrupt, terminate, hangup] = &mut self.0;
+        let [interrupt, terminate, hangup] = &mut self.signals;
         // Ctrl-C ends ssh too, and that must not be taken for the job's own end.
         tokio::select! {
             biased;
-            _ = interrupt.recv() => None,
+            _ = interrupt.recv() => {
+                self.ctrl_c_count += 1;
+                None
+            }
             _ = terminate.recv() => None,
             _ = hangup.recv() => None,
             result = work => Some(result),
         }
     }
+}
+
+/// What becomes of the reservation.
+enum Outcome {
+    /// With this exit status.
+    Release(u8),
+    /// It may hold the only copy of the results. The text says why, and what to do.
+    Keep(String),
 }
 
 pub async fn run(Arguments { wanted, results, command }: Arguments, remote: &Remote) -> Result<ExitCode> {
@@ -81,14 +102,18 @@ pub async fn run(Arguments { wanted, results, command }: Arguments, remote: &Rem
         created => created,
     };
     let outcome = async {
-        let Some(created) = created.transpose()? else { return Ok(INTERRUPTED) };
+        let Some(created) = created.transpose()? else { return Ok(Outcome::Release(INTERRUPTED)) };
         let Some(ready) = interruptions.or(progress::follow(&api, created)).await.transpose()? else {
-            return Ok(INTERRUPTED);
+            return Ok(Outcome::Release(INTERRUPTED));
         };
         let door = door(&ready, &remote.config.ssh)?.ok_or_else(|| has_ended(&ready))?;
         work(&Job::new(&door, &id), &command, &folder, &ready, &api, &mut interruptions).await
     };
-    let outcome = outcome.await;
+    let outcome = match outcome.await {
+        Ok(Outcome::Keep(explanation)) => bail!(explanation),
+        Ok(Outcome::Release(status)) => Ok(status),
+        Err(error) => Err(error),
+    };
     let released = release(&id, &api, remote).await;
     if let (Err(error), Err(_)) = (&released, &outcome) {
         output::remark(&format!("berth: {error:#}"));
@@ -103,12 +128,14 @@ async fn work(
     ready: &Reservation,
     api: &Api<'_>,
     interruptions: &mut Interruptions,
-) -> Result<u8> {
+) -> Result<Outcome> {
     for warning in ready.details.iter().flat_map(|details| &details.warnings) {
         output::remark(&format!("Warning: {}", berth_core::text::printable(&warning.message)));
     }
     output::remark(&format!("Copying {folder} to {}, {}.", words::title(ready), words::size_of(ready)));
-    let Some(()) = interruptions.or(job.copy_out(folder)).await.transpose()? else { return Ok(INTERRUPTED) };
+    let Some(()) = interruptions.or(job.copy_out(folder)).await.transpose()? else {
+        return Ok(Outcome::Release(INTERRUPTED));
+    };
     let timed = async {
         tokio::select! {
             status = job.run(command) => status,
@@ -119,17 +146,39 @@ async fn work(
         }
     };
     let status = interruptions.or(timed).await.unwrap_or_else(|| {
-        output::remark("\nBringing back what it has written. Ctrl-C again skips that.");
+        output::remark("\nBringing back what it has written. Ctrl-C again skips that, and those files are lost.");
         Ok(INTERRUPTED)
-    })?;
-    match interruptions.or(job.copy_back(folder)).await {
-        None => Ok(INTERRUPTED),
-        Some(Ok(())) => Ok(status),
-        Some(Err(error)) => match api.reservation(&ready.reservation_id).await {
-            Ok(now) if now.status.is_ended() => Err(has_ended(&now)),
-            _ => Err(error.context(format!("the command's status was {status}, but not all its results came back"))),
-        },
+    });
+    let copied = match interruptions.or(job.copy_back(folder)).await {
+        Some(copied) => copied,
+        None if interruptions.ctrl_c_count > 1 => return Ok(Outcome::Release(INTERRUPTED)),
+        None => Err(anyhow!("the copy was interrupted")),
+    };
+    let failure = match (status, copied) {
+        (Ok(status), Ok(())) => return Ok(Outcome::Release(status)),
+        (Ok(status), Err(error)) => {
+            error.context(format!("the command's status was {status}, but not all its results came back"))
+        }
+        (Err(error), _) => error,
+    };
+    let latest = api.reservation(&ready.reservation_id).await.unwrap_or_else(|_| ready.clone());
+    if latest.status.is_ended() {
+        return Err(has_ended(&latest));
     }
+    Ok(Outcome::Keep(explain_kept(&failure, job, &latest)))
+}
+
+fn explain_kept(failure: &anyhow::Error, job: &Job<'_>, reservation: &Reservation) -> String {
+    let title = words::title(reservation);
+    let end = reservation.expires_at.map_or_else(|| "its lease ends".to_owned(), words::moment);
+    let fetch = job.fetch_commands().join("\n  ");
+    let id = words::short_id(&reservation.reservation_id);
+    format!(
+        "{failure:#}.\n\
+         {title} is kept, with its files, until {end}.\n\
+         To fetch them (put sudo before tar if some are root's):\n  {fetch}\n\
+         Then, to release its hosts:\n  berth cancel {id}"
+    )
 }
 
 /// Returns in time to bring the results back. An extension from another terminal puts that off.
@@ -153,7 +202,7 @@ async fn release(id: &str, api: &Api<'_>, remote: &Remote) -> Result<()> {
             door(&ended, &remote.config.ssh).map(|_| output::remark(&format!("Released {}.", words::title(&ended))))
         }
         // It never arrived, and the cancel is remembered in case it does.
-        Err(error) if matches!(error.downcast_ref(), Some(ApiError::Refused(_))) => Ok(()),
+        Err(error) if ApiError::is_refusal(&error) => Ok(()),
         Err(error) => Err(error).context(format!("the hosts may still be held. Run `berth cancel {id}`")),
     }
 }

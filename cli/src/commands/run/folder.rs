@@ -20,7 +20,7 @@ const LARGEST: u64 = 4 << 30;
 
 pub struct Folder {
     pub root: PathBuf,
-    /// Where results are looked for. Each begins with a dot, so none is read as an option.
+    /// The paths given with `--results`. Each begins with a dot, so none is read as an option.
     pub results: Vec<String>,
     archive: NamedTempFile,
     /// Each file as it was when it was packed.
@@ -46,8 +46,7 @@ impl Folder {
         let is_inside =
             |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(results.iter().all(is_inside), "--results takes a path inside this folder, such as out/");
-        let mut results: Vec<_> = results.iter().map(|path| format!("./{}", path.display())).collect();
-        results.extend(results.is_empty().then(|| ".".to_owned()));
+        let results = results.iter().map(|path| format!("./{}", path.display())).collect();
 
         let (archive, mut packed, mut size) = (NamedTempFile::new()?, HashMap::new(), 0);
         let (mut builder, mut walk) = (tar::Builder::new(archive.reopen()?), WalkBuilder::new(&root));
@@ -100,6 +99,18 @@ impl Folder {
             }
         }
         Ok(())
+    }
+
+    /// The `--results` paths under which no node has sent a file. Ask before [`Self::settle`] moves the files.
+    pub fn unmatched_results(&self, run: &str, nodes: usize) -> Vec<&str> {
+        let has_file = |path: &str, node| {
+            let walk = WalkBuilder::new(self.landing(run).join(format!("node-{node}")).join(path))
+                .standard_filters(false)
+                .build();
+            walk.flatten().any(|entry| entry.path().is_file())
+        };
+        let unmatched = self.results.iter().filter(|path| !(0..nodes).any(|node| has_file(path, node)));
+        unmatched.map(|path| path.strip_prefix("./").unwrap_or(path)).collect()
     }
 
     /// Moves node 0's files into place, where that replaces nothing but what was sent. Says what came back.

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use berth_core::text::quoted;
 use futures::future::{join_all, try_join_all};
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures::stream::{FuturesUnordered, TryStreamExt};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
@@ -20,6 +21,7 @@ use crate::ssh::{self, Door};
 const GRACE: Duration = Duration::from_secs(30);
 const TRIES: u32 = 3;
 const LONGEST_LINE: u64 = 64 << 10;
+const FETCH_SCRIPT: &str = include_str!("fetch.sh");
 
 pub struct Job<'a> {
     door: &'a Door,
@@ -56,16 +58,24 @@ impl<'a> Job<'a> {
         try_join_all(self.nodes().map(copy)).await.map(drop)
     }
 
-    /// The status of the first node to fail, or 0.
+    /// The status of the first node to fail, or 0. It is an error if a connection ends before its command does.
     pub async fn run(&self, command: &[String]) -> Result<u8> {
-        let line = ssh::shell_line(command);
+        // ssh reports its own failure with a status that a command can have too. The marker tells them apart.
+        let line = format!(
+            "(eval {line}); set -- $?; [ $1 != {own_failure} ] || touch ../{name}.exited; exit $1",
+            line = ssh::shell_word(&ssh::shell_line(command)),
+            own_failure = ssh::OWN_FAILURE,
+            name = self.name,
+        );
         let mut running: FuturesUnordered<_> = self.nodes().map(|node| self.run_on(node, &line)).collect();
-        while let Some((node, status)) = running.next().await.transpose()? {
+        while let Some((node, status)) = running.try_next().await? {
             if status != 0 {
                 if !running.is_empty() {
                     output::remark(&format!("Node {node} exited with {status}. The others get {GRACE:?} to end."));
                 }
-                drop(tokio::time::timeout(GRACE, running.count()).await);
+                if let Ok(others) = tokio::time::timeout(GRACE, running.try_collect::<Vec<_>>()).await {
+                    others?;
+                }
                 return Ok(status);
             }
         }
@@ -80,7 +90,23 @@ impl<'a> Job<'a> {
         let mut child = ssh.spawn().context(ssh::NOT_INSTALLED)?;
         tokio::join!(relay(child.stdout.take(), node, io::stdout()), relay(child.stderr.take(), node, io::stderr()));
         let code = child.wait().await?.code().and_then(|code| u8::try_from(code).ok());
-        Ok((node, code.unwrap_or(ssh::OWN_FAILURE)))
+        let status = code.unwrap_or(ssh::OWN_FAILURE);
+        if status == ssh::OWN_FAILURE && !self.has_exited(node).await? {
+            bail!("the ssh connection to node {node} was lost, and the command may still be running there");
+        }
+        Ok((node, status))
+    }
+
+    async fn has_exited(&self, node: usize) -> Result<bool> {
+        let mut ssh = self.in_folder(node, &format!("test -e ../{}.exited", self.name))?;
+        Ok(ssh.status().await.context(ssh::NOT_INSTALLED)?.success())
+    }
+
+    /// Commands that save each node's whole folder here, whatever `--results` said.
+    pub fn fetch_commands(&self) -> Vec<String> {
+        let name = self.name;
+        let command = |node| format!("berth ssh {name} --node {node} -- tar -chf - runs/{name} > {name}-{node}.tar");
+        self.nodes().map(command).collect()
     }
 
     /// One node that cannot be reached does not keep the others' results away.
@@ -94,21 +120,18 @@ impl<'a> Job<'a> {
             self.fetch(node, folder).await
         };
         let fetched = join_all(self.nodes().map(fetch)).await;
+        let unmatched = folder.unmatched_results(self.name, self.nodes().len());
         output::remark(&folder.settle(self.name)?);
-        fetched.into_iter().collect()
+        fetched.into_iter().collect::<Result<()>>()?;
+        let unmatched: Vec<_> = unmatched.into_iter().map(quoted).collect();
+        ensure!(unmatched.is_empty(), "--results {} matched no file that the command wrote", unmatched.join(", "));
+        Ok(())
     }
 
     async fn fetch(&self, node: usize, folder: &Folder) -> Result<()> {
-        // By change time, which `cp -p` and `tar -x` cannot set back. busybox has only -newer.
-        let line = format!(
-            "newer=-cnewer; find . -prune -cnewer . >/dev/null 2>&1 || newer=-newer
-            for path in {}; do
-                [ ! -e \"$path\" ] || find \"$path\" -name __pycache__ -prune -o -type f $newer ../{}.copied \
-                    -exec tar -cf - {{}} + || exit
-            done",
-            folder.results.iter().map(|path| ssh::shell_word(path)).collect::<Vec<_>>().join(" "),
-            self.name
-        );
+        let marker = format!("../{}.copied", self.name);
+        let words = ["sh", "-c", FETCH_SCRIPT, "fetch.sh", &marker].map(str::to_owned);
+        let line = ssh::shell_line(&[&words[..], &folder.results].concat());
         let archive = tempfile::NamedTempFile::with_prefix_in(".berth-", &folder.root)?;
         let status =
             self.in_folder(node, &line)?.stdout(archive.reopen()?).status().await.context(ssh::NOT_INSTALLED)?;

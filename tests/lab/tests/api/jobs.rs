@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use berth_lab::User;
+use berth_lab::{RealLab, User};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::with_lab;
@@ -68,4 +68,63 @@ fn a_job_that_is_killed_still_brings_back_its_files_and_releases() -> Result<()>
         assert!(holds_nothing(&user).await?);
         Ok(())
     })
+}
+
+#[test]
+fn results_behind_symbolic_links_come_back() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("linker").await?;
+        let job =
+            "mkdir /tmp/a /tmp/b; ln -s /tmp/a out; ln -s /tmp/b out/more; ln -s . out/loop; ln -s none out/broken
+            echo model > out/model; echo log > out/more/log; echo other > other; exit 255";
+
+        let ran = user.attempt(&format!("mkdir job; cd job; berth run a10g --results out -- '{job}'")).await?;
+
+        assert_eq!(ran.status, Some(255), "{ran:#?}");
+        assert_eq!(user.run("cd job; find . -type f | sort").await?, "./out/model\n./out/more/log\n");
+        assert_eq!(user.run("cd job; cat out/model out/more/log").await?, "model\nlog\n");
+        assert!(holds_nothing(&user).await?);
+        Ok(())
+    })
+}
+
+/// Runs a job that writes `outputs/model` and then `ending`, and follows berth's advice to get the file.
+async fn keeps_its_lease(lab: &RealLab, name: &str, flags: &str, ending: &str, cause: &str) -> Result<()> {
+    let user = lab.user(name).await?;
+    let job = format!("mkdir outputs; echo weights > outputs/model; {ending}");
+
+    let said = user.fails(125, &format!("mkdir -p job/empty; cd job; berth run a10g {flags} -- '{job}'")).await?;
+
+    assert!(said.contains(cause) && !said.contains("Released"), "{said}");
+    assert_eq!(user.json("berth show").await?["status"], "active");
+    let advice: Vec<_> = said.lines().filter(|line| line.starts_with("  berth ")).collect();
+    let [fetch, cancel] = advice[..] else { anyhow::bail!("it does not give two commands: {said}") };
+    let fetch = if ending.contains("sudo") { fetch.replace("-- tar", "-- sudo tar") } else { fetch.to_owned() };
+    assert_eq!(user.run(&format!("{fetch} && tar -xf *.tar && cat runs/*/outputs/model")).await?, "weights\n");
+    user.run(cancel).await?;
+    assert!(holds_nothing(&user).await?);
+    Ok(())
+}
+
+#[test]
+fn a_results_path_that_matches_nothing_keeps_the_lease() -> Result<()> {
+    with_lab(async |lab| {
+        let flags = "--results otu --results log --results empty/";
+        let cause = r#"--results "otu", "empty/" matched no file"#;
+        keeps_its_lease(lab, "mistyper", flags, "touch log", cause).await
+    })
+}
+
+#[test]
+fn a_file_that_cannot_be_read_keeps_the_lease() -> Result<()> {
+    with_lab(async |lab| {
+        let ending = "chmod 600 outputs/model; sudo chown root outputs/model";
+        keeps_its_lease(lab, "rooted", "", ending, "status was 0, but not all its results came back").await
+    })
+}
+
+#[test]
+fn a_dropped_connection_keeps_the_lease() -> Result<()> {
+    // The command's parent is its sshd.
+    with_lab(async |lab| keeps_its_lease(lab, "dropped", "", "kill $PPID", "connection to node 0 was lost").await)
 }
