@@ -6,9 +6,10 @@ use anyhow::Result;
 use berth_core::text::{is_obeyed, printable};
 use clap::ValueEnum;
 use comfy_table::{ContentArrangement, Table, presets};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
+use serde_saphyr::DoubleQuoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -47,10 +48,39 @@ pub fn harmless<T: Serialize + DeserializeOwned>(value: &T) -> Result<T> {
     Ok(serde_json::from_value(value)?)
 }
 
-/// JSON need not escape every character that a terminal obeys, but it may.
-fn fully_escaped(json: &str) -> String {
-    let escape = |c: char| if c > '~' && is_obeyed(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    json.chars().map(escape).collect()
+/// JSON and YAML need not escape every character that a terminal obeys, but in double quotes they may.
+fn fully_escaped(text: &str) -> String {
+    let escape = |c: char| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    text.chars().map(escape).collect()
+}
+
+fn needs_escape(c: char) -> bool {
+    c > '~' && is_obeyed(c)
+}
+
+fn yaml(value: &impl Serialize) -> Result<String> {
+    let plain = serde_saphyr::to_string(value)?;
+    if !plain.contains(needs_escape) {
+        return Ok(plain);
+    }
+    // Only as a last resort, because a `Value` forgets the order of its fields.
+    Ok(fully_escaped(&serde_saphyr::to_string(&Escapable(&serde_json::to_value(value)?))?))
+}
+
+/// A value in which each text that needs an escape is in double quotes.
+struct Escapable<'a>(&'a Value);
+
+impl Serialize for Escapable<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if text.contains(needs_escape) => DoubleQuoted(text).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Escapable)),
+            Value::Object(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, value)| (name, Escapable(value))))
+            }
+            other => other.serialize(serializer),
+        }
+    }
 }
 
 impl Format {
@@ -59,7 +89,7 @@ impl Format {
         print(&match self {
             Self::Text => text(),
             Self::Json => fully_escaped(&serde_json::to_string_pretty(value)?),
-            Self::Yaml => serde_saphyr::to_string(value)?,
+            Self::Yaml => yaml(value)?,
         })
     }
 }
@@ -113,4 +143,22 @@ pub fn labelled(label: &str, text: &str) -> String {
     let first = format!("  {label:<8} ");
     let rest = " ".repeat(first.len());
     textwrap::fill(text, by_words(width()).initial_indent(&first).subsequent_indent(&rest)) + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn yaml_keeps_every_character_and_prints_none_that_a_terminal_obeys() {
+        for c in (char::MIN..='\u{2100}').filter(|c| is_obeyed(*c)) {
+            let names = [format!("a{c}b"), format!("{c}'\\\""), format!("a\nb {c}\n"), format!("{c} long").repeat(50)];
+            let value = json!({"reservations": [{"names": names, "count": 8, "none": null}]});
+            let printed = yaml(&value).unwrap();
+            assert!(!printed.contains(|c| is_obeyed(c) && !"\n\t".contains(c)), "{printed:?}");
+            assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap(), value);
+        }
+    }
 }

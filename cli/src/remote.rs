@@ -7,7 +7,7 @@ mod naming;
 use std::collections::BTreeMap;
 use std::env;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_cluster::Site;
 use berth_engine::{Desk, aws};
 use tokio::sync::OnceCell;
@@ -66,6 +66,17 @@ impl Remote {
     pub async fn kubeconfig() -> Result<kube::Config> {
         let kubeconfig = kube::Config::from_kubeconfig(&Default::default()).await;
         kubeconfig.context("there is no usable kubeconfig. Make one with `aws eks update-kubeconfig`")
+    }
+
+    /// Fails unless the kubeconfig leads to the installation's own cluster.
+    pub async fn check_same_cluster(&self, kubeconfig: &kube::Config) -> Result<()> {
+        let endpoint = self.variable("BERTH_CLUSTER_ENDPOINT", "ClusterEndpoint").await?;
+        let server = kubeconfig.cluster_url.to_string();
+        ensure!(
+            endpoint.trim_end_matches('/').eq_ignore_ascii_case(server.trim_end_matches('/')),
+            "your kubeconfig leads to {server}, and the stack to {endpoint}"
+        );
+        Ok(())
     }
 
     /// The table itself, which takes an operator's rights.

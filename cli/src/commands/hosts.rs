@@ -9,7 +9,7 @@ use berth_api::reservation::Status;
 use berth_core::text::counted;
 
 use super::SUCCESS;
-use crate::output::{self, Output};
+use crate::output::{self, Format, Output};
 use crate::remote::{Api, Remote};
 use crate::screen::words;
 
@@ -45,13 +45,32 @@ enum Change {
 
 pub async fn run(Arguments { change, gpu_type, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
-    let all: Hosts = api.get(&["hosts"], &[("gpu_type", gpu_type)]).await?;
+    let all = api.hosts(gpu_type).await?;
     let changed = match change {
-        None => return output.show(&all, table).and(SUCCESS),
+        None => {
+            output.show(&all, table)?;
+            // The table shows only holders, and those are never left out.
+            if output.format != Format::Text {
+                remark_on_omitted_bookings(&all);
+            }
+            return SUCCESS;
+        }
         Some(Change::Drain { host, reason }) => post(&api, &all, &host, "drain", reason).await?,
         Some(Change::Restore { host }) => post(&api, &all, &host, "restore", None).await?,
     };
     output.show(&changed, state).and(SUCCESS)
+}
+
+/// Tells the user if the queue did not fit in the API's reply.
+pub(super) fn remark_on_omitted_bookings(all: &Hosts) {
+    let omitted: u64 = all.hosts.iter().map(|host| u64::from(host.omitted_bookings)).sum();
+    if omitted > 0 {
+        output::remark(&format!(
+            "The queue is too long to show in full, so its end is left out ({}). \
+             `berth list --everyone` lists the requests.",
+            counted(omitted, "booking")
+        ));
+    }
 }
 
 /// A host may be named without its domain, as the table shows it.
@@ -79,7 +98,7 @@ fn table(all: &Hosts) -> String {
             (None, None) if host.foreign_gpus == 0 => "idle",
             _ => "in use",
         };
-        let in_use = format!("{} of {}", lent + host.foreign_gpus, host.gpus);
+        let in_use = words::gpus_used(lent + host.foreign_gpus, host.gpus);
         let cells = [
             shown_name(&host.name, all),
             &host.instance_type,

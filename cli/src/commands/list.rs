@@ -71,8 +71,10 @@ fn table(list: &Reservations, everyone: bool) -> String {
     if list.reservations.is_empty() {
         return "No reservations. Make one with `berth reserve`; `berth avail` shows what is free.".to_owned();
     }
+    let ids = words::DistinctIds::new(list.reservations.iter().map(|one| one.reservation_id.as_str()));
     let row = |one: &Reservation| {
-        let (id, name) = (words::short_id(&one.reservation_id), one.name.as_deref().unwrap_or("-"));
+        let id = ids.shown(&one.reservation_id);
+        let name = one.name.as_deref().unwrap_or("-");
         let user = everyone.then(|| shortened(&one.user_id, 24));
         let rest = [words::size_of(one), one.status.word(), when(one)];
         [id.to_owned(), shortened(name, 24)].into_iter().chain(user).chain(rest).collect()

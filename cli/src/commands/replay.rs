@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use berth_api::reservation::{Reservation, Reservations};
 use berth_cluster::ApiServer;
 use berth_core::identity::Caller;
@@ -41,13 +41,16 @@ Example:
   berth replay event.json
 
 It needs the stack's table policy. It writes to that table, and to the cluster
-of your kubeconfig's current context, so what it reserves is real. Logs go to
-standard error.
+of your kubeconfig's current context, which must be the stack's. So what it
+reserves is real. Logs go to standard error.
 
 Exit status: 0; 1 if a message was refused or would return to the queue.")]
 pub struct Arguments {
     /// Requests as JSON, JSON Lines, YAML or an SQS event; - is standard input
     file: PathBuf,
+    /// Trust that the kubeconfig leads to the stack's cluster, as through a tunnel
+    #[arg(long)]
+    skip_cluster_check: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -59,9 +62,10 @@ pub async fn event(Event { which }: Event, remote: &Remote) -> Result<ExitCode> 
     Format::Json.print(&event, String::new).and(SUCCESS)
 }
 
-pub async fn run(Arguments { file, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(Arguments { file, skip_cluster_check, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let envelopes = files::read(&file, files::LARGEST_FILE, input::messages)?;
-    let (front, own_id) = (Front::new(engine(remote).await?, None), remote.account.user_id().await?);
+    let front = Front::new(engine(remote, skip_cluster_check).await?, None);
+    let own_id = remote.account.user_id().await?;
     let delivery = |envelope: &input::Envelope| Delivery {
         message_id: envelope.message_id.clone().unwrap_or_else(|| Uuid::new_v4().to_string()),
         sender: Some(envelope.sender.clone().unwrap_or_else(|| own_id.clone())),
@@ -87,8 +91,17 @@ pub async fn run(Arguments { file, output }: Arguments, remote: &Remote) -> Resu
     Ok(u8::from(!is_clean).into())
 }
 
-async fn engine(remote: &Remote) -> Result<Engine> {
-    let (client, site) = (Remote::kubeconfig().await?.try_into()?, remote.site().await?);
+async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<Engine> {
+    let kubeconfig = Remote::kubeconfig().await?;
+    // On another cluster, the engine would store that cluster's hosts, and start other users' requests there.
+    if !skip_cluster_check && let Err(error) = remote.check_same_cluster(&kubeconfig).await {
+        bail!(
+            "nothing was replayed: {error:#}\nRun `aws eks update-kubeconfig`. If you reach the stack's cluster through a \
+             tunnel, give --skip-cluster-check."
+        );
+    }
+    let client = kubeconfig.try_into()?;
+    let site = remote.site().await?;
     Ok(Engine { desk: remote.desk().await?, cluster: Arc::new(ApiServer::new(client, site)) })
 }
 

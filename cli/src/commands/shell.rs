@@ -35,7 +35,7 @@ pub struct Arguments {
     /// Let the pod use your ssh agent
     #[arg(short = 'A', long)]
     forward_agent: bool,
-    /// Several words arrive as typed; one alone is a line for the shell there
+    /// Quote the command to use pipes or &&
     #[arg(last = true)]
     command: Vec<String>,
 }

@@ -11,6 +11,7 @@ use console::{Alignment, pad_str, style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::hosts::remark_on_omitted_bookings;
 use super::{SUCCESS, reserve};
 use crate::output::{self, Output};
 use crate::remote::Remote;
@@ -34,8 +35,10 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { gpu_type, hours, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let hosts = remote.api().await?.get(&["hosts"], &[("gpu_type", gpu_type)]).await?;
-    output.show(&hosts, |hosts| draw(hosts, hours, output::width())).and(SUCCESS)
+    let hosts = remote.api().await?.hosts(gpu_type).await?;
+    output.show(&hosts, |hosts| draw(hosts, hours, output::width()))?;
+    remark_on_omitted_bookings(&hosts);
+    SUCCESS
 }
 
 /// Turns times into columns.
@@ -45,7 +48,7 @@ struct Scale {
     columns: usize,
 }
 
-fn draw(Hosts { now, hosts }: &Hosts, hours: Option<f64>, width: usize) -> String {
+fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> String {
     if hosts.is_empty() {
         return "berth has no such hosts.".to_owned();
     }
@@ -80,14 +83,13 @@ fn name(host: &Host) -> &str {
 }
 
 fn key(groups: &[&[&Booking]]) -> String {
+    let ids = words::DistinctIds::new(groups.iter().map(|group| group[0].reservation_id.as_str()));
     let row = |(group, number): (&&[&Booking], usize)| {
         let Booking { reservation_id, name, user_id, gpu_type, gpu_count, status, from, until, .. } = group[0];
         let from = if *status == Status::Queued { words::clock(*from) } else { "now".to_owned() };
-        let (name, size) = (
-            name.as_deref().unwrap_or(words::short_id(reservation_id)),
-            words::size(gpu_type, *gpu_count, group.len() as u32),
-        );
-        vec![number.to_string(), shortened(user_id, 24), shortened(name, 24), size, from, words::clock(*until)]
+        let name = name.as_deref().map_or_else(|| ids.shown(reservation_id).to_owned(), |name| shortened(name, 24));
+        let size = words::size(gpu_type, *gpu_count, group.len() as u32);
+        vec![number.to_string(), shortened(user_id, 24), name, size, from, words::clock(*until)]
     };
     output::table(&["#", "USER", "RESERVATION", "SIZE", "FROM", "UNTIL"], groups.iter().zip(1..).map(row))
 }
@@ -106,12 +108,18 @@ impl Scale {
             steps.into_iter().find(|step| step * self.columns as i64 / self.seconds >= 9).unwrap_or(self.seconds);
         let (now, zone) = (self.now.as_second(), TimeZone::system());
         let first = now + step - (now + i64::from(zone.to_offset(self.now).seconds())).rem_euclid(step);
+        let this_year = self.now.to_zoned(zone.clone()).year();
         let mut axis = "now".to_owned();
         for time in (first..now + self.seconds).step_by(step as usize).filter_map(|at| Timestamp::from_second(at).ok())
         {
             let (local, column) = (time.to_zoned(zone.clone()), self.column(time));
             let is_midnight = (local.hour(), local.minute()) == (0, 0) || step >= 24 * HOUR;
-            let label = format!("|{}", local.strftime(if is_midnight { "%b %-d" } else { "%H:%M" }));
+            let format = match is_midnight {
+                true if local.year() != this_year => "%b %-d %Y",
+                true => "%b %-d",
+                false => "%H:%M",
+            };
+            let label = format!("|{}", local.strftime(format));
             if column > axis.len() && column + label.len() <= self.columns {
                 axis = format!("{axis:column$}{label}");
             }
@@ -137,7 +145,7 @@ impl Scale {
         let closed =
             host.closed.as_ref().map(|note| note.message.trim_start_matches(&host.name).trim_start().to_owned());
         let foreign = (host.foreign_gpus > 0)
-            .then(|| format!("has {} of {} GPUs in use outside berth", host.foreign_gpus, host.gpus));
+            .then(|| format!("GPUs in use outside berth: {}", words::gpus_used(host.foreign_gpus, host.gpus)));
         lines.extend(
             closed
                 .into_iter()

@@ -48,7 +48,7 @@ fn time(text: &str) -> Result<Timestamp> {
 
 pub async fn run(Arguments { since, until, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let query = [("since", since), ("until", until)].map(|(name, time)| (name, time.map(|time| time.to_string())));
-    let usage: Usage = remote.api().await?.get(&["usage"], &query).await?;
+    let usage = remote.api().await?.usage(&query).await?;
     if since.is_some_and(|since| since < usage.since) {
         output::remark(&format!("Records are kept only from {}, so this begins there.", words::clock(usage.since)));
     }
@@ -61,7 +61,7 @@ pub async fn run(Arguments { since, until, output }: Arguments, remote: &Remote)
     Output { format }.show(&usage, describe).and(SUCCESS)
 }
 
-fn describe(Usage { since, until, rows }: &Usage) -> String {
+fn describe(Usage { since, until, rows, .. }: &Usage) -> String {
     let period = format!("from {} to {}", words::clock(*since), words::clock(*until));
     if rows.is_empty() {
         return format!("Nothing was held {period}.");

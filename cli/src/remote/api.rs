@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_api::Problem;
+use berth_api::capacity::{Hosts, Usage};
 use berth_api::reservation::{Reservation, Reservations};
 use berth_core::text::shortened;
 use berth_engine::with_causes;
@@ -77,6 +78,38 @@ impl<'a> Api<'a> {
         }
     }
 
+    /// Every page of hosts.
+    pub async fn hosts(&self, gpu_type: Option<String>) -> Result<Hosts> {
+        let filter = ("gpu_type", gpu_type);
+        let mut all: Hosts = self.get(&["hosts"], std::slice::from_ref(&filter)).await?;
+        while let Some(cursor) = all.next_cursor.take() {
+            let page: Hosts = self.get(&["hosts"], &[filter.clone(), ("cursor", Some(cursor))]).await?;
+            all.hosts.extend(page.hosts);
+            all.next_cursor = page.next_cursor;
+        }
+        Ok(all)
+    }
+
+    /// The sums over every page of a period.
+    pub async fn usage(&self, period: &Pairs<'_>) -> Result<Usage> {
+        // An older API refuses `paged`, so it is sent only for a period that has been refused without it.
+        let refusal = match self.get(&["usage"], period).await {
+            Err(error) if ApiError::is_refusal(&error) => error,
+            result => return result,
+        };
+        let paged = [period, &[("paged", Some("true".to_owned()))]].concat();
+        let mut all: Usage = match self.get(&["usage"], &paged).await {
+            Err(error) if ApiError::is_refusal(&error) => return Err(refusal),
+            result => result?,
+        };
+        while let Some(cursor) = all.next_cursor.take() {
+            let page: Usage = self.get(&["usage"], &[("cursor", Some(cursor))]).await?;
+            all.add(page.rows);
+            all.next_cursor = page.next_cursor;
+        }
+        Ok(all)
+    }
+
     fn url(&self, path: &[&str], query: &Pairs) -> String {
         let path: Vec<_> = path.iter().map(|part| escaped(part)).collect();
         let query: Vec<_> = query.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?))).collect();
@@ -104,6 +137,10 @@ impl<'a> Api<'a> {
 }
 
 impl ApiError {
+    pub fn is_refusal(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(Self::Refused(_)))
+    }
+
     pub fn may_pass(error: &anyhow::Error) -> bool {
         matches!(error.downcast_ref(), Some(Self::Unanswered(_)))
     }

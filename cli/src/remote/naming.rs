@@ -3,13 +3,16 @@
 use anyhow::Result;
 use berth_api::reservation::Reservation;
 use berth_core::catalogue::is_label_value;
-use berth_core::text::quoted;
+use berth_core::text::{printable, quoted};
 
 use super::{Api, ApiError};
 use crate::screen::words;
 
 /// How far back a name is looked for among ended reservations.
 const RECENT: usize = 200;
+const MOST_CHOICES: usize = 5;
+/// Marks a whole id, for one that is also the start of another. No id has a colon.
+const WHOLE_ID: &str = "id:";
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -29,44 +32,92 @@ impl Api<'_> {
     pub async fn find(&self, Which { reservation }: &Which) -> Result<Reservation> {
         let open = self.open(false).await?;
         let Some(word) = reservation.as_deref().map(str::trim) else {
-            let none = || {
-                refusal("You have no reservation. Make one with `berth reserve`; `berth list --all` shows ended ones.")
-            };
-            return self.reservation(the_one(open.iter().collect(), "You have several:")?.ok_or_else(none)?).await;
+            return self.by_whole_id(the_only_one(&open)?).await;
         };
-        let ambiguous = format!("{} could be", quoted(word));
-        if let Some(id) = the_one(matching(&open, word, true), &ambiguous)? {
-            return self.reservation(id).await;
+        if let Some(id) = the_one(&own_matches(&open, word), word)? {
+            return self.by_whole_id(id).await;
         }
         let recent = self.list(&[], RECENT).await?.reservations;
-        if let Some(last) = recent.iter().find(|one| one.reservation_id == word || one.name.as_deref() == Some(word)) {
-            return self.reservation(&last.reservation_id).await;
+        if let Some(last) = recent.iter().find(|one| is_named(one, word)) {
+            return self.by_whole_id(&last.reservation_id).await;
         }
+        if let Some(id) = word.strip_prefix(WHOLE_ID).filter(|id| is_label_value(id)) {
+            return self.by_whole_id(id).await;
+        }
+        // A few characters begin one of the user's old UUIDs by chance, but a short id does not.
+        if word.len() >= words::SHORT_ID_LENGTH {
+            let ended: Vec<_> = recent.iter().filter(|one| uuid_begins_with(one, word)).collect();
+            if let Some(id) = the_one(&ended, word)? {
+                return self.by_whole_id(id).await;
+            }
+        }
+        // Anyone can choose an id that is the start of another user's, so among others' a whole id does not win.
         let others = self.open(true).await?;
-        match the_one(matching(&others, word, false), &ambiguous)? {
-            Some(id) => self.reservation(id).await,
+        let matches = others.iter().filter(|one| one.reservation_id == word || uuid_begins_with(one, word));
+        match the_one(&matches.collect::<Vec<_>>(), word)? {
+            Some(id) => self.by_whole_id(id).await,
             None if is_label_value(word) => self.reservation(word).await,
             None => Err(refusal(&format!("You have no reservation {}. `berth list --all` shows yours.", quoted(word)))),
         }
     }
-}
 
-/// A whole id or name wins over the start of an id. Only UUIDs are shortened, so `job-1` never means `job-10`.
-fn matching<'a>(all: &'a [Reservation], word: &str, by_name: bool) -> Vec<&'a Reservation> {
-    let is_named = |one: &&Reservation| one.reservation_id == word || by_name && one.name.as_deref() == Some(word);
-    let begins = |one: &&Reservation| {
-        !word.is_empty() && one.reservation_id.starts_with(word) && uuid::Uuid::try_parse(&one.reservation_id).is_ok()
-    };
-    let named: Vec<_> = all.iter().filter(is_named).collect();
-    if named.is_empty() { all.iter().filter(begins).collect() } else { named }
-}
-
-fn the_one<'a>(found: Vec<&'a Reservation>, several: &str) -> Result<Option<&'a str>> {
-    if found.len() > 1 {
-        let choices: Vec<_> = found.iter().take(5).map(|one| words::title(one)).collect();
-        return Err(refusal(&format!("{several} {}. Name one.", choices.join(", "))));
+    /// The API takes the start of an id too, so the answer is checked.
+    async fn by_whole_id(&self, id: &str) -> Result<Reservation> {
+        let found = self.reservation(id).await?;
+        if found.reservation_id != id {
+            let other = &found.reservation_id;
+            return Err(refusal(&format!(
+                "The API takes {id} for the start of your {other}. If you mean that, give it whole."
+            )));
+        }
+        Ok(found)
     }
-    Ok(found.first().map(|one| one.reservation_id.as_str()))
+}
+
+fn is_named(reservation: &Reservation, word: &str) -> bool {
+    reservation.reservation_id == word || reservation.name.as_deref() == Some(word)
+}
+
+/// Only UUIDs are shortened, so `job-1` never means `job-10`.
+fn uuid_begins_with(reservation: &Reservation, word: &str) -> bool {
+    let id = &reservation.reservation_id;
+    !word.is_empty() && id.starts_with(word) && uuid::Uuid::try_parse(id).is_ok()
+}
+
+/// Among the user's own, a whole id or a name wins over the start of an id.
+fn own_matches<'a>(own: &'a [Reservation], word: &str) -> Vec<&'a Reservation> {
+    let named: Vec<_> = own.iter().filter(|one| is_named(one, word)).collect();
+    if named.is_empty() { own.iter().filter(|one| uuid_begins_with(one, word)).collect() } else { named }
+}
+
+fn the_only_one(own: &[Reservation]) -> Result<&str> {
+    match own {
+        [] => {
+            Err(refusal("You have no reservation. Make one with `berth reserve`; `berth list --all` shows ended ones."))
+        }
+        [one] => Ok(&one.reservation_id),
+        _ => Err(refusal(&format!("You have several: {}. Name one.", first_choices(own.iter().map(words::title))))),
+    }
+}
+
+fn the_one<'a>(matches: &[&'a Reservation], word: &str) -> Result<Option<&'a str>> {
+    if matches.len() > 1 {
+        let choice = |one: &&Reservation| {
+            let mark = if one.reservation_id == word { WHOLE_ID } else { "" };
+            format!("{mark}{} (owner {})", one.reservation_id, printable(&one.owner))
+        };
+        let choices = first_choices(matches.iter().map(choice));
+        return Err(refusal(&format!("{} is ambiguous: it could be {choices}. Name one.", quoted(word))));
+    }
+    Ok(matches.first().map(|one| one.reservation_id.as_str()))
+}
+
+fn first_choices(mut choices: impl Iterator<Item = String>) -> String {
+    let first = choices.by_ref().take(MOST_CHOICES).collect::<Vec<_>>().join(", ");
+    match choices.count() {
+        0 => first,
+        more => format!("{first}, and {more} more"),
+    }
 }
 
 fn refusal(words: &str) -> anyhow::Error {

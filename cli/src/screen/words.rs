@@ -1,12 +1,38 @@
 //! Names, sizes and local times.
 
+use std::collections::HashMap;
+
 use berth_api::reservation::{Reservation, Status};
 use berth_core::text::{printable, span};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, Zoned};
+
+pub const SHORT_ID_LENGTH: usize = 8;
 
 pub fn short_id(id: &str) -> &str {
-    if uuid::Uuid::try_parse(id).is_ok() { id.get(..8).unwrap_or(id) } else { id }
+    if uuid::Uuid::try_parse(id).is_ok() { start_of(id) } else { id }
+}
+
+fn start_of(id: &str) -> &str {
+    id.get(..SHORT_ID_LENGTH).unwrap_or(id)
+}
+
+/// The ids of one table, by how many begin alike.
+pub struct DistinctIds<'a>(HashMap<&'a str, usize>);
+
+impl<'a> DistinctIds<'a> {
+    pub fn new(ids: impl Iterator<Item = &'a str>) -> Self {
+        let mut counts = HashMap::new();
+        for id in ids {
+            *counts.entry(start_of(id)).or_default() += 1;
+        }
+        Self(counts)
+    }
+
+    /// The short id, or the whole id if another in the table begins the same.
+    pub fn shown<'b>(&self, id: &'b str) -> &'b str {
+        if self.0.get(start_of(id)).is_some_and(|count| *count > 1) { id } else { short_id(id) }
+    }
 }
 
 /// "train (3f2a9c1b)".
@@ -35,16 +61,26 @@ pub fn size_of(reservation: &Reservation) -> String {
     size(&reservation.gpu_type, reservation.gpu_count, reservation.nodes)
 }
 
+/// "3 of 8". A host that has lost GPUs can have more in use than it still reports.
+pub fn gpus_used(used: u32, reported: u32) -> String {
+    if used > reported { format!("{used} (host reports {reported})") } else { format!("{used} of {reported}") }
+}
+
 pub fn hours(hours: f64) -> String {
     span(SignedDuration::from_secs((hours * 3600.0).round() as i64))
 }
 
 /// A local time, with as much of its date as it needs.
 pub fn clock(time: Timestamp) -> String {
-    let (local, now) = (time.to_zoned(TimeZone::system()), Timestamp::now().to_zoned(TimeZone::system()));
+    clock_at(time, &Timestamp::now().to_zoned(TimeZone::system()))
+}
+
+fn clock_at(time: Timestamp, now: &Zoned) -> String {
+    let local = time.to_zoned(now.time_zone().clone());
     let format = match time.duration_since(now.timestamp()).as_hours() {
         _ if local.date() == now.date() => "%H:%M",
-        0..144 if local > now => "%a %H:%M",
+        0..144 if local > *now => "%a %H:%M",
+        _ if local.year() != now.year() => "%b %-d %Y %H:%M",
         _ => "%b %-d %H:%M",
     };
     local.strftime(format).to_string()
@@ -75,4 +111,23 @@ pub fn status(status: Status) -> String {
         Status::Expired | Status::Cancelled => word.dim(),
     }
     .to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_has_its_year_unless_that_is_plain() {
+        let now = "2026-12-30T12:00:00Z".parse::<Timestamp>().unwrap().to_zoned(TimeZone::UTC);
+        for (time, shown) in [
+            ("2026-12-30T16:52:00Z", "16:52"),
+            ("2027-01-01T16:52:00Z", "Fri 16:52"),
+            ("2026-04-12T16:52:00Z", "Apr 12 16:52"),
+            ("2030-04-12T16:52:00Z", "Apr 12 2030 16:52"),
+            ("2025-12-30T16:52:00Z", "Dec 30 2025 16:52"),
+        ] {
+            assert_eq!(clock_at(time.parse().unwrap(), &now), shown);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use berth_core::record::Status;
 use berth_lab::User;
+use serde_json::{Value, json};
 
 use crate::with_lab;
 
@@ -54,5 +55,33 @@ fn a_stored_reservation_can_be_replayed_once() -> Result<()> {
         assert_eq!(user.json("berth list").await?["reservations"].as_array().unwrap().len(), 2);
         assert!(user.fails(1, "echo '{\"gpus\": 8}' | berth replay -").await?.contains("gpu_count"));
         Ok(())
+    })
+}
+
+#[test]
+fn a_replay_refuses_a_kubeconfig_for_another_address_unless_told_of_a_tunnel() -> Result<()> {
+    with_lab(async |lab| {
+        let outputs = &lab.stack.outputs;
+        let policies = [&*outputs.user_policy_arn, &outputs.admin_policy_arn, &outputs.table_policy_arn];
+        let user = User::sign_in(&lab.sandbox, &lab.stack, "tunneller", &policies).await?;
+        // The same server under another name, as a tunnel gives it.
+        let mut kubeconfig: Value = serde_json::from_str(&std::fs::read_to_string(&lab.cluster.kubeconfig)?)?;
+        let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+        cluster["server"] = cluster["server"].as_str().unwrap().replace("127.0.0.1", "localhost").into();
+        cluster["tls-server-name"] = "127.0.0.1".into();
+        let user = user.with("KUBECONFIG", lab.sandbox.write("tunnel-kubeconfig", kubeconfig.to_string())?);
+        let request = json!({"reservation_id": "tunnelled", "gpu_type": "a100", "ssh_public_keys": [lab.key.public]});
+        std::fs::write(user.home.join("request.json"), request.to_string())?;
+
+        let refusal = user.fails(2, "berth replay request.json").await?;
+
+        assert!(
+            refusal.contains("leads to https://localhost") && refusal.contains("--skip-cluster-check"),
+            "{refusal}"
+        );
+        assert!(lab.stack.record("tunnelled").await?.is_none());
+        user.run("berth replay request.json --skip-cluster-check").await?;
+        lab.wait_for("tunnelled", Status::Active).await?;
+        user.run("berth cancel tunnelled").await.map(drop)
     })
 }
