@@ -66,7 +66,7 @@ fn variables_arrive_unchanged_where_sh_is_bash() -> Result<()> {
 fn no_variable_stops_the_pod_from_starting(id: &'static str, image: &str) -> Result<()> {
     with_lab(async |lab| {
         let of_shells = [("OPTIND", "x"), ("SHELLOPTS", "noexec"), ("BASHOPTS", "failglob"), ("IFS", "e")];
-        let of_tools = [("FUNCNEST", "1"), ("TMPDIR", "/none"), ("QUOTING_STYLE", "c"), ("POSIXLY_CORRECT", "1")];
+        let of_tools = [("FUNCNEST", "1"), ("TMPDIR", "/none"), ("QUOTING_STYLE", "c"), ("POSIXLY_CORRECT", "y")];
         let env: BTreeMap<_, _> = of_shells.into_iter().chain(of_tools).collect();
         let reservation = Reservation::send(lab, id, json!({"image": image, "env": env})).await?;
 
