@@ -96,8 +96,8 @@ async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<Engine> {
     // On another cluster, the engine would store that cluster's hosts, and start other users' requests there.
     if !skip_cluster_check && let Err(error) = remote.check_same_cluster(&kubeconfig).await {
         bail!(
-            "nothing was replayed: {error:#}\nRun `aws eks update-kubeconfig`. If you reach the stack's cluster through a \
-             tunnel, give --skip-cluster-check."
+            "nothing was replayed: {error:#}\nRun `aws eks update-kubeconfig`. If you reach the stack's cluster \
+             through a tunnel, give --skip-cluster-check."
         );
     }
     let client = kubeconfig.try_into()?;

@@ -45,7 +45,8 @@ pub(crate) fn check_any_usable(keys: &Keys) -> Result<(), Note> {
     let faults: Option<Vec<_>> = keys.iter().map(|key| why_unusable(key)).collect();
     let Some(faults) = faults else { return Ok(()) };
     Err(Code::InvalidRequest.says(format!(
-        "Nobody could log in, because sshd accepts none of ssh_public_keys: {}. Make a key with `ssh-keygen -t ed25519`.",
+        "Nobody could log in, because sshd accepts none of ssh_public_keys: {}. \
+         Make a key with `ssh-keygen -t ed25519`.",
         first_few(faults, "; ")
     )))
 }
