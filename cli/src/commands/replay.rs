@@ -70,6 +70,7 @@ pub async fn run(Arguments { file, skip_cluster_check, output }: Arguments, remo
         message_id: envelope.message_id.clone().unwrap_or_else(|| Uuid::new_v4().to_string()),
         sender: Some(envelope.sender.clone().unwrap_or_else(|| own_id.clone())),
         body: envelope.body.clone(),
+        receive_count: 1,
     };
     let deliveries: Vec<_> = envelopes.iter().map(delivery).collect();
     aws::log_as_json_to(std::io::stderr);

@@ -1,6 +1,6 @@
 //! The checks on AWS's side.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow};
 use aws_sdk_sqs::types::QueueAttributeName;
 use berth_core::text::counted;
 
@@ -23,11 +23,11 @@ pub async fn dead_letters(remote: &Remote) -> Faults {
 
 /// Otherwise the checks that follow might pass on another cluster.
 pub async fn same_cluster(remote: &Remote, kubeconfig: &kube::Config) -> Faults {
-    let (theirs, ours) = (remote.output("ClusterEndpoint").await?, kubeconfig.cluster_url.to_string());
-    ensure!(
-        theirs.trim_end_matches('/').eq_ignore_ascii_case(ours.trim_end_matches('/')),
-        "your kubeconfig leads to {ours}, and the stack to {theirs}, so the checks below may be of another cluster. \
-         Run `aws eks update-kubeconfig`, or with a tunnel give --skip kubeconfig."
-    );
+    remote.check_same_cluster(kubeconfig).await.map_err(|error| {
+        anyhow!(
+            "{error:#}, so the checks below may be of another cluster. Run `aws eks update-kubeconfig`, or with a \
+             tunnel give --skip kubeconfig."
+        )
+    })?;
     Ok(Vec::new())
 }

@@ -37,7 +37,7 @@ impl Engine {
             if !outcome.as_ref().is_err_and(EngineError::is_worth_retrying) {
                 break;
             }
-            self.desk.back_off(failures).await;
+            self.desk.back_off(failures, &snapshot.name).await;
             outcome = async {
                 *snapshot = self.desk.store.pool(&snapshot.name, settings).await?;
                 // The write that corrected the inventory may have lost its race too.

@@ -32,7 +32,7 @@ impl Desk {
         caller: &Caller,
         settings: &Settings,
     ) -> Result<Amended, EngineError> {
-        self.retrying_patiently(|| async {
+        self.retrying_patiently(message_id, || async {
             match (self.find(target, caller).await?, amendment) {
                 (Err(refusal), _) => Ok(Amended::Refused(refusal)),
                 (Ok(Some(before)), _) => self.amend_record(&before, amendment, message_id, caller, settings).await,

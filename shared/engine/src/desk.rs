@@ -1,6 +1,7 @@
 //! What every step shares: the clock, retries, and the one way in which records are written.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,9 +43,9 @@ impl Desk {
         }
     }
 
-    /// Waits before another try. The clock's low digits keep rivals from staying in step.
-    pub(crate) async fn back_off(&self, failures: u32) {
-        let jitter = u64::from(self.now().subsec_nanosecond().unsigned_abs()) / 1000 % 997;
+    /// Waits before another try, for a time that depends on the clock and on `seed`, so that rivals fall out of step.
+    pub(crate) async fn back_off(&self, failures: u32, seed: &str) {
+        let jitter = BuildHasherDefault::<DefaultHasher>::default().hash_one((self.now(), seed)) % 1000;
         tokio::time::sleep(Duration::from_micros((1000 + jitter * 8) << failures.min(TRIES))).await;
     }
 
@@ -55,7 +56,7 @@ impl Desk {
     {
         for failures in 1..TRIES {
             match step().await {
-                Err(error) if error.is_worth_retrying() => self.back_off(failures).await,
+                Err(error) if error.is_worth_retrying() => self.back_off(failures, "").await,
                 result => return result,
             }
         }
@@ -63,7 +64,11 @@ impl Desk {
     }
 
     /// The same for a change to one record. Each conflict there is another change's success, so it is worth going on.
-    pub(crate) async fn retrying_patiently<T, F>(&self, step: impl Fn() -> F) -> Result<T, EngineError>
+    pub(crate) async fn retrying_patiently<T, F>(
+        &self,
+        message_id: &str,
+        step: impl Fn() -> F,
+    ) -> Result<T, EngineError>
     where
         F: Future<Output = Result<T, EngineError>>,
     {
@@ -76,7 +81,7 @@ impl Desk {
                 Err(EngineError::Store(StoreError::Conflict)) if self.now() < deadline => {}
                 result => return result.map_err(EngineError::after_retries),
             }
-            self.back_off(failures).await;
+            self.back_off(failures, message_id).await;
         }
     }
 

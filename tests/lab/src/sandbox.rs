@@ -124,6 +124,14 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Sends one of this lab's servers a signal, such as `STOP`.
+    pub async fn signal(&self, name: &str, signal: &str) -> Result<()> {
+        let id = lock(&self.0.servers).iter().find(|(its_name, _)| its_name == name).map(|(_, server)| server.id());
+        let id = id.with_context(|| format!("there is no server {name}"))?.to_string();
+        let mut kill = tokio::process::Command::new("sh");
+        crate::command::output(kill.args(["-c", "kill -s \"$0\" \"$1\"", signal, &id])).await.map(drop)
+    }
+
     /// Repeats `attempt` until it succeeds. Its error says what is still missing, and a timeout shows the last.
     pub async fn wait_until<T>(&self, what: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
         let mut missing = anyhow!("no attempt was answered");

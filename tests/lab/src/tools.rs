@@ -52,6 +52,9 @@ pub(crate) const DEBIAN: Toolset = Toolset {
     packages: &[include_str!("../real/debian.sh"), include_str!("../real/image.json")],
 };
 
+/// For a pod, to show what becomes of programs in its windows.
+pub const TMUX: Toolset = Toolset { name: "tmux", source: Source::CondaForge, packages: &["tmux==3.6a"] };
+
 /// `cargo lambda`.
 pub const CARGO_LAMBDA: Toolset =
     Toolset { name: "cargo-lambda", source: Source::Pip, packages: &["cargo-lambda==1.9.2"] };

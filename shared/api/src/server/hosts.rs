@@ -3,7 +3,7 @@
 mod bookings;
 
 use axum::Json;
-use berth_core::host::{self, Closure, WHOLE_GPUS};
+use berth_core::host::{self, Closure, Condition, WHOLE_GPUS};
 use berth_core::note::{Code, Note};
 use berth_core::planner;
 use berth_core::pool::Pool;
@@ -90,7 +90,7 @@ pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
 async fn pool_of(host: &str, call: &Call) -> Result<String, Failure> {
     call.caller.must_be_admin()?;
     let pools = call.read_pools(None).await?;
-    let found = pools.into_iter().find(|(_, pool)| pool.hosts.get(host).is_some_and(|host| may_use(host, call)));
+    let found = pools.into_iter().find(|(_, pool)| pool.selected_hosts(&call.settings).any(|one| one.name == host));
     Ok(found.ok_or_else(|| no_such_host(host))?.0)
 }
 
@@ -107,10 +107,6 @@ fn no_such_host(name: &str) -> Note {
     Code::NotFound.says(format!("berth has no host {}. `berth hosts` lists them.", quoted(name)))
 }
 
-fn may_use(host: &host::Host, call: &Call) -> bool {
-    host.missing_label(&call.settings.hosts.selector).is_none()
-}
-
 /// The hosts by name, with their holders as the only bookings.
 fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
     let mut holders = holders(pool, call, now);
@@ -120,7 +116,11 @@ fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
         let opens_at = opening.clone().ok().filter(|at| *at > now);
         let for_a_time = opens_at.map(|_| match pool.closures.get(&host.name) {
             Some(Closure { reason, until: Some(end), .. }) if *end > now => format!("is quarantined: {reason}"),
-            _ => "is not ready".to_owned(),
+            _ => match &host.condition {
+                Condition::Tainted(key) => format!("has the taint {key}"),
+                Condition::Unhealthy(witness) => format!("is unhealthy, according to {witness}"),
+                _ => "is not ready".to_owned(),
+            },
         });
         let closed = opening.err().or(for_a_time.map(|why| Code::NoUsableHost.says(format!("{} {why}.", host.name))));
         Host {
@@ -137,5 +137,5 @@ fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
             omitted_bookings: 0,
         }
     };
-    pool.hosts.values().filter(|host| may_use(host, call)).map(describe).collect()
+    pool.selected_hosts(&call.settings).map(describe).collect()
 }

@@ -73,9 +73,8 @@ async fn rehearse(order: &Order, mut pool: Pool, call: &Call) -> Reply<Reservati
     let Call { desk, settings, caller, .. } = call;
     let (existing, owned_id) = desk.store.record_and_owned_id(&order.id, &caller.owner).await?;
     if let Some(record) = existing.map(|stored| stored.value) {
-        if record.entry.owner != caller.owner || record.fingerprint != intake::fingerprint(&order.request) {
-            return Err(intake::id_taken(&order.id).into());
-        }
+        let record =
+            intake::as_repeat(record, &caller.owner, &order.request).ok_or_else(|| intake::id_taken(&order.id))?;
         return match record.refusal() {
             Some(refusal) => Err(Failure::from(refusal.clone()).recorded_as(&order.id)),
             None => present(&record, call).await,

@@ -151,8 +151,12 @@ async fn an_event_replays_as_one_new_reservation_of_the_same_request() {
     site.reserve(ONE, "a", json!({"env": {"X": "$é"}, "efa": "off", "duration_hours": 0.1, "name": "n"})).await;
     let event = site.get(ONE, "/v1/reservations/a/event").await;
     let text = |pointer: &str| event["Records"][0].pointer(pointer).unwrap().as_str().unwrap().to_owned();
-    let delivery =
-        Delivery { message_id: text("/messageId"), sender: Some(text("/attributes/SenderId")), body: text("/body") };
+    let delivery = Delivery {
+        message_id: text("/messageId"),
+        sender: Some(text("/attributes/SenderId")),
+        body: text("/body"),
+        receive_count: 1,
+    };
     assert!(site.engine.process(&[delivery.clone(), delivery]).await.unwrap().is_empty());
 
     let list = site.get(ONE, "/v1/reservations").await;

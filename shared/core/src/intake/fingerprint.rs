@@ -74,8 +74,8 @@ mod tests {
         let full = json!({"gpu_type": "h100", "gpu_count": 8, "nodes": 2, "duration_hours": 1.5, "efa": "required",
             "ssh_public_keys": [KEY], "image": "team/train:1", "env": {"B": "é", "A": "1"},
             "node_labels": {"rack": "7"}, "disk_name": "home"});
-        assert_eq!(fingerprint(&request(plain)), "PLAIN");
-        assert_eq!(fingerprint(&request(full)), "FULL");
+        assert_eq!(fingerprint(&request(plain)), "2fbdd09df4455fcbb2fadb0ee2be03a2");
+        assert_eq!(fingerprint(&request(full)), "612f9aa1801f51aeb475f0789211a7dd");
     }
 
     #[test]

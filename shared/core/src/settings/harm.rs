@@ -6,7 +6,7 @@
 use jiff::SignedDuration;
 
 use super::Settings;
-use crate::catalogue::is_label_value;
+use crate::catalogue::{is_label_key, is_label_value};
 use crate::text::{quoted, span};
 
 /// Raises each time that is below its floor, and returns all that is harmful.
@@ -37,10 +37,6 @@ pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
         }
     }
     harms
-}
-
-fn is_label_key(key: &str) -> bool {
-    key.rsplit('/').next().is_some_and(is_label_value)
 }
 
 fn is_image_reference(text: &str) -> bool {

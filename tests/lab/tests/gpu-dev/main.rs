@@ -8,13 +8,11 @@ mod sdk;
 mod view;
 
 use std::ops::Deref;
-use std::{fs, os};
 
 use anyhow::{Context, Result, ensure};
 use berth_core::record::{Entry, Status};
-use berth_lab::real::{self, Key};
-use berth_lab::{FakeNode, RealLab, User, aws, checkout, tools};
-use serde_json::json;
+use berth_lab::real;
+use berth_lab::{FakeNode, RealLab, User, Version};
 
 fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()> {
     let start = async || {
@@ -44,38 +42,7 @@ struct Client {
 
 impl Client {
     async fn new(lab: &'static RealLab, name: &str) -> Result<Self> {
-        let policy = lab.stack.outputs.gpu_dev_user_policy_arn.as_deref().context("the stack has no such policy")?;
-        let user = User::sign_in(&lab.sandbox, &lab.stack, name, &[policy]).await?;
-        let (bin, key, agent) = (user.home.join("bin"), Key::generate(&lab.sandbox).await?, user.home.join("agent"));
-        lab.github.publish(name, &[&key.public])?;
-
-        let now = jiff::Timestamp::now().as_second();
-        let files = [
-            (
-                ".config/gpu-dev/config.json",
-                json!({"github_user": name, "environment": "berth", "region": aws::REGION}).to_string(),
-            ),
-            // Or it would ask GitHub who the user is.
-            (
-                ".config/gpu-dev/ssh-validation-cache.json",
-                json!({"configured_user": name, "ts": now, "result": {"valid": true}}).to_string(),
-            ),
-            (".gpu-dev/.ssh-config-permission", "no".to_owned()),
-        ];
-        for (path, text) in files.map(|(path, text)| (user.home.join(path), text)) {
-            fs::create_dir_all(path.parent().unwrap())?;
-            fs::write(path, text)?;
-        }
-        fs::create_dir(&bin)?;
-        os::unix::fs::symlink(checkout::build("berth").await?, bin.join("gpu-dev-ssh-proxy"))?;
-
-        // ssh finds a user's keys by the password file, not by HOME.
-        lab.sandbox.serve(&format!("agent-{name}"), lab.command("ssh-agent").arg("-Da").arg(&agent).as_std_mut())?;
-        let user = lab.cut_off(user.with("SSH_AUTH_SOCK", agent).with("COLUMNS", "200")).await?;
-        let user = user.with_programs(&tools::GPU_DEV.bin().await?)?.with_programs(&bin)?;
-        let add = format!("ssh-add {}", key.path.display());
-        lab.sandbox.wait_until("the agent has the key", async || user.run(&add).await).await?;
-        Ok(Self { user, lab })
+        Ok(Self { user: lab.gpu_dev_user(name, &Version::Checkout).await?, lab })
     }
 
     /// All that `gpu-dev LINE` printed, on one line.

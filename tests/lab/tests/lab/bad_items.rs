@@ -27,7 +27,7 @@ const CORRUPT: [(&str, &str); 16] = [
     ("owner#someone", "disk-message#1"),
     ("ledger", "2100-01-01T00:00:00.000000Z#old"),
     ("disks", "someone#home"),
-    ("gpu-dev#origin#old", "origin"),
+    ("reservation#old", "gpu-dev"),
 ];
 
 async fn corrupt(lab: &Lab, partition: &str, sort: &str) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::messages::{cancel, reserve};
 use crate::troubles::{lab_of, start, tick_until};
 
 pub async fn admin(lab: &Lab) -> Result<User> {
-    let user = User::sign_in(&lab.sandbox, &lab.stack, "admin", &lab.stack.admin_policies()).await?;
+    let user = User::sign_in(&lab.sandbox, &lab.stack, "admin", &lab.stack.outputs.admin_policies()).await?;
     Ok(user.with("KUBECONFIG", &lab.cluster.kubeconfig))
 }
 

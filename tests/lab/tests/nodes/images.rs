@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use berth_core::note::Code;
 use berth_core::record::Status;
-use berth_lab::RealLab;
-use berth_lab::real::{Outage, RealNode, images};
+use berth_lab::real::{self, Outage, RealNode, images};
+use berth_lab::{FakeNode, RealLab};
 use serde_json::{Value, json};
 
 use crate::fleet::{Reservation, UNCONTESTED, with_lab};
@@ -128,4 +128,25 @@ fn one_node_can_be_cut_off_from_the_registry() -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// In a lab of its own, since the host is then avoided.
+#[tokio::test]
+async fn a_request_moves_off_a_host_that_cannot_pull() -> Result<()> {
+    if !real::runs_here("the test of a host that cannot pull")? {
+        return Ok(());
+    }
+    let lab = RealLab::start(&[FakeNode::new("g5.12xlarge")?, FakeNode::new("g5.12xlarge")?]).await?;
+    lab.stack.configure("timing.image_error_limit = '2s'").await?;
+    lab.block_registry(&lab.nodes[0], Outage::Dns).await?;
+
+    let request = json!({"reservation_id": "moves", "gpu_type": "a10g", "image": images::PULLED,
+        "ssh_public_keys": [lab.key.public]});
+    lab.stack.send(request).await?;
+
+    let record = lab.wait_for("moves", Status::Active).await?;
+    assert_eq!((record.entry.attempts, &record.entry.seats()[0].host), (2, &lab.nodes[1].name));
+    let said = format!("{} could not pull the image", lab.nodes[0].name);
+    assert!(record.history.iter().any(|event| event.note.message.contains(&said)), "{:#?}", record.history);
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! What programs can save to a disk when their reservation ends.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -9,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use berth_core::record::Status;
 use berth_lab::command::output;
 use berth_lab::real::{Login, images};
-use berth_lab::{RealLab, User};
+use berth_lab::{RealLab, User, tools};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -86,7 +85,7 @@ impl Shell {
         self.user.run(&format!("berth cancel {}", self.id)).await.map(drop)
     }
 
-    /// Puts this machine's tmux on the disk, with its libraries, as `sh tmux`.
+    /// Puts tmux on the disk, with its libraries, as `sh tmux`.
     async fn install_tmux(&self, tmux: &Path) -> Result<()> {
         let folder = self.home.join("lib");
         fs::create_dir(&folder)?;
@@ -94,7 +93,7 @@ impl Shell {
         for path in libraries.split_whitespace().map(Path::new).filter(|path| path.is_absolute()).chain([tmux]) {
             fs::copy(path, folder.join(path.file_name().context("it has no name")?))?;
         }
-        let script = "exec ~/lib/ld-*.so* --library-path ~/lib ~/lib/tmux \"$@\"";
+        let script = "TERMINFO_DIRS=/lib/terminfo:/usr/share/terminfo exec ~/lib/ld-*.so* --library-path ~/lib ~/lib/tmux \"$@\"";
         Ok(fs::write(self.home.join("tmux"), script)?)
     }
 }
@@ -168,14 +167,9 @@ fn idle_sessions_and_finished_programs_do_not_hold_the_pod() -> Result<()> {
 
 #[test]
 fn programs_in_tmux_save_and_tmux_does_not_hold_the_pod() -> Result<()> {
-    let tmux = Path::new("/usr/bin/tmux");
-    if !tmux.exists() {
-        // The test harness would hide what `eprintln!` prints.
-        return Ok(io::stderr().write_all(b"SKIPPED the test of tmux: this machine has no /usr/bin/tmux\n")?);
-    }
     with_lab(async |lab| {
         let mut shell = Shell::reserve(lab, "multiplexer", "").await?;
-        shell.install_tmux(tmux).await?;
+        shell.install_tmux(&tools::TMUX.program("tmux").await?).await?;
         let windows = "sh tmux new -d 'sh trainer.sh pane | cat; true' &&
             sh tmux new -d -s typed && sh tmux send-keys -t typed 'sh trainer.sh typed' Enter &&
             sh tmux new -d -s idle && sh tmux send-keys -t idle 'touch idle.started' Enter";
