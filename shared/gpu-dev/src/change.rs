@@ -73,6 +73,8 @@ impl Front {
             return Ok(None);
         };
 
+        // A tombstone stands for a whole id only, so an early cancel of a short one waits on the queue.
+        let may_come_true = target.node_id.is_none() && amend::is_short_id(typed) && !must_answer;
         let mut amendment = asked.clone();
         if let Ok(Amendment::Extend { by, .. }) = &mut amendment {
             let share = |origin: &mut Origin, node| origin.extend(message_id, node, *by);
@@ -90,7 +92,7 @@ impl Front {
                     None
                 }
                 Amended::Refused(refusal) => Some(refusal),
-                Amended::NotFound if is_cancel && (*must_answer || !amend::is_short_id(typed)) => None,
+                Amended::NotFound if is_cancel && !may_come_true => None,
                 Amended::NotFound => return Err(amend::not_found(typed).into()),
             }
         };

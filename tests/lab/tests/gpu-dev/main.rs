@@ -9,10 +9,10 @@ mod view;
 
 use std::ops::Deref;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use berth_core::record::{Entry, Status};
 use berth_lab::real;
-use berth_lab::{FakeNode, RealLab, User, Version};
+use berth_lab::{FakeNode, RealLab, User, Version, tools};
 
 fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()> {
     let start = async || {
