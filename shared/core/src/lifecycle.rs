@@ -153,7 +153,7 @@ pub fn overdue(entry: &Entry, settings: &Settings, now: Timestamp) -> Option<Cha
         Status::Active if entry.expires_at.is_some_and(|end| end <= now) => {
             Some(Change::End(Status::Expired, Code::Expired.says("Its time ran out.")))
         }
-        Status::Queued if entry.since + longest_wait <= now => Some(Change::End(
+        Status::Queued if entry.waiting_since() + longest_wait <= now => Some(Change::End(
             Status::Failed,
             Code::WaitedTooLong.says(format!(
                 "It could not start within {}, the longest wait here. Ask for less, or for another type.",

@@ -28,6 +28,10 @@ use crate::pool::Pool;
 use crate::record::{Demand, Entry, Seat};
 use crate::settings::Settings;
 
+/// A paused request holds its hosts, so the queue keeps its order. But the fault may strike only that request, as a
+/// ResourceQuota does a large group, so on every third pause it lets those behind it try.
+const PAUSES_PER_YIELD: u32 = 3;
+
 /// The outcome for every waiting request of a pool, in arrival order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -165,6 +169,11 @@ impl<'a> Line<'a> {
     fn own_obstacle(&self, entry: &Entry) -> Option<Note> {
         if self.pool.is_inconsistent || self.pool.set_aside.contains(&entry.id) {
             return Some(reasons::needs_repair());
+        }
+        if entry.excused_attempts.is_multiple_of(PAUSES_PER_YIELD)
+            && let Some(paused) = reasons::paused(entry, self.now)
+        {
+            return Some(paused);
         }
         let here = self.promised.get(entry.owner.as_str()).map_or(0, |all| all.saturating_sub(entry.held_slices()));
         let elsewhere = self.pool.held_elsewhere.get(&entry.owner).copied().unwrap_or_default();

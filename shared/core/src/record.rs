@@ -72,9 +72,13 @@ pub struct Entry {
 /// A wait for the operator to fix the installation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
+    /// When the first of an unbroken run of pauses began.
+    pub since: Timestamp,
     /// When the request is tried again.
     pub until: Timestamp,
     pub cause: String,
+    /// The latest ones. The next try prefers another that is as soon free, in case the blame was wrong.
+    pub tried_hosts: Vec<String>,
 }
 
 /// `queued -> preparing -> active -> expired | cancelled | failed`, and `preparing -> queued`.
@@ -278,6 +282,11 @@ impl Entry {
     /// The volume that it holds.
     pub fn home(&self) -> Option<&Volume> {
         self.claim.as_ref()?.home.as_ref()
+    }
+
+    /// When its present wait in the queue began. Retries while it is paused are part of one wait.
+    pub fn waiting_since(&self) -> Timestamp {
+        self.pause.as_ref().map_or(self.since, |pause| pause.since)
     }
 
     /// What keeps it from being usable, while it is active.

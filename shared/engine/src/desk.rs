@@ -123,6 +123,11 @@ impl Desk {
             let stored = self.store.record(&entry.id).await?;
             let before = stored.ok_or_else(|| StoreError::from(BadItem::missing_record(&entry.id)))?;
             if before.value.entry != *entry {
+                // An earlier version drops this one's fields from a record, and may leave its entry as it was.
+                let stamp = |entry: &Entry| (entry.status, entry.since, entry.shell_revision);
+                if stamp(&before.value.entry) == stamp(entry) && before.value.entry.claim.is_some() {
+                    self.store.restore_entry(&entry.demand.kind.pool, &entry.id).await?;
+                }
                 return Ok(None);
             }
             let mut after = before.value.clone();

@@ -234,7 +234,8 @@ impl Engine {
         listing: Listing,
         run: &mut Run,
     ) -> Vec<Entry> {
-        let claims: Vec<_> = snapshot.pool.entries.values().filter(|entry| entry.claim.is_some()).collect();
+        let is_due = |entry: &&Entry| entry.claim.is_some() && (run.has_settings || entry.status != Status::Preparing);
+        let claims: Vec<_> = snapshot.pool.entries.values().filter(is_due).collect();
         let steps = claims.iter().map(|entry| {
             let span = tracing::info_span!("reservation", reservation_id = entry.id);
             self.advance(entry, pods_of(pods, entry), listing, snapshot, &run.settings).instrument(span)

@@ -42,7 +42,11 @@ impl Engine {
             run.report.check("orphans", self.collect_orphans(&run.pools, companions, snapshots).await);
         }
         let audited = self.audit(snapshots, &mut health, run).await;
-        run.report.check("audit", audited);
+        if run.report.check("audit", audited).is_none() {
+            // Or they would be forgotten until the audit next comes round to them.
+            let known_bad = health.problems.iter().filter(|problem| matches!(problem, Problem::BadItem { .. }));
+            known_bad.for_each(|problem| run.report.add(problem.clone()));
+        }
         run.report.check("settings", self.desk.store.keep_as_last_good(installation).await);
         self.publish(health, snapshots, run).await;
         round
@@ -117,6 +121,7 @@ impl Engine {
             run.report.add(Problem::HarmfulSetting { cause });
         }
         health.problems = run.report.problems.clone();
+        health.reachable_since.take_if(|_| run.reachability == Reachability::UNKNOWN);
         let stored: Result<_, StoreError> = self.desk.store.put_health(&health).await;
         run.report.check("health", stored);
 

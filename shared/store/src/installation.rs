@@ -93,7 +93,9 @@ impl Store {
     pub async fn put_settings(&self, toml: &str, settings: &Settings) -> Result<(), StoreError> {
         let stored = self.item(Key::settings()).await?;
         let known_pools = match stored.as_ref().map(Item::read::<SettingsItem>).transpose() {
-            Ok(known) => known.unwrap_or_default().value.pools,
+            Ok(Some(known)) => known.value.pools,
+            // Until now, the built-in catalogue has been in use.
+            Ok(None) => self.parse_settings(None)?.1.into_iter().collect(),
             Err(bad) if bad.is_newer => return Err(bad.into()),
             Err(_) => {
                 self.view::<SettingsItem>(Key::last_good_settings()).await.ok().flatten().unwrap_or_default().pools

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::items::RESERVATION;
 use crate::table::{Item, Key, Query, Table, Write};
-use crate::{Commit, OwnedId, Receipt, StoreError, Stored, Usage};
+use crate::{BadItem, Commit, OwnedId, Receipt, StoreError, Stored, Usage};
 
 /// berth's state, on any [`Table`].
 pub struct Store {
@@ -130,7 +130,7 @@ impl Store {
         let mut disk = commit.disk.clone();
         if let Some(id) = entry.disk_id().filter(|_| disk.is_none() && commit.moves_disk()) {
             let item = self.item(Key::disk(&id)).await?;
-            disk = item.and_then(|item| read_or_touch(item, &mut commit.also));
+            disk = item.map(|item| read_or_touch(item, &mut commit.also)).transpose()?.flatten();
         }
         self.table.transact(commit.writes(head.as_ref(), usage.as_ref(), disk.as_ref())?).await?;
         let digest_change = commit.digest_change();
@@ -147,11 +147,19 @@ impl Store {
         key: Key,
         writes: &mut Vec<Write>,
     ) -> Result<Option<Stored<T>>, StoreError> {
-        Ok(self.item(key).await?.map_or_else(|| Some(Stored::default()), |item| read_or_touch(item, writes)))
+        Ok(self.item(key).await?.map_or_else(|| Ok(Some(Stored::default())), |item| read_or_touch(item, writes))?)
     }
 }
 
-/// A bad item must not keep hosts from being released. It is touched instead, so a repair cannot miss the change.
-fn read_or_touch<T: DeserializeOwned>(item: Item, writes: &mut Vec<Write>) -> Option<Stored<T>> {
-    item.read().inspect_err(|_| writes.extend(item.clone().touched())).ok()
+/// A corrupt item must not keep hosts from being released. It is touched instead, so a repair cannot miss the change.
+///
+/// A later version's item is sound, and would be left wrong. That version makes the change.
+fn read_or_touch<T: DeserializeOwned>(item: Item, writes: &mut Vec<Write>) -> Result<Option<Stored<T>>, BadItem> {
+    match item.read() {
+        Err(bad) if !bad.is_newer => {
+            writes.extend(item.touched());
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
 }

@@ -111,12 +111,22 @@ impl Tended {
             Kind::SickHost(sick, symptom) if sick.as_ref().is_none_or(|sick| sick == host) => Some(*symptom),
             _ => None,
         });
+        // A disk that does not attach looks the same as a node that hangs.
+        let silent_host =
+            if self.read(|pod| pod.claim.is_some())? { Cause::Unclear(host.to_owned()) } else { its_host.clone() };
+        let is_users_image = self.read(|pod| pod.image == USERS_IMAGE)?;
+        if world.has(&Kind::RegistryDown) {
+            let reservation = self.read(|pod| pod.seen.object.reservation.clone())?;
+            let is_plain = !is_users_image && lock(&world.checker).avoids_a_host(&reservation);
+            let cause = if is_plain { Cause::Installation } else { Cause::Unclear(host.to_owned()) };
+            return self.fail(cause, PodState::ImageError("connect: connection refused".into())).await;
+        }
         if symptom == Some(Symptom::Hangs) || world.strikes("pod: hangs", 0.02) {
-            return self.fail(its_host, PodState::Starting(Stage::MountingVolumes)).await;
+            return self.fail(silent_host, PodState::Starting(Stage::MountingVolumes)).await;
         }
         world.pass(if world.strikes("pod: slow", 0.03) { 30_000..130_000 } else { 200..6_000 }).await;
         if self.is_node_down(host) {
-            return self.fail(its_host, PodState::Starting(Stage::MountingVolumes)).await;
+            return self.fail(silent_host, PodState::Starting(Stage::MountingVolumes)).await;
         }
         if symptom == Some(Symptom::RejectsPods) || world.strikes("pod: rejected by its node", 0.05) {
             return self.fail(its_host, PodState::Stopped("UnexpectedAdmissionError".into())).await;
@@ -125,8 +135,7 @@ impl Tended {
             return self.fail(its_host, PodState::ImageError("write: no space left on device".into())).await;
         }
         if world.strikes("pod: no such image", 0.02) {
-            let is_users = self.read(|pod| pod.image == USERS_IMAGE)?;
-            let cause = if is_users { Cause::Request } else { Cause::Installation };
+            let cause = if is_users_image { Cause::Request } else { Cause::Installation };
             return self.fail(cause, PodState::ImageError("failed to resolve reference: not found".into())).await;
         }
         Some(())
@@ -137,7 +146,9 @@ impl Tended {
         let has_efa = self.read(|pod| pod.efa > 0)?;
         let is_short = has_efa && world.strikes("pod: a dead EFA device", 0.06);
         let is_silent = has_efa && world.strikes("pod: no EFA report", 0.03);
-        if is_short || is_silent {
+        if is_silent {
+            self.blame(Cause::Unclear(host.to_owned()))?;
+        } else if is_short {
             self.blame(Cause::Host(host.to_owned()))?;
         }
         self.report(|pod| {

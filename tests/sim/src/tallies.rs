@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 const LEAST_SEEDS: u64 = 500;
 
 /// The least count for each 1,000 seeds: about a third of the usual one.
-const AT_LEAST: [(&str, u64); 57] = [
+const AT_LEAST: [(&str, u64); 58] = [
     ("a disk was deleted", 20),
     ("a disk was erased", 20),
     ("a disk was first used", 250),
@@ -63,6 +63,7 @@ const AT_LEAST: [(&str, u64); 57] = [
     ("trouble: every pod is refused", 18),
     ("trouble: hosts change pool", 19),
     ("trouble: settings from a later version", 14),
+    ("trouble: the registry is down", 14),
     ("volume: vanishes", 10),
 ];
 

@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     ForeignPod(String),
     /// The API server refuses every pod, as for a full ResourceQuota.
     Refusals,
+    RegistryDown,
     GitHubDown,
     /// A later `berth config apply` has stored a key that these functions do not know.
     NewerSettings,
@@ -67,7 +68,7 @@ impl Trouble {
         let symptom = [Symptom::RejectsPods, Symptom::CannotPull, Symptom::Hangs][dice.usize(..3)];
         let degradations = [Degradation::NotReady, Degradation::Tainted, Degradation::NoGpus, Degradation::NoEfa];
         let degradation = degradations[dice.usize(..4)];
-        let (kind, starts, lasts) = match dice.u8(..20) {
+        let (kind, starts, lasts) = match dice.u8(..21) {
             0..2 => (Kind::Outage, 30..300, 20..400),
             2..4 => (Kind::SickHost(Some(host), symptom), 0..60, 200..900),
             4 => (Kind::SickHost(None, symptom), 0..100, 100..400),
@@ -79,6 +80,7 @@ impl Trouble {
             12 => (Kind::NewerSettings, 70..200, 200..600),
             13 => (Kind::ModelChange, 30..150, 0..1),
             14 => (Kind::DeletedServices, 40..400, 0..1),
+            15 => (Kind::RegistryDown, 0..200, 60..400),
             _ => (bad_items::choose(dice), 70..250, 200..600),
         };
         let from = Duration::from_secs(dice.u64(starts));
@@ -97,7 +99,9 @@ impl Trouble {
             Kind::ModelChange => bad_items::append_setting(&world, "[catalogue.types.'p5.48xlarge']\nmodel = 'h200'"),
             Kind::DeletedServices => delete_services(&world),
             Kind::BadItem(kind, damage) => bad_items::damage(&world, kind, damage, length).await,
-            Kind::Outage | Kind::SickHost(..) | Kind::Refusals | Kind::GitHubDown => sleep(length).await,
+            Kind::Outage | Kind::SickHost(..) | Kind::Refusals | Kind::RegistryDown | Kind::GitHubDown => {
+                sleep(length).await
+            }
         }
         world.log(|| "the trouble is over".to_owned());
     }
@@ -114,6 +118,7 @@ impl Kind {
             Self::Degraded(_, Degradation::NoGpus | Degradation::NoEfa) => "trouble: a device plugin restarts",
             Self::ForeignPod(_) => "trouble: a foreign pod",
             Self::Refusals => "trouble: every pod is refused",
+            Self::RegistryDown => "trouble: the registry is down",
             Self::GitHubDown => "trouble: GitHub is down",
             Self::NewerSettings => "trouble: settings from a later version",
             Self::ModelChange => "trouble: hosts change pool",

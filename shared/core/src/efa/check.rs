@@ -37,7 +37,7 @@ pub enum Verdict {
     Passed,
     /// A fault of the host's, whatever the image.
     DeviceFault(String),
-    /// Nothing is proved either way. That is never a pass, and alone never closes a host.
+    /// Nothing is proved either way. That is never a pass, and never counts against the host.
     Unknown(String),
 }
 

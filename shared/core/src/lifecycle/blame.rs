@@ -11,8 +11,8 @@ use crate::record::Record;
 pub enum Blame {
     /// The request avoids the hosts, and the failure counts towards their quarantine.
     Host,
-    /// It may as well be the user's image. The request avoids the hosts, but nothing counts against them.
-    HostOrRequest,
+    /// It may as well be the image, a registry or a volume. The request avoids the hosts, but nothing counts against them.
+    Unclear,
     /// It costs an attempt and nothing more.
     NotTheHost,
     /// No other host or request would fare better. The request waits in its place, and it costs no attempt.
@@ -25,28 +25,43 @@ pub(super) enum PullFailure {
     /// The registry answered that there is no such image, or none for this cluster.
     NoSuchImage,
     Throttled,
-    /// Such as DNS, a timeout or a full disk.
-    Other,
+    DiskFull,
+    /// The node's name server did not answer.
+    NoDns,
+    /// Such as a timeout, or refused credentials. It may be the node, the registry or the image's name.
+    Unclear,
 }
 
-/// Every phrase has a space or ends in a colon, so an image's name cannot hold it.
+/// Every phrase has a space, so an image's name cannot hold it.
 pub(super) fn pull_failure(error: &str) -> PullFailure {
     const THROTTLED: [&str; 3] = ["Too Many Requests", "toomanyrequests: ", "pull QPS exceeded"];
-    const NO_SUCH_IMAGE: [&str; 7] = [
-        ": not found",
-        "manifest unknown",
-        "no match for platform",
-        "pull access denied",
-        "no basic auth credentials",
-        "401 Unauthorized",
-        "403 Forbidden",
-    ];
-    if THROTTLED.iter().any(|phrase| error.contains(phrase)) {
+    const NO_SUCH_IMAGE: [&str; 4] = [": not found", "manifest unknown", "no match for platform", "pull access denied"];
+    let says = |phrase: &str| error.contains(phrase);
+    if THROTTLED.into_iter().any(says) {
         PullFailure::Throttled
-    } else if NO_SUCH_IMAGE.iter().any(|phrase| error.contains(phrase)) {
+    } else if says("no space left") {
+        PullFailure::DiskFull
+    } else if says("dial tcp: lookup ") && !says("no such host") {
+        PullFailure::NoDns
+    // containerd also says "not found" of a layer that is missing from the node's own store.
+    } else if NO_SUCH_IMAGE.into_iter().any(says) && !says("content digest ") {
         PullFailure::NoSuchImage
     } else {
-        PullFailure::Other
+        PullFailure::Unclear
+    }
+}
+
+impl PullFailure {
+    /// The operator's images are known to be good, so one that fails a second time points to the registry.
+    pub fn blame(self, is_own_image: bool, has_failed_before: bool) -> Blame {
+        match self {
+            Self::DiskFull => Blame::Host,
+            Self::NoSuchImage | Self::Throttled if is_own_image => Blame::NotTheHost,
+            Self::NoSuchImage | Self::Throttled => Blame::Installation,
+            Self::NoDns | Self::Unclear if has_failed_before && !is_own_image => Blame::Installation,
+            Self::NoDns => Blame::Host,
+            Self::Unclear => Blame::Unclear,
+        }
     }
 }
 

@@ -47,13 +47,17 @@ impl Setback {
         }
         let entry = &mut record.entry;
         let retry_at = now + timing.retry_delay;
-        entry.pause = None;
+        let earlier_pause = entry.pause.take();
         match blame {
-            Blame::Host | Blame::HostOrRequest => entry.avoid.extend(hosts.into_iter().map(|host| (host, retry_at))),
+            Blame::Host | Blame::Unclear => entry.avoid.extend(hosts.into_iter().map(|host| (host, retry_at))),
             Blame::NotTheHost => {}
             Blame::Installation => {
                 entry.excused_attempts += 1;
-                entry.pause = Some(Pause { until: retry_at, cause: cause.message.clone() });
+                let since = earlier_pause.as_ref().map_or(now, |pause| pause.since);
+                let mut tried_hosts = earlier_pause.map(|pause| pause.tried_hosts).unwrap_or_default();
+                tried_hosts.truncate(MOST_HOSTS_BLAMED);
+                tried_hosts.splice(..0, hosts);
+                entry.pause = Some(Pause { since, until: retry_at, cause: cause.message.clone(), tried_hosts });
             }
         }
         if entry.attempts.saturating_sub(entry.excused_attempts) >= MOST_ATTEMPTS {

@@ -24,6 +24,7 @@ pub(super) fn next_step(entry: &Entry, claim: &Claim, seen: Observed, timing: &T
         lasting_pull_error: lasting(Stage::ImageError, timing.image_error_limit)
             .and_then(|known| known.detail.as_deref()),
         stays_unschedulable: lasting(Stage::Unschedulable, timing.unschedulable_limit).is_some(),
+        has_failed_before: !entry.avoid.is_empty(),
     };
     let depth = claim.efa_check.depth;
 
@@ -64,6 +65,7 @@ struct Attempt<'a> {
     /// The pull error on record, once it has outlasted its limit.
     lasting_pull_error: Option<&'a str>,
     stays_unschedulable: bool,
+    has_failed_before: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -99,12 +101,12 @@ impl<'a> Attempt<'a> {
             return Some((cause, Blame::Installation));
         }
         if let Some(error) = self.pull_error(member) {
-            let blame = if pull_failure(error) == PullFailure::Throttled { Blame::Installation } else { Blame::Host };
+            let blame = pull_failure(error).blame(self.is_own_image(member), self.has_failed_before);
             return Some((Code::BadImage.says(format!("{host} could not pull the image: {error}")), blame));
         }
         match state(member)? {
             PodState::Crashing(error) => {
-                let blame = if self.is_own_image(member) { Blame::HostOrRequest } else { Blame::Host };
+                let blame = if self.is_own_image(member) { Blame::Unclear } else { Blame::Host };
                 Some((Code::PodLost.says(format!("The pod on {host} keeps stopping: {error}")), blame))
             }
             PodState::Unschedulable(error) if self.stays_unschedulable => {
@@ -117,9 +119,11 @@ impl<'a> Attempt<'a> {
 
     fn too_slow(&self, member: &Member, progress: &Progress, timing: &Timing) -> (Note, Blame) {
         let blame = match progress.stage {
-            // The scheduler has not even refused it.
+            // The scheduler has not even refused it. It also waits like this for a volume to be provisioned.
+            Stage::Scheduling if self.claim.home.is_some() => Blame::NotTheHost,
             Stage::Scheduling => Blame::Installation,
-            Stage::PullingImage | Stage::StartingShell if self.is_own_image(member) => Blame::HostOrRequest,
+            Stage::MountingVolumes if self.claim.home.is_some() || !self.claim.pods.mounts.is_empty() => Blame::Unclear,
+            Stage::PullingImage | Stage::StartingShell if self.is_own_image(member) => Blame::Unclear,
             _ => Blame::Host,
         };
         let host = &member.seat.host;
@@ -155,7 +159,7 @@ fn efa_fault(member: &Member, depth: Depth) -> Option<(Note, Blame)> {
         }
         Verdict::Unknown(why) => {
             let lacks_a_tool = check::lacks_a_tool(member.pod?.efa_report.as_deref());
-            let blame = if lacks_a_tool { Blame::Installation } else { Blame::Host };
+            let blame = if lacks_a_tool { Blame::Installation } else { Blame::Unclear };
             Some((Code::EfaUnknown.says(format!("EFA on {host} could not be checked: {why}.")), blame))
         }
     }

@@ -115,12 +115,7 @@ impl<'a> Openings<'a> {
             let found = if from.is_none() && entry.avoid.is_empty() {
                 first_together(gaps.holding(length), length, nodes)
             } else {
-                let gaps = self.after_a_setback(entry, from, gaps, length).into_iter();
-                first_together(
-                    gaps.filter(|gap| failed == FailedHosts::AfterDelay || !gap.cost.let_it_down),
-                    length,
-                    nodes,
-                )
+                first_together(self.after_a_setback(entry, from, failed, gaps, length).into_iter(), length, nodes)
             };
             Some((found?, members.len()))
         };
@@ -137,10 +132,22 @@ impl<'a> Openings<'a> {
     }
 
     /// The gaps as a request sees them that must wait for its old pods, or stay away from some hosts. Few do.
-    fn after_a_setback(&self, entry: &Entry, from: Option<Second>, gaps: &Gaps, length: Second) -> Vec<Gap> {
+    fn after_a_setback(
+        &self,
+        entry: &Entry,
+        from: Option<Second>,
+        failed: FailedHosts,
+        gaps: &Gaps,
+        length: Second,
+    ) -> Vec<Gap> {
         let adjust = |mut gap: Gap| {
-            let avoided_until = entry.avoid.get(&self.field.candidates[gap.candidate].host.name);
-            gap.cost.let_it_down = avoided_until.is_some();
+            let host = &self.field.candidates[gap.candidate].host.name;
+            let avoided_until = entry.avoid.get(host);
+            if avoided_until.is_some() && failed == FailedHosts::Excluded {
+                return None;
+            }
+            let was_tried = entry.pause.as_ref().is_some_and(|pause| pause.tried_hosts.contains(host));
+            gap.cost.let_it_down = avoided_until.is_some() || was_tried;
             gap.start =
                 avoided_until.map(|until| until.as_second()).into_iter().chain(from).fold(gap.start, Second::max);
             (gap.length() >= length).then_some(gap)

@@ -31,6 +31,11 @@ pub(super) fn needs_repair() -> Note {
     )
 }
 
+pub(super) fn paused(entry: &Entry, now: Timestamp) -> Option<Note> {
+    let cause = &entry.pause.as_ref().filter(|pause| pause.until > now)?.cause;
+    Some(Code::Paused.says(format!("Waiting for the operator to fix the installation. berth keeps trying. {cause}")))
+}
+
 pub(super) fn disk_is_promised(disk: &str, earlier: &str) -> Note {
     Code::DiskBusy.says(format!("Waiting for the disk {disk}, which your request {earlier} has first."))
 }
@@ -46,11 +51,8 @@ pub(super) fn disk_zone(demand: &Demand, disk: &str, zone: &str) -> Note {
 pub(super) fn later(entry: &Entry, field: &Field, vacancy: &Vacancy, now: Timestamp) -> Note {
     let (demand, wanted) = (&entry.demand, wanted(&entry.demand));
     let enough_is_free = vacancy.with_room.iter().any(|&hosts| hosts >= demand.nodes as usize);
-    if let Some(pause) = entry.pause.as_ref().filter(|pause| pause.until > now) {
-        return Code::Paused.says(format!(
-            "Waiting for the operator to fix the installation. berth keeps trying, and the request keeps its place. {}",
-            pause.cause
-        ));
+    if let Some(paused) = paused(entry, now) {
+        return paused;
     }
     let (code, cause) = if entry.claim.is_some() || enough_is_free && entry.avoid.values().any(|&until| until > now) {
         (Code::Retrying, "the last attempt failed, and the next one keeps its place in line".to_owned())

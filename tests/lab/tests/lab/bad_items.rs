@@ -10,7 +10,7 @@ use crate::lasting_trouble::{admin, doctor_until};
 use crate::messages::reserve;
 use crate::troubles::{start, tick_until};
 
-/// One of each kind but the report, which a tick writes over.
+/// One of each kind but the report, which a tick writes over. SPARE stands for a host that nothing runs on.
 const CORRUPT: [(&str, &str); 16] = [
     ("installation", "settings"),
     ("pool#h100", "head"),
@@ -18,8 +18,8 @@ const CORRUPT: [(&str, &str); 16] = [
     ("owner#user:ada", "disks"),
     ("pool#h100", "host#gone"),
     ("pool#h100", "entry#stray"),
-    ("pool#h100", "closure#gone#open-ended"),
-    ("pool#h100", "failed-start#gone#someone"),
+    ("pool#h100", "closure#SPARE#open-ended"),
+    ("pool#h100", "failed-start#SPARE#someone"),
     ("reservation#other", "record"),
     ("reservation#other", "message#1"),
     ("owner#someone", "reservation#other"),
@@ -40,22 +40,24 @@ async fn corrupt(lab: &Lab, partition: &str, sort: &str) -> Result<()> {
 
 #[tokio::test]
 async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all() -> Result<()> {
-    let lab = Lab::start(&[FakeNode::new("p5.48xlarge")?, FakeNode::new("g5.48xlarge")?]).await?;
+    let nodes = [FakeNode::new("p5.48xlarge")?, FakeNode::new("p5.48xlarge")?, FakeNode::new("g5.48xlarge")?];
+    let lab = Lab::start(&nodes).await?;
     let admin = admin(&lab).await?;
     lab.stack.tick().await?;
-    start(&lab, reserve("other", "h100", 1)).await?;
+    let used = start(&lab, reserve("other", "h100", 1)).await?.entry.seats()[0].host.clone();
+    let spare = nodes.iter().map(FakeNode::name).find(|name| *name != used).unwrap();
+    let keys = CORRUPT.map(|(partition, sort)| (partition, sort.replace("SPARE", &spare)));
     let mut short = reserve("lease", "h100", 1);
     short["duration_hours"] = json!(15.0 / 3600.0);
     start(&lab, short).await?;
 
-    for (partition, sort) in CORRUPT {
+    for (partition, sort) in &keys {
         corrupt(&lab, partition, sort).await?;
     }
 
     let lease = tick_until(&lab, "lease", |record| !record.entry.is_live()).await?;
     assert_eq!(lease.entry.status, Status::Expired);
-    let names_all =
-        |said: &str| CORRUPT.iter().all(|(partition, sort)| said.contains(&format!("{partition} / {sort} ")));
+    let names_all = |said: &str| keys.iter().all(|(partition, sort)| said.contains(&format!("{partition} / {sort} ")));
     doctor_until(&lab, &admin, "table", names_all).await?;
     doctor_until(&lab, &admin, "settings", |said| said.contains("last good ones stay in use")).await?;
     start(&lab, reserve("elsewhere", "a10g", 1)).await?;

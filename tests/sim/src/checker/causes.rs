@@ -15,6 +15,8 @@ const MOST_ATTEMPTS: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Host(String),
+    /// It failed on this host, but nothing shows that the host is to blame.
+    Unclear(String),
     /// Its image does not exist.
     Request,
     /// The API server refused an object.
@@ -31,7 +33,7 @@ pub(super) struct Causes {
     launched: BTreeMap<Member, Timestamp>,
     /// Hosts with a dead EFA device, or a pod that would not stop. Either alone is enough for a quarantine.
     proven_faulty: BTreeSet<String>,
-    /// Attempts that went back to the queue for a fault of their only host, so berth knows whom to blame.
+    /// Attempts that went back to the queue for one fault on their only host, so berth knows where they failed.
     failures: Vec<Failure>,
     quarantines: Vec<Quarantine>,
 }
@@ -42,6 +44,7 @@ struct Failure {
     attempt: u32,
     host: String,
     attempt_began: Timestamp,
+    is_the_hosts: bool,
 }
 
 struct Quarantine {
@@ -70,8 +73,16 @@ impl Checker {
 
     /// Whether the reservation may have reason to stay away from the host.
     pub(super) fn has_failed_on(&self, entry: &Entry, host: &str) -> bool {
-        let cause = Cause::Host(host.to_owned());
-        (1..=entry.attempts).any(|attempt| self.causes_of(&entry.id, attempt).contains(&cause))
+        self.has_met(entry, &Cause::Host(host.to_owned())) || self.has_met(entry, &Cause::Unclear(host.to_owned()))
+    }
+
+    /// Whether an earlier attempt of the reservation has failed on some host.
+    pub fn avoids_a_host(&self, reservation: &str) -> bool {
+        self.entries.get(reservation).is_some_and(|entry| !entry.avoid.is_empty())
+    }
+
+    fn has_met(&self, entry: &Entry, cause: &Cause) -> bool {
+        (1..=entry.attempts).any(|attempt| self.causes_of(&entry.id, attempt).contains(cause))
     }
 
     fn causes_of(&self, reservation: &str, attempt: u32) -> &[Cause] {
@@ -96,13 +107,14 @@ impl Checker {
             let is_spent = (1..=was.attempts).filter(is_charged).count() >= MOST_ATTEMPTS;
             return ensure(is_spent || causes.contains(&Cause::Request), "P12: it failed, but not by its own fault");
         }
-        if let ([Cause::Host(host)], 1) = (causes.as_slice(), was.demand.nodes) {
+        if let ([cause @ (Cause::Host(host) | Cause::Unclear(host))], 1) = (causes.as_slice(), was.demand.nodes) {
             self.causes.failures.push(Failure {
                 reservation: was.id.clone(),
                 owner: was.owner.clone(),
                 attempt: was.attempts,
                 host: host.clone(),
                 attempt_began: was.since,
+                is_the_hosts: matches!(cause, Cause::Host(_)),
             });
         }
         Ok(())
@@ -129,7 +141,7 @@ impl Checker {
             let holder = self.entries.get(&failure.reservation);
             let is_released = holder.is_none_or(|holder| holder.claim.is_none() || holder.attempts > failure.attempt);
             let is_recent = now.duration_since(failure.attempt_began).as_secs() < QUARANTINE_SECONDS;
-            failure.host == host && failure.attempt == 1 && is_released && is_recent
+            failure.host == host && failure.is_the_hosts && failure.attempt == 1 && is_released && is_recent
         };
         let owners: BTreeSet<_> = self.causes.failures.iter().filter(counts).map(|failure| &failure.owner).collect();
         let pool = &entry.demand.kind.pool;
@@ -141,7 +153,8 @@ impl Checker {
         let until = until.ok_or("P12: a host was closed for good")?;
         let is_proven = self.causes.proven_faulty.contains(&host);
         if !is_proven {
-            let failed_there = self.records.values().filter(|record| self.has_failed_on(&record.entry, &host));
+            let failed_there =
+                self.records.values().filter(|record| self.has_met(&record.entry, &Cause::Host(host.clone())));
             let owners: BTreeSet<_> = failed_there.map(|record| &record.entry.owner).collect();
             ensure(owners.len() > 1, &format!("P12: {host} was quarantined without cause"))?;
             // No pool here has enough hosts for the cap to be above one.

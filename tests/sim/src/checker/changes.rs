@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_core::host::{Condition, Host};
+use berth_core::intake::derived_id;
 use berth_core::note::Code;
 use berth_core::record::{Entry, Record, Status};
 use jiff::Timestamp;
@@ -75,7 +76,10 @@ impl Checker {
             (Status::Queued, Status::Failed) if after.reason.as_ref().is_some_and(|why| why.code == Code::DiskLost) => {
                 ("lost its disk", self.has_lost_its_disk(was))
             }
-            (Status::Queued, Status::Failed) => ("waited too long", now.duration_since(was.since).as_mins() >= 12),
+            (Status::Queued, Status::Failed) => {
+                let since = was.pause.as_ref().map_or(was.since, |pause| pause.since);
+                ("waited too long", now.duration_since(since).as_mins() >= 12)
+            }
             _ => ("made an impossible change", false),
         };
         self.count(name);
@@ -117,8 +121,11 @@ impl Checker {
         requests.any(|sent| {
             let Intent::Reserve { gpu_type, gpus, nodes, disk, .. } = sent.intent else { return false };
             match code {
-                // Its record is filed under another id.
-                Code::IdTaken => self.records.contains_key(&sent.reservation),
+                Code::IdTaken => {
+                    let is_anothers = |record: &Record| !record.workload.keys.contains(&key_of(&sent.message_id));
+                    entry.id == derived_id(&sent.message_id)
+                        && self.records.get(&sent.reservation).is_some_and(is_anothers)
+                }
                 _ if sent.reservation != entry.id => false,
                 Code::OverQuota => self.quota.is_some_and(|quota| gpus * nodes > quota),
                 Code::DiskDeleted | Code::AlreadyEnded => disk.is_some_and(|name| self.was_deleted(&entry.owner, name)),

@@ -69,6 +69,14 @@ impl Checker {
         bad.is_some_and(|bad| bad.key.sort.strip_prefix("entry#") == Some(&entry.id))
     }
 
+    /// Whether releasing its claim would have to change an item of a later version's.
+    pub(super) fn is_left_to_a_later_version(&self, entry: &Entry) -> bool {
+        let is_newer = self.bad_item.as_ref().is_some_and(|bad| bad.damage == Damage::LaterFormat);
+        is_newer
+            && ["head", "usage", "disk"].iter().any(|kind| self.is_damaged(kind))
+            && self.must_wait_for_repair(entry)
+    }
+
     /// Whether the bad item is one without which this request cannot safely start.
     pub(super) fn must_wait_for_repair(&self, entry: &Entry) -> bool {
         let Some(BadItem { key, damage }) = &self.bad_item else { return false };

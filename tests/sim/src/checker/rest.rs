@@ -93,7 +93,9 @@ impl Checker {
             Status::Queued => self.stall_in_queue(entry, cluster, now),
             Status::Preparing => None,
             Status::Active => self.stall_while_active(entry, cluster, now),
-            Status::Expired | Status::Cancelled | Status::Failed => Some(HOLDS_ITS_CLAIM),
+            Status::Expired | Status::Cancelled | Status::Failed => {
+                (!self.is_left_to_a_later_version(entry)).then_some(HOLDS_ITS_CLAIM)
+            }
         }
     }
 
@@ -137,7 +139,7 @@ impl Checker {
             || self.must_wait_for_repair(entry)
             || self.quota.is_some_and(|quota| held + gpus_of_all_nodes(entry) > quota)
             || disk.is_some_and(|disk| disk.state != Kept || disk.is_copying() || disk.holder.is_some())
-            || self.troubles_at(now).any(|trouble| *trouble == Kind::Refusals)
+            || self.troubles_at(now).any(|trouble| matches!(trouble, Kind::Refusals | Kind::RegistryDown))
             || pool == "h100" && self.have_hosts_moved(now);
         if must_wait {
             return None;

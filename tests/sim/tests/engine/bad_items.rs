@@ -147,3 +147,19 @@ async fn a_lease_that_holds_its_hosts_past_its_end_is_measured() {
     fixture.tick().await;
     assert!((1700.0..1720.0).contains(&fixture.latest(Metric::OverdueSeconds)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_ends_after_an_earlier_version_has_dropped_fields_from_its_record() {
+    let fixture = in_use().await;
+    let mut item =
+        items(&fixture).await.into_iter().find(|item| item.key == key("reservation#lease", "record")).unwrap();
+    let mut record: Value = serde_json::from_str(&item.body).unwrap();
+    record["entry"]["claim"].as_object_mut().unwrap().remove("grace_period").unwrap();
+    item.body = record.to_string();
+    fixture.table.transact(vec![Write::Put(item)]).await.unwrap();
+
+    fixture.pass(61);
+    fixture.settle().await;
+
+    assert_eq!(fixture.status("lease").await, Status::Expired);
+}

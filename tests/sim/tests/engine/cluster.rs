@@ -118,3 +118,13 @@ async fn deleted_copies_count_against_a_limit_until_they_are_erased() {
     fixture.settle().await;
     assert!(clone_and_delete("later".into()).await);
 }
+
+#[tokio::test]
+async fn the_first_settings_do_not_forget_a_pool_that_they_rename() {
+    let store = berth_store::Store::new(Arc::new(MemoryTable::default()));
+    let document = "catalogue.types.'p6-b200.48xlarge'.model = 'blackwell'";
+    let settings = Settings::parse(document).unwrap();
+    assert!(!settings.catalogue.pools().contains(&"b200"));
+    store.put_settings(document, &settings).await.unwrap();
+    assert!(store.settings().await.unwrap().1.contains("b200"));
+}

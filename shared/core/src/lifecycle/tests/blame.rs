@@ -35,14 +35,18 @@ fn blame_goes_where_the_evidence_points() {
         (pull("failed to resolve reference \"a/b:1\": a/b:1: not found"), Installation, None),
         (pull("pull access denied, repository does not exist"), Installation, None),
         (PodState::UnusableImage("it lacks /bin/sh".into()), Installation, None),
-        (pull("unexpected status: 429 Too Many Requests"), Installation, Some(Installation)),
-        (pull("dial tcp: lookup registry.example: no such host"), Host, Some(Host)),
+        (pull("unexpected status: 429 Too Many Requests"), Installation, Some(NotTheHost)),
+        (pull("dial tcp: lookup registry.example: no such host"), Unclear, Some(Unclear)),
+        (pull("dial tcp: lookup registry.example on 10.0.0.2:53: i/o timeout"), Host, Some(Host)),
+        (pull("dial tcp 10.0.0.9:443: connect: connection refused"), Unclear, Some(Unclear)),
+        (pull("authorization failed: no basic auth credentials"), Unclear, Some(Unclear)),
+        (pull("content digest sha256:0: not found"), Unclear, Some(Unclear)),
         (pull("write /var/lib/containerd: no space left on device"), Host, Some(Host)),
         (stopped("UnexpectedAdmissionError"), Host, Some(Host)),
         (unschedulable("1 Insufficient nvidia.com/gpu"), Host, Some(Host)),
         (unschedulable("persistentvolumeclaim \"shared\" not found"), Installation, Some(Installation)),
-        (PodState::Crashing("exit code 1".into()), Host, Some(HostOrRequest)),
-        (PodState::Starting(Stage::PullingImage), Host, Some(HostOrRequest)),
+        (PodState::Crashing("exit code 1".into()), Host, Some(Unclear)),
+        (PodState::Starting(Stage::PullingImage), Host, Some(Unclear)),
         (PodState::Starting(Stage::MountingVolumes), Host, Some(Host)),
         (PodState::Starting(Stage::Scheduling), Installation, Some(Installation)),
         (PodState::Gated, Installation, Some(Installation)),
@@ -87,18 +91,38 @@ fn a_request_waits_days_for_a_busy_host_rather_than_return_to_the_one_that_faile
 fn a_fault_of_the_installation_pauses_a_request_in_its_place_and_costs_no_attempt() {
     let mut case = Case::granted(World::h100(1, ""), json!({"gpu_count": 8}));
     case.world.ask(8, 1.0);
-    for _ in 0..10 {
+    for pause in 1..=10 {
         let refusal = Change::refused_by_cluster(&case.record, "exceeded quota: gpus");
         refusal.apply(&mut case.record, &case.world.settings, case.world.now);
         case.record.release(case.world.now);
         case.world.pool.update(&case.record.entry);
         let plan = case.world.plan();
-        assert_eq!((plan.starts.len(), plan.waits[0].reason.code), (0, Code::Paused));
+        assert_eq!((!plan.starts.is_empty(), plan.waits[0].reason.code), (pause % 3 == 0, Code::Paused));
         assert!(plan.waits[0].reason.message.ends_with("exceeded quota: gpus"));
         case.wait(5);
         case.record = case.world.grant(case.record.clone());
     }
     assert!(case.record.entry.avoid.is_empty());
+
+    Change::refused_by_cluster(&case.record, "again").apply(&mut case.record, &case.world.settings, case.world.now);
+    let a_week_from_the_first = case.world.now + minutes(7 * 24 * 60 - 50);
+    assert!(overdue(&case.record.entry, &case.world.settings, a_week_from_the_first).is_some());
+}
+
+#[test]
+fn a_registry_outage_costs_one_attempt_and_the_retries_go_round_the_hosts() {
+    let mut case = Case::preparing(1);
+    let mut hosts = Vec::new();
+    for _ in 0..6 {
+        hosts.push(case.record.entry.seats()[0].host.clone());
+        for _ in 0..2 {
+            case.see(&[PodState::ImageError("unexpected status: 503 Service Unavailable".into())]);
+            case.wait(5);
+        }
+        case.release_and_grant_again();
+    }
+    assert_eq!(hosts[..3], ["a", "b", "c"]);
+    assert_eq!(case.record.entry.attempts - case.record.entry.excused_attempts, 2);
 }
 
 #[test]
