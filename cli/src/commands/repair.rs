@@ -26,13 +26,15 @@ the records. It is safe while reservations run, and needs the stack's admin and
 table policies.
 
 --remove takes only an item that cannot be read, and prints what it held.
-Removing the record of a live reservation ends that reservation.
+Removing the record of a live reservation ends that reservation, and removing
+the settings brings back the last good ones.
 
 Exit status: 0; 1 if an item is left that cannot be read, or --remove was
 refused.")]
 pub struct Arguments {
     /// First remove this item, as `berth doctor` names it
-    #[arg(long, num_args = 2, value_names = ["PARTITION", "SORT_KEY"])]
+    #[arg(long, num_args = 2, value_names = ["PARTITION", "SORT_KEY"], action = clap::ArgAction::Set)]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     remove: Option<Vec<String>>,
     #[command(flatten)]
     output: Output,
@@ -65,24 +67,26 @@ impl From<Key> for Item {
 
 pub async fn run(Arguments { remove, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let desk = remote.desk().await?;
-    let settings = desk.store.settings().await;
-    let (settings, pools) =
-        settings.context("cannot read the settings. If they are damaged, run `berth config apply`")?;
+    let (settings, pools) = desk.store.settings().await.map_err(super::settings::explain)?;
     let mut removed = None;
     if let Some([partition, sort]) = remove.as_deref() {
         let key = Key { partition: partition.clone(), sort: sort.clone() };
         let remove = || async { Ok(desk.store.remove_item(&key, &settings, desk.now()).await?) };
         let body = match desk.retrying(remove).await.context(NEEDS_RIGHTS)? {
-            Removal::Removed(item) => item.body,
+            Removal::Removed(body) => body,
             Removal::NotFound => bail!(refusal(&key, "does not exist. `berth doctor` names the bad ones.")),
             Removal::IsReadable => bail!(refusal(&key, "can be read, so it stays.")),
-            Removal::IsSettings => bail!(refusal(&key, "holds the settings. Replace them with `berth config apply`.")),
+            Removal::IsSettings => bail!(refusal(&key, "has no good copy. Replace it with `berth config apply`.")),
+            Removal::RecordFirst(record) => {
+                let first = remedy(&record.partition, &record.sort);
+                bail!(refusal(&key, &format!("keeps its hosts from being lent. Restore {record} or, {first}")))
+            }
         };
         // At once, so that it is not lost if the repair then fails.
-        output::remark(&printable(&format!("Removed {key}, which held: {body}")));
-        removed = Some(Item { body: Some(body), ..key.into() });
+        output::remark(&printable(&format!("Removed {key}, which held: {}", body.as_deref().unwrap_or("nothing"))));
+        removed = Some(Item { body, ..key.into() });
     }
-    let repair = || async { Ok(desk.store.repair(&settings, desk.now()).await?) };
+    let repair = || async { Ok(desk.store.repair().await?) };
     let repair = desk.retrying(repair).await.context(NEEDS_RIGHTS)?;
     desk.wake(pools).await;
 
@@ -100,12 +104,15 @@ fn refusal(key: &Key, why: &str) -> ApiError {
     ApiError::Refused(format!("The item {key} {why}"))
 }
 
-/// What to do about an item that `berth repair` alone cannot replace.
+/// The command that removes an item, and what that costs.
 pub fn remedy(partition: &str, sort: &str) -> String {
-    if (partition, sort) == ("installation", "settings") {
-        return "replace it with `berth config apply`".to_owned();
-    }
-    format!("restore it from a backup, or run: berth repair --remove {} {}", shell_word(partition), shell_word(sort))
+    let effect = match (partition, sort) {
+        ("installation", "settings") => "to go back to the last good settings",
+        (_, "record") => "to give it up, which ends its reservation",
+        ("disks", _) => "to give it up, which leaves its PersistentVolumeClaim unknown to berth",
+        _ => "to give it up",
+    };
+    format!("{effect}, run: berth repair --remove {} {}", shell_word(partition), shell_word(sort))
 }
 
 impl Report {
@@ -113,7 +120,10 @@ impl Report {
         let rebuilt = self.rebuilt.iter().map(|item| format!("Rebuilt {} / {}.", item.partition, item.sort));
         let unreadable = self.unreadable.iter().map(|Item { partition, sort, cause, .. }| {
             let cause = cause.as_deref().unwrap_or_default();
-            format!("{partition} / {sort} cannot be read: {cause}. To go on, {}", remedy(partition, sort))
+            format!(
+                "{partition} / {sort} cannot be read: {cause}. Restore it from a backup or, {}",
+                remedy(partition, sort)
+            )
         });
         let lines: Vec<_> = rebuilt.chain(unreadable).map(|line| printable(&line)).collect();
         if lines.is_empty() { "Nothing needs repair.".to_owned() } else { lines.join("\n") }

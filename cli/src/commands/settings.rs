@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use berth_core::text::printable;
+use berth_store::StoreError;
 
-use super::SUCCESS;
+use super::{SUCCESS, repair};
 use crate::files;
 use crate::output::{self, Format, Output};
 use crate::remote::Remote;
-
-const NEEDS_RIGHTS: &str = "cannot use berth's table, which takes the stack's admin policy";
 
 /// Show or replace the installation's settings.
 #[derive(clap::Args)]
@@ -34,8 +33,10 @@ enum Action {
 pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let (document, text) = match action {
         Action::Show => {
-            let document = remote.desk().await?.store.settings_document().await.context(NEEDS_RIGHTS)?;
-            if document.is_empty() && output.format == Format::Text {
+            let (document, fault) = remote.desk().await?.store.settings_document().await.map_err(explain)?;
+            if let Some(fault) = fault {
+                output::remark(&printable(&format!("These are the last good settings, since {fault}.")));
+            } else if document.is_empty() && output.format == Format::Text {
                 output::remark("No settings have been applied, so all have their defaults.");
             }
             let lines: Vec<_> =
@@ -46,10 +47,20 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
             let (document, settings) = files::settings(&file)?;
             ensure!(settings.harms.is_empty(), "{} was not applied: {}", file.display(), settings.harms.join("; "));
             let desk = remote.desk().await?;
-            desk.store.put_settings(&document, &settings).await.context(NEEDS_RIGHTS)?;
+            desk.store.put_settings(&document, &settings).await.map_err(explain)?;
             desk.wake(settings.catalogue.pools().into_iter().map(str::to_owned).collect()).await;
             (document, format!("Applied {} to {}.", file.display(), remote.stack()))
         }
     };
     output.format.print(&document.parse::<toml::Table>()?, || text).and(SUCCESS)
+}
+
+pub(super) fn explain(error: StoreError) -> anyhow::Error {
+    match error {
+        StoreError::BadItem(bad) if bad.is_newer => {
+            anyhow!("{bad}. Use that version's `berth`, or {}", repair::remedy(&bad.key.partition, &bad.key.sort))
+        }
+        StoreError::BadItem(bad) => anyhow!("{bad}. Replace the settings with `berth config apply`."),
+        error => anyhow!(error).context("cannot use berth's table, which takes the stack's admin policy"),
+    }
 }

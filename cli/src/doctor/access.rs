@@ -72,6 +72,12 @@ pub async fn pod_security(client: &kube::Client, site: &Site, settings: &Setting
     let pod = objects.into_iter().find(|object| object.kind == ObjectKind::Pod).context("there is no pod to try")?;
     match post(client, &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &pod.body).await? {
         Ok(_) => Ok(Vec::new()),
+        Err(kube::Error::Api(status)) if status.code == 403 && status.message.contains(" quota: ") => {
+            Ok(vec![format!(
+                "A ResourceQuota in {namespace} refuses berth's pods. Raise or delete it. Its words: {}",
+                status.message
+            )])
+        }
         Err(kube::Error::Api(status)) if [400, 403, 404, 422].contains(&status.code) => Ok(vec![format!(
             "The cluster refuses berth's pods. `kubectl apply -k infra/kubernetes` makes the namespace, with \
              pod-security.kubernetes.io/enforce=privileged; with efa.host_network = false, baseline is enough. \

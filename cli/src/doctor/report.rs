@@ -56,7 +56,7 @@ fn describe(problem: &Problem) -> (Check, String) {
         Problem::BadItem { partition, sort, cause } => (
             Check::Table,
             format!(
-                "The item {partition} / {sort} is set aside: {cause}. Run `berth repair`. If that leaves it, {}",
+                "The item {partition} / {sort} is set aside: {cause}. Run `berth repair`. If that leaves it, restore it from a backup or, {}",
                 repair::remedy(partition, sort)
             ),
         ),
@@ -69,7 +69,8 @@ fn describe(problem: &Problem) -> (Check, String) {
         Problem::UnreadableSettings { cause, has_fallback } => {
             let effect =
                 if *has_fallback { "The last good ones stay in use." } else { "Leases end, but nothing else works." };
-            let remedy = "Upgrade the stack, or run `berth config apply` with settings that its version knows.";
+            let remedy =
+                "Upgrade the stack, or apply settings that its version knows; `berth config show` gives a start.";
             (Check::Settings, format!("The item installation / settings is set aside: {cause}. {effect} {remedy}"))
         }
         Problem::HarmfulSetting { cause } => {
@@ -77,7 +78,10 @@ fn describe(problem: &Problem) -> (Check, String) {
         }
         Problem::PausedRequest { reservation_id, cause } => (
             Check::Admission,
-            format!("{reservation_id} and the requests behind it wait for a fault of the installation. {cause}"),
+            format!(
+                "{reservation_id} and the requests behind it wait for a fault of the installation, and are tried again every \
+                 timing.retry_delay. {cause}"
+            ),
         ),
         Problem::Quarantine { host, reason, until } => (
             Check::Quarantine,

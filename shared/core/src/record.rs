@@ -430,6 +430,10 @@ impl Record {
     /// Gives back the claim.
     pub fn release(&mut self, now: Timestamp) {
         self.entry.claim = None;
-        self.log(Code::Released.says("Its pods are gone and its hosts are free."), None, now);
+        let words = match self.entry.status {
+            Status::Queued => "The failed attempt's pods are gone. It waits for the next attempt.",
+            _ => "Its pods are gone and its hosts are free.",
+        };
+        self.log(Code::Released.says(words), None, now);
     }
 }

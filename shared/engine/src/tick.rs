@@ -7,7 +7,7 @@ use berth_core::metrics::{self, Metric};
 use berth_core::record::Status;
 use berth_core::text::shortened;
 use berth_store::table::Key;
-use berth_store::{Installation, PoolSnapshot, StoreError};
+use berth_store::{BadItem, Installation, PoolSnapshot, StoreError};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::reconcile::{Round, Run, by_attempt};
@@ -102,10 +102,12 @@ impl Engine {
         let audit = self.desk.store.audit(after.as_ref(), ITEMS_AUDITED_PER_TICK, &Vec::from_iter(known_bad)).await?;
         health.audited_up_to = audit.next.map(|key| (key.partition, key.sort));
         audit.bad_items.into_iter().for_each(|bad| run.report.bad_item(bad));
-        for entry in audit.live {
-            if snapshots.iter().all(|snapshot| !snapshot.pool.entries.contains_key(&entry.id)) {
-                run.report.check(&entry.id, self.restore_entry(&entry).await);
-            }
+        let is_in_a_pool = |id: &String| snapshots.iter().any(|snapshot| snapshot.pool.entries.contains_key(id));
+        for id in audit.without_record.iter().filter(|id| is_in_a_pool(id)) {
+            run.report.bad_item(BadItem::missing_record(id));
+        }
+        for entry in audit.live.iter().filter(|entry| !is_in_a_pool(&entry.id)) {
+            run.report.check(&entry.id, self.restore_entry(entry).await);
         }
         Ok(())
     }

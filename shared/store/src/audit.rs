@@ -1,5 +1,7 @@
 //! Going through the whole table, to find the items that cannot be read before somebody needs them.
 
+use std::collections::BTreeSet;
+
 use berth_core::disk::Disk;
 use berth_core::health::Health;
 use berth_core::host::health::FailedStart;
@@ -7,7 +9,7 @@ use berth_core::host::{Closure, Host};
 use berth_core::record::{Entry, Record};
 use serde::de::IgnoredAny;
 
-use crate::items::{ItemKind, SettingsItem};
+use crate::items::{ENTRY, ItemKind, RESERVATION, SettingsItem};
 use crate::table::{Item, Key};
 use crate::{BadItem, Head, OwnedId, Receipt, Store, StoreError, Usage};
 
@@ -17,6 +19,8 @@ pub struct Audit {
     pub bad_items: Vec<BadItem>,
     /// The entries in the records that a pool should know of.
     pub live: Vec<Entry>,
+    /// Ids whose record was looked for, because of an entry or an earlier report, and is not there.
+    pub without_record: Vec<String>,
     /// Where to go on from. `None` at the table's end.
     pub next: Option<Key>,
 }
@@ -26,11 +30,20 @@ impl Store {
     pub async fn audit(&self, after: Option<&Key>, limit: u16, known_bad: &[Key]) -> Result<Audit, StoreError> {
         let page = self.table.scan(after, limit).await?;
         let mut items = page.items;
-        let others: Vec<_> =
-            known_bad.iter().filter(|&key| items.iter().all(|item| item.key != *key)).cloned().collect();
-        items.extend(self.table.get(&others).await?);
-        let bad_items = items.iter().filter_map(|item| check(item).err()).collect();
-        Ok(Audit { bad_items, live: items.iter().filter_map(live_entry).collect(), next: page.next })
+        let records = items.iter().filter_map(|item| item.key.sort.strip_prefix(ENTRY).map(Key::record));
+        let mut wanted: BTreeSet<_> = known_bad.iter().cloned().chain(records).collect();
+        wanted.retain(|key| items.iter().all(|item| item.key != *key));
+        items.extend(self.table.get(&Vec::from_iter(wanted.iter().cloned())).await?);
+        wanted.retain(|key| key.kind() == ItemKind::Record && items.iter().all(|item| item.key != *key));
+        Ok(Audit {
+            bad_items: items.iter().filter_map(|item| check(item).err()).collect(),
+            live: items.iter().filter_map(live_entry).collect(),
+            without_record: wanted
+                .iter()
+                .filter_map(|key| Some(key.partition.strip_prefix(RESERVATION)?.to_owned()))
+                .collect(),
+            next: page.next,
+        })
     }
 }
 

@@ -27,36 +27,35 @@ pub struct Installation {
 impl Store {
     /// The stored settings or, if this version cannot read them, the last ones that it could.
     pub async fn settings(&self) -> Result<SettingsAndPools, StoreError> {
-        let stored = self.item(Key::settings()).await?;
-        let fault = match self.parse_settings(stored.as_ref()) {
-            Ok(settings) => return Ok(settings),
-            Err(fault) => fault,
-        };
-        let fallback = self.item(Key::last_good_settings()).await?;
-        let fallback = fallback.and_then(|item| self.parse_settings(Some(&item)).ok());
-        fallback.inspect(|_| tracing::warn!("{fault}. The last good settings stay in use.")).ok_or(fault.into())
+        let items = self.table.get(&[Key::settings(), Key::last_good_settings()]).await?;
+        let (settings, fault) = self.choose_settings(&items);
+        fault.iter().for_each(|fault| tracing::warn!("{fault}"));
+        Ok(settings.ok_or_else(|| fault.unwrap_or_else(missing_settings))?)
     }
 
     /// The settings and the latest report.
     pub async fn installation(&self) -> Result<Installation, StoreError> {
         let items = self.table.get(&[Key::settings(), Key::last_good_settings(), Key::health()]).await?;
-        let find = |key: Key| items.iter().find(|item| item.key == key);
-        let stored = find(Key::settings());
-        let fallback = find(Key::last_good_settings());
-        let health = find(Key::health()).map(Item::view).transpose();
-        Ok(match self.parse_settings(stored) {
-            Ok(settings) => {
-                let is_new =
-                    |item: &&Item| fallback.is_none_or(|old| (old.format, &old.body) != (item.format, &item.body));
-                let copy = |item: &Item| Write::Put(Item { key: Key::last_good_settings(), ..item.clone() });
-                let new_fallback = stored.filter(is_new).map(copy);
-                Installation { settings: Some(settings), settings_fault: None, health, new_fallback }
-            }
-            Err(fault) => {
-                let settings = fallback.and_then(|item| self.parse_settings(Some(item)).ok());
-                Installation { settings, settings_fault: Some(fault), health, new_fallback: None }
-            }
-        })
+        let (settings, settings_fault) = self.choose_settings(&items);
+        let fallback = find(&items, &Key::last_good_settings());
+        let is_new = |item: &&Item| fallback.is_none_or(|old| (old.format, &old.body) != (item.format, &item.body));
+        let copy = |item: &Item| Write::Put(Item { key: Key::last_good_settings(), ..item.clone() });
+        let new_fallback = find(&items, &Key::settings()).filter(|_| settings_fault.is_none()).filter(is_new).map(copy);
+        let health = find(&items, &Key::health()).map(Item::view).transpose();
+        Ok(Installation { settings, settings_fault, health, new_fallback })
+    }
+
+    /// The settings to use, and what is wrong with the stored ones.
+    fn choose_settings(&self, items: &[Item]) -> (Option<SettingsAndPools>, Option<BadItem>) {
+        let fallback = find(items, &Key::last_good_settings());
+        let stored = match find(items, &Key::settings()) {
+            None if fallback.is_some() => Err(missing_settings()),
+            item => self.parse_settings(item),
+        };
+        match stored {
+            Ok(settings) => (Some(settings), None),
+            Err(fault) => (fallback.and_then(|item| self.parse_settings(Some(item)).ok()), Some(fault)),
+        }
     }
 
     /// Keeps the settings that were read, in case the next ones cannot be.
@@ -84,9 +83,19 @@ impl Store {
         Ok((settings, pools))
     }
 
-    /// The settings as the operator wrote them.
-    pub async fn settings_document(&self) -> Result<String, StoreError> {
-        Ok(self.view::<SettingsItem>(Key::settings()).await?.unwrap_or_default().toml)
+    /// The settings as the operator wrote them. If their item is bad, the last good ones and its fault.
+    pub async fn settings_document(&self) -> Result<(String, Option<BadItem>), StoreError> {
+        let stored = self.item(Key::settings()).await?;
+        let fault = match stored.as_ref().map(Item::view::<SettingsItem>) {
+            Some(Ok(item)) => return Ok((item.toml, None)),
+            Some(Err(fault)) => Some(fault),
+            None => None,
+        };
+        match (self.view::<SettingsItem>(Key::last_good_settings()).await?, fault) {
+            (Some(last_good), fault) => Ok((last_good.toml, Some(fault.unwrap_or_else(missing_settings)))),
+            (None, Some(fault)) => Err(fault.into()),
+            (None, None) => Ok((String::new(), None)),
+        }
     }
 
     /// Stores a settings document, of which `settings` is the meaning. It replaces a corrupt item too.
@@ -94,12 +103,9 @@ impl Store {
         let stored = self.item(Key::settings()).await?;
         let known_pools = match stored.as_ref().map(Item::read::<SettingsItem>).transpose() {
             Ok(Some(known)) => known.value.pools,
-            // Until now, the built-in catalogue has been in use.
-            Ok(None) => self.parse_settings(None)?.1.into_iter().collect(),
             Err(bad) if bad.is_newer => return Err(bad.into()),
-            Err(_) => {
-                self.view::<SettingsItem>(Key::last_good_settings()).await.ok().flatten().unwrap_or_default().pools
-            }
+            // What has been in use: the last good settings, or else the built-in catalogue.
+            _ => Vec::from_iter(self.settings().await.or_else(|_| self.parse_settings(None))?.1),
         };
         let pools: BTreeSet<_> = settings.catalogue.pools().into_iter().map(str::to_owned).chain(known_pools).collect();
         let item = SettingsItem { toml: toml.to_owned(), pools: pools.into_iter().collect() };
@@ -115,4 +121,12 @@ impl Store {
     pub async fn put_health(&self, health: &Health) -> Result<(), StoreError> {
         self.table.transact(vec![Write::Put(Item::after(0, Key::health(), health)?)]).await
     }
+}
+
+fn find<'a>(items: &'a [Item], key: &Key) -> Option<&'a Item> {
+    items.iter().find(|item| item.key == *key)
+}
+
+fn missing_settings() -> BadItem {
+    BadItem::corrupt(&Key::settings(), "it has been deleted")
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::audit::{check, live_entry};
-use crate::items::{ENTRY, ItemKind, claim_digest};
+use crate::items::{ENTRY, ItemKind, SettingsItem, claim_digest};
 use crate::table::{Item, Key, Write};
 use crate::{BadItem, Commit, Head, Store, StoreError, Stored, Usage, disks};
 
@@ -31,13 +31,15 @@ pub struct Repair {
 /// What became of a request to remove an item.
 #[derive(Debug)]
 pub enum Removal {
-    /// As it was.
-    Removed(Item),
+    /// The body that it had. A record that was missing had none.
+    Removed(Option<String>),
     NotFound,
     /// Nothing is wrong with it, so it stays.
     IsReadable,
-    /// Without them, every setting would silently have its default.
+    /// There are no last good settings to put in their place, and the defaults must not take over in silence.
     IsSettings,
+    /// It is an entry whose record is bad too. Without it, the pool would lend the hosts of pods that still run.
+    RecordFirst(Key),
 }
 
 /// What a scan found that a repair has to look at.
@@ -53,16 +55,14 @@ struct Survey {
 
 impl Store {
     /// Makes entries, heads, usage and disks' holders agree with the records. A later version's items are left alone.
-    pub async fn repair(&self, settings: &Settings, now: Timestamp) -> Result<Repair, StoreError> {
-        let survey = self.survey().await?;
+    pub async fn repair(&self) -> Result<Repair, StoreError> {
+        let mut survey = self.survey().await?;
         let mut rebuilt = Vec::new();
         for (pool, id) in &survey.reservations {
             match self.restore_entry(pool, id).await {
                 Ok(was_wrong) => rebuilt.extend(was_wrong.then(|| Key::in_pool(pool, ENTRY, id))),
-                Err(StoreError::BadItem(bad)) if self.item(bad.key.clone()).await?.is_none() => {
-                    self.replace_record(pool, id, 0, settings, now).await?;
-                    rebuilt.push(bad.key);
-                }
+                // A record that is missing is news, since no scan finds it.
+                Err(StoreError::BadItem(bad)) if !survey.bad_items.contains(&bad) => survey.bad_items.push(bad),
                 Err(StoreError::BadItem(_)) => {}
                 Err(error) => return Err(error),
             }
@@ -78,29 +78,73 @@ impl Store {
 
     /// Removes an item that cannot be read. A repair should follow.
     ///
-    /// The record of a live reservation gives way to a failed one, so that its hosts stay held until its pods are gone.
+    /// The record of a live reservation, bad or missing, gives way to a failed one, so that its hosts stay held until
+    /// its pods are gone. The settings give way to the last good ones.
     pub async fn remove_item(&self, key: &Key, settings: &Settings, now: Timestamp) -> Result<Removal, StoreError> {
-        let Some(item) = self.item(key.clone()).await? else { return Ok(Removal::NotFound) };
-        if check(&item).is_ok() {
+        let item = self.item(key.clone()).await?;
+        if item.as_ref().is_some_and(|item| check(item).is_ok()) {
             return Ok(Removal::IsReadable);
         }
-        let write = match key.kind() {
-            ItemKind::Settings => return Ok(Removal::IsSettings),
-            // Its revision must go on rising, or a stalled writer's condition could hold again.
-            ItemKind::Head | ItemKind::Usage | ItemKind::DiskCount => Write::replacing(Some(&item), key.clone(), &())?,
-            ItemKind::Record if item.revision > 0 => {
-                let reservations = self.survey().await?.reservations;
-                match reservations.iter().find(|(_, id)| Key::record(id) == *key) {
-                    Some((pool, id)) if self.replace_record(pool, id, item.revision, settings, now).await? => {
-                        return Ok(Removal::Removed(item));
-                    }
-                    _ => Write::Delete(key.clone()),
-                }
+        let removed = Removal::Removed(item.as_ref().map(|item| item.body.clone()));
+        let write = match (key.kind(), &item) {
+            (ItemKind::Record, _) => {
+                let was_there = self.remove_record(key, item.as_ref(), settings, now).await?;
+                return Ok(if was_there { removed } else { Removal::NotFound });
             }
+            (ItemKind::Settings, _) => match self.view::<SettingsItem>(Key::last_good_settings()).await {
+                Ok(Some(last_good)) => Write::replacing(item.as_ref(), key.clone(), &last_good)?,
+                Ok(None) | Err(StoreError::BadItem(_)) => return Ok(Removal::IsSettings),
+                Err(error) => return Err(error),
+            },
+            (_, None) => return Ok(Removal::NotFound),
+            // Its revision must go on rising, or a stalled writer's condition could hold again.
+            (ItemKind::Head | ItemKind::Usage | ItemKind::DiskCount, _) => {
+                Write::replacing(item.as_ref(), key.clone(), &())?
+            }
+            (ItemKind::Entry, _) => match self.record(key.sort.trim_start_matches(ENTRY)).await {
+                Ok(_) => Write::Delete(key.clone()),
+                Err(StoreError::BadItem(record)) => return Ok(Removal::RecordFirst(record.key)),
+                Err(error) => return Err(error),
+            },
             _ => Write::Delete(key.clone()),
         };
         self.table.transact(vec![write]).await?;
-        Ok(Removal::Removed(item))
+        Ok(removed)
+    }
+
+    /// Says whether there was a record, or an entry without one.
+    async fn remove_record(
+        &self,
+        key: &Key,
+        record: Option<&Item>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let reservations = self.survey().await?.reservations;
+        let entry_key = reservations.iter().find(|(_, id)| Key::record(id) == *key);
+        let entry_key = entry_key.map(|(pool, id)| Key::in_pool(pool, ENTRY, id));
+        let entry = match &entry_key {
+            Some(entry_key) => self.item(entry_key.clone()).await?.and_then(|item| item.view::<Entry>().ok()),
+            None => None,
+        };
+        let Some(entry) = entry else {
+            let keys: Vec<_> = record.map(|_| key.clone()).into_iter().chain(entry_key).collect();
+            if !keys.is_empty() {
+                self.table.transact(keys.iter().cloned().map(Write::Delete).collect()).await?;
+            }
+            return Ok(!keys.is_empty());
+        };
+        let revision = record.map(|record| record.revision);
+        // No write can be made conditional on an item that has no revision.
+        if revision == Some(0) {
+            self.table.transact(vec![Write::Delete(key.clone())]).await?;
+        }
+        let before = Stored { value: Record::bare(entry), revision: revision.unwrap_or_default() };
+        let mut after = before.value.clone();
+        let status = if after.entry.status.is_ended() { after.entry.status } else { Status::Failed };
+        let reason = Code::RecordLost.says("Its record was damaged, and an admin removed it. Make a new reservation.");
+        after.end(status, reason, None, now);
+        self.commit(Commit::of(Some(&before), &after, settings)).await.map(|()| true)
     }
 
     /// Makes a pool's copy of a reservation agree with its record, and says whether it did not.
@@ -132,27 +176,6 @@ impl Store {
                 return Ok(survey);
             }
         }
-    }
-
-    /// Writes a failed record from what the pool knows of the reservation. Without a readable entry, it deletes that.
-    async fn replace_record(
-        &self,
-        pool: &str,
-        id: &str,
-        revision: u64,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Result<bool, StoreError> {
-        let key = Key::in_pool(pool, ENTRY, id);
-        let Some(Ok(entry)) = self.item(key.clone()).await?.map(|item| item.view::<Entry>()) else {
-            return self.table.transact(vec![Write::Delete(key)]).await.map(|()| false);
-        };
-        let before = Stored { value: Record::bare(entry), revision };
-        let mut after = before.value.clone();
-        let status = if after.entry.status.is_ended() { after.entry.status } else { Status::Failed };
-        let reason = Code::RecordLost.says("Its record was damaged, and an admin removed it. Make a new reservation.");
-        after.end(status, reason, None, now);
-        self.commit(Commit::of(Some(&before), &after, settings)).await.map(|()| true)
     }
 
     async fn rebuild_totals(&self, survey: &Survey) -> Result<Vec<Key>, StoreError> {

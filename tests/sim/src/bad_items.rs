@@ -121,7 +121,7 @@ async fn repair(world: &Arc<World>, key: &Key) -> Result<(), StoreError> {
     let store = Store::new(Arc::new(Link::for_admin(Arc::clone(world))));
     let (settings, _) = store.settings().await?;
     store.remove_item(key, &settings, world.now()).await?;
-    while !store.repair(&settings, world.now()).await?.rebuilt.is_empty() {}
+    while !store.repair().await?.rebuilt.is_empty() {}
     Ok(())
 }
 

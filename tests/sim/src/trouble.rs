@@ -141,7 +141,13 @@ async fn degrade(world: &World, name: &str, degradation: Degradation, length: Du
         Degradation::NoEfa => host.efa.total = 0,
     });
     sleep(length).await;
-    change_host(world, name, |host| *host = healthy);
+    change_host(world, name, |host| {
+        host.condition = healthy.condition;
+        host.efa = healthy.efa;
+        for (devices, before) in host.devices.values_mut().zip(healthy.devices.values()) {
+            devices.stock.total = before.stock.total;
+        }
+    });
 }
 
 async fn run_foreign_pod(world: &World, name: &str, length: Duration) {

@@ -39,7 +39,7 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
             ("installation", "settings") => {
                 let stored_pools = stored.as_object_mut().unwrap().remove("pools").unwrap();
                 assert!(stored_pools.as_array().unwrap().iter().all(|pool| pools.contains(pool.as_str().unwrap())));
-                json!({"toml": store.settings_document().await.unwrap()})
+                json!({"toml": store.settings_document().await.unwrap().0})
             }
             ("installation", "health") => json!(store.health().await.unwrap()),
             ("reservation", "record") => json!(store.record(name).await.unwrap().unwrap().value),

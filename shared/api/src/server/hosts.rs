@@ -2,6 +2,8 @@
 
 mod bookings;
 
+use std::collections::{BTreeSet, HashMap};
+
 use axum::Json;
 use berth_core::host::{self, Closure, Condition, WHOLE_GPUS};
 use berth_core::note::{Code, Note};
@@ -42,7 +44,10 @@ pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<H
     let pools = call.read_pools(options.gpu_type.as_deref()).await?;
     let now = call.desk.now();
 
-    let mut hosts: Vec<_> = pools.iter().flat_map(|(name, pool)| describe(name, pool, &call, now)).collect();
+    let mut hosts = Vec::new();
+    for (name, pool) in &pools {
+        hosts.extend(describe(name, pool, &call, now).await?);
+    }
     hosts.retain(|host| after.is_none_or(|last| (host.gpu_type.as_str(), host.name.as_str()) > last));
     let mut budget = Budget::new(LARGEST_PAGE);
     let fitting = hosts.iter().take_while(|host| budget.take(size::of(host))).count();
@@ -97,7 +102,7 @@ async fn pool_of(host: &str, call: &Call) -> Result<String, Failure> {
 async fn show(host: &str, pool: &str, call: &Call) -> Reply<Host> {
     let snapshot = call.desk.store.pool(pool, &call.settings).await?;
     let now = call.desk.now();
-    let mut hosts = describe(pool, &snapshot.pool, call, now);
+    let mut hosts = describe(pool, &snapshot.pool, call, now).await?;
     hosts.retain(|one| one.name == host);
     add_expected(&mut hosts, [&snapshot.pool], call, now);
     Ok(Json(hosts.pop().ok_or_else(|| no_such_host(host))?))
@@ -108,8 +113,13 @@ fn no_such_host(name: &str) -> Note {
 }
 
 /// The hosts by name, with their holders as the only bookings.
-fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
-    let mut holders = holders(pool, call, now);
+async fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Result<Vec<Host>, Failure> {
+    // A host that has changed pool may still be held in its old one.
+    let mut old_pools = Vec::new();
+    for old in BTreeSet::from_iter(pool.hosts.values().filter_map(|host| host.held_in_pool.as_ref())) {
+        old_pools.push(call.desk.store.entries_only(old).await?.pool);
+    }
+    let mut holders: HashMap<_, _> = old_pools.iter().chain([pool]).flat_map(|pool| holders(pool, call, now)).collect();
     let describe = |host: &host::Host| {
         let gpus = host.devices.get(WHOLE_GPUS).map(|gpus| gpus.stock).unwrap_or_default();
         let opening = planner::opening(host, pool, &call.settings, now);
@@ -137,5 +147,5 @@ fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Vec<Host> {
             omitted_bookings: 0,
         }
     };
-    pool.selected_hosts(&call.settings).map(describe).collect()
+    Ok(pool.selected_hosts(&call.settings).map(describe).collect())
 }

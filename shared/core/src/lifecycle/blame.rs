@@ -87,7 +87,7 @@ impl Change {
         // A policy may forbid just this user's image, and that request must not hold its hosts for ever.
         let is_policy = error.contains("denied the request") || error.contains("denied request");
         let blame = if is_policy && record.workload.image.is_some() { Blame::NotTheHost } else { Blame::Installation };
-        let cause = Code::PodRejected.says(format!("Kubernetes refused the pod: {error}"));
+        let cause = Code::PodRejected.says(format!("Kubernetes refused the pod or an object that it needs: {error}"));
         Self::Setback(Setback { hosts: Vec::new(), cause, blame })
     }
 }

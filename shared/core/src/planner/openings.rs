@@ -77,7 +77,10 @@ impl<'a> Openings<'a> {
     fn review(&mut self, host: &str, bookings: &Bookings<'a>) {
         let Some(&(index, group)) = self.places.get(host) else { return };
         let (candidate, now) = (&self.field.candidates[index], bookings.now.as_second());
-        let (timeline, opens_at) = (bookings.timeline(candidate), candidate.opens_at.as_second().max(now));
+        let timeline = bookings.timeline(candidate);
+        // Rounded down, a host that opens later in this very second would be lent while it is still closed.
+        let is_closed = candidate.opens_at > bookings.now;
+        let opens_at = candidate.opens_at.as_second().max(now + Second::from(is_closed));
         let free_now = if opens_at > now { 0 } else { candidate.capacity.saturating_sub(timeline.booked_at(now)) };
         // Its devices are free, but the pods of other reservations have the CPU, the memory or the last pod slot.
         let is_cramped = free_now >= candidate.needed && bookings.share(candidate, self.demand).is_none();

@@ -9,7 +9,9 @@ use super::Settings;
 use crate::catalogue::{is_label_key, is_label_value};
 use crate::text::{quoted, span};
 
-/// Raises each time that is below its floor, and returns all that is harmful.
+const LONGEST_GRACE_PERIOD: SignedDuration = SignedDuration::from_hours(1);
+
+/// Brings each time within its bounds, and returns all that is harmful.
 pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
     let mut harms = Vec::new();
     let timing = &mut settings.timing;
@@ -26,6 +28,10 @@ pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
             *value = floor;
             harms.push(format!("timing.{name} must be {} or more, or {harm}", span(floor)));
         }
+    }
+    if timing.grace_period > LONGEST_GRACE_PERIOD {
+        timing.grace_period = LONGEST_GRACE_PERIOD;
+        harms.push("timing.grace_period must be 1h or less, or ignoring SIGTERM would lengthen a lease".to_owned());
     }
     if let Some(image) = settings.efa.check_image.as_ref().filter(|image| !is_image_reference(image)) {
         harms.push(format!("efa.check_image must name an image, such as \"team/efa:1\", not {}", quoted(image)));
@@ -53,6 +59,7 @@ mod tests {
         for (setting, value) in [
             ("timing.terminating_limit", "0s"),
             ("timing.grace_period", "0s"),
+            ("timing.grace_period", "1000d"),
             ("timing.start_limit", "1s"),
             ("timing.retry_delay", "0s"),
             ("efa.check_image", ""),

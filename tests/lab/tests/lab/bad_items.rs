@@ -73,10 +73,11 @@ async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all()
     let repair = admin.attempt("berth repair").await?;
     ensure!(repair.status == Some(1) && repair.out.contains("Rebuilt pool#h100 / head."), "{repair:#?}");
     tick_until(&lab, "waits", |record| record.entry.status == Status::Active).await?;
-    for command in repair.out.lines().filter_map(|line| Some(line.split_once("or run: ")?.1)) {
+    for command in repair.out.lines().filter_map(|line| Some(line.split_once(", run: ")?.1)) {
         let removal = admin.attempt(command).await?;
         ensure!(removal.err.contains("which held: {broken"), "{removal:#?}");
     }
+    admin.fails(2, "berth repair --remove a b --remove c d").await?;
     assert_eq!(admin.run("berth repair").await?, "Nothing needs repair.\n");
     doctor_until(&lab, &admin, "table", |said| said.starts_with("ok")).await?;
     assert_eq!(tick_until(&lab, "other", |record| !record.entry.is_live()).await?.entry.status, Status::Failed);

@@ -66,12 +66,10 @@ async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
 
         let (settings, _) = store.settings().await.unwrap();
         let now = fixture.engine.desk.now();
-        if let Removal::IsSettings = store.remove_item(key, &settings, now).await.unwrap() {
-            fixture.configure("").await;
-        }
-        assert_eq!(store.repair(&settings, now).await.unwrap().left, [], "{key}");
+        store.remove_item(key, &settings, now).await.unwrap();
+        assert_eq!(store.repair().await.unwrap().left, [], "{key}");
         assert_eq!(fixture.settle().await, [], "{key}");
-        assert_eq!(store.repair(&settings, now).await.unwrap().rebuilt, [], "{key}");
+        assert_eq!(store.repair().await.unwrap().rebuilt, [], "{key}");
         let expected = if key.partition == "reservation#next" { Status::Failed } else { Status::Active };
         assert_eq!(fixture.status("next").await, expected, "{key}");
     }
@@ -92,7 +90,7 @@ async fn a_missing_entry_is_put_back_and_a_wrong_head_is_named_and_repaired() {
     assert_eq!(fixture.settle().await, [Problem::InconsistentPool { pool: "h100".into() }]);
     assert_eq!([fixture.status("lease").await, fixture.status("next").await], [Status::Expired, Status::Queued]);
 
-    let repair = store.repair(&store.settings().await.unwrap().0, released::TIME).await.unwrap();
+    let repair = store.repair().await.unwrap();
     assert_eq!(repair.rebuilt, [key("pool#h100", "head")]);
     assert_eq!((fixture.settle().await, fixture.status("next").await), (vec![], Status::Active));
 }
@@ -112,7 +110,7 @@ async fn a_later_versions_request_is_passed_over_and_never_rewritten() {
         assert!(names(&fixture.settle().await, &record.key));
         assert!(!fixture.send("three", json!({"type": "cancellation", "reservation_id": "next"})).await);
         assert_eq!(fixture.latest(Metric::FailedMessages), 1.0);
-        let repair = store.repair(&store.settings().await.unwrap().0, released::TIME).await.unwrap();
+        let repair = store.repair().await.unwrap();
 
         assert_eq!((repair.left.len(), fixture.status("behind").await), (1, Status::Active));
         assert!(items(&fixture).await.contains(&record));
@@ -162,4 +160,59 @@ async fn a_lease_ends_after_an_earlier_version_has_dropped_fields_from_its_recor
     fixture.settle().await;
 
     assert_eq!(fixture.status("lease").await, Status::Expired);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_record_is_named_and_only_its_removal_ends_the_reservation() {
+    let fixture = in_use().await;
+    let store = &fixture.engine.desk.store;
+    let record = key("reservation#other", "record");
+    fixture.table.transact(vec![Write::Delete(record.clone())]).await.unwrap();
+
+    assert!(names(&fixture.settle().await, &record));
+    assert_eq!(store.repair().await.unwrap().left[0].key, record);
+    fixture.settle().await;
+    assert!(has_pods(&fixture, "other").await);
+
+    store.remove_item(&record, &store.settings().await.unwrap().0, released::TIME).await.unwrap();
+    assert_eq!((fixture.settle().await, fixture.status("other").await), (vec![], Status::Failed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_whose_record_is_bad_too_keeps_its_host_from_being_lent() {
+    let fixture = in_use().await;
+    let store = &fixture.engine.desk.store;
+    let (settings, _) = store.settings().await.unwrap();
+    let keys = [key("pool#h100", "entry#other"), key("reservation#other", "record")];
+    for item in items(&fixture).await.into_iter().filter(|item| keys.contains(&item.key)) {
+        fixture.table.transact(vec![Write::Put(Item { body: "{".into(), ..item })]).await.unwrap();
+    }
+
+    let removal = store.remove_item(&keys[0], &settings, released::TIME).await.unwrap();
+    assert!(matches!(removal, Removal::RecordFirst(record) if record == keys[1]));
+    assert_eq!(store.repair().await.unwrap().left.len(), 2);
+    fixture.settle().await;
+    assert_eq!((has_pods(&fixture, "other").await, fixture.status("next").await), (true, Status::Queued));
+
+    store.remove_item(&keys[1], &settings, released::TIME).await.unwrap();
+    assert_eq!(store.repair().await.unwrap().left, []);
+    assert_eq!((fixture.settle().await, has_pods(&fixture, "other").await), (vec![], false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_that_are_deleted_or_of_a_later_format_can_be_seen_and_put_back() {
+    let stored = items(&in_use().await).await.into_iter().find(|item| item.key.sort == "settings").unwrap();
+    for damage in [Write::Delete(stored.key.clone()), Write::Put(Item { format: 2, ..stored.clone() })] {
+        let fixture = in_use().await;
+        let store = &fixture.engine.desk.store;
+        fixture.table.transact(vec![damage]).await.unwrap();
+
+        let (settings, _) = store.settings().await.unwrap();
+        let (document, fault) = store.settings_document().await.unwrap();
+        assert!(settings.limits.gpus_per_user == Some(16) && document.contains("gpus_per_user") && fault.is_some());
+        assert!(matches!(fixture.tick().await[0], Problem::UnreadableSettings { has_fallback: true, .. }));
+
+        store.remove_item(&stored.key, &settings, released::TIME).await.unwrap();
+        assert_eq!((fixture.tick().await, store.settings_document().await.unwrap()), (vec![], (document, None)));
+    }
 }

@@ -54,6 +54,16 @@ fn a_host_that_recovers_is_lent_at_once_and_a_cordon_gets_no_grace() {
 }
 
 #[test]
+fn a_host_is_not_lent_in_the_last_second_of_its_grace_period() {
+    let mut world = World::h100(3, "");
+    world.request(json!({"nodes": 3}));
+    world.now += SignedDuration::from_millis(900);
+    see(&mut world, TROUBLES[0]);
+    world.now += minutes(10) - SignedDuration::from_millis(1);
+    assert_eq!(world.plan().starts, []);
+}
+
+#[test]
 fn a_request_that_needs_no_efa_does_not_wait_for_it() {
     let mut world = World::h100(3, "hosts.closed = ['a', 'b']");
     see(&mut world, TROUBLES[3]);
