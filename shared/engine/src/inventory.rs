@@ -50,6 +50,8 @@ impl Engine {
         let members = all.iter().filter(|host| pool_of(host, settings) == Some(&snapshot.name));
         live.extend(members.map(|host| (host.name.clone(), Some(host.clone()))));
         let mut hosts = self.with_history(live, snapshot, settings);
+        // Its claims are not all known, so no other pool may take a host from it.
+        hosts.retain(|_, host| host.is_some() || !snapshot.pool.is_inconsistent);
         self.mark_hosts_of_other_pools(&mut hosts, snapshot, settings).await?;
         self.forget_closures_of_old_nodes(&hosts, snapshot, settings).await?;
         self.desk.store.update_hosts(snapshot, hosts).await?;
@@ -80,14 +82,17 @@ impl Engine {
         let (_, mut names) = self.desk.store.settings().await?;
         names.remove(&snapshot.name);
         let mut old_pools = BTreeMap::new();
+        let mut inconsistent = BTreeSet::new();
         for other in concurrently(names.iter().map(|name| self.desk.store.pool(name, settings))).await {
             let PoolSnapshot { name, pool, .. } = other?;
+            inconsistent.extend(pool.is_inconsistent.then(|| name.clone()));
             let listed = pool.hosts.values().filter(|host| host.held_in_pool.is_none()).map(|host| &host.name);
             let lent = pool.entries.values().flat_map(Entry::seats).map(|seat| &seat.host);
             old_pools.extend(listed.chain(lent).map(|host| (host.clone(), name.clone())));
         }
         for host in newcomers {
-            host.held_in_pool = old_pools.remove(&host.name);
+            let in_doubt = host.held_in_pool.take().filter(|pool| inconsistent.contains(pool));
+            host.held_in_pool = old_pools.remove(&host.name).or(in_doubt);
         }
         Ok(())
     }

@@ -109,7 +109,10 @@ pub(crate) async fn damage(world: &Arc<World>, kind: &str, damage: Damage, lengt
     if !is_removed && kind != "health" {
         edit(world, key, |item| *item = Item { revision: item.revision + 1, ..original });
     }
-    while let Err(error) = repair(world, key).await {
+    // The later version has taken over, and its field is no longer needed.
+    while damage != Damage::NewField
+        && let Err(error) = repair(world, key).await
+    {
         world.log(|| format!("the repair fails: {error}"));
         world.pass(1_000..5_000).await;
     }

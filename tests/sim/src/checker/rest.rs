@@ -146,6 +146,7 @@ impl Checker {
         }
         let is_out = |host: &str| {
             self.vanished_nodes.contains(host)
+                || cluster.hosts.get(host).is_some_and(|new| new.joined_at.is_some() && new.efa.total == 0)
                 || self.is_quarantined(host, now)
                 || self.troubles_at(now).any(|trouble| takes_out(trouble, host))
                 || self.claims().any(|other| other.demand.kind.pool != *pool && hosts_held(other).any(|h| h == host))

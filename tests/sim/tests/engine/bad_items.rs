@@ -216,3 +216,15 @@ async fn settings_that_are_deleted_or_of_a_later_format_can_be_seen_and_put_back
         assert_eq!((fixture.tick().await, store.settings_document().await.unwrap()), (vec![], (document, None)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_with_a_missing_entry_lets_no_host_move_to_another() {
+    let fixture = Fixture::new(1, "").await;
+    fixture.reserve("one", "old", json!({})).await;
+    fixture.table.transact(vec![Write::Delete(key("pool#h100", "entry#old"))]).await.unwrap();
+    fixture.configure("catalogue.types.'p5.48xlarge'.model = 'h200'").await;
+
+    let new = fixture.reserve("two", "new", json!({"gpu_type": "h200", "gpu_count": 8})).await;
+
+    assert_eq!(new.entry.status, Status::Queued);
+}
