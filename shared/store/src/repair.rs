@@ -59,11 +59,15 @@ impl Store {
         let mut survey = self.survey().await?;
         let mut rebuilt = Vec::new();
         for (pool, id) in &survey.reservations {
+            let entry = Key::in_pool(pool, ENTRY, id);
             match self.restore_entry(pool, id).await {
-                Ok(was_wrong) => rebuilt.extend(was_wrong.then(|| Key::in_pool(pool, ENTRY, id))),
-                // A record that is missing is news, since no scan finds it.
-                Err(StoreError::BadItem(bad)) if !survey.bad_items.contains(&bad) => survey.bad_items.push(bad),
-                Err(StoreError::BadItem(_)) => {}
+                Ok(was_wrong) => rebuilt.extend(was_wrong.then_some(entry)),
+                // No scan finds a missing record. If its entry is bad too, removing that entry is the whole cure.
+                Err(StoreError::BadItem(bad)) => {
+                    if !survey.bad_items.iter().any(|known| known.key == bad.key || known.key == entry) {
+                        survey.bad_items.push(bad);
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }
