@@ -1,21 +1,20 @@
 //! `cargo xtask test`.
 
+use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_lab::{checkout, command, real, tools};
 use clap::ValueEnum;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
-/// In the order in which they run, quickest to fail first.
+/// In the order in which they run.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Suite {
     /// rustfmt, clippy, shellcheck, ruff and mypy
     Lint,
     /// Every test that needs no lab
     Unit,
-    /// A few hundred seeds of the fault simulation
-    Sim,
     /// The real binaries against ministack and a Kubernetes control plane
     Lab,
     /// From the queue to a real ssh login, on nodes that run pods. It needs root
@@ -30,9 +29,12 @@ pub enum Suite {
     GpuDev,
     /// An upgrade from each release, and its command against this version. It needs git history
     Compat,
+    /// A few hundred seeds of the fault simulation
+    Sim,
 }
 
 pub async fn run(only: Option<Suite>) -> Result<()> {
+    let _build = only.is_none().then(build_simulation_meanwhile).transpose()?;
     for suite in only.as_ref().map_or(Suite::value_variants(), std::slice::from_ref) {
         match suite {
             Suite::Lint => lint().await?,
@@ -71,6 +73,17 @@ fn test_target(suite: &str) -> Command {
 
 /// With `--package`, the simulation is built without the AWS SDK, which would take many minutes to optimise.
 const OPTIMISED_SIM: [&str; 2] = ["--profile=sim", "--package=berth-sim"];
+
+/// Optimising takes minutes, and the lab's suites often leave a core idle. If this build fails or is not done in
+/// time, the `sim` suite does the rest and shows the errors.
+fn build_simulation_meanwhile() -> Result<Child> {
+    let cargo = checkout::cargo();
+    let mut nice = Command::new("nice");
+    nice.arg("-n19").arg(cargo.as_std().get_program()).current_dir(checkout::path(""));
+    checkout::forget_package(&mut nice);
+    nice.args(["test", "--no-run", "--jobs=1", "--test=checker"]).args(OPTIMISED_SIM);
+    nice.stderr(Stdio::null()).kill_on_drop(true).spawn().context("cannot run nice")
+}
 
 async fn simulation_suite() -> Result<()> {
     step("sim's checker", checkout::cargo().arg("test").args(OPTIMISED_SIM).arg("--test=checker")).await?;

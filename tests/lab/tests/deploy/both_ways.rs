@@ -158,7 +158,10 @@ async fn each_serves_its_own_queue_and_a_redeploy_touches_no_reservation() -> Re
 
     let template = fs::read_to_string(checkout::path("template.yaml"))?;
     let emitted = metrics(&account.sandbox)?;
-    assert_eq!(Vec::from_iter(&emitted), ["Gpus", "GpusInUse", "QueueDepth", "ReadySeconds", "Ticks", "WaitSeconds"]);
+    assert_eq!(
+        Vec::from_iter(&emitted),
+        ["Gpus", "GpusInUse", "OverdueSeconds", "Problems", "QueueDepth", "ReadySeconds", "Ticks", "WaitSeconds"]
+    );
     for name in emitted {
         assert!(
             template.contains(&format!("MetricName=\\\"{name}\\\""))

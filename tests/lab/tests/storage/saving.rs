@@ -93,7 +93,11 @@ impl Shell {
         for path in libraries.split_whitespace().map(Path::new).filter(|path| path.is_absolute()).chain([tmux]) {
             fs::copy(path, folder.join(path.file_name().context("it has no name")?))?;
         }
-        let script = "TERMINFO_DIRS=/lib/terminfo:/usr/share/terminfo exec ~/lib/ld-*.so* --library-path ~/lib ~/lib/tmux \"$@\"";
+        // This build of ncurses files terminals under their first letter in hex, so it cannot read the image's.
+        let terminals = tmux.ancestors().nth(2).context("it has no prefix")?.join("share/terminfo/78");
+        fs::create_dir(folder.join("78"))?;
+        fs::copy(terminals.join("xterm"), folder.join("78/xterm"))?;
+        let script = "TERMINFO=~/lib exec ~/lib/ld-*.so* --library-path ~/lib ~/lib/tmux \"$@\"";
         Ok(fs::write(self.home.join("tmux"), script)?)
     }
 }
