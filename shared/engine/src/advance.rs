@@ -99,7 +99,8 @@ impl Engine {
         for (seat, rank) in entry.seats().iter().zip(0..) {
             let is_well = pods.iter().any(|pod| pod.view.rank == rank && pod.view.state == PodState::Ready);
             let is_unlisted = snapshot.is_whole && !snapshot.pool.hosts.contains_key(&seat.host);
-            let is_suspect = is_unlisted || entry.status == Status::Active && !is_well;
+            // An inconsistent pool drops no host from its inventory, so being listed there proves nothing.
+            let is_suspect = is_unlisted || snapshot.pool.is_inconsistent || entry.status == Status::Active && !is_well;
             if is_suspect && self.cluster.host(&seat.host).await?.is_none() {
                 vanished.insert(seat.host.clone());
             }

@@ -96,6 +96,20 @@ async fn a_missing_entry_is_put_back_and_a_wrong_head_is_named_and_repaired() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lost_node_is_noticed_while_its_pool_is_inconsistent() {
+    let fixture = in_use().await;
+    let entries = fixture.engine.desk.store.entries("h100").await.unwrap();
+    let host = entries.iter().find(|entry| entry.id == "other").unwrap().seats()[0].host.clone();
+    let head = items(&fixture).await.into_iter().find(|item| item.key.sort == "head").unwrap();
+    fixture.table.transact(vec![Write::Put(Item { body: "{broken".into(), ..head })]).await.unwrap();
+
+    fixture.cluster.change_hosts(|hosts| drop(hosts.remove(&host)));
+    fixture.settle().await;
+
+    assert_eq!([fixture.status("other").await, fixture.status("lease").await], [Status::Failed, Status::Active]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_later_versions_request_is_passed_over_and_never_rewritten() {
     for newer in [|item: &mut Item| item.format = 2, |item: &mut Item| item.body.insert_str(1, r#""start_at":1,"#)] {
         let fixture = in_use().await;
