@@ -3,7 +3,7 @@
 use anyhow::Result;
 use berth_api::reservation::Reservation;
 use berth_core::catalogue::is_label_value;
-use berth_core::text::{printable, quoted};
+use berth_core::text::{at_most, printable, quoted};
 
 use super::{Api, ApiError};
 use crate::screen::words;
@@ -112,12 +112,8 @@ fn the_one<'a>(matches: &[&'a Reservation], word: &str) -> Result<Option<&'a str
     Ok(matches.first().map(|one| one.reservation_id.as_str()))
 }
 
-fn first_choices(mut choices: impl Iterator<Item = String>) -> String {
-    let first = choices.by_ref().take(MOST_CHOICES).collect::<Vec<_>>().join(", ");
-    match choices.count() {
-        0 => first,
-        more => format!("{first}, and {more} more"),
-    }
+fn first_choices(choices: impl Iterator<Item = String>) -> String {
+    at_most(MOST_CHOICES, choices, ", ")
 }
 
 fn refusal(words: &str) -> anyhow::Error {

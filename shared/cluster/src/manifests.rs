@@ -30,20 +30,16 @@ pub struct Manifest {
 
 /// The objects of the record's claim, in the order of creation: a pod without its Secret would hang in silence.
 pub fn build(record: &Record, site: &Site, keys: &SshKeys) -> Vec<Manifest> {
-    let Some(claim) = &record.entry.claim else { return Vec::new() };
-    let attempt = Attempt { record, claim, site, name: attempt_name(&record.entry, site) };
+    let Some(attempt) = Attempt::of(record, site) else { return Vec::new() };
     let mut manifests = vec![secret::build(&attempt, keys)];
-    manifests.extend(services(record, site));
-    manifests.extend((0..).zip(&claim.seats).map(|(rank, seat)| pod::build(&attempt, rank, seat)));
+    manifests.extend(attempt.services());
+    manifests.extend((0..).zip(&attempt.claim.seats).map(|(rank, seat)| pod::build(&attempt, rank, seat)));
     manifests
 }
 
 /// The Services of the record's claim. Those of a reservation that has been active ask for the ports that it had.
 pub fn services(record: &Record, site: &Site) -> Vec<Manifest> {
-    let Some(claim) = &record.entry.claim else { return Vec::new() };
-    let attempt = Attempt { record, claim, site, name: attempt_name(&record.entry, site) };
-    let ssh = ranks_on_pod_network(&record.entry).map(|rank| attempt.ssh_service(rank));
-    attempt.is_group().then(|| attempt.peer_service()).into_iter().chain(ssh).collect()
+    Attempt::of(record, site).map(|attempt| attempt.services()).unwrap_or_default()
 }
 
 /// The names of those Services.
@@ -109,7 +105,16 @@ struct Attempt<'a> {
     name: String,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    fn of(record: &'a Record, site: &'a Site) -> Option<Self> {
+        Some(Self { record, claim: record.entry.claim.as_ref()?, site, name: attempt_name(&record.entry, site) })
+    }
+
+    fn services(&self) -> Vec<Manifest> {
+        let ssh = ranks_on_pod_network(&self.record.entry).map(|rank| self.ssh_service(rank));
+        self.is_group().then(|| self.peer_service()).into_iter().chain(ssh).collect()
+    }
+
     fn is_group(&self) -> bool {
         self.claim.seats.len() > 1
     }

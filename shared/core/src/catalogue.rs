@@ -240,7 +240,7 @@ pub fn is_label_key(text: &str) -> bool {
     }
 }
 
-fn is_dns_subdomain(text: &str) -> bool {
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let is_part = |part: &str| {
         part.starts_with(alphanumeric)
@@ -248,6 +248,11 @@ fn is_dns_subdomain(text: &str) -> bool {
             && part.chars().all(|c| alphanumeric(c) || c == '-')
     };
     text.len() <= 253 && text.split('.').all(is_part)
+}
+
+/// Whether it has only the characters of an image's reference.
+pub(crate) fn is_image_reference(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
 }
 
 fn overlay(base: &mut toml::Table, changes: toml::Table) {

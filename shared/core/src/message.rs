@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::catalogue::{is_label_key, is_label_value};
+use crate::catalogue::{is_image_reference, is_label_key, is_label_value};
 use crate::disk::request::{DiskRequest, checked_name};
 use crate::efa::EfaMode;
 use crate::fields::{Field, Fields};
@@ -234,7 +234,7 @@ fn image(field: Field) -> Result<String, Note> {
         text.len() <= 512
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && !text.contains("://")
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
+            && is_image_reference(text)
     };
     let reference = field.value.as_str().map(str::trim).filter(is_reference);
     reference.map(str::to_owned).ok_or_else(|| field.must_be("an image's reference, such as \"team/train:1.2\""))

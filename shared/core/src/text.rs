@@ -41,8 +41,13 @@ pub fn span(duration: SignedDuration) -> String {
 
 /// The first few items, and how many more there are.
 pub(crate) fn first_few(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+    at_most(3, items, separator)
+}
+
+/// The first `most` items, and how many more there are.
+pub fn at_most(most: usize, items: impl IntoIterator<Item = String>, separator: &str) -> String {
     let mut items = items.into_iter();
-    let mut shown: Vec<_> = items.by_ref().take(3).collect();
+    let mut shown: Vec<_> = items.by_ref().take(most).collect();
     match items.count() {
         0 => {}
         more => shown.push(format!("and {more} more")),

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::advance::Listing;
-use crate::report::Report;
+use crate::report::{LONGEST_ERROR, Report};
 use crate::{DISK_CHORES, Engine, EngineError, concurrently};
 
 /// The table cannot be watched, so it is read again this often while pods start or stop.
@@ -74,8 +74,10 @@ impl Run {
         let has_settings = installation.settings.is_some();
         let mut report = Report::default();
         if let Some(fault) = &installation.settings_fault {
-            report
-                .add(Problem::UnreadableSettings { cause: shortened(&fault.cause, 1000), has_fallback: has_settings });
+            report.add(Problem::UnreadableSettings {
+                cause: shortened(&fault.cause, LONGEST_ERROR),
+                has_fallback: has_settings,
+            });
         }
         let (settings, pools) = match installation.settings.clone() {
             Some(known) => known,
@@ -154,7 +156,7 @@ impl Engine {
         for snapshot in &mut snapshots {
             snapshot.bad_items.iter().for_each(|bad| run.report.bad_item(bad.clone()));
             if snapshot.pool.is_inconsistent {
-                run.report.check(&snapshot.name, Err::<(), _>(StoreError::Inconsistent(snapshot.name.clone())));
+                run.report.failed(&snapshot.name, StoreError::Inconsistent(snapshot.name.clone()));
             }
             self.end_overdue(snapshot, run).await;
         }

@@ -9,7 +9,7 @@ use crate::{EngineError, with_causes};
 
 /// Keeps the stored report far below DynamoDB's limit for an item.
 const MOST_PROBLEMS: usize = 100;
-const LONGEST_ERROR: usize = 1000;
+pub(crate) const LONGEST_ERROR: usize = 1000;
 
 /// One failure must not keep other reservations or pools from their turn, so failures are gathered here.
 #[derive(Default)]
@@ -22,11 +22,11 @@ pub(crate) struct Report {
 impl Report {
     /// The step's value, or `None` once its failure is on record.
     pub fn check<T>(&mut self, subject: &str, result: Result<T, impl Into<EngineError>>) -> Option<T> {
-        result.map_err(|error| self.failed(subject, error.into())).ok()
+        result.map_err(|error| self.failed(subject, error)).ok()
     }
 
-    fn failed(&mut self, subject: &str, error: EngineError) {
-        match error {
+    pub fn failed(&mut self, subject: &str, error: impl Into<EngineError>) {
+        match error.into() {
             // One lost race, in a step that is not retried: the winner has done the work.
             EngineError::Store(StoreError::Conflict) => {}
             EngineError::Store(StoreError::BadItem(bad)) => self.bad_item(bad),

@@ -7,10 +7,11 @@ use berth_core::metrics::{self, Metric};
 use berth_core::record::Status;
 use berth_core::text::shortened;
 use berth_store::table::Key;
-use berth_store::{BadItem, Installation, PoolSnapshot, StoreError};
+use berth_store::{BadItem, Installation, PoolSnapshot};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::reconcile::{Round, Run, by_attempt};
+use crate::report::LONGEST_ERROR;
 use crate::{Engine, EngineError, with_causes};
 
 /// A table of 90 days' history takes a few hours, for cents a month. What is in use is read by every tick anyway.
@@ -75,9 +76,9 @@ impl Engine {
                     ClusterError::Forbidden(_) => Contact::Forbidden,
                     ClusterError::Refused(_) | ClusterError::Unavailable(_) => Contact::Unreachable,
                 };
-                health.detail = Some(shortened(&with_causes(&error), 1000));
+                health.detail = Some(shortened(&with_causes(&error), LONGEST_ERROR));
                 run.reachability = Reachability::UNKNOWN;
-                run.report.check("inventory", Err::<(), _>(error));
+                run.report.failed("inventory", error);
                 // Now, since the calls that follow may each wait for a time-out.
                 run.report.check("health", self.desk.store.put_health(&health).await);
                 return (health, None);
@@ -124,8 +125,7 @@ impl Engine {
         }
         health.problems = run.report.problems.clone();
         health.reachable_since.take_if(|_| run.reachability == Reachability::UNKNOWN);
-        let stored: Result<_, StoreError> = self.desk.store.put_health(&health).await;
-        run.report.check("health", stored);
+        run.report.check("health", self.desk.store.put_health(&health).await);
 
         let entries = snapshots.iter().flat_map(|snapshot| snapshot.pool.entries.values());
         let first_end = entries.filter(|entry| entry.claim.is_some()).filter_map(|entry| entry.expires_at).min();

@@ -1,7 +1,7 @@
 //! Keeping disks and their claims in step. Only [`Engine::erase`] ever removes a claim.
 
 use berth_cluster::manifests;
-use berth_core::disk::{self, Chore, Disk, State};
+use berth_core::disk::{self, Chore, Disk, SeenVolume, State};
 use berth_core::host::Condition;
 use berth_core::lifecycle::Change;
 use berth_core::record::{Entry, Status};
@@ -34,9 +34,7 @@ impl Engine {
         };
         let loss = disk::loss(&id.1, stored.as_ref().map(|stored| &stored.value), seen.as_ref());
         let stored = match stored {
-            Some(stored) => Some(
-                self.desk.store.swap_disk(&stored, stored.value.after_seeing(seen.as_ref()), self.desk.now()).await?,
-            ),
+            Some(stored) => Some(self.note_volume(&stored, seen.as_ref()).await?),
             None => None,
         };
         let (Some(now), None) = (stored, &loss) else {
@@ -70,7 +68,7 @@ impl Engine {
         }
         if let Some(stored) = self.desk.store.disk(&id).await?.filter(|stored| stored.value.volume.claim == home.claim)
         {
-            self.desk.store.swap_disk(&stored, stored.value.after_seeing(None), self.desk.now()).await?;
+            self.note_volume(&stored, None).await?;
         }
         Ok(true)
     }
@@ -110,8 +108,12 @@ impl Engine {
 
     async fn recheck(&self, stored: &Stored<Disk>) -> Result<(), EngineError> {
         let seen = self.cluster.volume(&stored.value.volume.claim).await?;
-        self.desk.store.swap_disk(stored, stored.value.after_seeing(seen.as_ref()), self.desk.now()).await?;
-        Ok(())
+        self.note_volume(stored, seen.as_ref()).await.map(drop)
+    }
+
+    /// Stores what has been seen of a disk's claim.
+    async fn note_volume(&self, stored: &Stored<Disk>, seen: Option<&SeenVolume>) -> Result<Stored<Disk>, EngineError> {
+        Ok(self.desk.store.swap_disk(stored, stored.value.after_seeing(seen), self.desk.now()).await?)
     }
 
     async fn erase(&self, stored: &Stored<Disk>) -> Result<(), EngineError> {

@@ -53,17 +53,20 @@ fn edit(world: &World, key: &Key, change: impl FnOnce(&mut Item)) {
     }
 }
 
-fn edit_json(item: &mut Item, change: impl FnOnce(&mut serde_json::Map<String, Value>)) {
-    if let Ok(mut fields) = serde_json::from_str(&item.body) {
-        change(&mut fields);
-        item.body = Value::Object(fields).to_string();
+/// Changes the object at `pointer` in the item's body, if it has one.
+pub(crate) fn edit_json(item: &mut Item, pointer: &str, change: impl FnOnce(&mut serde_json::Map<String, Value>)) {
+    if let Ok(mut body) = serde_json::from_str::<Value>(&item.body)
+        && let Some(fields) = body.pointer_mut(pointer).and_then(Value::as_object_mut)
+    {
+        change(fields);
+        item.body = body.to_string();
     }
 }
 
 fn edit_settings(world: &World, change: impl FnOnce(&str) -> String) {
     let key = Key { partition: "installation".into(), sort: "settings".into() };
     edit(world, &key, |item| {
-        edit_json(item, |fields| {
+        edit_json(item, "", |fields| {
             let changed = change(fields.get("toml").and_then(Value::as_str).unwrap_or_default());
             fields.insert("toml".into(), changed.into());
         });
@@ -96,7 +99,7 @@ pub(crate) async fn damage(world: &Arc<World>, kind: &str, damage: Damage, lengt
         Damage::Garbage => edit(world, key, |item| item.body = "{broken".into()),
         Damage::LaterFormat => edit(world, key, |item| item.format += 1),
         Damage::NewField => edit(world, key, |item| {
-            edit_json(item, |fields| drop(fields.insert(NEW_FIELD.into(), true.into())));
+            edit_json(item, "", |fields| drop(fields.insert(NEW_FIELD.into(), true.into())));
         }),
         Damage::Missing => drop(world.table.write(&[Write::Delete(key.clone())])),
     }

@@ -4,7 +4,7 @@ use berth_store::StoreError;
 use berth_store::table::{Item, Write};
 use serde_json::{Value, json};
 
-use crate::bad_items::{NEW_FIELD, kind_of};
+use crate::bad_items::{NEW_FIELD, edit_json, kind_of};
 use crate::world::START;
 
 /// The safeguard that is missing.
@@ -109,13 +109,7 @@ impl Sabotage {
     }
 }
 
-/// The item with a change to the object at `pointer`, if it has one.
 fn edited(mut item: Item, pointer: &str, change: impl FnOnce(&mut serde_json::Map<String, Value>)) -> Item {
-    if let Ok(mut body) = serde_json::from_str::<Value>(&item.body)
-        && let Some(fields) = body.pointer_mut(pointer).and_then(Value::as_object_mut)
-    {
-        change(fields);
-        item.body = body.to_string();
-    }
+    edit_json(&mut item, pointer, change);
     item
 }

@@ -6,7 +6,7 @@
 use jiff::SignedDuration;
 
 use super::Settings;
-use crate::catalogue::{is_label_key, is_label_value};
+use crate::catalogue::{is_image_reference, is_label_key, is_label_value};
 use crate::text::{quoted, span};
 
 const LONGEST_GRACE_PERIOD: SignedDuration = SignedDuration::from_hours(1);
@@ -43,10 +43,6 @@ pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
         }
     }
     harms
-}
-
-fn is_image_reference(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::{DAY, duration};
+use crate::catalogue::{is_dns_subdomain, is_label_value};
 
 /// The pod's own mounts, and what no image could do without.
 const TAKEN_PATHS: [&str; 9] =
@@ -69,11 +70,7 @@ impl Pods {
 }
 
 pub(super) fn faults(storage: &Storage, pods: &Pods) -> [(bool, &'static str); 3] {
-    let is_name = |name: &String| {
-        name.len() <= 253
-            && name.split('.').all(|part| crate::catalogue::is_label_value(part) && !part.contains('_'))
-            && *name == name.to_lowercase()
-    };
+    let is_name = |name: &String| is_dns_subdomain(name) && name.split('.').all(is_label_value);
     let claims = pods.mounts.iter().map(|mount| &mount.claim);
     let mut names = storage.class.iter().chain(&pods.service_account).chain(&pods.image_pull_secrets).chain(claims);
     let is_plain =

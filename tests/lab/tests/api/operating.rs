@@ -39,8 +39,7 @@ fn an_admin_applies_settings_and_drains_a_host() -> Result<()> {
 #[test]
 fn a_stored_reservation_can_be_replayed_once() -> Result<()> {
     with_lab(async |lab| {
-        let outputs = &lab.stack.outputs;
-        let policies = [&*outputs.user_policy_arn, &outputs.admin_policy_arn, &outputs.table_policy_arn];
+        let policies = lab.stack.outputs.admin_policies();
         let user = User::sign_in(&lab.sandbox, &lab.stack, "replayer", &policies).await?;
         let user = user.with("KUBECONFIG", &lab.cluster.kubeconfig);
         let first = user.json("berth reserve a100:2 --env A=b").await?;
@@ -61,8 +60,7 @@ fn a_stored_reservation_can_be_replayed_once() -> Result<()> {
 #[test]
 fn a_replay_refuses_a_kubeconfig_for_another_address_unless_told_of_a_tunnel() -> Result<()> {
     with_lab(async |lab| {
-        let outputs = &lab.stack.outputs;
-        let policies = [&*outputs.user_policy_arn, &outputs.admin_policy_arn, &outputs.table_policy_arn];
+        let policies = lab.stack.outputs.admin_policies();
         let user = User::sign_in(&lab.sandbox, &lab.stack, "tunneller", &policies).await?;
         // The same server under another name, as a tunnel gives it.
         let mut kubeconfig: Value = serde_json::from_str(&std::fs::read_to_string(&lab.cluster.kubeconfig)?)?;

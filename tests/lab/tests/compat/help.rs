@@ -6,7 +6,7 @@ use anyhow::Result;
 use berth_lab::{Version, command};
 use tokio::process::Command;
 
-use crate::{assert_reports, for_each_release};
+use crate::{assert_no_breaks, assert_reports, for_each_release};
 
 /// The help text of each command, by a name such as `berth disk list`.
 type Pages = BTreeMap<String, String>;
@@ -129,12 +129,7 @@ fn breaks(old: &Pages, new: &Pages) -> Vec<String> {
 
 #[tokio::test]
 async fn every_command_still_offers_what_it_did() -> Result<()> {
-    for_each_release(async |release| {
-        let breaks = breaks(&pages(release).await?, &pages(&Version::Checkout).await?);
-        assert!(breaks.is_empty(), "{breaks:#?}");
-        Ok(())
-    })
-    .await
+    assert_no_breaks(pages, breaks).await
 }
 
 #[tokio::test]

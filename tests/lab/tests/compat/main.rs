@@ -27,6 +27,20 @@ async fn for_each_release(test: impl AsyncFn(&Version) -> Result<()>) -> Result<
     Ok(())
 }
 
+/// Reads an interface of each release and of the checkout, and checks that nothing of it is broken.
+async fn assert_no_breaks<T>(
+    read: impl AsyncFn(&Version) -> Result<T>,
+    breaks: fn(&T, &T) -> Vec<String>,
+) -> Result<()> {
+    for_each_release(async |release| {
+        let (old, new) = tokio::try_join!(read(release), read(&Version::Checkout))?;
+        let breaks = breaks(&old, &new);
+        assert!(breaks.is_empty(), "{breaks:#?}");
+        Ok(())
+    })
+    .await
+}
+
 fn test_name() -> String {
     std::thread::current().name().unwrap_or("a test").to_owned()
 }

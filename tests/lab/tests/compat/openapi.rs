@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use self::compare::breaks;
 use crate::json::{edited, items};
-use crate::{assert_reports, for_each_release};
+use crate::{assert_no_breaks, assert_reports, for_each_release};
 
 async fn document(version: &Version) -> Result<Value> {
     let sandbox = Sandbox::new()?;
@@ -22,13 +22,7 @@ async fn document(version: &Version) -> Result<Value> {
 
 #[tokio::test]
 async fn the_api_still_offers_what_it_did() -> Result<()> {
-    for_each_release(async |release| {
-        let (old, new) = tokio::try_join!(document(release), document(&Version::Checkout))?;
-        let breaks = breaks(&old, &new);
-        assert!(breaks.is_empty(), "{breaks:#?}");
-        Ok(())
-    })
-    .await
+    assert_no_breaks(document, breaks).await
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::json::{edited, items, loosens, members};
-use crate::{assert_reports, for_each_release};
+use crate::{assert_no_breaks, assert_reports, for_each_release};
 
 async fn template(version: &Version) -> Result<Value> {
     let mut python = Command::new(tools::PYTHON.program("python").await?);
@@ -68,12 +68,7 @@ fn parameter_breaks(old: &Value, new: &Value) -> Vec<String> {
 
 #[tokio::test]
 async fn parameters_and_outputs_still_offer_what_they_did() -> Result<()> {
-    for_each_release(async |release| {
-        let breaks = breaks(&template(release).await?, &template(&Version::Checkout).await?);
-        assert!(breaks.is_empty(), "{breaks:#?}");
-        Ok(())
-    })
-    .await
+    assert_no_breaks(template, breaks).await
 }
 
 #[tokio::test]

@@ -48,10 +48,8 @@ impl Checker {
 
     /// Whether no inventory, however old, can have ruled the host out.
     pub(super) fn was_always_usable(&self, host: &str) -> bool {
-        let concerns_it = |trouble: &Trouble| match &trouble.kind {
-            Kind::Degraded(name, _) | Kind::ForeignPod(name) => name == host,
-            Kind::ModelChange | Kind::BadItem("host", _) => true,
-            _ => false,
+        let concerns_it = |trouble: &Trouble| {
+            takes_out(&trouble.kind, host) || matches!(trouble.kind, Kind::ModelChange | Kind::BadItem("host", _))
         };
         let was_launched = self.fleet.get(host).is_some_and(|host| host.joined_at.is_some());
         !was_launched && !self.vanished_nodes.contains(host) && !self.troubles.iter().any(concerns_it)

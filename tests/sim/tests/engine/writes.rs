@@ -12,58 +12,43 @@ use berth_store::StoreError;
 use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 use serde_json::json;
 
-/// Loses the reply to the first write of a record.
 #[derive(Default)]
-struct LosesOneReply(MemoryTable, AtomicBool);
-
-#[async_trait]
-impl Table for LosesOneReply {
-    async fn get(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
-        self.0.get(keys).await
-    }
-
-    async fn query(&self, query: &Query) -> Result<Page, StoreError> {
-        self.0.query(query).await
-    }
-
-    async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
-        self.0.scan(after, limit).await
-    }
-
-    async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let is_lost = writes[0].key().sort == "record" && !self.1.swap(true, Ordering::Relaxed);
-        self.0.transact(writes).await?;
-        if is_lost { Err(StoreError::unavailable("timed out")) } else { Ok(()) }
-    }
+struct Network {
+    table: MemoryTable,
+    /// Before each write, so that others run between any two calls.
+    delay: Option<Duration>,
+    /// Of the next write of a record.
+    loses_a_reply: AtomicBool,
 }
 
-/// Lets others run between any two calls, as a network does.
-#[derive(Default)]
-struct Slow(MemoryTable);
-
 #[async_trait]
-impl Table for Slow {
+impl Table for Network {
     async fn get(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
-        self.0.get(keys).await
+        self.table.get(keys).await
     }
 
     async fn query(&self, query: &Query) -> Result<Page, StoreError> {
-        self.0.query(query).await
+        self.table.query(query).await
     }
 
     async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
-        self.0.scan(after, limit).await
+        self.table.scan(after, limit).await
     }
 
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        self.0.transact(writes).await
+        if let Some(delay) = self.delay {
+            tokio::time::sleep(delay).await;
+        }
+        let is_lost = writes[0].key().sort == "record" && self.loses_a_reply.swap(false, Ordering::Relaxed);
+        self.table.transact(writes).await?;
+        if is_lost { Err(StoreError::unavailable("timed out")) } else { Ok(()) }
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn forty_changes_to_one_record_at_once_all_land() {
-    let mut engine = calm::engine(Arc::new(Slow::default()), calm::cluster(&[("p5.48xlarge", 8, 32)]));
+    let network = Network { delay: Some(Duration::from_millis(100)), ..Network::default() };
+    let mut engine = calm::engine(Arc::new(network), calm::cluster(&[("p5.48xlarge", 8, 32)]));
     let began = tokio::time::Instant::now();
     engine.desk.clock = Arc::new(move || berth_sim::released::TIME + began.elapsed());
     let send = async |id: u32, body: serde_json::Value| {
@@ -79,7 +64,8 @@ async fn forty_changes_to_one_record_at_once_all_land() {
 
 #[tokio::test]
 async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
-    let engine = calm::engine(Arc::new(LosesOneReply::default()), calm::cluster(&[("p5.48xlarge", 8, 32)]));
+    let network = Network { loses_a_reply: true.into(), ..Network::default() };
+    let engine = calm::engine(Arc::new(network), calm::cluster(&[("p5.48xlarge", 8, 32)]));
     let delivery = |id: &str| Delivery {
         message_id: id.into(),
         sender: Some("AIDAONE".into()),
