@@ -438,7 +438,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: ["dynamodb:PutItem", "dynamodb:Query", "dynamodb:Scan"]
+            Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query", "dynamodb:Scan"]
             Resource:
               - !GetAtt GpuDevReservations.Arn
               - !Sub ${GpuDevReservations.Arn}/index/*

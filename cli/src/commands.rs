@@ -43,6 +43,5 @@ pub fn ssh_target(reservation: &Reservation, settings: &SshSettings) -> Result<O
 fn has_ended(reservation: &Reservation) -> anyhow::Error {
     let reason = reservation.details.as_ref().and_then(|details| details.reason.as_ref());
     let reason = reason.map_or("", |reason| &reason.message);
-    ApiError::Refused(format!("{} has ended ({}). {reason}", words::title(reservation), reservation.status.word()))
-        .into()
+    ApiError::Refused(format!("{} has ended ({}). {reason}", words::title(reservation), reservation.status)).into()
 }

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use berth_cluster::{ApiServer, Cluster};
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
 use berth_core::text::{counted, printable};
 use clap::ValueEnum;
 use jiff::Timestamp;
@@ -108,9 +108,9 @@ struct Finding {
 type Faults = Result<Vec<String>>;
 
 pub async fn run(Arguments { skip, trial: hardware, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let settings = async { anyhow::Ok(remote.service().await?.store.settings().await?.0) };
+    let settings = async { anyhow::Ok(remote.service().await?.queries().settings().await?.0) };
     let settings = settings.await.context("cannot read the settings, which needs the stack's admin policy");
-    let health = async { anyhow::Ok(remote.service().await?.store.health().await?) };
+    let health = async { anyhow::Ok(remote.service().await?.queries().health().await?) };
     let health = health.await.context("cannot read the latest tick's report, which needs the stack's admin policy");
     let kubeconfig = Remote::kubeconfig().await;
     let installation = remote.installation().await;

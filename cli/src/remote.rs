@@ -8,11 +8,13 @@ mod profiles;
 
 use std::collections::BTreeMap;
 use std::env;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use berth_cluster::Installation;
-use berth_engine::{ReservationService, aws};
+use berth_engine::ReservationService;
+use berth_store::table::Table;
 use tokio::sync::OnceCell;
 
 pub use self::account::Account;
@@ -87,9 +89,14 @@ impl Remote {
     }
 
     /// The table itself, which takes an operator's rights.
+    pub async fn table(&self) -> Result<Arc<dyn Table>> {
+        Ok(berth_aws::table(&self.account.sdk, &self.variable("BERTH_TABLE", "TableName").await?))
+    }
+
+    /// The functions' own service, on that table.
     pub async fn service(&self) -> Result<ReservationService> {
-        let table = self.variable("BERTH_TABLE", "TableName").await?;
-        Ok(aws::service(&self.account.sdk, &table, &self.variable("BERTH_WAKE_QUEUE_URL", "WakeQueueUrl").await?))
+        let table = self.table().await?;
+        Ok(berth_aws::service(&self.account.sdk, table, &self.variable("BERTH_WAKE_QUEUE_URL", "WakeQueueUrl").await?))
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{Endpoint, Reservation};
-use berth_core::catalogue::is_label_value;
+use berth_core::names::is_label_value;
 use berth_core::text::{counted, quoted};
 use ssh_key::PublicKey;
 

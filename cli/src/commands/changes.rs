@@ -60,7 +60,7 @@ pub async fn cancel(Cancel { which, output }: Cancel, remote: &Remote) -> Result
     let after = api.cancel(&before.reservation_id).await?;
     ssh_target(&after, &remote.config.ssh)?;
     let text = |after: &Reservation| match before.status.is_ended() {
-        true => format!("{} had already ended ({}).", words::title(after), after.status.word()),
+        true => format!("{} had already ended ({}).", words::title(after), after.status),
         false => format!("Cancelled {}, {}.", words::title(after), words::size_of(after)),
     };
     output.show(&after, text).and(SUCCESS)

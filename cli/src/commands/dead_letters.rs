@@ -9,12 +9,12 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use berth_api::reservation::Reservations;
 use berth_core::text::{printable, shortened};
-use berth_engine::{Delivery, aws};
+use berth_engine::{Deadline, Delivery};
 use serde::{Deserialize, Serialize};
 
 use self::queue::{Letter, Queue};
 use super::SUCCESS;
-use super::replay::{self, Outcome};
+use super::replay;
 use crate::output::{self, Output};
 use crate::remote::{ApiError, Remote};
 use crate::screen::{card, words};
@@ -86,25 +86,30 @@ async fn replay_one(
     output: Output,
     remote: &Remote,
 ) -> Result<ExitCode> {
-    let adapter = replay::adapter(remote, skip_cluster_check).await?;
+    let engine = replay::engine(remote, skip_cluster_check).await?;
     let held = queue.take(message_id).await?;
     let Letter { message_id, sender, body, .. } = held.letter.clone();
     // Without a sender the processor refuses it. It must never become the admin's.
-    let delivery = Delivery { message_id, sender, body, receive_count: 1 };
-    aws::log_as_json_to(|| PrintableLog);
-    let returned = adapter.process(std::slice::from_ref(&delivery)).await;
-    if !returned.as_ref().is_ok_and(Vec::is_empty) {
-        queue.put_back([held]).await;
-        returned?;
-        bail!(ApiError::Refused("The message still cannot be handled, so it stays. The log above says why.".into()));
-    }
+    let delivery = Delivery { message_id: message_id.into(), sender, body, receive_count: 1 };
+    berth_aws::log_as_json_to(|| PrintableLog);
+    let processed = engine.process_until(&[delivery], Deadline::NONE).await;
+    let handled = match processed.map(|mut processed| processed.pop()?.result.ok()) {
+        Ok(Some(handled)) => handled,
+        unhandled => {
+            queue.put_back([held]).await;
+            unhandled?;
+            bail!(ApiError::Refused(
+                "The message still cannot be handled, so it stays. The log above says why.".into()
+            ));
+        }
+    };
     queue.delete(&held).await?;
     output::remark("The message has been handled and deleted.");
 
-    let Outcome { reservation, refusal } = replay::outcome(&adapter.engine, &delivery).await?;
+    let reservation = replay::reservation(&engine, &handled).await?;
     let report = Reservations { reservations: Vec::from_iter(reservation), next_cursor: None };
     output.show(&report, |report| report.reservations.iter().map(|one| card::card(one, None)).collect())?;
-    match refusal {
+    match handled.refusal {
         Some(refusal) => bail!(ApiError::Refused(printable(&refusal.message))),
         None => SUCCESS,
     }

@@ -55,7 +55,7 @@ pub struct Show {
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let Arguments { all, everyone, user, gpu_type, status, limit, output } = arguments;
     let everyone = everyone || user.is_some();
-    let status = status.or_else(|| (!all).then(|| Status::OPEN.map(Status::word).join(",")));
+    let status = status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
     let filter =
         [("everyone", Some(everyone.to_string())), ("user_id", user), ("gpu_type", gpu_type), ("status", status)];
     let list = remote.api().await?.list(&filter, limit as usize).await?;
@@ -76,7 +76,7 @@ fn table(list: &Reservations, everyone: bool) -> String {
         let id = ids.shown(&one.reservation_id);
         let name = one.name.as_deref().unwrap_or("-");
         let user = everyone.then(|| shortened(&one.user_id, 24));
-        let rest = [words::size_of(one), one.status.word(), when(one)];
+        let rest = [words::size_of(one), one.status.to_string(), when(one)];
         [id.to_owned(), shortened(name, 24)].into_iter().chain(user).chain(rest).collect()
     };
     let heading: Vec<_> =

@@ -4,8 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use berth_core::text::printable;
-use berth_store::table::Key;
-use berth_store::{BadItem, Removal};
+use berth_engine::{BadItem, Key, Removal};
 use serde::Serialize;
 
 use crate::output::{self, Output};
@@ -67,12 +66,11 @@ impl From<Key> for Item {
 
 pub async fn run(Arguments { remove, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let service = remote.service().await?;
-    let (settings, pools) = service.store.settings().await.map_err(super::settings::explain)?;
+    let (settings, pools) = service.queries().settings().await.map_err(super::settings::explain)?;
     let mut removed = None;
     if let Some([partition, sort]) = remove.as_deref() {
         let key = Key { partition: partition.clone(), sort: sort.clone() };
-        let remove = || async { Ok(service.store.remove_item(&key, &settings, service.now()).await?) };
-        let body = match service.retrying(remove).await.context(NEEDS_RIGHTS)? {
+        let body = match service.remove_item(&key, &settings).await.context(NEEDS_RIGHTS)? {
             Removal::Removed(body) => body,
             Removal::NotFound => bail!(refusal(&key, "does not exist. `berth doctor` names the bad ones.")),
             Removal::IsReadable => bail!(refusal(&key, "can be read, so it stays.")),
@@ -86,9 +84,7 @@ pub async fn run(Arguments { remove, output }: Arguments, remote: &Remote) -> Re
         output::remark(&printable(&format!("Removed {key}, which held: {}", body.as_deref().unwrap_or("nothing"))));
         removed = Some(Item { body, ..key.into() });
     }
-    let repair = || async { Ok(service.store.repair().await?) };
-    let repair = service.retrying(repair).await.context(NEEDS_RIGHTS)?;
-    service.wake(pools).await;
+    let repair = service.repair(pools).await.context(NEEDS_RIGHTS)?;
 
     let unreadable = |BadItem { key, cause, .. }| Item { cause: Some(cause), ..key.into() };
     let report = Report {

@@ -7,12 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use berth_api::reservation::{Reservation, Reservations};
 use berth_cluster::ApiServer;
-use berth_core::identity::Caller;
-use berth_core::intake;
-use berth_core::message::{Command, Message};
-use berth_core::note::Note;
-use berth_engine::{Delivery, Engine, aws};
-use berth_gpu_dev::{Adapter, dialect};
+use berth_engine::{Deadline, Delivery, Engine, Handled, Unhandled};
 use berth_input as input;
 use uuid::Uuid;
 
@@ -65,36 +60,40 @@ pub async fn event(Event { which }: Event, remote: &Remote) -> Result<ExitCode> 
 
 pub async fn run(Arguments { file, skip_cluster_check, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let envelopes = files::read(&file, files::LARGEST_FILE, input::messages)?;
-    let adapter = adapter(remote, skip_cluster_check).await?;
+    let engine = engine(remote, skip_cluster_check).await?;
     let own_id = remote.account.user_id().await?;
     let delivery = |envelope: &input::Envelope| Delivery {
-        message_id: envelope.message_id.clone().unwrap_or_else(|| Uuid::new_v4().to_string()),
+        message_id: envelope.message_id.clone().unwrap_or_else(|| Uuid::new_v4().to_string()).into(),
         sender: Some(envelope.sender.clone().unwrap_or_else(|| own_id.clone())),
         body: envelope.body.clone(),
         receive_count: 1,
     };
     let deliveries: Vec<_> = envelopes.iter().map(delivery).collect();
-    aws::log_as_json_to(std::io::stderr);
-    let returned = adapter.process(&deliveries).await?;
+    berth_aws::log_as_json_to(std::io::stderr);
+    let processed = engine.process_until(&deliveries, Deadline::NONE).await?;
 
-    let (mut report, mut is_clean) = (Reservations { reservations: Vec::new(), next_cursor: None }, true);
-    for (delivery, envelope) in deliveries.iter().zip(&envelopes) {
-        let Outcome { reservation, refusal } = outcome(&adapter.engine, delivery).await?;
-        let returns = returned
-            .contains(&delivery.message_id)
-            .then(|| "It would return to the queue; the log says why.".to_owned());
-        if let Some(fault) = refusal.map(|refusal| refusal.message).or(returns) {
+    let mut report = Reservations { reservations: Vec::new(), next_cursor: None };
+    let mut is_clean = true;
+    for (processed, envelope) in processed.into_iter().zip(&envelopes) {
+        let fault = match processed.result {
+            Ok(handled) => {
+                report.reservations.extend(reservation(&engine, &handled).await?);
+                handled.refusal.map(|refusal| refusal.message)
+            }
+            Err(Unhandled::Unanswerable(refusal)) => Some(refusal.to_string()),
+            Err(Unhandled::Transient(_)) => Some("It would return to the queue; the log says why.".to_owned()),
+        };
+        if let Some(fault) = fault {
             output::remark(&format!("berth: {}, {}: {fault}", file.display(), envelope.place));
             is_clean = false;
         }
-        report.reservations.extend(reservation);
     }
     output.show(&report, |report| report.reservations.iter().map(|one| card::card(one, None) + "\n").collect())?;
     Ok(u8::from(!is_clean).into())
 }
 
 /// The processor's code, on the stack's table and the kubeconfig's cluster.
-pub(super) async fn adapter(remote: &Remote, skip_cluster_check: bool) -> Result<Adapter> {
+pub(super) async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<Engine> {
     let kubeconfig = Remote::kubeconfig().await?;
     // On another cluster, the engine would store that cluster's hosts, and start other users' requests there.
     if !skip_cluster_check && let Err(error) = remote.check_same_cluster(&kubeconfig).await {
@@ -105,57 +104,14 @@ pub(super) async fn adapter(remote: &Remote, skip_cluster_check: bool) -> Result
     }
     let client = kubeconfig.try_into()?;
     let installation = remote.installation().await?;
-    Ok(Adapter::new(
-        Engine { service: remote.service().await?, cluster: Arc::new(ApiServer::new(client, installation)) },
-        None,
-    ))
+    let mut engine = Engine::new(remote.service().await?, Arc::new(ApiServer::new(client, installation)));
+    berth_gpu_dev::install(&mut engine, remote.table().await?, None);
+    Ok(engine)
 }
 
-/// The reservation that a message made or changed, and the refusal if there was one.
-#[derive(Default)]
-pub(super) struct Outcome {
-    pub reservation: Option<Reservation>,
-    pub refusal: Option<Note>,
-}
-
-pub(super) async fn outcome(engine: &Engine, delivery: &Delivery) -> Result<Outcome> {
-    let body = match dialect::read(&delivery.body, "").map(|message| message.ask) {
-        Some(dialect::ClientCommand::Reserve(part)) => {
-            serde_json::json!({"reservation_id": part.record_id}).to_string()
-        }
-        Some(_) => return Ok(Outcome::default()),
-        None => delivery.body.clone(),
-    };
-    let Message { user_id, command } = match Message::parse(&body) {
-        Ok(message) => message,
-        Err(refusal) => return Ok(Outcome { reservation: None, refusal: Some(refusal) }),
-    };
-    let (service, (settings, _)) = (&engine.service, engine.service.store.settings().await?);
-    let caller = Caller::new(delivery.sender.as_deref().unwrap_or_default(), user_id.as_deref(), &settings.access);
-    let (record, refusal) = match command {
-        Command::Reserve { id, .. } => {
-            // A request whose id is taken is filed under the derived one.
-            let mut stored = service.store.record(&intake::derived_id(&delivery.message_id)).await?;
-            if let (None, Some(id)) = (&stored, id) {
-                stored = service.store.record(&id).await?;
-            }
-            let record = stored.map(|stored| stored.value);
-            (record.clone(), record.and_then(|record| record.refusal().cloned()))
-        }
-        Command::Amend { target, .. } => match service.look_up(&target, &caller).await? {
-            Ok(record) => {
-                let receipt = service.store.receipt(&record.summary.id, &delivery.message_id).await?;
-                let refusal = receipt
-                    .map_or_else(|| berth_core::amend::authorize(&record, &caller).err(), |receipt| receipt.refusal);
-                (Some(record), refusal)
-            }
-            Err(refusal) => (None, Some(refusal)),
-        },
-        Command::Disk(request) => {
-            let receipt = service.store.disk_receipt(&caller.owner, &delivery.message_id).await?;
-            let at_the_door = request.and_then(|request| request.owner_for(&caller).map(drop)).err();
-            (None, at_the_door.or(receipt.and_then(|receipt| receipt.refusal)))
-        }
-    };
-    Ok(Outcome { reservation: record.map(|record| Reservation::whole(&record, None, &caller)), refusal })
+/// The reservation that a message made or changed, as its sender would see it now.
+pub(super) async fn reservation(engine: &Engine, handled: &Handled) -> Result<Option<Reservation>> {
+    let Some(id) = &handled.reservation else { return Ok(None) };
+    let record = engine.service.queries().record(id).await?;
+    Ok(record.map(|stored| Reservation::whole(&stored.value, None, &handled.caller)))
 }

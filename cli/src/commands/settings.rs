@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use berth_core::text::printable;
-use berth_store::StoreError;
+use berth_engine::StoreError;
 
 use self::changes::Changes;
 use super::{SUCCESS, repair};
@@ -44,7 +44,7 @@ enum Action {
 pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let (document, text) = match action {
         Action::Show => {
-            let (document, fault) = remote.service().await?.store.settings_document().await.map_err(explain)?;
+            let (document, fault) = remote.service().await?.queries().settings_document().await.map_err(explain)?;
             if let Some(fault) = fault {
                 output::remark(&printable(&format!("These are the last good settings, since {fault}.")));
             } else if document.is_empty() && output.format == Format::Text {
@@ -63,7 +63,7 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
             );
             ensure!(settings.harms.is_empty(), "{} was not applied: {}", file.display(), settings.harms.join("; "));
             let service = remote.service().await?;
-            let stored = match service.store.settings_document().await {
+            let stored = match service.queries().settings_document().await {
                 // Applying is the way to replace a damaged item.
                 Err(StoreError::BadItem(_)) => String::new(),
                 read => read.map_err(explain)?.0,
@@ -76,8 +76,7 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
                     .and(SUCCESS);
             }
             output::remark(&changes.text());
-            service.store.put_settings(&document, &settings).await.map_err(explain)?;
-            service.wake(settings.catalogue.pools().into_iter().map(str::to_owned).collect()).await;
+            service.put_settings(&document, &settings).await.map_err(explain)?;
             (document, format!("Applied {} to {}.", file.display(), remote.stack()))
         }
     };

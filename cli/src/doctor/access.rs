@@ -67,7 +67,8 @@ pub async fn pod_security(client: &kube::Client, installation: &Installation, se
     let may_try = allows(client, json!({"kind": "SelfSubjectAccessReview"}), own_right).await?;
     anyhow::ensure!(may_try, "you may not create pods in {namespace}, even as a dry run");
 
-    let objects = manifests::build(&berth_core::sample::whole_host(settings)?, installation, &SshKeys::generate()?);
+    let sample = berth_core::sample::whole_host(settings).context("the catalogue has no host to try pods for")?;
+    let objects = manifests::build(&sample, installation, &SshKeys::generate()?);
     let pod = objects.into_iter().find(|object| object.kind() == ObjectKind::Pod).context("there is no pod to try")?;
     let path = format!("/api/v1/namespaces/{namespace}/pods?dryRun=All");
     let mut outcome = post(client, &path, &pod.to_json()).await?;

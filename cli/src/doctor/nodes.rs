@@ -1,9 +1,9 @@
 //! The checks of what nodes advertise, against the catalogue.
 
-use berth_core::catalogue::InstanceType;
 use berth_core::efa;
-use berth_core::host::{Condition, Host};
-use berth_core::record::Resources;
+use berth_core::fleet::catalogue::InstanceType;
+use berth_core::fleet::host::{Condition, Host};
+use berth_core::resources::Resources;
 use berth_core::settings::Settings;
 
 /// A default GPU image unpacks to tens of gigabytes, and Karpenter's default disk has 20 GiB.
@@ -79,7 +79,7 @@ impl Fleet<'_> {
                  efa = {some} for the type under [catalogue.types].",
                 host.name, host.instance_type, row.efa
             )),
-            _ => Some(efa::why_none(row, host, &Resources { gpu_count: row.gpus, ..Resources::default() })),
+            _ => Some(efa::why_none(row, host, &Resources { gpu_count: row.gpus, ..Resources::default() }).to_string()),
         };
         self.capable_of_efa().filter_map(fault).collect()
     }

@@ -1,7 +1,7 @@
 //! The check of the device plugins: which are missing, too old, or kept off a node.
 
-use berth_core::catalogue::InstanceType;
-use berth_core::host::Host;
+use berth_core::fleet::catalogue::InstanceType;
+use berth_core::fleet::host::Host;
 use serde_json::Value;
 
 use super::nodes::{Fleet, has_gpus};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use berth_core::efa::HOST_SSH_PORT;
-use berth_core::host::{Condition, Host};
+use berth_core::fleet::host::{Condition, Host};
 use berth_core::settings::SshAddress;
 use futures::future::join_all;
 use tokio::net::TcpStream;
@@ -32,13 +32,10 @@ pub async fn ssh_ports(fleet: &Fleet<'_>, ssh: &SshSettings) -> Faults {
     Ok(faults.into_iter().flatten().collect())
 }
 
-async fn try_host(Host { name, private_address, public_address, .. }: &Host, which: SshAddress) -> Option<String> {
-    let address = match (which, public_address) {
-        (SshAddress::Private, _) => private_address.as_ref().unwrap_or(name),
-        (SshAddress::Public, Some(address)) => address,
-        (SshAddress::Public, None) => {
-            return Some(format!("{name} has no public address. Set access.ssh_address = \"private\"."));
-        }
+async fn try_host(host: &Host, which: SshAddress) -> Option<String> {
+    let name = &host.name;
+    let Some(address) = which.of(host) else {
+        return Some(format!("{name} has no public address. Set access.ssh_address = \"private\"."));
     };
     let ports = [HOST_SSH_PORT].into_iter().chain(NODE_PORTS);
     let blocked = join_all(ports.map(async |port| (!answers(address, port).await).then(|| port.to_string()))).await;

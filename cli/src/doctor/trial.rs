@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use berth_api::Note;
 use berth_api::reservation::{NewReservation, Reservation, Status};
-use berth_core::catalogue::Device;
+use berth_core::fleet::catalogue::Device;
 use berth_core::settings::Settings;
 use berth_core::text::{counted, printable, shortened};
 use serde::Serialize;

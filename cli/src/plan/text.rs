@@ -1,25 +1,23 @@
 //! A plan, for people.
 
-use std::collections::BTreeMap;
-
 use berth_core::efa;
-use berth_core::pool::Pool;
-use berth_core::record::{Record, Resources, Seat};
-use berth_core::settings::Settings;
+use berth_core::facts::Code;
+use berth_core::reservation::{Record, Seat};
+use berth_core::resources::Resources;
 use berth_core::text::{counted, printable, span};
-use jiff::Timestamp;
 
 use super::Planned;
+use super::fleet::Fleet;
 use crate::output::labelled;
 
-pub(super) fn describe(all: &[Planned], pools: &BTreeMap<String, Pool>, settings: &Settings, now: Timestamp) -> String {
-    let mut text: String = all.iter().map(|one| describe_one(one, pools, settings, now) + "\n").collect();
+pub(super) fn describe(all: &[Planned], fleet: &Fleet) -> String {
+    let mut text: String = all.iter().map(|one| describe_one(one, fleet) + "\n").collect();
     let count = |outcome| all.iter().filter(|one| one.outcome() == outcome).count();
     text += &format!("{} placed, {} queued, {} rejected", count("placed"), count("queued"), count("rejected"));
     text
 }
 
-fn describe_one(planned: &Planned, pools: &BTreeMap<String, Pool>, settings: &Settings, now: Timestamp) -> String {
+fn describe_one(planned: &Planned, fleet: &Fleet) -> String {
     let Planned { source, record: record @ Record { summary, .. }, wait } = planned;
     let mut lines = Vec::new();
     match &record.reason {
@@ -27,11 +25,12 @@ fn describe_one(planned: &Planned, pools: &BTreeMap<String, Pool>, settings: &Se
         None => lines.push(("wants", wants(&summary.resources))),
     }
     lines.extend(summary.seats().iter().map(|seat| ("host", host(seat))));
-    if let Some((allocation, seat)) = summary.allocation.as_ref().zip(summary.seats().first()) {
+    if let Some((allocation, seat)) = summary.allocation().zip(summary.seats().first()) {
         let why_none = || {
-            let host = pools.get(&summary.resources.kind.pool)?.hosts.get(&seat.host)?;
-            let why = efa::why_none(settings.catalogue.get(&seat.instance_type)?, host, &summary.resources);
-            let is_warned = record.warnings().any(|warning| warning.message.contains(&why));
+            let host = fleet.pools.get(&summary.resources.kind.pool)?.hosts.get(&seat.host)?;
+            let why = efa::why_none(fleet.settings.catalogue.get(&seat.instance_type)?, host, &summary.resources);
+            let is_warned =
+                record.warnings().any(|warning| matches!(warning.code, Code::EfaUnavailable | Code::TcpOnly));
             Some(if is_warned { "none; see the warning".to_owned() } else { format!("none. {why}") })
         };
         lines.push(("efa", granted(seat).or_else(why_none).unwrap_or_default()));
@@ -40,11 +39,11 @@ fn describe_one(planned: &Planned, pools: &BTreeMap<String, Pool>, settings: &Se
     if let Some(wait) = wait {
         let start = wait.estimated_start.map_or_else(
             || "not known".to_owned(),
-            |start| format!("in {} ({})", span(start.duration_since(now)), start.strftime("%F %R UTC")),
+            |start| format!("in {} ({})", span(start.duration_since(fleet.now)), start.strftime("%F %R UTC")),
         );
         lines.extend([
             ("place", format!("{} in line", wait.position)),
-            ("reason", wait.reason.message.clone()),
+            ("reason", wait.reason.to_string()),
             ("start", start),
         ]);
     }
@@ -56,7 +55,7 @@ fn describe_one(planned: &Planned, pools: &BTreeMap<String, Pool>, settings: &Se
             .iter()
             .map(|user| ("keys", format!("those of {user} on GitHub (not fetched for a plan)"))),
     );
-    let title = printable(summary.name.as_ref().unwrap_or(&summary.id));
+    let title = printable(summary.name.as_deref().unwrap_or(&summary.id));
     let body: String = lines.iter().map(|(label, text)| labelled(label, &printable(text))).collect();
     format!("{title}: {}\n{body}", planned.outcome())
 }
@@ -68,13 +67,15 @@ fn wants(Resources { kind, gpu_count, nodes, lease, .. }: &Resources) -> String 
 }
 
 fn host(Seat { host, instance_type, zone, cpu_millis, memory_mib, .. }: &Seat) -> String {
-    let (cpus, gib) = (f64::from(*cpu_millis) / 1000.0, f64::from(*memory_mib) / 1024.0);
+    let cpus = f64::from(*cpu_millis) / 1000.0;
+    let gib = f64::from(*memory_mib) / 1024.0;
     format!("{host} ({instance_type}, {zone}): {cpus:.1} CPUs, {gib:.1} GiB")
 }
 
 fn granted(seat: &Seat) -> Option<String> {
     let grant = seat.efa?;
     let network = if grant.host_network { "host" } else { "pod" };
-    let (devices, port) = (counted(grant.devices, "device"), seat.ssh_port());
+    let devices = counted(grant.devices, "device");
+    let port = seat.ssh_port();
     Some(format!("{devices}, {} MiB of hugepages, {network} network, sshd on {port}", grant.hugepages_mib))
 }

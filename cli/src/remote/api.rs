@@ -8,7 +8,7 @@ use berth_api::Problem;
 use berth_api::capacity::{Hosts, Usage};
 use berth_api::reservation::{Reservation, Reservations};
 use berth_core::text::shortened;
-use berth_engine::with_causes;
+use berth_engine::{Backoff, with_causes};
 use http::{Method, StatusCode};
 use reqwest::Url;
 use serde::Serialize;
@@ -17,7 +17,8 @@ use uuid::Uuid;
 
 use super::account::{Account, encoded, escaped};
 
-const PAUSES: [Duration; 3] = [Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3)];
+const TRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(600);
 
 pub struct Api<'a> {
     account: &'a Account,
@@ -132,13 +133,7 @@ impl<'a> Api<'a> {
 
 /// Retries a call a few times while it fails with a transient error.
 pub(super) async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    for pause in PAUSES {
-        match attempt().await {
-            Err(error) if ApiError::is_transient(&error) => tokio::time::sleep(pause).await,
-            result => return result,
-        }
-    }
-    attempt().await
+    Backoff::new(FIRST_PAUSE).retry(|| attempt(), |error, tries| ApiError::is_transient(error) && tries < TRIES).await
 }
 
 impl ApiError {

@@ -8,7 +8,6 @@ use aws_config::{Region, SdkConfig};
 use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use aws_types::os_shim_internal::{Env, Fs};
 use berth_core::identity::is_generated_session;
-use berth_engine::aws;
 use jiff::Timestamp;
 
 use super::account::Account;
@@ -65,7 +64,7 @@ pub(super) fn are_in_environment() -> bool {
 }
 
 async fn usual_config(config: &Config) -> SdkConfig {
-    let mut loader = aws::config_loader();
+    let mut loader = berth_aws::config_loader();
     if let Some(profile) = &config.profile {
         loader = loader.profile_name(profile);
     }
@@ -80,7 +79,7 @@ async fn usual_config(config: &Config) -> SdkConfig {
 async fn with_profile(usual: &SdkConfig, profile: &str, additions: &str) -> SdkConfig {
     let files = EnvConfigFiles::builder().include_default_config_file(true).include_default_credentials_file(true);
     let files = files.with_contents(EnvConfigFileKind::Config, additions).build();
-    let loader = aws::config_loader().profile_files(files).profile_name(profile).region(usual.region().cloned());
+    let loader = berth_aws::config_loader().profile_files(files).profile_name(profile).region(usual.region().cloned());
     let mut config = usual.to_builder();
     config.set_credentials_provider(loader.load().await.credentials_provider());
     config.build()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_api::reservation::Reservation;
-use berth_core::catalogue::is_label_value;
+use berth_core::names::is_label_value;
 use berth_core::text::{at_most, printable, quoted};
 
 use super::{Api, ApiError};

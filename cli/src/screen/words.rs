@@ -44,7 +44,7 @@ pub fn title(reservation: &Reservation) -> String {
 
 /// The name or short id that selects the reservation on the command line.
 pub fn handle(reservation: &Reservation) -> String {
-    let name = reservation.name.as_deref().filter(|name| berth_core::catalogue::is_label_value(name));
+    let name = reservation.name.as_deref().filter(|name| berth_core::names::is_label_value(name));
     printable(name.filter(|_| reservation.is_yours).unwrap_or(short_id(&reservation.reservation_id)))
 }
 
@@ -105,7 +105,7 @@ pub fn moment(time: Timestamp) -> String {
 }
 
 pub fn status(status: Status) -> String {
-    let word = terminal::style(status.word());
+    let word = terminal::style(status.to_string());
     match status {
         Status::Active => word.green(),
         Status::Queued | Status::Preparing => word.yellow(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use berth_api::reservation::Reservation;
-use berth_core::catalogue::is_label_value;
+use berth_core::names::is_label_value;
 use tempfile::NamedTempFile;
 
 use super::{SshTarget, alias, quoted_path};

@@ -67,7 +67,7 @@ fn without_comment(line: &str) -> Option<String> {
 pub fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
     let checked = |bytes: &[u8]| {
         let text = berth_input::text(bytes)?;
-        let is_private = text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key-File");
+        let is_private = berth_core::request::keys::is_private_key(&text);
         ensure!(!is_private, "the file is a private key, and was not sent. Give the .pub file instead.");
         Ok(text)
     };

@@ -1,7 +1,7 @@
 //! Everything about EFA in a pod follows from `pod_uses_efa`, for one node and many alike.
 
-use berth_core::catalogue::InstanceType;
 use berth_core::efa::{Sku, pod_uses_efa};
+use berth_core::fleet::catalogue::InstanceType;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

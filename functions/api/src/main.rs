@@ -3,7 +3,7 @@
 use std::env;
 
 use berth_api::server::{self, Identity};
-use berth_engine::{Deadline, aws};
+use berth_engine::Deadline;
 use lambda_http::request::RequestContext;
 use lambda_http::{Error, Request, RequestExt};
 use tower::ServiceBuilder;
@@ -13,7 +13,7 @@ const SIGNS_OF_LAMBDA: [&str; 2] = ["LAMBDA_TASK_ROOT", "AWS_LAMBDA_INITIALIZATI
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    aws::log_as_json();
+    berth_aws::log_as_json();
     let local = env::var("BERTH_LOCAL_IDENTITY").ok().filter(|id| !id.is_empty()).map(|id| Identity { id, arn: None });
     if local.is_some() && SIGNS_OF_LAMBDA.iter().any(|name| env::var_os(name).is_some()) {
         return Err("BERTH_LOCAL_IDENTITY is for local runs only. Remove it from the function's configuration.".into());
@@ -24,7 +24,8 @@ async fn main() -> Result<(), Error> {
         }
         request
     };
-    let service = aws::service_from_env(&aws::config_loader().load().await)?;
+    let config = berth_aws::config_loader().load().await;
+    let service = berth_aws::service_from_env(&config, berth_aws::table_from_env(&config)?)?;
     lambda_http::run(
         ServiceBuilder::new().map_request(identify).map_request(with_deadline).service(server::router(service)),
     )

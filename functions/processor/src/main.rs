@@ -3,19 +3,22 @@
 #![recursion_limit = "256"]
 
 use aws_lambda_events::sqs::SqsEvent;
+use berth_aws::events;
 use berth_engine::Deadline;
-use berth_engine::aws::{self, events};
-use berth_gpu_dev::{Adapter, Tables};
+use berth_gpu_dev::Tables;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    aws::log_as_json();
-    let config = aws::config_loader().load().await;
-    let adapter = &Adapter::new(aws::engine_from_env(&config).await?, Tables::from_env(&config));
+    berth_aws::log_as_json();
+    let config = berth_aws::config_loader().load().await;
+    let table = berth_aws::table_from_env(&config)?;
+    let mut engine = berth_aws::engine_from_env(&config, table.clone()).await?;
+    berth_gpu_dev::install(&mut engine, table, Tables::from_env(&config));
+    let engine = &engine;
     lambda_runtime::run(service_fn(|event: LambdaEvent<SqsEvent>| async move {
         let deadline = Deadline::of_lambda(event.context.deadline());
-        events::batch_reply(adapter.process_until(&events::deliveries(event.payload)?, deadline).await)
+        events::batch_reply(engine.process_until(&events::deliveries(event.payload)?, deadline).await)
     }))
     .await
 }

@@ -76,12 +76,12 @@ impl From<&disk::Disk> for Disk {
         };
         Self {
             disk_name: disk.name.clone(),
-            owner: disk.owner.clone(),
+            owner: disk.owner.to_string(),
             user_id: disk.user_id.clone(),
             status: status.to_owned(),
             size_gib: disk.volume.size_gib,
             zone: disk.zone.clone(),
-            held_by: disk.holder.clone(),
+            held_by: disk.holder.clone().map(String::from),
             claim: disk.volume.pvc_name.clone(),
             created_at: disk.created_at,
             last_used_at: disk.last_used_at,

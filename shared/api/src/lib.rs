@@ -47,13 +47,8 @@ pub struct Problem {
     pub reservation_id: Option<String>,
 }
 
-impl From<&berth_core::note::Note> for Note {
-    fn from(note: &berth_core::note::Note) -> Self {
-        Self { code: word(note.code), message: note.message.clone() }
+impl From<&berth_core::facts::Note> for Note {
+    fn from(note: &berth_core::facts::Note) -> Self {
+        Self { code: note.code.to_string(), message: note.message.clone() }
     }
-}
-
-/// The name under which a plain enum's value is stored.
-fn word(value: impl Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }

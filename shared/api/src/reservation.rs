@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use berth_core::identity::Caller;
 use berth_core::planner::Wait;
-use berth_core::record::{self, Record, Seat, Summary};
+use berth_core::reservation::{self, Record, Seat, Summary};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Note, word};
+use crate::Note;
 
 /// A request for hosts: the same object that the queue takes.
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
@@ -73,8 +73,9 @@ pub struct NewKeys {
 }
 
 /// `queued`, `preparing`, `active`, and then one of the three ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Queued,
     Preparing,
@@ -127,7 +128,7 @@ pub struct Placement {
     pub efa_devices: u32,
 }
 
-/// A place in line.
+/// A place in the queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
     /// From 1.
@@ -198,22 +199,17 @@ impl Status {
     pub fn is_ended(self) -> bool {
         !Self::OPEN.contains(&self)
     }
-
-    /// As it is spelt in JSON.
-    pub fn word(self) -> String {
-        word(self)
-    }
 }
 
-impl From<record::Status> for Status {
-    fn from(status: record::Status) -> Self {
+impl From<reservation::Status> for Status {
+    fn from(status: reservation::Status) -> Self {
         match status {
-            record::Status::Queued => Self::Queued,
-            record::Status::Preparing => Self::Preparing,
-            record::Status::Active => Self::Active,
-            record::Status::Expired => Self::Expired,
-            record::Status::Cancelled => Self::Cancelled,
-            record::Status::Failed => Self::Failed,
+            reservation::Status::Queued => Self::Queued,
+            reservation::Status::Preparing => Self::Preparing,
+            reservation::Status::Active => Self::Active,
+            reservation::Status::Expired => Self::Expired,
+            reservation::Status::Cancelled => Self::Cancelled,
+            reservation::Status::Failed => Self::Failed,
         }
     }
 }
@@ -222,22 +218,22 @@ impl Reservation {
     /// What anyone may see.
     pub fn summary(summary: &Summary, wait: Option<&Wait>, caller: &Caller) -> Self {
         Self {
-            reservation_id: summary.id.clone(),
+            reservation_id: summary.id.to_string(),
             name: summary.name.clone(),
-            owner: summary.owner.clone(),
+            owner: summary.owner.to_string(),
             user_id: summary.user_id.clone(),
             is_yours: summary.owner == caller.owner,
-            status: summary.status.into(),
+            status: summary.status().into(),
             gpu_type: summary.resources.kind.name.clone(),
             gpu_count: summary.resources.gpu_count,
             nodes: summary.resources.nodes,
             duration_hours: summary.resources.lease.as_secs_f64() / 3600.0,
-            efa: word(summary.resources.efa),
+            efa: summary.resources.efa.to_string(),
             disk_name: summary.resources.disk.clone(),
             hosts: summary.seats().iter().map(Placement::from).collect(),
             created_at: summary.created_at,
-            started_at: summary.started_at,
-            expires_at: summary.expires_at,
+            started_at: summary.started_at(),
+            expires_at: summary.expires_at(),
             ended_at: summary.ended_at(),
             waiting: wait.map(Waiting::from),
             details: None,
@@ -254,7 +250,7 @@ impl Reservation {
 impl From<&Seat> for Placement {
     fn from(seat: &Seat) -> Self {
         Self {
-            host: seat.host.clone(),
+            host: seat.host.to_string(),
             instance_type: seat.instance_type.clone(),
             zone: seat.zone.clone(),
             cpu_millis: seat.cpu_millis,
@@ -266,23 +262,22 @@ impl From<&Seat> for Placement {
 
 impl From<&Wait> for Waiting {
     fn from(wait: &Wait) -> Self {
-        Self { position: wait.position, reason: (&wait.reason).into(), estimated_start: wait.estimated_start }
+        Self { position: wait.position, reason: (&wait.reason.note()).into(), estimated_start: wait.estimated_start }
     }
 }
 
 impl From<&Record> for Details {
     fn from(record: &Record) -> Self {
         let Record { summary, workload, .. } = record;
-        let allocation = summary.allocation.as_ref();
-        let progress =
-            allocation.filter(|_| !summary.is_releasing()).and_then(|allocation| allocation.progress.as_ref());
-        let endpoint = |one: &record::Endpoint| Endpoint { address: one.address.clone(), port: one.port };
-        let event = |one: &record::Event| {
+        let allocation = summary.allocation();
+        let progress = summary.state.allocation_in_use().and_then(|allocation| allocation.progress.as_ref());
+        let endpoint = |one: &reservation::Endpoint| Endpoint { address: one.address.clone(), port: one.port };
+        let event = |one: &reservation::HistoryItem| {
             let Note { code, message } = (&one.note).into();
-            Event { at: one.at, by: one.by.clone(), code, message }
+            Event { at: one.at, by: one.by.clone().map(String::from), code, message }
         };
         Self {
-            progress: progress.map(|progress| Note { code: word(progress.stage), message: progress.to_string() }),
+            progress: progress.map(|progress| Note { code: progress.stage.to_string(), message: progress.to_string() }),
             reason: record.reason.as_ref().map(Note::from),
             warnings: record.warnings().map(Note::from).collect(),
             efa_verdict: record.efa_verdict.as_ref().map(Note::from),

@@ -8,6 +8,7 @@ mod disks;
 mod hosts;
 mod listing;
 mod problem;
+mod refusal;
 mod reservations;
 mod size;
 mod usage;
@@ -19,8 +20,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use berth_core::message::LARGEST_MESSAGE;
-use berth_core::note::{Code, Note};
+use berth_core::request::LARGEST_MESSAGE;
 use berth_engine::ReservationService;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme};
@@ -68,10 +68,6 @@ pub fn router(service: ReservationService) -> Router {
         .layer(DefaultBodyLimit::max(LARGEST_MESSAGE))
         .layer(middleware::from_fn(deadline::answer_in_time))
         .with_state(Arc::new(service))
-}
-
-fn bad_cursor() -> Note {
-    Code::InvalidRequest.says("cursor is not a next_cursor. Pass that on as it came.")
 }
 
 fn describe_what_all_routes_share(document: &mut openapi::OpenApi) {

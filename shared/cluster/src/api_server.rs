@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_core::disk::SeenVolume;
-use berth_core::host::Host;
-use berth_core::record::Record;
+use berth_core::fleet::host::Host;
+use berth_core::ids::{HostName, PoolName, ReservationId};
+use berth_core::reservation::Record;
 use futures::TryStreamExt;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation};
@@ -63,7 +64,7 @@ impl ApiServer {
     }
 
     /// Selects this installation's objects whose `label` names one of the pools.
-    fn pool_selector(&self, label: &str, pools: &[String]) -> String {
+    fn pool_selector(&self, label: &str, pools: &[PoolName]) -> String {
         format!("{},{label} in ({})", self.installation_selector(), pools.join(","))
     }
 
@@ -130,7 +131,7 @@ impl ApiServer {
         self.call::<IgnoredAny>(call, &[NOT_FOUND, CONFLICT]).await.map(drop)
     }
 
-    async fn watch(&self, pools: &[String], since: &PodList) -> Result<(), ClusterError> {
+    async fn watch(&self, pools: &[PoolName], since: &PodList) -> Result<(), ClusterError> {
         let selection = WatchParams::default().labels(&self.pool_selector(labels::POOL, pools));
         let call = self.collection(ObjectKind::Pod).watch(&selection, &since.version);
         let request = call.map_err(ClusterError::unavailable)?;
@@ -167,7 +168,7 @@ fn placeholder(pod: Pod) -> Option<Placeholder> {
     let object = observe::object(ObjectKind::Pod, &pod.metadata, None)?;
     let is_spent = observe::has_finished(&pod.status);
     let host = Some(pod.spec.node_name).filter(|name| !name.is_empty());
-    Some(Placeholder { object, is_spent, host })
+    Some(Placeholder { object, is_spent, host: host.map(HostName::from) })
 }
 
 /// Validation is strict, so that the API server rejects a field that it does not know rather than dropping the field.
@@ -211,7 +212,7 @@ impl Cluster for ApiServer {
         Ok(hosts)
     }
 
-    async fn host(&self, name: &str) -> Result<Option<Host>, ClusterError> {
+    async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError> {
         let call = Request::new("/api/v1/nodes").get(name, &GetParams::default());
         let Some(node) = self.call::<Node>(call, &[NOT_FOUND]).await? else { return Ok(None) };
         // A node that has lost its instance type label still exists, and so do its pods.
@@ -261,7 +262,7 @@ impl Cluster for ApiServer {
         self.patch(&pod.object, operations).await
     }
 
-    async fn pods(&self, pools: &[String]) -> Result<PodList, ClusterError> {
+    async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError> {
         let mut pods = Vec::new();
         let selection = ListParams::default().labels(&self.pool_selector(labels::POOL, pools));
         let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);
@@ -269,7 +270,7 @@ impl Cluster for ApiServer {
         Ok(PodList { pods, version })
     }
 
-    async fn await_change(&self, pools: &[String], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
+    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
         tokio::time::timeout(limit, self.watch(pools, since)).await.unwrap_or(Ok(()))
     }
 
@@ -279,7 +280,7 @@ impl Cluster for ApiServer {
         Ok(found.and_then(|found| object(kind, &found)))
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&str>) -> Result<Vec<Object>, ClusterError> {
+    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
         let mut selector = self.installation_selector();
         if let Some(id) = reservation {
             selector += &format!(",{}={id}", labels::RESERVATION);
@@ -303,7 +304,7 @@ impl Cluster for ApiServer {
         self.delete_within(pod, Some(0)).await
     }
 
-    async fn placeholders(&self, pools: &[String]) -> Result<Vec<Placeholder>, ClusterError> {
+    async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
         let mut found = Vec::new();
         let selection = ListParams::default().labels(&self.pool_selector(labels::PLACEHOLDER, pools));
         let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);

@@ -4,9 +4,9 @@ mod foreign;
 
 use std::collections::BTreeSet;
 
-use berth_core::catalogue::ec2_name;
-use berth_core::host::taints::MIG_RESOURCE_PREFIX;
-use berth_core::host::{self, Allocatable, Condition, Devices, Host, WHOLE_GPUS};
+use berth_core::fleet::catalogue::ec2_name;
+use berth_core::fleet::host::{self, Allocatable, Condition, Devices, Host, WHOLE_GPUS};
+use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::foreign::Usage;
@@ -48,7 +48,7 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
     };
     let repelling = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
     let mut host = Host {
-        name: node.metadata.name.clone(),
+        name: node.metadata.name.as_str().into(),
         instance_type: ec2_name(instance_type).to_owned(),
         zone: zone.unwrap_or_default().to_owned(),
         private_address: address("InternalIP"),

@@ -17,9 +17,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_core::disk::SeenVolume;
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
+use berth_core::ids::{HostName, PoolName, ReservationId};
 use berth_core::lifecycle::{PodState, PodView};
-use berth_core::record::Record;
+use berth_core::reservation::Record;
 
 #[cfg(feature = "api-server")]
 pub use self::api_server::ApiServer;
@@ -47,7 +48,7 @@ pub struct Object {
     pub kind: ObjectKind,
     pub name: String,
     pub uid: String,
-    pub reservation: String,
+    pub reservation: ReservationId,
     pub attempt: u32,
     pub rank: Option<u32>,
     /// On a Secret: the public host key.
@@ -70,7 +71,7 @@ pub struct Placeholder {
     /// The pod has stopped, so autoscalers ignore it.
     pub is_spent: bool,
     /// The node that the pod is bound to.
-    pub host: Option<String>,
+    pub host: Option<HostName>,
 }
 
 /// A list of pods at one resource version.
@@ -87,7 +88,7 @@ impl PodList {
     }
 }
 
-/// Why Kubernetes request failed. No variant means that a pod or other object was lost.
+/// Why a Kubernetes request failed. No variant means that a pod or other object was lost.
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
     /// The API server rejected the object, and a retry would get the same answer.
@@ -118,7 +119,7 @@ pub trait Cluster: Send + Sync {
     async fn hosts(&self) -> Result<Vec<Host>, ClusterError>;
 
     /// Reads one node. Returns `None` if the node is not found.
-    async fn host(&self, name: &str) -> Result<Option<Host>, ClusterError>;
+    async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError>;
 
     /// Creates the object, or returns the existing object with that name.
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError>;
@@ -130,16 +131,16 @@ pub trait Cluster: Send + Sync {
     async fn refresh(&self, pod: &SeenPod, record: &Record) -> Result<(), ClusterError>;
 
     /// Lists the reservations' pods in these pools.
-    async fn pods(&self, pools: &[String]) -> Result<PodList, ClusterError>;
+    async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError>;
 
     /// Returns when one of the pods has changed in a way that needs action, or after `limit`.
-    async fn await_change(&self, pools: &[String], since: &PodList, limit: Duration) -> Result<(), ClusterError>;
+    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError>;
 
     /// Reads one of berth's Secrets or Services.
     async fn secret_or_service(&self, kind: ObjectKind, name: &str) -> Result<Option<Object>, ClusterError>;
 
     /// Lists the Secrets and Services of one reservation, or of all reservations.
-    async fn secrets_and_services(&self, reservation: Option<&str>) -> Result<Vec<Object>, ClusterError>;
+    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError>;
 
     /// Deletes the object with this UID, if it still exists.
     async fn delete(&self, object: &Object) -> Result<(), ClusterError>;
@@ -148,7 +149,7 @@ pub trait Cluster: Send + Sync {
     async fn force_delete(&self, pod: &Object) -> Result<(), ClusterError>;
 
     /// Lists the placeholders in these pools. [`Self::pods`] never lists them.
-    async fn placeholders(&self, pools: &[String]) -> Result<Vec<Placeholder>, ClusterError>;
+    async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError>;
 
     /// Reads a disk's PVC. Returns `None` if the PVC is not found or is being deleted.
     async fn volume(&self, pvc_name: &str) -> Result<Option<SeenVolume>, ClusterError>;

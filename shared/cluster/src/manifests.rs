@@ -10,8 +10,8 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::host::taints;
-use berth_core::record::{Allocation, Record, Seat, Summary};
+use berth_core::fleet::taints;
+use berth_core::reservation::{Allocation, Record, Seat, Summary};
 pub use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, Service, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -24,7 +24,6 @@ pub use self::secret::{KeyError, KeyPair, SshKeys};
 pub use self::storage::volume;
 use crate::{Installation, ObjectKind, labels};
 
-pub(crate) const GPU: &str = "nvidia.com/gpu";
 pub(crate) const EFA: &str = taints::EFA_RESOURCE;
 pub(crate) const DISK: &str = "ephemeral-storage";
 pub(crate) const HUGEPAGES: &str = "hugepages-2Mi";
@@ -184,7 +183,7 @@ pub fn new_volume(record: &Record, installation: &Installation) -> Option<Persis
 /// The annotations that change while a pod runs. The pod reads them as files, and one patch updates them together.
 pub(crate) fn live_annotations(record: &Record) -> [(&'static str, String); 3] {
     let authorized_keys = record.workload.keys.iter().map(|key| format!("{key}\n")).collect();
-    let expires_at = record.summary.expires_at.map(|end| end.as_second().to_string());
+    let expires_at = record.summary.expires_at().map(|end| end.as_second().to_string());
     [
         (labels::AUTHORIZED_KEYS, authorized_keys),
         (labels::EXPIRES_AT, expires_at.unwrap_or_default()),
@@ -260,7 +259,7 @@ impl<'a> Attempt<'a> {
     fn of(record: &'a Record, installation: &'a Installation) -> Option<Self> {
         Some(Self {
             record,
-            allocation: record.summary.allocation.as_ref()?,
+            allocation: record.summary.allocation()?,
             installation,
             name: attempt_name(&record.summary, installation),
         })
@@ -313,7 +312,7 @@ impl<'a> Attempt<'a> {
             Some(rank) => member_name(&self.name, rank),
             None => self.name.clone(),
         };
-        annotations.insert(labels::OWNER.into(), self.record.summary.owner.clone());
+        annotations.insert(labels::OWNER.into(), self.record.summary.owner.to_string());
         annotations.insert(labels::USER_ID.into(), self.record.summary.user_id.clone());
         ObjectMeta {
             name: Some(name),

@@ -18,7 +18,7 @@ pub(crate) fn object(kind: ObjectKind, metadata: &Metadata, node_port: Option<u1
         kind,
         name: metadata.name.clone(),
         uid: metadata.uid.clone(),
-        reservation: metadata.labels.get(labels::RESERVATION)?.clone(),
+        reservation: metadata.labels.get(labels::RESERVATION)?.as_str().into(),
         attempt: number(labels::ATTEMPT)?,
         rank: number(labels::RANK),
         host_key: metadata.annotations.get(labels::HOST_KEY).cloned(),

@@ -6,8 +6,10 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use berth_core::efa::EfaGrant;
-use berth_core::efa::check::{Depth, Verdict, judge, warnings};
-use berth_core::note::Code;
+use berth_core::efa::check::{Verdict, judge, warnings};
+use berth_core::facts::Code;
+use berth_core::facts::{EfaFault, EfaVerdict, Few};
+use berth_core::settings::Depth;
 use tempfile::TempDir;
 
 struct Pod(TempDir);
@@ -66,15 +68,25 @@ impl Pod {
 
 #[track_caller]
 fn assert_unknown(verdict: Verdict, says: &str) {
-    assert!(matches!(&verdict, Verdict::Unknown(why) if why.contains(says)), "{verdict:?}");
+    let Verdict::Unknown(doubt) = verdict else { panic!("{verdict:?}") };
+    let message = EfaVerdict::Inconclusive { hosts: Few::of(&["a".into()]), doubt }.to_string();
+    assert!(message.contains(says), "{message}");
 }
 
 fn granted(devices: u32) -> EfaGrant {
     EfaGrant { devices, hugepages_mib: 0, host_network: true }
 }
 
-fn fault(why: &str) -> Verdict {
-    Verdict::DeviceFault(why.into())
+fn names(devices: &[&str]) -> Few<String> {
+    devices.iter().map(ToString::to_string).collect()
+}
+
+fn too_few(found: usize, granted: u32, unopenable: &[&str]) -> Verdict {
+    Verdict::DeviceFault(EfaFault::TooFewDevices { found, granted, unopenable: names(unopenable) })
+}
+
+fn dead(devices: &[&str]) -> Verdict {
+    Verdict::DeviceFault(EfaFault::LoopbackFailed { devices: names(devices) })
 }
 
 #[test]
@@ -83,7 +95,7 @@ fn a_b200_has_eight_devices_and_two_strangers_are_named_if_exposed() {
     assert_eq!(pod.verdict(8), Verdict::Passed);
     let report = pod.with("dev/infiniband/uverbs0").with("dev/infiniband/uverbs1").report();
     assert_eq!(judge(Some(&report), granted(8), Depth::Loopback), Verdict::Passed);
-    assert!(warnings(Some(&report), None, true)[0].message.contains("ibp115s0f0, ibp116s0f0, which are not EFA"));
+    assert!(warnings(Some(&report), None, true)[0].to_string().contains("ibp115s0f0, ibp116s0f0, which are not EFA"));
 }
 
 #[test]
@@ -94,15 +106,15 @@ fn thirty_two_devices_fit_in_the_report() {
 
 #[test]
 fn devices_count_only_if_the_pod_can_open_them() {
-    assert_eq!(Pod::new(8, 0).without("dev").verdict(8), fault("the pod can open 0 EFA devices, and was granted 8"));
+    assert_eq!(Pod::new(8, 0).without("dev").verdict(8), too_few(0, 8, &[]));
     // Not even root can open a folder for writing.
     let pod = Pod::new(2, 0).without("dev/infiniband/uverbs1").with("dev/infiniband/uverbs1/file");
-    assert_eq!(pod.verdict(2), fault("the pod can open 1 EFA device, and was granted 2; rdmap80s0 will not open"));
+    assert_eq!(pod.verdict(2), too_few(1, 2, &["rdmap80s0"]));
 }
 
 #[test]
 fn a_dead_device_is_named() {
-    assert_eq!(Pod::new(4, 0).with("faults/dead-rdmap81s0").verdict(4), fault("rdmap81s0 failed the loopback test"));
+    assert_eq!(Pod::new(4, 0).with("faults/dead-rdmap81s0").verdict(4), dead(&["rdmap81s0"]));
 }
 
 #[test]
@@ -113,7 +125,7 @@ fn a_device_that_fails_only_among_the_others_is_not_blamed() {
 #[test]
 fn only_a_few_dead_devices_are_tried_again() {
     let pod = (80..85).fold(Pod::new(6, 0), |pod, bus| pod.with(&format!("faults/dead-rdmap{bus}s0")));
-    assert_eq!(pod.verdict(6), fault("rdmap80s0, rdmap81s0, rdmap82s0 failed the loopback test"));
+    assert_eq!(pod.verdict(6), dead(&["rdmap80s0", "rdmap81s0", "rdmap82s0"]));
 }
 
 #[test]
@@ -130,7 +142,7 @@ fn on_the_pod_network_the_check_does_without_counters_and_still_finds_a_dead_dev
     let verdict =
         |pod: &Pod| judge(Some(&pod.report()), EfaGrant { host_network: false, ..granted(2) }, Depth::Loopback);
     assert_eq!(verdict(&pod), Verdict::Passed);
-    assert_eq!(verdict(&pod.with("faults/dead-rdmap80s0")), fault("rdmap80s0 failed the loopback test"));
+    assert_eq!(verdict(&pod.with("faults/dead-rdmap80s0")), dead(&["rdmap80s0"]));
 }
 
 #[test]
@@ -138,10 +150,7 @@ fn a_device_that_hangs_is_cut_off() {
     let report = Pod::new(1, 0).with("faults/hangs-rdmap79s0").report_within(1);
     assert!(report.ends_with("\nend\n") && !report.contains("loopback rdmap79s0 0"), "{report}");
     let beside_a_sound_one = report.replace("\nend", "\ndevice other\nloopback other 0 1\nend");
-    assert_eq!(
-        judge(Some(&beside_a_sound_one), granted(2), Depth::Loopback),
-        fault("rdmap79s0 failed the loopback test")
-    );
+    assert_eq!(judge(Some(&beside_a_sound_one), granted(2), Depth::Loopback), dead(&["rdmap79s0"]));
 }
 
 #[test]
@@ -190,9 +199,9 @@ fn a_report_that_is_missing_or_cut_anywhere_is_unknown() {
 
 #[test]
 fn an_image_without_the_efa_software_or_with_little_locked_memory_is_warned_of() {
-    let codes = |report: &str| warnings(None, Some(report), true).iter().map(|note| note.code).collect::<Vec<_>>();
+    let codes = |report: &str| warnings(None, Some(report), true).iter().map(|note| note.code()).collect::<Vec<_>>();
     let pod = Pod::new(0, 0).with("opt/amazon/efa/lib64/libfabric.so.1");
-    let advice = |is_own_image| warnings(None, Some(&pod.run("image", 1, "")), is_own_image).remove(0).message;
+    let advice = |is_own_image| warnings(None, Some(&pod.run("image", 1, "")), is_own_image).remove(0).to_string();
     assert!(advice(true).contains("in the image: aws-ofi-nccl.") && advice(true).contains("use the default image"));
     assert!(advice(false).contains("tell the operator") && !advice(false).contains("use the default image"));
     let pod = pod.with("opt/amazon/ofi-nccl/lib/x86_64-linux-gnu/libnccl-net-ofi.so");

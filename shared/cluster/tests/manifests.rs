@@ -6,14 +6,15 @@ use std::path::Path;
 
 use berth_cluster::Installation;
 use berth_cluster::manifests::{self, KeyPair, Manifest, SshKeys};
+use berth_core::decide::{self, Change, Lookups, Submission};
 use berth_core::disk::Volume;
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
 use berth_core::identity::Caller;
-use berth_core::intake::{self, Arrival};
-use berth_core::message::{Command, Message};
+use berth_core::ids::DiskId;
 use berth_core::planner::{self, NewHosts};
 use berth_core::pool::Pool;
-use berth_core::record::{Connection, Endpoint, Record};
+use berth_core::request::Body;
+use berth_core::reservation::{Connection, Endpoint, Record, State};
 use berth_core::sample;
 use berth_core::settings::Settings;
 use insta::assert_yaml_snapshot;
@@ -64,7 +65,8 @@ fn group_with_disk_and_shared_mounts() {
     record.workload.image = Some("ada/train:latest".into());
     record.workload.env.insert("TOKEN".into(), "$(secret)".into());
     record.summary.resources.disk = Some("home".into());
-    record.summary.allocation.as_mut().unwrap().home = Some(volume(None));
+    let State::Preparing { allocation } = &mut record.summary.state else { panic!("{record:?}") };
+    allocation.home = Some(volume(None));
 
     let pvc = manifests::new_volume(&record, &installation()).unwrap();
     assert_yaml_snapshot!("new_pvc", without_nulls(pvc));
@@ -73,7 +75,7 @@ fn group_with_disk_and_shared_mounts() {
 
 #[test]
 fn cloned_pvc() {
-    let disk_id = (OWNER.to_owned(), "copy".to_owned());
+    let disk_id = DiskId { owner: OWNER.into(), name: "copy".into() };
     let pvc = manifests::volume(&volume(Some("berth-disk-0")), &disk_id, &installation(), Some("host-a"));
     assert_yaml_snapshot!(without_nulls(pvc));
 }
@@ -144,18 +146,17 @@ fn keep_off_marker() {
 /// The request's record, granted in a pool of two empty hosts.
 fn granted(mut request: Value, instance_type: &str, settings: &Settings) -> Record {
     let at = Timestamp::UNIX_EPOCH;
-    let hosts = ["host-a", "host-b"].map(|name| (name.to_owned(), host(name, instance_type, settings)));
-    let mut pool = Pool { hosts: hosts.into(), ..Pool::default() };
+    let mut pool = Pool::empty(settings);
+    for name in ["host-a", "host-b"] {
+        pool.hosts.insert(host(name, instance_type, settings));
+    }
     request["ssh_public_keys"] = json!([SSH_KEY]);
-    let message = Message::parse(&request.to_string()).unwrap();
-    let Command::Reserve { request: Ok(request), .. } = message.command else { panic!("{message:?}") };
-    let caller = &Caller::named(OWNER);
-    let arrival = Arrival { id: "Snapshot-1".into(), name: None, caller, fingerprint: String::new(), at };
-    let resources = intake::demand(&request, &pool, settings).unwrap();
-    let mut record = arrival.queued(&request, resources, request.logins.keys.clone());
+    let request = Body::parse(&request.to_string()).unwrap().into_reserve().command.request;
+    let submission = Submission { id: "Snapshot-1".into(), name: None, caller: Caller::named(OWNER), request };
+    let record = decide::intake(&submission, &Lookups::default(), &pool, settings, at).into_record();
     pool.update(&record.summary);
-    record.grant(&planner::plan(&pool, settings, at).starts[0], settings, at);
-    record
+    let start = planner::plan(&pool, settings, at).starts.remove(0);
+    decide::decide(&record, Change::Grant(start), settings, at).into_record()
 }
 
 fn host(name: &str, instance_type: &str, settings: &Settings) -> Host {

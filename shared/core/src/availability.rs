@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::catalogue::{Device, Kind};
-use crate::host::{Host, WHOLE_GPUS};
+use crate::decide::{queued_summary, resources_for};
+use crate::fleet::catalogue::{Device, Kind};
+use crate::fleet::host::{Allocatable, Host, WHOLE_GPUS};
 use crate::identity::Caller;
-use crate::intake::{self, Arrival};
-use crate::message::Request;
-use crate::planner::{self, Outcome};
-use crate::pool::Pool;
-use crate::record::Resources;
+use crate::ids::{PoolName, ReservationId};
+use crate::planner::{self, HostStatus, Outcome};
+use crate::pool::{Lent, Pool};
+use crate::request::Request;
+use crate::reservation::Summary;
+use crate::resources::Resources;
 use crate::settings::Settings;
 
 /// One kind of hardware.
@@ -21,7 +23,7 @@ pub struct Offer {
     pub hosts: usize,
     /// GPUs, MIG slices or CPU hosts.
     pub total: u32,
-    /// On open hosts and in nobody's hands, though perhaps held for a request that waits.
+    /// On open hosts and not allocated, though perhaps held for a queued request.
     pub free: u32,
     /// The usual sizes, each with what would become of it.
     pub sizes: Vec<(Resources, Outcome)>,
@@ -29,77 +31,107 @@ pub struct Offer {
 
 /// What the pool offers this caller for a lease of this length.
 pub fn offers(
-    (name, pool): (&str, &Pool),
+    (name, pool): (&PoolName, &Pool),
     caller: &Caller,
     lease: SignedDuration,
     settings: &Settings,
     now: Timestamp,
 ) -> Vec<Offer> {
-    let arrival = Arrival { id: String::new(), name: None, caller, fingerprint: String::new(), at: now };
-    let lent = pool.lent();
-    let offer = |(kind, key): (Kind, Option<&str>)| {
-        let hosts: Vec<_> = intake::hosts_of(&kind, pool, settings).collect();
-        let stock = |host: &Host| {
-            key.map_or(Some((1, 1)), |key| host.devices.get(key).map(|d| (d.stock.total, d.stock.free())))
-        };
-        let total = |host: &&Host| stock(host).map_or(0, |(total, _)| total);
-        let free = |host: &&Host| {
-            let is_open = planner::available_at(host, pool, settings, now).is_ok_and(|at| at <= now);
-            let lent = lent.get(&(host.name.as_str(), key)).copied().unwrap_or_default();
-            stock(host).filter(|_| is_open).map_or(0, |(_, free)| free.saturating_sub(lent))
-        };
-        let request = |(gpu_count, nodes)| {
-            let request =
-                Request { gpu_type: kind.name.clone(), gpu_count: Some(gpu_count), nodes, lease, ..Request::default() };
-            Some(arrival.record(intake::demand(&request, pool, settings).ok()?).summary)
-        };
-        let launchable =
-            settings.autoscaled().filter(|(_, row, _)| row.model == name && !matches!(kind.device, Device::Mig(_)));
-        let launchable = launchable.flat_map(|(instance_type, row, ceiling)| {
-            let there = hosts.iter().filter(|host| host.instance_type == instance_type).count();
-            std::iter::repeat_n(row.gpus.max(1), (ceiling as usize).saturating_sub(there))
-        });
-        let sizes: Vec<_> = hosts.iter().map(total).chain(launchable).collect();
-        let entries: Vec<_> = usual_sizes(&sizes).filter_map(request).collect();
-        let outcomes = planner::probe(pool, &entries, settings, now);
-        (!sizes.is_empty()).then(|| Offer {
-            kind: kind.clone(),
+    let query = Query { pool, lent: pool.reservations.lent(), caller, lease, settings, now };
+    kinds(name, pool, settings).into_iter().filter_map(|(kind, device)| query.offer(kind, device)).collect()
+}
+
+struct Query<'a> {
+    pool: &'a Pool,
+    lent: Lent<'a>,
+    caller: &'a Caller,
+    lease: SignedDuration,
+    settings: &'a Settings,
+    now: Timestamp,
+}
+
+impl Query<'_> {
+    /// `device` is the kind's key in a host's devices. A CPU type has none.
+    fn offer(&self, kind: Kind, device: Option<&str>) -> Option<Offer> {
+        let hosts: Vec<_> = self.pool.hosts_of(&kind, &self.settings.catalogue).collect();
+        let mut host_sizes: Vec<_> = hosts.iter().map(|host| stock(host, device).total).collect();
+        let total = host_sizes.iter().sum();
+        host_sizes.extend(self.launchable_sizes(&kind, &hosts));
+        if host_sizes.is_empty() {
+            return None;
+        }
+        let requests: Vec<_> =
+            usual_sizes(&host_sizes).filter_map(|(gpu_count, nodes)| self.request(&kind, gpu_count, nodes)).collect();
+        let outcomes = planner::probe(self.pool, &requests, self.settings, self.now);
+        Some(Offer {
             hosts: hosts.len(),
-            total: hosts.iter().map(total).sum(),
-            free: hosts.iter().map(free).sum(),
-            sizes: entries.into_iter().map(|summary| summary.resources).zip(outcomes).collect(),
+            total,
+            free: hosts.iter().map(|host| self.free(host, device)).sum(),
+            sizes: requests.into_iter().map(|request| request.resources).zip(outcomes).collect(),
+            kind: kind.clone(),
         })
-    };
-    kinds(name, pool, settings).into_iter().filter_map(offer).collect()
+    }
+
+    fn free(&self, host: &Host, device: Option<&str>) -> u32 {
+        if planner::host_status(host, self.pool, self.settings, self.now) != HostStatus::Open {
+            return 0;
+        }
+        let lent = self.lent.get(&(host.name.as_str(), device)).copied().unwrap_or_default();
+        stock(host, device).free().saturating_sub(lent)
+    }
+
+    /// The size of each host that an autoscaler may still launch.
+    fn launchable_sizes(&self, kind: &Kind, present: &[&Host]) -> Vec<u32> {
+        let mut sizes = Vec::new();
+        for (instance_type, row, ceiling) in self.settings.autoscaled() {
+            if row.model == kind.pool && !matches!(kind.device, Device::Mig(_)) {
+                let there = present.iter().filter(|host| host.instance_type == instance_type).count();
+                sizes.extend(std::iter::repeat_n(row.gpus.max(1), (ceiling as usize).saturating_sub(there)));
+            }
+        }
+        sizes
+    }
+
+    fn request(&self, kind: &Kind, gpu_count: u32, nodes: u32) -> Option<Summary> {
+        let gpu_type = kind.name.clone();
+        let request = Request { gpu_type, gpu_count: Some(gpu_count), nodes, lease: self.lease, ..Request::default() };
+        let resources = resources_for(&request, self.pool, self.settings).ok()?;
+        Some(queued_summary(ReservationId::default(), self.caller, resources, self.now))
+    }
+}
+
+/// A CPU host counts as one device.
+fn stock(host: &Host, device: Option<&str>) -> Allocatable {
+    match device {
+        Some(key) => host.devices.get(key).map(|devices| devices.stock).unwrap_or_default(),
+        None => Allocatable { total: 1, foreign: 0 },
+    }
 }
 
 /// The pool's model and each MIG profile that a host has, with their keys in a host's devices.
-fn kinds<'a>(name: &str, pool: &'a Pool, settings: &Settings) -> BTreeMap<Kind, Option<&'a str>> {
-    let mut names = BTreeSet::from([(name.to_owned(), WHOLE_GPUS)]);
-    for host in pool.hosts.values() {
+fn kinds<'a>(name: &PoolName, pool: &'a Pool, settings: &Settings) -> BTreeMap<Kind, Option<&'a str>> {
+    let mut names = BTreeSet::from([(name.to_string(), WHOLE_GPUS)]);
+    for host in pool.hosts.selected() {
         let Some(row) = settings.catalogue.get(&host.instance_type) else { continue };
-        let profiles = host.devices.iter().filter(|(key, devices)| *key != WHOLE_GPUS && devices.stock.total > 0);
-        names.extend(profiles.map(|(profile, _)| (format!("{}-mig-{profile}", row.model), profile.as_str())));
+        names.extend(host.mig_profiles().map(|profile| (format!("{}-mig-{profile}", row.model), profile.as_str())));
     }
-    let resolve = |(name, key): (String, &'a str)| {
-        let kind = settings.catalogue.resolve(&name).ok()?;
-        let key = (kind.device != Device::Cpu).then_some(key);
-        Some((kind, key))
-    };
-    names.into_iter().filter_map(resolve).collect()
+    let mut kinds = BTreeMap::new();
+    for (name, key) in names {
+        if let Ok(kind) = settings.catalogue.resolve(&name) {
+            let device = (kind.device != Device::Cpu).then_some(key);
+            kinds.insert(kind, device);
+        }
+    }
+    kinds
 }
 
-/// Powers of two up to the largest host, and then of such hosts.
+/// GPUs and nodes: powers of two up to the largest host, and then of such hosts.
 fn usual_sizes(host_sizes: &[u32]) -> impl Iterator<Item = (u32, u32)> + use<> {
     let largest = host_sizes.iter().copied().max().unwrap_or_default().max(1);
     let count = host_sizes.iter().filter(|&&size| size == largest).count();
-    let parts = [1, 2, 4, 8, 16].into_iter().filter(move |&part| part < largest).map(|part| (part, 1));
-    parts.chain(
-        [1, 2, 4, 8]
-            .into_iter()
-            .filter(move |&nodes| nodes == 1 || nodes as usize <= count)
-            .map(move |nodes| (largest, nodes)),
-    )
+    let parts = [1, 2, 4, 8, 16].into_iter().filter(move |&gpus| gpus < largest);
+    let groups = [1, 2, 4, 8].into_iter().filter(move |&nodes| nodes == 1 || nodes as usize <= count);
+    parts.map(|gpus| (gpus, 1)).chain(groups.map(move |nodes| (largest, nodes)))
 }
 
 #[cfg(test)]
@@ -130,10 +162,10 @@ mod tests {
                 world
             };
             let world = build();
-            let [offer] = &offers(("h100", &world.pool), &Caller::named("dev"), minutes(hours * 60), &world.settings, world.now)[..] else {
+            let [offer] = &offers((&"h100".into(), &world.pool), &Caller::named("dev"), minutes(hours * 60), &world.settings, world.now)[..] else {
                 panic!("one kind")
             };
-            let held: u32 = world.pool.reservations.values().map(|summary| summary.held_slices() / 7).sum();
+            let held: u32 = world.pool.reservations.iter().map(|summary| summary.held_slices() / 7).sum();
             prop_assert_eq!((offer.total, offer.free + held), (hosts as u32 * 8, offer.total));
             prop_assert!(offer.sizes.len() >= 4);
             for (resources, outcome) in &offer.sizes {

@@ -2,13 +2,10 @@
 
 pub mod check;
 
-use serde::{Deserialize, Serialize};
-
-use crate::catalogue::{Device, InstanceType};
-use crate::host::Host;
-use crate::note::{Code, Note};
-use crate::record::Resources;
-use crate::text::counted;
+use crate::facts::{NoEfa, Warning};
+use crate::fleet::catalogue::{Device, InstanceType};
+use crate::fleet::host::Host;
+use crate::resources::{EfaMode, Resources};
 
 /// sshd's port on the host network, where the node's own sshd has 22.
 pub const HOST_SSH_PORT: u16 = 2222;
@@ -31,18 +28,8 @@ pub fn pod_uses_efa(sku: &Sku, gpu_count: u32) -> bool {
     sku.efa_count > 0 && sku.max_gpus > 0 && gpu_count == sku.max_gpus
 }
 
-/// A request's `efa`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum EfaMode {
-    #[default]
-    Auto,
-    Required,
-    Off,
-}
-
 /// What a pod that passed the gate is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EfaGrant {
     pub devices: u32,
     pub hugepages_mib: u32,
@@ -85,50 +72,45 @@ pub(crate) fn is_needed(row: &InstanceType, resources: &Resources) -> bool {
     resources.efa == EfaMode::Required || (resources.nodes > 1 && expected_efa(row, resources) > 0)
 }
 
-/// Why a pod gets no EFA on this host, and the way out.
-pub fn why_none(row: &InstanceType, host: &Host, resources: &Resources) -> String {
-    let Host { name, instance_type, efa, .. } = host;
+/// Why a pod gets no EFA on this host.
+pub fn why_none(row: &InstanceType, host: &Host, resources: &Resources) -> NoEfa {
+    let instance_type = host.instance_type.clone();
+    let advertised = host.efa.total;
+    let host = host.name.clone();
     match resources.kind.device {
-        _ if resources.efa == EfaMode::Off => "The request turns EFA off.".to_owned(),
-        Device::Mig(_) => "MIG slices are never a whole host, and EFA goes with a whole host.".to_owned(),
-        _ if row.efa == 0 || row.gpus == 0 => format!("{instance_type} has no EFA."),
-        _ if expected_efa(row, resources) == 0 => {
-            format!("EFA goes with a whole host, which is {} on {instance_type}.", counted(row.gpus, "GPU"))
-        }
-        _ if efa.total > row.efa => format!(
-            "{name} advertises {} EFA devices, but {instance_type} has {}. \
-             Upgrade the aws-efa-k8s-device-plugin image to v0.5.10 or later.",
-            efa.total, row.efa
-        ),
-        _ if efa.total > 0 => format!("Pods that are not berth's hold the EFA devices of {name}."),
-        _ => format!(
-            "{name} advertises no EFA devices, though {instance_type} can have {}. Either it was launched without \
-             EFA, the EFA device plugin does not run on it, or it offers EFA through DRA, which berth does not use.",
-            row.efa
-        ),
+        _ if resources.efa == EfaMode::Off => NoEfa::TurnedOff,
+        Device::Mig(_) => NoEfa::MigSlice,
+        _ if row.efa == 0 || row.gpus == 0 => NoEfa::TypeHasNone { instance_type },
+        _ if expected_efa(row, resources) == 0 => NoEfa::NotWholeHost { instance_type, gpus: row.gpus },
+        _ if advertised > row.efa => NoEfa::TooManyAdvertised { host, instance_type, advertised, most: row.efa },
+        _ if advertised > 0 => NoEfa::HeldByOtherPods { host },
+        _ => NoEfa::NoneAdvertised { host, instance_type, most: row.efa },
     }
 }
 
 /// What the user must be told about a pod's EFA.
-pub(crate) fn warnings(row: &InstanceType, host: &Host, resources: &Resources, grant: Option<EfaGrant>) -> Vec<Note> {
-    let (name, expected_efa) = (&host.name, expected_efa(row, resources));
-    let Some(EfaGrant { devices, hugepages_mib, .. }) = grant else {
-        let why = why_none(row, host, resources);
-        return match resources.efa {
-            _ if expected_efa > 0 => vec![Code::EfaUnavailable.says(format!("Running without EFA. {why}"))],
-            EfaMode::Auto if resources.nodes > 1 => vec![Code::TcpOnly.says(format!("The nodes talk over TCP. {why}"))],
-            _ => Vec::new(),
-        };
-    };
-    let partial = (devices < row.enough_efa()).then(|| {
-        Code::EfaPartial.says(format!(
-            "Running with {devices} of {expected_efa} EFA devices, so with less bandwidth: {name} offers no more. \
-             Its launch template sets how many it has."
-        ))
-    });
-    let small_pages = (hugepages_mib == 0).then(|| {
-        Code::NoHugepages
-            .says(format!("{name} has no hugepages free. EFA works without them, on ordinary pages, a little slower."))
-    });
-    partial.into_iter().chain(small_pages).collect()
+pub(crate) fn warnings(
+    row: &InstanceType,
+    host: &Host,
+    resources: &Resources,
+    grant: Option<EfaGrant>,
+) -> Vec<Warning> {
+    let expected = expected_efa(row, resources);
+    let mut warnings = Vec::new();
+    match grant {
+        Some(EfaGrant { devices, hugepages_mib, .. }) => {
+            if devices < row.enough_efa() {
+                warnings.push(Warning::PartialEfa { host: host.name.clone(), devices, expected });
+            }
+            if hugepages_mib == 0 {
+                warnings.push(Warning::NoHugepages { host: host.name.clone() });
+            }
+        }
+        None if expected > 0 => warnings.push(Warning::EfaUnavailable(why_none(row, host, resources))),
+        None if resources.efa == EfaMode::Auto && resources.nodes > 1 => {
+            warnings.push(Warning::TcpOnly(why_none(row, host, resources)));
+        }
+        None => {}
+    }
+    warnings
 }

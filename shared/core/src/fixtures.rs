@@ -4,14 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::host::{Allocatable, Host, WHOLE_GPUS};
+use crate::decide::{Change, Checked, Lookups, Submission, decide, intake};
+use crate::facts::Note;
+use crate::fleet::host::{Allocatable, Host, WHOLE_GPUS};
 use crate::identity::Caller;
-use crate::intake::{self, Arrival};
-use crate::message::{Command, Message};
-use crate::note::Note;
 use crate::planner::{self, Plan};
 use crate::pool::Pool;
-use crate::record::{Connection, Record};
+use crate::request::{Command, Message};
+use crate::reservation::{Connection, Record, State};
 use crate::sample;
 use crate::settings::Settings;
 
@@ -23,6 +23,11 @@ pub fn seeded() -> Config {
 
 pub fn minutes(count: i64) -> SignedDuration {
     SignedDuration::from_mins(count)
+}
+
+pub fn ready() -> Change {
+    let connection = Connection { host_key: String::new(), endpoints: Vec::new() };
+    Change::MarkReady { connection, checked: Checked::default() }
 }
 
 /// A pool, its settings and its clock.
@@ -37,10 +42,10 @@ impl World {
     /// Healthy, empty hosts of these types in one zone, named a, b, c...
     pub fn new(instance_types: &[&str], settings: &str) -> Self {
         let settings = Settings::parse(settings).unwrap();
-        let host = |(instance_type, name): (&&str, char)| {
-            (name.into(), sample::host(&name.to_string(), instance_type, &settings.catalogue).unwrap())
-        };
-        let pool = Pool { hosts: instance_types.iter().zip('a'..).map(host).collect(), ..Pool::default() };
+        let mut pool = Pool::empty(&settings);
+        for (instance_type, name) in instance_types.iter().zip('a'..) {
+            pool.hosts.insert(sample::host(&name.to_string(), instance_type, &settings.catalogue).unwrap());
+        }
         Self { pool, settings, now: "2027-01-04T09:00:00Z".parse().unwrap(), arrivals: 0 }
     }
 
@@ -57,26 +62,41 @@ impl World {
         &mut self.host(host).devices.get_mut(WHOLE_GPUS).unwrap().stock
     }
 
-    /// Puts a request in line. Its id is r1, r2... and its type h100 unless it says otherwise.
+    /// Puts a request in the queue. Its id is r1, r2... and its type h100 unless it says otherwise.
     pub fn try_request(&mut self, fields: Value) -> Result<Record, Note> {
         let mut body = json!({"gpu_type": "h100", "user_id": "dev", "ssh_public_keys": [KEY]});
         body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let Message { user_id, command: Command::Reserve { request, .. } } = Message::parse(&body.to_string())? else {
-            panic!("not a reservation");
-        };
-        let request = request?;
-        let resources = intake::demand(&request, &self.pool, &self.settings)?;
-        self.arrivals += 1;
-        let arrival = Arrival {
-            id: format!("r{}", self.arrivals),
+        let Message { user_id, command } = Message::parse(&body.to_string()).map_err(|refusal| refusal.note())?;
+        let Command::Reserve(reserve) = command else { panic!("not a reservation") };
+        let number = self.arrivals + 1;
+        let submission = Submission {
+            id: format!("r{number}").into(),
             name: None,
-            caller: &Caller::named(&user_id.unwrap()),
-            fingerprint: String::new(),
-            at: self.now + SignedDuration::from_nanos(self.arrivals),
+            caller: Caller::named(&user_id.unwrap_or_default()),
+            request: reserve.request,
         };
-        let record = arrival.queued(&request, resources, request.logins.keys.clone());
+        let lookups = Lookups { disks: self.pool.disks.values().cloned().collect(), ..Lookups::default() };
+        let at = self.now + SignedDuration::from_nanos(number);
+        let record = intake(&submission, &lookups, &self.pool, &self.settings, at).into_record();
+        if let Some(refusal) = record.refusal() {
+            return Err(refusal.clone());
+        }
+        self.arrivals = number;
         self.pool.update(&record.summary);
         Ok(record)
+    }
+
+    /// Makes a change to a record, and tells the pool.
+    pub fn apply(&mut self, record: &mut Record, change: Change) {
+        *record = decide(record, change, &self.settings, self.now).into_record();
+        self.pool.update(&record.summary);
+    }
+
+    /// Takes a reservation out of the pool, as if it had never been there.
+    pub fn forget(&mut self, id: &str) {
+        let mut summary = self.pool.reservations.get(&id.into()).unwrap().clone();
+        summary.state = State::Refused { at: self.now };
+        self.pool.update(&summary);
     }
 
     pub fn request(&mut self, fields: Value) -> Record {
@@ -94,8 +114,7 @@ impl World {
     /// Grants a request that the planner starts.
     pub fn grant(&mut self, mut record: Record) -> Record {
         let start = self.plan().starts.into_iter().find(|start| start.id == record.summary.id).unwrap();
-        record.grant(&start, &self.settings, self.now);
-        self.pool.update(&record.summary);
+        self.apply(&mut record, Change::Grant(start));
         record
     }
 
@@ -103,8 +122,7 @@ impl World {
     pub fn active(&mut self, fields: Value) -> Record {
         let record = self.request(fields);
         let mut record = self.grant(record);
-        record.mark_ready(Connection { host_key: String::new(), endpoints: Vec::new() }, Default::default(), self.now);
-        self.pool.update(&record.summary);
+        self.apply(&mut record, ready());
         record
     }
 }

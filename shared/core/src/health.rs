@@ -1,13 +1,14 @@
 //! The latest tick's report. It is kept in the table, where an operator's own access cannot mask what it says.
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+
+use crate::ids::{HostName, PoolName, ReservationId};
 
 /// Ticks are a minute apart. A longer gap between two answers from the API server may hide an outage.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(90);
 
 /// How one tick fared.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     pub at: Timestamp,
     pub contact: Contact,
@@ -15,15 +16,13 @@ pub struct Health {
     pub detail: Option<String>,
     /// Since when every tick has reached the cluster.
     pub reachable_since: Option<Timestamp>,
-    #[serde(default)]
     pub problems: Vec<Problem>,
     /// The key at which the next tick goes on checking the table's items.
     pub audited_up_to: Option<(String, String)>,
 }
 
 /// How far the attempt to read every node and pod came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contact {
     Unreachable,
     NotSignedIn,
@@ -32,8 +31,7 @@ pub enum Contact {
 }
 
 /// Something that an operator should know of.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Problem {
     /// An item is set aside.
     BadItem {
@@ -41,9 +39,9 @@ pub enum Problem {
         sort: String,
         cause: String,
     },
-    /// The pool's entries do not match its head, so it grants nothing.
+    /// The pool's reservations do not match its head, so it grants nothing.
     InconsistentPool {
-        pool: String,
+        pool: PoolName,
     },
     /// The stored settings cannot be read, and the last good ones are in use if there are any.
     UnreadableSettings {
@@ -55,11 +53,11 @@ pub enum Problem {
     },
     /// A fault of the installation keeps a request from starting.
     PausedRequest {
-        reservation_id: String,
+        reservation_id: ReservationId,
         cause: String,
     },
     Quarantine {
-        host: String,
+        host: HostName,
         reason: String,
         until: Timestamp,
     },
@@ -68,7 +66,6 @@ pub enum Problem {
         error: String,
     },
     /// From a later version.
-    #[serde(other)]
     Unknown,
 }
 
@@ -122,10 +119,5 @@ mod tests {
         assert_eq!(since(Some(report(Some(at(0)))), 720), at(720));
         assert_eq!(since(Some(report(None)), 661), at(661));
         assert_eq!(since(None, 661), at(661));
-    }
-
-    #[test]
-    fn a_later_versions_kind_of_problem_does_not_spoil_the_report() {
-        assert_eq!(serde_json::from_str::<Problem>(r#"{"kind": "new", "of": 1}"#).unwrap(), Problem::Unknown);
     }
 }

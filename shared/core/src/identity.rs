@@ -1,14 +1,14 @@
 //! Who is asking. The caller is who AWS says it is, never who the message says it is.
 
-use crate::note::{Code, Note};
+use crate::facts::{AccessError, Refusal, Warning};
+use crate::ids::OwnerId;
 use crate::settings::Access;
-use crate::text::quoted;
 
 /// The sender of a message, with what the settings allow it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     /// Whose reservations these are.
-    pub owner: String,
+    pub owner: OwnerId,
     /// For display only.
     pub user_id: String,
     pub is_admin: bool,
@@ -21,7 +21,7 @@ impl Caller {
         match named {
             Some(user_id) if is_in(&access.trusted_senders) => Self::named(user_id),
             _ => Self {
-                owner: sender.to_owned(),
+                owner: sender.into(),
                 user_id: named.or(sender.rsplit(':').next()).unwrap_or(sender).to_owned(),
                 is_admin: is_in(&access.admins),
             },
@@ -30,40 +30,39 @@ impl Caller {
 
     /// A user for whom a trusted sender vouches. No AWS id begins with `user:`, so no name can pose as one.
     pub fn named(user_id: &str) -> Self {
-        Self { owner: format!("user:{user_id}"), user_id: user_id.to_owned(), is_admin: false }
+        Self { owner: format!("user:{user_id}").into(), user_id: user_id.to_owned(), is_admin: false }
     }
 
-    /// The refusal for anyone else.
-    pub fn must_be_admin(&self) -> Result<(), Note> {
-        let owner = &self.owner;
-        let refusal = || Code::Forbidden.says(format!("Only an admin can do that, and access.admins lacks {owner}."));
-        if self.is_admin { Ok(()) } else { Err(refusal()) }
-    }
-
-    /// The warning for a role's session whose name an SDK made up, and so will not use again.
-    pub fn generated_session_warning(&self) -> Option<Note> {
-        let (_, session) = self.owner.split_once(':').filter(|(role, _)| *role != "user")?;
-        is_generated_session(session).then(|| {
-            Code::GeneratedSession.says(format!(
-                "Your AWS session's name, {}, was generated. Under another name you are another owner, and cannot \
-                 reach your reservations or disks. Set role_session_name in your AWS profile, or \
-                 AWS_ROLE_SESSION_NAME for web identity.",
-                quoted(session)
-            ))
-        })
-    }
-
-    /// The refusal of a new reservation or disk to such a session, where the settings ask for it.
-    pub fn must_have_lasting_name(&self, access: &Access) -> Result<(), Note> {
-        let Some(warning) = self.generated_session_warning().filter(|_| access.refuse_generated_sessions) else {
+    /// Refuses anyone but an admin.
+    pub fn must_be_admin(&self) -> Result<(), Refusal> {
+        if self.is_admin {
             return Ok(());
-        };
-        Err(Code::GeneratedSession.says(format!("This installation refuses you reservations and disks. {warning}")))
+        }
+        Err(AccessError::NotAdmin { caller: self.owner.clone() }.into())
+    }
+
+    /// The name of a role's session, if an SDK generated it and so will not use it again.
+    fn generated_session(&self) -> Option<String> {
+        let (role, session) = self.owner.split_once(':')?;
+        (role != "user" && is_generated_session(session)).then(|| session.to_owned())
+    }
+
+    /// The warning for such a session.
+    pub fn generated_session_warning(&self) -> Option<Warning> {
+        self.generated_session().map(|session| Warning::GeneratedSession { session })
+    }
+
+    /// Refuses such a session a new reservation or disk, where the settings ask for that.
+    pub fn must_have_lasting_name(&self, access: &Access) -> Result<(), Refusal> {
+        match self.generated_session() {
+            Some(session) if access.refuse_generated_sessions => Err(AccessError::GeneratedSession { session }.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Whether this caller may change, or see the private parts of, a reservation of `owner`.
-    pub fn acts_for(&self, owner: &str) -> bool {
-        self.is_admin || self.owner == owner
+    pub fn acts_for(&self, owner: &OwnerId) -> bool {
+        self.is_admin || self.owner == *owner
     }
 }
 
@@ -92,7 +91,7 @@ mod tests {
     #[test]
     fn a_name_in_the_message_gives_no_rights() {
         let stranger = caller("AROADEV:two", Some("AROADEV:one"));
-        assert!(!stranger.acts_for("AROADEV:one"));
+        assert!(!stranger.acts_for(&"AROADEV:one".into()));
         assert!(!caller("AROADEV:two", Some("AIDAROOT")).is_admin);
         assert!(!caller("AROADEV:two", Some("one")).acts_for(&Caller::named("one").owner));
     }
@@ -102,7 +101,7 @@ mod tests {
         let one = caller("AROABOT:x", Some("one"));
         assert_eq!(one.owner, caller("AROABOT:y", Some("one")).owner);
         assert!(!one.acts_for(&caller("AROABOT:x", Some("two")).owner));
-        assert!(!caller("AROABOT:x", Some("AROADEV:one")).acts_for("AROADEV:one"));
+        assert!(!caller("AROABOT:x", Some("AROADEV:one")).acts_for(&"AROADEV:one".into()));
     }
 
     #[test]

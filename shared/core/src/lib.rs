@@ -1,33 +1,44 @@
 //! berth's decisions, as pure functions: no I/O, clock, AWS SDK or Kubernetes client.
 //!
-//! A [`message`] is checked and becomes a [`record`]. The [`planner`] lays the records of a [`pool`] on
-//! a timeline of its [`host`]s, and asks [`efa`] what each pod gets. [`lifecycle`] then reads the pods
-//! and names the next step.
+//! A [`request`] is parsed and becomes a [`reservation`]. The [`planner`] lays the reservations of a [`pool`] on a
+//! timeline of its hosts, and asks [`efa`] what each pod gets. [`lifecycle`] reads the pods and names the next step.
+//! Every change to a reservation goes through [`decide`]. Decisions state [`facts`], and [`explain`] alone turns facts
+//! into sentences.
+//!
+//! Each group below imports only from itself and the groups above it, and no two modules import each other. A test
+//! checks that.
 
-pub mod amend;
-pub mod availability;
-pub mod catalogue;
-pub mod disk;
-pub mod efa;
-pub mod health;
-pub mod host;
-pub mod identity;
-pub mod intake;
-pub mod keys;
-pub mod lifecycle;
-pub mod message;
-pub mod metrics;
-pub mod note;
-pub mod planner;
-pub mod pool;
-pub mod record;
-pub mod sample;
-pub mod settings;
+// Vocabulary.
+pub mod explain;
+pub mod facts;
+pub mod ids;
+pub mod names;
 pub mod text;
 
-mod fields;
-mod json;
-mod variables;
+// What the operator has.
+pub mod fleet;
+pub mod identity;
+pub mod settings;
+pub mod variables;
+
+// What users ask for, and what they hold.
+pub mod disk;
+pub mod efa;
+pub mod pool;
+pub mod request;
+pub mod reservation;
+pub mod resources;
+
+// Decisions.
+pub mod decide;
+pub mod lifecycle;
+pub mod planner;
+
+// Reports and samples.
+pub mod availability;
+pub mod health;
+pub mod metrics;
+pub mod sample;
 
 #[cfg(test)]
 mod fixtures;

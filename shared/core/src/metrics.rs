@@ -1,14 +1,15 @@
 //! The figures that an operator watches.
 
-use crate::catalogue::{InstanceType, SLICES_PER_GPU, mig_slices};
-use crate::host::Host;
-use crate::note::Code;
+use crate::decide::PublishedEvent;
+use crate::facts::Code;
+use crate::fleet::catalogue::InstanceType;
+use crate::fleet::host::Host;
+use crate::fleet::mig::{SLICES_PER_GPU, mig_slices};
 use crate::pool::Pool;
-use crate::record::{Event, Summary};
 use crate::settings::Settings;
 
 /// Dashboards and alarms know these by name, so none is ever renamed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Metric {
     /// Ticks that ended without a failure.
     Ticks,
@@ -17,7 +18,7 @@ pub enum Metric {
     GpusInUse,
     /// From arrival to the first grant.
     WaitSeconds,
-    /// From the last grant to hand-over.
+    /// From the last grant to `active`.
     ReadySeconds,
     EfaFaults,
     /// What `berth doctor` would report of the latest tick.
@@ -33,10 +34,11 @@ pub fn of_pool(pool: &Pool, settings: &Settings) -> Vec<(Metric, f64)> {
     if pool.hosts.is_empty() && pool.reservations.is_empty() {
         return Vec::new();
     }
-    let all = pool.selected_hosts(settings).fold(0.0, |all, host| all + gpus_of(host, settings));
-    let holders = pool.reservations.values().filter(|summary| summary.allocation.is_some());
+    let all = pool.hosts.selected().fold(0.0, |all, host| all + gpus_of(host, settings));
+    let holders = pool.reservations.iter().filter(|summary| summary.allocation().is_some());
     let held = holders.fold(0.0, |held, summary| held + summary.resources.gpus());
-    vec![(Metric::QueueDepth, pool.queue().len() as f64), (Metric::Gpus, all), (Metric::GpusInUse, held)]
+    let queued = pool.reservations.queue().len() as f64;
+    vec![(Metric::QueueDepth, queued), (Metric::Gpus, all), (Metric::GpusInUse, held)]
 }
 
 /// A MIG slice counts as its part of a GPU.
@@ -46,12 +48,11 @@ fn gpus_of(host: &Host, settings: &Settings) -> f64 {
     f64::from(slices.sum::<u32>()) / f64::from(per_gpu)
 }
 
-/// What an event that has just been added to this entry's history measures.
-pub fn of_event(event: &Event, summary: &Summary) -> Option<(Metric, f64)> {
-    let since = |start| event.at.duration_since(start).as_secs_f64();
+/// What an event measures.
+pub fn of_event(event: &PublishedEvent) -> Option<(Metric, f64)> {
     match event.note.code {
-        Code::Granted if summary.attempts == 1 => Some((Metric::WaitSeconds, since(summary.created_at))),
-        Code::HandedOver => Some((Metric::ReadySeconds, since(summary.allocation.as_ref()?.granted_at))),
+        Code::Granted if event.attempts == 1 => Some((Metric::WaitSeconds, event.elapsed?.as_secs_f64())),
+        Code::HandedOver => Some((Metric::ReadySeconds, event.elapsed?.as_secs_f64())),
         Code::EfaFault => Some((Metric::EfaFaults, 1.0)),
         _ => None,
     }
@@ -62,19 +63,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{World, minutes};
-    use crate::lifecycle::{Blame, Change, FailedAttempt};
-    use crate::record::{Connection, Record};
+    use crate::decide::{Blame, Change, FailedAttempt, decide};
+    use crate::facts::{EfaFault, Failure, Few};
+    use crate::fixtures::{World, minutes, ready};
+    use crate::reservation::Record;
 
-    fn latest(record: &Record) -> Option<(Metric, f64)> {
-        of_event(record.history.last().unwrap(), &record.summary)
+    /// What the change's only event measures.
+    fn measured(world: &World, record: &Record, change: Change) -> Option<(Metric, f64)> {
+        let [event] = &decide(record, change, &world.settings, world.now).events(1)[..] else { panic!() };
+        of_event(event)
     }
 
     #[test]
-    fn a_pool_counts_its_line_and_its_gpus() {
+    fn a_pool_counts_its_queue_and_its_gpus() {
         let mut world = World::h100(2, "hosts.selector = { team = 'ml' }");
-        assert_eq!(of_pool(&Pool::default(), &world.settings), []);
-        world.host("a").labels.insert("team".into(), "ml".into());
+        assert_eq!(of_pool(&Pool::empty(&world.settings), &world.settings), []);
+        let mut selected = world.host("a").clone();
+        selected.labels.insert("team".into(), "ml".into());
+        world.pool.hosts.insert(selected);
         world.active(json!({"gpu_count": 3}));
         world.ask(8, 1.0);
         assert_eq!(
@@ -86,23 +92,19 @@ mod tests {
     #[test]
     fn a_reservation_measures_its_wait_its_start_and_its_faults() {
         let mut world = World::h100(1, "");
-        let mut record = world.ask(8, 1.0);
-        assert_eq!(latest(&record), None);
+        let record = world.ask(8, 1.0);
+        assert_eq!(measured(&world, &record, Change::Expire), None);
         world.now = record.summary.created_at + minutes(2);
-        record = world.grant(record);
-        assert_eq!(latest(&record), Some((Metric::WaitSeconds, 120.0)));
+        let grant = Change::Grant(world.plan().starts.remove(0));
+        assert_eq!(measured(&world, &record, grant), Some((Metric::WaitSeconds, 120.0)));
 
-        let mut ready = record.clone();
-        let connection = Connection { host_key: String::new(), endpoints: Vec::new() };
-        ready.mark_ready(connection, Default::default(), world.now + minutes(1));
-        assert_eq!(latest(&ready), Some((Metric::ReadySeconds, 60.0)));
+        let record = world.grant(record);
+        world.now += minutes(1);
+        assert_eq!(measured(&world, &record, ready()), Some((Metric::ReadySeconds, 60.0)));
 
-        let fault = Change::FailedAttempt(FailedAttempt {
-            hosts: Vec::new(),
-            cause: Code::EfaFault.says("dead"),
-            blame: Blame::Host,
-        });
-        fault.apply(&mut record, &world.settings, world.now);
-        assert_eq!(latest(&record), Some((Metric::EfaFaults, 1.0)));
+        let fault = EfaFault::LoopbackFailed { devices: Few::of(&[]) };
+        let cause = Failure::EfaFault { host: "a".into(), fault };
+        let failure = Change::FailAttempt(FailedAttempt { hosts: Vec::new(), cause, blame: Blame::Host });
+        assert_eq!(measured(&world, &record, failure), Some((Metric::EfaFaults, 1.0)));
     }
 }

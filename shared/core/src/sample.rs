@@ -1,21 +1,23 @@
-//! A host and a reservation that exist nowhere: for asking a cluster what it would make of one, and for tests.
+//! A host, a reservation and an EFA report that exist nowhere: for asking a cluster what it would make of one, and for tests.
 
 use jiff::Timestamp;
 
-use crate::catalogue::Catalogue;
-use crate::host::{Allocatable, Devices, Host, WHOLE_GPUS};
+use crate::decide::{Change, decide, queued_summary};
+use crate::efa::check::CONTROL;
+use crate::fleet::catalogue::Catalogue;
+use crate::fleet::host::{Allocatable, Devices, Host, WHOLE_GPUS};
 use crate::identity::Caller;
-use crate::intake::Arrival;
-use crate::message::DEFAULT_LEASE;
-use crate::note::{Code, Note};
 use crate::planner;
 use crate::pool::Pool;
-use crate::record::{Record, Resources};
+use crate::request::DEFAULT_LEASE;
+use crate::reservation::Record;
+use crate::resources::Resources;
 use crate::settings::Settings;
 
 /// A healthy, empty host with all that the catalogue promises.
 pub fn host(name: &str, instance_type: &str, catalogue: &Catalogue) -> Option<Host> {
-    let (row, stock) = (catalogue.get(instance_type)?, |total| Allocatable { total, foreign: 0 });
+    let row = catalogue.get(instance_type)?;
+    let stock = |total| Allocatable { total, foreign: 0 };
     let gpus = Devices { resource: "nvidia.com/gpu".into(), stock: stock(row.gpus) };
     Some(Host {
         name: name.into(),
@@ -33,22 +35,31 @@ pub fn host(name: &str, instance_type: &str, catalogue: &Catalogue) -> Option<Ho
 
 /// A reservation that has just been granted a whole host with EFA, the most that berth asks of a cluster. It asks for
 /// little CPU and memory, so that no quota is in its way.
-pub fn whole_host(settings: &Settings) -> Result<Record, Note> {
-    let missing = || Code::NoHosts.says("The catalogue has no type with EFA.");
-    let (name, row) = settings.catalogue.types().find(|(_, row)| row.gpus > 0 && row.efa > 0).ok_or_else(missing)?;
-    let mut host = host("specimen", name, &settings.catalogue).ok_or_else(missing)?;
-    (host.cpu_millis.total, host.memory_mib.total, host.hugepages_mib.total) = (1000, 1024, 2);
-    (host.public_address, host.labels) = (Some("192.0.2.1".into()), settings.hosts.selector.clone());
-    let (kind, at) = (settings.catalogue.resolve(name)?, Timestamp::UNIX_EPOCH);
-    let resources = Resources { kind, gpu_count: row.gpus, nodes: 1, lease: DEFAULT_LEASE, ..Resources::default() };
-    let caller = &Caller::named("specimen");
-    let mut record =
-        Arrival { id: "specimen".into(), name: None, caller, fingerprint: String::new(), at }.record(resources);
+pub fn whole_host(settings: &Settings) -> Option<Record> {
+    let (name, row) = settings.catalogue.types().find(|(_, row)| row.gpus > 0 && row.efa > 0)?;
+    let mut host = host("sample", name, &settings.catalogue)?;
+    host.cpu_millis.total = 1000;
+    host.memory_mib.total = 1024;
+    host.hugepages_mib.total = 2;
+    host.public_address = Some("192.0.2.1".into());
+    host.labels = settings.hosts.selector.clone();
 
-    let mut pool = Pool { hosts: [(host.name.clone(), host)].into(), ..Pool::default() };
-    pool.update(&record.summary);
+    let now = Timestamp::UNIX_EPOCH;
+    let kind = settings.catalogue.resolve(name).ok()?;
+    let resources = Resources { kind, gpu_count: row.gpus, nodes: 1, lease: DEFAULT_LEASE, ..Resources::default() };
+    let request = Record::bare(queued_summary("sample".into(), &Caller::named("sample"), resources, now));
+
+    let mut pool = Pool::empty(settings);
+    pool.hosts.insert(host);
+    pool.update(&request.summary);
     let mut unlimited = settings.clone();
     unlimited.limits.gpus_per_user = None;
-    record.grant(planner::plan(&pool, &unlimited, at).starts.first().ok_or_else(missing)?, settings, at);
-    Ok(record)
+    let start = planner::plan(&pool, &unlimited, now).starts.pop()?;
+    Some(decide(&request, Change::Grant(start), settings, now).into_record())
+}
+
+/// The EFA check's report of a flawless host and image, for stand-ins of the kubelet.
+pub fn flawless_report(devices: u32) -> String {
+    let lines: String = (0..devices).map(|n| format!("device efa_{n}\nloopback efa_{n} 0 81920\n")).collect();
+    format!("berth-efa 1\n{lines}loopback {CONTROL} 103 unknown\nmemlock unlimited\nend\n")
 }

@@ -1,13 +1,13 @@
-//! Wording, and users' text made safe to show.
+//! Small pieces of wording, and users' text made safe to show.
 
 use jiff::SignedDuration;
 
-/// Whether a terminal would obey the character, rather than show it.
+/// Whether a terminal would act on the character, rather than show it.
 pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text with every such character spelt out.
+/// The text with terminal control characters escaped.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -39,9 +39,9 @@ pub fn span(duration: SignedDuration) -> String {
     format!("{:#}", SignedDuration::from_secs(duration.as_secs()))
 }
 
-/// The first few items, and how many more there are.
-pub(crate) fn first_few(items: impl IntoIterator<Item = String>, separator: &str) -> String {
-    at_most(3, items, separator)
+/// The same, rounded up to whole minutes.
+pub(crate) fn span_in_minutes(duration: SignedDuration) -> String {
+    span(SignedDuration::from_mins((duration.as_secs() + 59) / 60))
 }
 
 /// The first `most` items, and how many more there are.

@@ -2,39 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use crate::note::{Code, Note};
-use crate::text::{nearest, quoted};
+use crate::facts::{MessageError, VariableDoubt, VariableFault, Warning};
+use crate::text::nearest;
 
 const MOST_VARIABLES: usize = 256;
 const MOST_BYTES: usize = 64 << 10;
+const MOST_WARNINGS: usize = 10;
 
 /// NVIDIA's container runtime obeys these, and would hand over devices that were not granted.
 const DEVICE_SELECTORS: [&str; 4] =
     ["NVIDIA_VISIBLE_DEVICES", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES", "NVIDIA_IMEX_CHANNELS"];
 
-pub(crate) fn check(env: &BTreeMap<String, String>) -> Result<(), Note> {
+pub(crate) fn check(env: &BTreeMap<String, String>) -> Result<(), MessageError> {
     // Measured as stored, where a control character takes six bytes.
     if env.len() > MOST_VARIABLES || serde_json::json!(env).to_string().len() > MOST_BYTES {
-        return Err(Code::OverLimit.says(format!(
-            "env holds at most {MOST_VARIABLES} variables and {} KiB. Copy larger data as files once you are in.",
-            MOST_BYTES >> 10
-        )));
+        return Err(MessageError::TooManyVariables { most: MOST_VARIABLES, most_kib: MOST_BYTES >> 10 });
     }
     for (name, value) in env {
         let fault = if !is_name(name) {
-            "is not a variable's name. Use up to 200 letters, digits and _, and do not begin with a digit"
+            VariableFault::BadName
         } else if DEVICE_SELECTORS.contains(&name.as_str()) {
-            "would expose GPUs that are not yours. Remove it; CUDA_VISIBLE_DEVICES chooses among your own"
+            VariableFault::SelectsDevices
         } else if name.starts_with("BERTH_") {
-            "begins with BERTH_, which berth keeps for itself. Rename it"
+            VariableFault::Reserved
         } else if value.contains('\0') {
-            "holds a NUL character, which no variable can. Remove it"
+            VariableFault::HoldsNul
         } else {
             continue;
         };
-        // Whatever follows an = was meant as a value.
-        let shown = name.split_inclusive('=').next().unwrap_or_default();
-        return Err(Code::InvalidRequest.says(format!("env {} {fault}.", quoted(shown))));
+        // Whatever follows an = was meant as a value, and may be a secret.
+        let name = name.split_inclusive('=').next().unwrap_or_default().to_owned();
+        return Err(MessageError::BadVariable { name, fault });
     }
     Ok(())
 }
@@ -62,42 +60,36 @@ pub fn is_shell_state(name: &str) -> bool {
 }
 
 /// Warnings about variables that are accepted, but will not do what the user hopes.
-pub(crate) fn doubts(env: &BTreeMap<String, String>) -> impl Iterator<Item = Note> {
-    let doubt = |(name, value): (&String, &String)| {
-        let doubt = match name.strip_prefix("FI_EFA_") {
-            None if is_shell_state(name) => {
-                "is a shell's own state, so berth leaves it out. Set it in your script".into()
-            }
-            None if SET_BY_LOGIN.contains(&name.as_str()) => {
-                "is set anew by each login, so your value will not last".into()
-            }
-            None if name.starts_with("RDMAV_") => "is one that AWS advises against with EFA. Remove it".into(),
-            None => return None,
-            Some(setting) => libfabric_doubt(setting, value.trim())?,
-        };
-        Some(Code::DoubtfulVariable.says(format!("{name} {doubt}.")))
-    };
-    env.iter().filter_map(doubt).take(10)
+pub(crate) fn doubts(env: &BTreeMap<String, String>) -> impl Iterator<Item = Warning> {
+    let warnings = env.iter().filter_map(|(name, value)| {
+        let doubt = doubt(name, value)?;
+        Some(Warning::DoubtfulVariable { name: name.clone(), doubt })
+    });
+    warnings.take(MOST_WARNINGS)
 }
 
-fn libfabric_doubt(setting: &str, value: &str) -> Option<String> {
+fn doubt(name: &str, value: &str) -> Option<VariableDoubt> {
+    match name.strip_prefix("FI_EFA_") {
+        Some(setting) => libfabric_doubt(setting, value.trim()),
+        None if is_shell_state(name) => Some(VariableDoubt::ShellState),
+        None if SET_BY_LOGIN.contains(&name) => Some(VariableDoubt::SetByLogin),
+        None if name.starts_with("RDMAV_") => Some(VariableDoubt::AdvisedAgainst),
+        None => None,
+    }
+}
+
+fn libfabric_doubt(setting: &str, value: &str) -> Option<VariableDoubt> {
     let is_on = ["1", "true", "on", "yes"].contains(&value.to_lowercase().as_str());
+    let is_positive = value.parse::<i64>().is_ok_and(|number| number > 0);
     Some(match setting {
-        "MTU_SIZE" | "TX_IOV_LIMIT" | "RX_IOV_LIMIT" => "makes libfabric abort. Remove it".into(),
-        "IFACE" if value.is_empty() => "makes libfabric abort when it is empty. Remove it".into(),
-        "TX_MIN_CREDITS" if !value.parse::<i64>().is_ok_and(|credits| credits > 0) => {
-            "makes libfabric abort unless it is above 0. Remove it".into()
-        }
-        "USE_DEVICE_RDMA" if is_on => {
-            "makes libfabric abort on g4dn, g5 and p3dn, and is needless elsewhere. Remove it".into()
-        }
-        "SET_CUDA_SYNC_MEMOPS" | "SHM_MAX_MEDIUM_SIZE" | "ZCPY_RX_SEED" => "is retired, and does nothing".into(),
+        "MTU_SIZE" | "TX_IOV_LIMIT" | "RX_IOV_LIMIT" => VariableDoubt::AbortsLibfabric,
+        "IFACE" if value.is_empty() => VariableDoubt::AbortsWhenEmpty,
+        "TX_MIN_CREDITS" if !is_positive => VariableDoubt::AbortsUnlessPositive,
+        "USE_DEVICE_RDMA" if is_on => VariableDoubt::AbortsOnSomeTypes,
+        "SET_CUDA_SYNC_MEMOPS" | "SHM_MAX_MEDIUM_SIZE" | "ZCPY_RX_SEED" => VariableDoubt::Retired,
+        "DEVICE_NAME" => VariableDoubt::NoDeviceName,
         known if LIBFABRIC_EFA.split(' ').any(|name| name == known) => return None,
-        "DEVICE_NAME" => "does not exist, so libfabric ignores it. FI_EFA_IFACE chooses a device".into(),
-        unknown => {
-            let meant = nearest(unknown, LIBFABRIC_EFA.split(' '))?;
-            format!("is not known to libfabric 2.7, which would ignore it. The nearest is FI_EFA_{meant}")
-        }
+        unknown => VariableDoubt::UnknownToLibfabric { nearest: nearest(unknown, LIBFABRIC_EFA.split(' '))? },
     })
 }
 
@@ -126,7 +118,7 @@ mod tests {
             ("OPTIND", "x", Some("leaves it out")),
             ("NCCL_DEBUG", "INFO", None),
         ] {
-            let doubt = doubts(&[(name.into(), value.into())].into()).next().map(|note| note.message);
+            let doubt = doubts(&[(name.into(), value.into())].into()).next().map(|warning| warning.to_string());
             assert_eq!(
                 doubt.as_ref().map(|text| text.contains(says.unwrap())),
                 says.map(|_| true),

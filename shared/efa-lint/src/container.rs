@@ -1,7 +1,7 @@
 //! What the containers of a pod template ask for.
 
 pub use berth_cluster::inventory::GPU;
-use berth_core::host::taints::EFA_RESOURCE;
+use berth_core::fleet::taints::EFA_RESOURCE;
 use berth_core::text::{printable, quoted, shortened};
 use serde_json::Value;
 

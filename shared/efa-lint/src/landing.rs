@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::catalogue::ec2_name;
-use berth_core::host::Host;
+use berth_core::fleet::catalogue::ec2_name;
+use berth_core::fleet::host::Host;
 use berth_core::text::quoted;
 use serde_json::Value;
 

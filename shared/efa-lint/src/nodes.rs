@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use berth_cluster::Quantity;
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
 use berth_input::InputError;
 use serde::Deserialize;
 use serde_json::Value;
@@ -70,7 +70,7 @@ pub fn read_nodes(bytes: &[u8]) -> Result<Vec<Node>, InputError> {
     for mut host in berth_input::hosts(bytes)? {
         // The pods that hold EFA devices now may be an earlier run of this job, and will be gone when the job starts.
         host.efa.foreign = 0;
-        hosts.insert(host.name.clone(), host);
+        hosts.insert(host.name.to_string(), host);
     }
     let mut nodes = Vec::new();
     for document in berth_input::documents(bytes)? {

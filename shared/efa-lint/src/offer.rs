@@ -1,9 +1,9 @@
 //! The EFA count that a pod should request, on each instance type that the pod can run on.
 
-use berth_core::catalogue::Catalogue;
 use berth_core::efa::{self, Sku, pod_uses_efa};
-use berth_core::host::{Host, WHOLE_GPUS};
-use berth_core::record::Resources;
+use berth_core::fleet::catalogue::Catalogue;
+use berth_core::fleet::host::{Host, WHOLE_GPUS};
+use berth_core::resources::Resources;
 use berth_core::text::{counted, quoted};
 
 use crate::container::GPU;
@@ -78,7 +78,7 @@ impl Fleet {
         let most = devices_of(Sku::ideal(row, &resources));
         if most == 0 {
             let host = Host { instance_type: name.to_owned(), ..Host::default() };
-            return Ok(Offer { devices: 0, why: efa::why_none(row, &host, &resources) });
+            return Ok(Offer { devices: 0, why: efa::why_none(row, &host, &resources).to_string() });
         }
         let counts: Vec<_> = whole.iter().map(|host| devices_of(Sku::offered(row, host, &resources))).collect();
         let offered = counts.iter().copied().max().unwrap_or(most);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::catalogue::ec2_name;
+use berth_core::fleet::catalogue::ec2_name;
 use serde_json::Value;
 
 use crate::manifest::{fields, items};

@@ -1,25 +1,25 @@
-//! Granting hosts to whoever is next, and creating their pods.
+//! Granting hosts to whoever is next.
 
-use berth_cluster::manifests::{self, SshKeys};
-use berth_cluster::{ClusterError, Object, ObjectKind};
-use berth_core::host::health;
-use berth_core::lifecycle::Change;
+use berth_core::decide;
 use berth_core::planner::{self, Start};
-use berth_core::record::{Record, Status, Summary};
+use berth_core::pool::next_quarantine;
+use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
-use berth_store::{BadItem, Commit, PoolSnapshot, StoreError, Stored, Usage};
+use berth_store::{BadItem, Basis, PoolSnapshot, StoreError, Stored, Usage};
 
+use crate::Engine;
+use crate::concurrently::try_concurrently;
+use crate::error::EngineError;
 use crate::inventory::LiveHosts;
-use crate::report::Report;
+use crate::reconciler::Report;
 use crate::service::TRIES;
 use crate::volumes::DiskCheck;
-use crate::{Engine, EngineError, concurrently};
 
 /// What the tries of one admission share.
 #[derive(Default)]
 struct Admission {
     /// The chosen hosts, each read from the cluster once.
-    live: LiveHosts,
+    verified: LiveHosts,
     granted: Vec<Record>,
 }
 
@@ -32,24 +32,33 @@ impl Engine {
         report: &mut Report,
     ) -> Result<(), EngineError> {
         let mut admission = Admission::default();
+        let mut backoff = self.service.backoff(&snapshot.name);
         let mut outcome = self.grant_all(snapshot, settings, &mut admission, report).await;
-        for failures in 1..TRIES {
+        for _ in 1..TRIES {
             if !outcome.as_ref().is_err_and(EngineError::is_worth_retrying) {
                 break;
             }
-            self.service.back_off(failures, &snapshot.name).await;
-            outcome = async {
-                *snapshot = self.service.store.pool(&snapshot.name, settings).await?;
-                // The write that corrected the inventory may have lost its race too.
-                self.correct_inventory(snapshot, admission.live.clone(), settings).await?;
-                self.grant_all(snapshot, settings, &mut admission, report).await
-            }
-            .await;
+            backoff.wait().await;
+            outcome = self.read_again_and_grant(snapshot, settings, &mut admission, report).await;
         }
-        let applied = concurrently(admission.granted.iter().map(|record| self.apply(record, settings))).await;
-        applied.into_iter().chain([outcome.map_err(EngineError::after_retries)]).collect()
+        try_concurrently(admission.granted.iter().map(|record| self.apply(record, settings))).await?;
+        outcome.map_err(EngineError::after_retries)
     }
 
+    async fn read_again_and_grant(
+        &self,
+        snapshot: &mut PoolSnapshot,
+        settings: &Settings,
+        admission: &mut Admission,
+        report: &mut Report,
+    ) -> Result<(), EngineError> {
+        *snapshot = self.service.store.pool(&snapshot.name, settings).await?;
+        // The write that corrected the inventory may have lost its race too.
+        self.correct_inventory(snapshot, admission.verified.clone(), settings).await?;
+        self.grant_all(snapshot, settings, admission, report).await
+    }
+
+    /// Plans, and grants each start. Whenever the plan turns out to rest on old news, it plans again.
     async fn grant_all(
         &self,
         snapshot: &mut PoolSnapshot,
@@ -60,13 +69,12 @@ impl Engine {
         if !snapshot.can_grant() {
             return Ok(());
         }
-        while let Some(block) = health::next_quarantine(&snapshot.pool, settings, self.service.now()) {
-            self.service.store.quarantine(snapshot, block.clone()).await?;
-            tracing::warn!(host = block.host, reason = block.reason, "A host is quarantined.");
-        }
+        self.quarantine_failing_hosts(snapshot, settings).await?;
         'planning: loop {
             for start in planner::plan(&snapshot.pool, settings, self.service.now()).starts {
-                if self.verify_hosts(&start, snapshot, settings, &mut admission.live).await? {
+                let was_inventory_wrong =
+                    self.verify_hosts(&start, snapshot, settings, &mut admission.verified).await?;
+                if was_inventory_wrong {
                     continue 'planning;
                 }
                 match self.grant(&start, snapshot, settings).await {
@@ -82,6 +90,18 @@ impl Engine {
             }
             return Ok(());
         }
+    }
+
+    async fn quarantine_failing_hosts(
+        &self,
+        snapshot: &mut PoolSnapshot,
+        settings: &Settings,
+    ) -> Result<(), StoreError> {
+        while let Some(quarantine) = next_quarantine(&snapshot.pool, settings, self.service.now()) {
+            self.service.store.quarantine(snapshot, quarantine.clone()).await?;
+            tracing::warn!(host = %quarantine.host, reason = quarantine.reason, "A host is quarantined.");
+        }
+        Ok(())
     }
 
     /// Reads only the chosen hosts from the cluster, and says whether the inventory was wrong.
@@ -109,26 +129,23 @@ impl Engine {
     ) -> Result<Option<Record>, EngineError> {
         let planned = snapshot.pool.reservations.get(&start.id).ok_or(StoreError::Conflict)?.clone();
         let DiskCheck::AsPlanned(disk) = self.check_disk(&planned, snapshot, settings).await? else { return Ok(None) };
-        let (before, usage) = self.record_and_usage(&planned, settings).await?;
-        if before.value.summary != planned {
-            if before.value.summary.allocation.is_some() {
+        let (record, usage) = self.record_and_usage(&planned, settings).await?;
+        let stored = &record.value.summary;
+        if *stored != planned {
+            if stored.allocation().is_some() {
                 return Err(StoreError::Conflict.into());
             }
-            snapshot.update_queue(&before.value.summary);
+            snapshot.update_queue(stored);
             return Ok(None);
         }
-        if usage.as_ref().is_some_and(|usage| !planner::within_quota(usage.value.slices, &planned.resources, settings))
-        {
-            return Err(StoreError::Conflict.into());
-        }
-        let mut after = before.value.clone();
-        after.grant(start, settings, self.service.now());
-        let planned_from = Some(&mut snapshot.head);
-        self.service
-            .commit(Commit { planned_from, usage, disk, ..Commit::of(Some(&before), &after, settings) })
-            .await?;
-        snapshot.pool.update(&after.summary);
-        Ok(Some(after))
+        let held = usage.as_ref().map_or(0, |usage| usage.value.slices);
+        let decision = decide::admit(&record.value, start, held, settings, self.service.now());
+        // The owner has been granted something in another pool since this one was read.
+        let decision = decision.ok_or(StoreError::Conflict)?;
+        let basis = Basis::Grant { record: &record, head: &mut snapshot.head, usage, disk };
+        let granted = self.service.commit(decision, basis, settings).await?;
+        snapshot.pool.update(&granted.summary);
+        Ok(Some(granted))
     }
 
     /// Without a quota, a usage that cannot be read keeps nobody waiting.
@@ -139,46 +156,12 @@ impl Engine {
     ) -> Result<(Stored<Record>, Option<Stored<Usage>>), StoreError> {
         let store = &self.service.store;
         let (record, usage) = match store.record_and_usage(summary).await {
+            Ok((record, usage)) => (record, Some(usage)),
             Err(StoreError::BadItem(_)) if settings.limits.gpus_per_user.is_none() => {
                 (store.record(&summary.id).await?, None)
             }
-            read => read.map(|(record, usage)| (record, Some(usage)))?,
+            Err(error) => return Err(error),
         };
         Ok((record.ok_or_else(|| BadItem::missing_record(&summary.id))?, usage))
-    }
-
-    /// Creates whatever is missing of a `preparing` record's objects.
-    ///
-    /// This invocation may have stalled since it read the record. So pods are created behind a gate, which opens
-    /// only if the record still wants them: whoever ends the attempt after that is sure to see them.
-    pub(crate) async fn apply(&self, record: &Record, settings: &Settings) -> Result<(), EngineError> {
-        let summary = &record.summary;
-        let pods = match self.create_objects(record).await {
-            Err(EngineError::Cluster(ClusterError::Refused(words))) => {
-                return self.note(summary, &Change::refused_by_cluster(record, &words), settings).await.map(drop);
-            }
-            created => created?,
-        };
-        let now = self.service.store.record(&summary.id).await?.map(|stored| stored.value.summary);
-        if now.is_some_and(|now| now.status == Status::Preparing && now.attempts == summary.attempts) {
-            concurrently(pods.iter().map(|pod| self.cluster.open_gate(pod)))
-                .await
-                .into_iter()
-                .collect::<Result<(), _>>()?;
-        }
-        Ok(())
-    }
-
-    /// Returns the pods that were created.
-    async fn create_objects(&self, record: &Record) -> Result<Vec<Object>, EngineError> {
-        let (installation, mut objects) = (self.cluster.installation(), Vec::new());
-        if let Some(pvc) = manifests::new_volume(record, installation) {
-            self.cluster.create_volume(&pvc).await?;
-        }
-        for manifest in manifests::build(record, installation, &SshKeys::generate()?) {
-            objects.push(self.cluster.create(&manifest).await?);
-        }
-        objects.retain(|object| object.kind == ObjectKind::Pod);
-        Ok(objects)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use crate::EngineError;
+use crate::error::EngineError;
 
 /// For sending the function's reply.
 const REPLY_TIME: Duration = Duration::from_secs(1);

@@ -2,29 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::host::Host;
-use berth_core::record::Summary;
+use berth_core::fleet::host::Host;
+use berth_core::ids::{HostName, PoolName};
+use berth_core::reservation::Summary;
 use berth_core::settings::Settings;
 use berth_store::PoolSnapshot;
 
-use crate::{Engine, EngineError, concurrently};
+use crate::Engine;
+use crate::concurrently::try_concurrently;
+use crate::error::EngineError;
 
-/// Nodes as the cluster has just given them, by name. `None` is one that is gone, or belongs to another pool.
-pub(crate) type LiveHosts = BTreeMap<String, Option<Host>>;
+/// Nodes as the cluster has just given them, by name. `None` is a node that is gone, or belongs to another pool.
+pub(crate) type LiveHosts = BTreeMap<HostName, Option<Host>>;
 
 impl Engine {
     /// Reads these hosts of a pool from the cluster.
     pub(crate) async fn read_hosts(
         &self,
-        names: Vec<&String>,
-        pool: &str,
+        names: Vec<&HostName>,
+        pool: &PoolName,
         settings: &Settings,
     ) -> Result<LiveHosts, EngineError> {
-        let mut live = LiveHosts::new();
-        for (&name, host) in names.iter().zip(concurrently(names.iter().map(|name| self.cluster.host(name))).await) {
-            live.insert(name.clone(), host?.filter(|host| pool_of(host, settings) == Some(pool)));
-        }
-        Ok(live)
+        let hosts = try_concurrently(names.iter().map(|name| self.cluster.host(name))).await?;
+        let members = hosts.into_iter().map(|host| host.filter(|host| pool_of(host, settings) == Some(pool)));
+        Ok(names.into_iter().cloned().zip(members).collect())
     }
 
     /// Takes in what was read of hosts that the pool has, and says whether its inventory was wrong.
@@ -34,23 +35,23 @@ impl Engine {
         mut live: LiveHosts,
         settings: &Settings,
     ) -> Result<bool, EngineError> {
-        live.retain(|name, _| snapshot.pool.hosts.contains_key(name));
+        live.retain(|name, _| snapshot.pool.hosts.contains(name));
         let hosts = self.with_history(live, snapshot, settings);
         Ok(self.service.store.update_hosts(snapshot, hosts).await?)
     }
 
-    /// Makes the pool's inventory that of a list of all hosts.
+    /// Makes the pool's inventory match a list of all the cluster's hosts.
     pub(crate) async fn sync_inventory(
         &self,
         snapshot: &mut PoolSnapshot,
         all: &[Host],
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        let mut live: LiveHosts = snapshot.pool.hosts.keys().map(|name| (name.clone(), None)).collect();
+        let mut live: LiveHosts = snapshot.pool.hosts.all().map(|host| (host.name.clone(), None)).collect();
         let members = all.iter().filter(|host| pool_of(host, settings) == Some(&snapshot.name));
         live.extend(members.map(|host| (host.name.clone(), Some(host.clone()))));
         let mut hosts = self.with_history(live, snapshot, settings);
-        // Its claims are not all known, so no other pool may take a host from it.
+        // An inconsistent pool's allocations are not all known, so no other pool may take a host from it.
         hosts.retain(|_, host| host.is_some() || !snapshot.pool.is_inconsistent);
         self.mark_hosts_of_other_pools(&mut hosts, snapshot, settings).await?;
         self.forget_blocks_of_old_nodes(&hosts, snapshot, settings).await?;
@@ -58,28 +59,25 @@ impl Engine {
         Ok(())
     }
 
-    fn with_history(&self, live: LiveHosts, snapshot: &PoolSnapshot, settings: &Settings) -> LiveHosts {
-        let follow = |host: Host| {
-            let previous = snapshot.pool.hosts.get(&host.name);
-            host.tolerating(&settings.hosts.tolerated_taints).following(
-                previous,
-                settings.timing.host_grace,
-                self.service.now(),
-            )
-        };
-        live.into_iter().map(|(name, host)| (name, host.map(follow))).collect()
+    fn with_history(&self, mut live: LiveHosts, snapshot: &PoolSnapshot, settings: &Settings) -> LiveHosts {
+        let grace = settings.timing.host_grace;
+        for (name, slot) in &mut live {
+            let previous = snapshot.pool.hosts.get(name);
+            let host = slot.take().map(|host| host.tolerating(&settings.hosts.tolerated_taints));
+            *slot = host.map(|host| host.following(previous, grace, self.service.now()));
+        }
+        live
     }
 
-    /// Claims are kept by pool. So a host that changes pool is lent again only once its old pool has let go of it.
+    /// Allocations are kept by pool. So a host that changes pool is lent again only once its old pool has let go of it.
     async fn mark_hosts_of_other_pools(
         &self,
         hosts: &mut LiveHosts,
         snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        let is_in_doubt =
-            |host: &&mut Host| host.held_in_pool.is_some() || !snapshot.pool.hosts.contains_key(&host.name);
-        let newcomers: Vec<_> = hosts.values_mut().flatten().filter(is_in_doubt).collect();
+        let mut newcomers: Vec<_> = hosts.values_mut().flatten().collect();
+        newcomers.retain(|host| host.held_in_pool.is_some() || !snapshot.pool.hosts.contains(&host.name));
         if newcomers.is_empty() {
             return Ok(());
         }
@@ -87,12 +85,14 @@ impl Engine {
         names.remove(&snapshot.name);
         let mut old_pools = BTreeMap::new();
         let mut inconsistent = BTreeSet::new();
-        for other in concurrently(names.iter().map(|name| self.service.store.pool(name, settings))).await {
-            let PoolSnapshot { name, pool, .. } = other?;
-            inconsistent.extend(pool.is_inconsistent.then(|| name.clone()));
-            let listed = pool.hosts.values().filter(|host| host.held_in_pool.is_none()).map(|host| &host.name);
-            let lent = pool.reservations.values().flat_map(Summary::seats).map(|seat| &seat.host);
+        for other in try_concurrently(names.iter().map(|name| self.service.store.pool(name, settings))).await? {
+            let PoolSnapshot { name, pool, .. } = other;
+            let listed = pool.hosts.all().filter(|host| host.held_in_pool.is_none()).map(|host| &host.name);
+            let lent = pool.reservations.iter().flat_map(Summary::seats).map(|seat| &seat.host);
             old_pools.extend(listed.chain(lent).map(|host| (host.clone(), name.clone())));
+            if pool.is_inconsistent {
+                inconsistent.insert(name);
+            }
         }
         for host in newcomers {
             let in_doubt = host.held_in_pool.take().filter(|pool| inconsistent.contains(pool));
@@ -101,34 +101,39 @@ impl Engine {
         Ok(())
     }
 
-    /// EKS names a node by its address, so a later node would inherit the closure of one that has gone. A closure
-    /// goes with a node that changes pool.
+    /// EKS names a node by its address, so a later node would inherit the block of a node that has gone. A block
+    /// moves with a node that changes pool.
     async fn forget_blocks_of_old_nodes(
         &self,
         hosts: &LiveHosts,
-        snapshot: &mut PoolSnapshot,
+        snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        let is_replaced =
-            |new: &Host| snapshot.pool.hosts.get(&new.name).is_some_and(|old| old.joined_at < new.joined_at);
-        let has_left = |name: &&String| hosts.get(*name).and_then(Option::as_ref).is_none_or(is_replaced);
-        let suspects: BTreeSet<_> = snapshot.pool.blocks.keys().filter(has_left).cloned().collect();
-        for name in suspects {
-            // The list of hosts may be older than the closure.
-            let node = self.cluster.host(&name).await?;
-            let Some(block) = snapshot.pool.blocks.get(&name) else { continue };
-            match node.as_ref().map(|node| (node, pool_of(node, settings))) {
-                Some((_, Some(pool))) if pool != snapshot.name => self.service.store.block_host(pool, block).await?,
-                Some((node, _)) if !is_replaced(node) => continue,
-                _ => {}
+        for (name, block) in &snapshot.pool.blocks {
+            let listed = hosts.get(name).and_then(Option::as_ref);
+            if listed.is_some_and(|host| !is_replacement(host, snapshot)) {
+                continue;
             }
-            self.service.store.unblock_host(&snapshot.name, &name).await?;
-            tracing::info!(host = name, "The node has left its pool, so its drain or quarantine there has ended.");
+            // The list of hosts may be older than the block.
+            if let Some(node) = self.cluster.host(name).await? {
+                match pool_of(&node, settings) {
+                    Some(pool) if *pool != snapshot.name => self.service.store.block_host(pool, block).await?,
+                    _ if is_replacement(&node, snapshot) => {}
+                    _ => continue,
+                }
+            }
+            self.service.store.unblock_host(&snapshot.name, name).await?;
+            tracing::info!(host = %name, "The node has left its pool, so its drain or quarantine there has ended.");
         }
         Ok(())
     }
 }
 
-fn pool_of<'a>(host: &Host, settings: &'a Settings) -> Option<&'a str> {
-    settings.catalogue.get(&host.instance_type).map(|row| row.model.as_str())
+/// Whether the node is newer than the inventory's node of the same name.
+fn is_replacement(node: &Host, snapshot: &PoolSnapshot) -> bool {
+    snapshot.pool.hosts.get(&node.name).is_some_and(|old| old.joined_at < node.joined_at)
+}
+
+fn pool_of<'a>(host: &Host, settings: &'a Settings) -> Option<&'a PoolName> {
+    settings.catalogue.get(&host.instance_type).map(|row| &row.model)
 }

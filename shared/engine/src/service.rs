@@ -1,158 +1,168 @@
-//! What every step shares: the clock, retries, and the one way in which records are written.
+//! Committing what users and admins ask for. Every change to a reservation, from anywhere, is committed here.
+//!
+//! Each public method that changes something also sends the wake-up for it.
 
-use std::collections::BTreeSet;
+mod admin;
+mod amend;
+mod disks;
+mod reserve;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::keys::{self, Keys};
-use berth_core::message::Logins;
-use berth_core::metrics::{self, Metric};
-use berth_core::note::Note;
-use berth_core::record::{Record, Summary};
+use berth_core::decide::{Change, Decision, PublishedEvent, decide};
+use berth_core::identity::Caller;
+use berth_core::ids::MessageId;
+use berth_core::request::keys::{GitHubReply, Logins};
+use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
-use berth_store::table::Write;
-use berth_store::{BadItem, Commit, Store, StoreError};
-use jiff::{SignedDuration, Timestamp};
+use berth_store::table::Table;
+use berth_store::{Backoff, BadItem, Basis, Store, StoreError};
+use jiff::Timestamp;
 
-use crate::{Clock, EngineError, GitHub, Meter, Mirror, Waker, with_causes};
+pub use self::amend::Amended;
+pub use self::reserve::Reserved;
+use crate::error::{EngineError, with_causes};
+use crate::ports::{Clock, EventConsumer, GitHub, WakeUp, Waker};
+use crate::queries::Queries;
 
 pub(crate) const TRIES: u32 = 8;
-/// How long a user's change goes on competing for a record. The API's function has 30 seconds.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
 
-/// Records what users ask for.
 pub struct ReservationService {
-    pub store: Store,
+    pub(crate) store: Store,
     pub clock: Clock,
     pub github: Arc<dyn GitHub>,
     pub waker: Arc<dyn Waker>,
-    pub meter: Option<Meter>,
-    pub mirror: Option<Arc<dyn Mirror>>,
+    pub consumers: Vec<Arc<dyn EventConsumer>>,
+}
+
+/// Who sent a command, and in which message.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    pub caller: Caller,
+    /// A change is made once for each id.
+    pub message_id: MessageId,
+    /// The message has been delivered several times. If GitHub still cannot be reached, it is refused, since it would
+    /// otherwise reach the dead-letter queue unseen.
+    pub must_answer: bool,
 }
 
 impl ReservationService {
-    /// The time of day.
+    /// A service on the machine's clock, with no event consumers.
+    pub fn new(table: Arc<dyn Table>, github: Arc<dyn GitHub>, waker: Arc<dyn Waker>) -> Self {
+        Self { store: Store::new(table), clock: Arc::new(Timestamp::now), github, waker, consumers: Vec::new() }
+    }
+
     pub fn now(&self) -> Timestamp {
         (self.clock)()
     }
 
-    pub(crate) fn measure(&self, pool: Option<&str>, figures: &[(Metric, f64)]) {
-        if let Some(meter) = self.meter.as_ref().filter(|_| !figures.is_empty()) {
-            meter(pool, figures);
-        }
+    pub fn queries(&self) -> Queries<'_> {
+        Queries { store: &self.store, clock: &self.clock }
     }
 
-    /// Waits before another try, for a time that depends on the clock and on `seed`, so that rivals fall out of step.
-    pub(crate) async fn back_off(&self, failures: u32, seed: &str) {
-        let jitter = BuildHasherDefault::<DefaultHasher>::default().hash_one((self.now(), seed)) % 1000;
-        tokio::time::sleep(Duration::from_micros((1000 + jitter * 8) << failures.min(TRIES))).await;
+    /// The pauses depend on the clock and the subject, so that rivals fall out of step.
+    pub(crate) fn backoff(&self, subject: &str) -> Backoff {
+        let seed = BuildHasherDefault::<DefaultHasher>::default().hash_one((self.now(), subject));
+        Backoff::new(FIRST_PAUSE).with_jitter(seed)
     }
 
-    /// Runs a read-decide-write step again for as long as it loses to others, within reason.
-    pub async fn retrying<T, F>(&self, step: impl Fn() -> F) -> Result<T, EngineError>
+    /// Runs a step that reads, decides and writes, again if it loses a race or is throttled.
+    pub(crate) async fn retry<T, F>(&self, subject: &str, step: impl Fn() -> F) -> Result<T, EngineError>
     where
         F: Future<Output = Result<T, EngineError>>,
     {
-        for failures in 1..TRIES {
-            match step().await {
-                Err(error) if error.is_worth_retrying() => self.back_off(failures, "").await,
-                result => return result,
+        let result = self.backoff(subject).retry(step, |error, tries| error.is_worth_retrying() && tries < TRIES).await;
+        result.map_err(EngineError::after_retries)
+    }
+
+    /// The one write path for reservations. Returns the record as it now is.
+    pub(crate) async fn commit(
+        &self,
+        decision: Decision,
+        basis: Basis<'_>,
+        settings: &Settings,
+    ) -> Result<Record, EngineError> {
+        let events = self.store.commit(&decision, basis, settings).await?;
+        events.iter().for_each(log_event);
+        for consumer in self.consumers.iter().filter(|_| !events.is_empty()) {
+            if let Err(error) = consumer.consume(&events, &self.queries()).await {
+                tracing::warn!(error = with_causes(&*error), "An event consumer failed. The next tick will retry.");
             }
         }
-        step().await.map_err(EngineError::after_retries)
+        Ok(decision.into_record())
     }
 
-    /// The same for a change to one record. Each conflict there is another change's success, so it is worth going on.
-    pub(crate) async fn retrying_patiently<T, F>(
-        &self,
-        message_id: &str,
-        step: impl Fn() -> F,
-    ) -> Result<T, EngineError>
-    where
-        F: Future<Output = Result<T, EngineError>>,
-    {
-        let deadline = self.now() + PATIENCE;
-        let mut failures = 0;
-        loop {
-            failures += 1;
-            match step().await {
-                Err(error) if error.is_worth_retrying() && failures < TRIES && self.now() < deadline => {}
-                Err(EngineError::Store(StoreError::Conflict)) if self.now() < deadline => {}
-                result => return result.map_err(EngineError::after_retries),
-            }
-            self.back_off(failures, message_id).await;
-        }
-    }
-
-    /// Commits, and logs and measures what the change added to the history.
-    pub(crate) async fn commit(&self, commit: Commit<'_>) -> Result<(), EngineError> {
-        let (after, known) = (commit.after, commit.before.and_then(|before| before.value.history.last()));
-        self.store.commit(commit).await?;
-        let first_new = after.history.iter().rposition(|event| Some(event) == known).map_or(0, |last| last + 1);
-        for event in &after.history[first_new..] {
-            let (reservation_id, status) = (&after.summary.id, after.summary.status.word());
-            tracing::info!(reservation_id, status, code = ?event.note.code, by = event.by, "{}", event.note);
-            self.measure(Some(&after.summary.resources.kind.pool), metrics::of_event(event, &after.summary).as_slice());
-        }
-        if let Some(mirror) = &self.mirror {
-            mirror.changed(self, after).await;
-        }
-        Ok(())
-    }
-
-    /// Changes a record, provided that its entry is still the one on which the change was decided.
-    pub(crate) async fn change(
+    /// Makes a change that was decided from this summary. Returns `None` if the reservation has changed since.
+    pub(crate) async fn update(
         &self,
         summary: &Summary,
+        change: Change,
         settings: &Settings,
-        change: impl Fn(&mut Record, Timestamp),
     ) -> Result<Option<Record>, EngineError> {
-        self.change_with(summary, Vec::new(), settings, change).await
-    }
-
-    /// The same, with writes to other items in the same transaction.
-    pub(crate) async fn change_with(
-        &self,
-        summary: &Summary,
-        also: Vec<Write>,
-        settings: &Settings,
-        change: impl Fn(&mut Record, Timestamp),
-    ) -> Result<Option<Record>, EngineError> {
-        self.retrying(|| async {
+        self.retry(&summary.id, || async {
             let stored = self.store.record(&summary.id).await?;
             let before = stored.ok_or_else(|| StoreError::from(BadItem::missing_record(&summary.id)))?;
             if before.value.summary != *summary {
-                // An earlier version drops this one's fields from a record, and may leave its entry as it was.
-                let stamp = |summary: &Summary| (summary.status, summary.since, summary.shell_revision);
-                if stamp(&before.value.summary) == stamp(summary) && before.value.summary.allocation.is_some() {
-                    self.store.restore_entry(&summary.resources.kind.pool, &summary.id).await?;
-                }
+                self.restore_entry_after_older_version(summary, &before.value.summary).await?;
                 return Ok(None);
             }
-            let mut after = before.value.clone();
-            change(&mut after, self.now());
-            self.commit(Commit { also: also.clone(), ..Commit::of(Some(&before), &after, settings) }).await?;
-            Ok(Some(after))
+            let decision = decide(&before.value, change.clone(), settings, self.now());
+            self.commit(decision, Basis::Record(&before), settings).await.map(Some)
         })
         .await
     }
 
-    /// The keys given, and those of the GitHub user named.
-    pub(crate) async fn keys(&self, logins: &Logins, settings: &Settings) -> Result<Result<Keys, Note>, EngineError> {
-        let Some(user) = &logins.github_user else { return Ok(Ok(logins.keys.clone())) };
-        let reply = self.github.keys(&settings.access.github_url, user).await.map_err(EngineError::GitHub)?;
-        Ok(keys::from_github(user, reply.as_deref()).and_then(|fetched| keys::joined(logins.keys.clone(), fetched)))
+    /// During a deploy, an older function drops this version's fields from a record, and may leave its pool's entry as
+    /// it was. The two would then differ for ever, and no change would be made.
+    async fn restore_entry_after_older_version(&self, entry: &Summary, record: &Summary) -> Result<(), StoreError> {
+        let is_same_state = entry.status() == record.status()
+            && entry.state.changed_at() == record.state.changed_at()
+            && entry.shell_revision == record.shell_revision;
+        if is_same_state && record.allocation().is_some() {
+            self.store.restore_entry(&entry.resources.kind.pool, &entry.id).await?;
+        }
+        Ok(())
     }
 
-    /// Sends one wake-up for these pools.
-    pub async fn wake(&self, mut pools: BTreeSet<String>) {
-        // A refused request has no pool.
-        pools.remove("");
-        if !pools.is_empty()
-            && let Err(error) = self.waker.wake(pools.into_iter().collect()).await
-        {
-            tracing::warn!(error = with_causes(&*error), "No wake-up was sent; the next tick will do the work.");
+    async fn ask_github(
+        &self,
+        logins: &Logins,
+        must_answer: bool,
+        settings: &Settings,
+    ) -> Result<GitHubReply, EngineError> {
+        let Some(user) = &logins.github_user else { return Ok(GitHubReply::NotAsked) };
+        match self.github.keys(&settings.access.github_url, user).await {
+            Ok(Some(text)) => Ok(GitHubReply::Keys(text)),
+            Ok(None) => Ok(GitHubReply::NoSuchUser),
+            Err(_) if must_answer => Ok(GitHubReply::Unreachable),
+            Err(cause) => Err(EngineError::GitHub(cause)),
         }
     }
+
+    pub(crate) async fn wake(&self, wake_up: WakeUp) {
+        self.wake_after(wake_up, Duration::ZERO).await;
+    }
+
+    pub(crate) async fn wake_after(&self, wake_up: WakeUp, delay: Duration) {
+        if !wake_up.is_empty()
+            && let Err(error) = self.waker.wake(wake_up, delay).await
+        {
+            tracing::warn!(error = with_causes(&*error), "Sending a wake-up failed. The next tick will do the work.");
+        }
+    }
+}
+
+fn log_event(event: &PublishedEvent) {
+    tracing::info!(
+        reservation_id = %event.reservation_id,
+        event = %event.number,
+        status = %event.status,
+        code = ?event.note.code,
+        by = event.by.as_deref(),
+        "{}",
+        event.note
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use berth_core::record::Endpoint;
+use berth_core::reservation::Endpoint;
 
 /// It can never resolve. The stock proxy refuses it, and so dials nobody.
 const DOMAIN: &str = ".berth.invalid";

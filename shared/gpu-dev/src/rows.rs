@@ -4,14 +4,17 @@
 use berth_core::availability::Offer;
 use berth_core::disk::{Disk, State};
 use berth_core::planner::{Outcome, Wait};
-use berth_core::record::{Endpoint, Event, Record, Resources, Status};
+use berth_core::reservation::{Endpoint, HistoryItem, Record, Status};
+use berth_core::resources::Resources;
 use berth_core::settings::Settings;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
-use crate::order::GroupState;
+use crate::group::{ErrorAttribute, GroupState, Node};
 use crate::proxy;
-use crate::view::ERROR_LIFETIME;
+
+/// How long a row shows the refusal of a change. The client polls every three seconds at most.
+pub const ERROR_LIFETIME: SignedDuration = SignedDuration::from_secs(7);
 
 /// The only names that the client can ask for, less two that are other names for `t4` and `cpu-x86`.
 const TYPES: [&str; 17] = [
@@ -40,7 +43,7 @@ pub type Row = Map<String, Value>;
 /// All that the rows of one reservation follow from.
 pub struct Reservation<'a> {
     pub record_id: &'a str,
-    pub origin: &'a GroupState,
+    pub group: &'a GroupState,
     /// Absent while the group gathers.
     pub record: Option<&'a Record>,
     pub wait: Option<&'a Wait>,
@@ -68,50 +71,51 @@ fn shown(text: &str) -> String {
 impl Reservation<'_> {
     /// One for each node whose message has come.
     pub fn rows(&self, settings: &Settings) -> Vec<Row> {
-        let origin = self.origin;
-        let row = |(&index, node): (&u32, &crate::dialect::Node)| {
+        let group = self.group;
+        let row = |(&index, node): (&u32, &Node)| {
             let mut row = object(json!({
                 "reservation_id": node.id,
-                "user_id": origin.user_id,
+                "user_id": group.user_id,
                 "status": "pending",
                 "name": node.name.as_deref().map(shown),
                 "gpu_type": shown(&node.gpu_type),
                 "gpu_count": node.gpu_count,
                 "source_command": node.source_command.as_deref().map(shown),
-                "created_at": time(origin.first_at),
-                "secondary_users": origin.secondary_users,
+                "created_at": time(group.first_at),
+                "secondary_users": group.secondary_users,
             }));
-            if origin.total > 1 {
-                let group = json!({"is_multinode": true, "master_reservation_id": self.record_id, "node_index": index});
-                row.extend(object(group));
+            if group.total > 1 {
+                let membership =
+                    json!({"is_multinode": true, "master_reservation_id": self.record_id, "node_index": index});
+                row.extend(object(membership));
             }
             let is_fresh = |at: &Timestamp| self.now.duration_since(*at) < ERROR_LIFETIME;
-            let errors = origin.errors.iter().filter(|(_, (at, _))| is_fresh(at));
-            row.extend(errors.map(|(attribute, (_, words))| (attribute.clone(), shown(words).into())));
+            let errors = group.errors.iter().filter(|(_, (at, _))| is_fresh(at));
+            row.extend(errors.map(|(attribute, (_, message))| (attribute.clone(), shown(message).into())));
             if let Some(record) = self.record {
                 row.extend(self.progress(record, index, settings));
                 row.extend(self.ssh_fields(record, index, &node.id).unwrap_or_default());
             }
             row
         };
-        origin.nodes.iter().map(row).collect()
+        group.nodes.iter().map(row).collect()
     }
 
     fn progress(&self, record: &Record, index: u32, settings: &Settings) -> Row {
         let Record { summary, reason, history, .. } = record;
-        let allocation = summary.allocation.as_ref().filter(|_| summary.status == Status::Preparing);
+        let allocation = summary.allocation().filter(|_| summary.status() == Status::Preparing);
         let step = allocation.and_then(|allocation| allocation.progress.as_ref()).map(ToString::to_string);
         let latest = history.last().map(|event| event.note.message.clone());
-        let detail = self.wait.map(|wait| wait.reason.message.clone()).or(step).or(latest);
-        let jupyter = self.origin.errors.get("jupyter_error").map(|(_, words)| words.as_str());
+        let detail = self.wait.map(|wait| wait.reason.to_string()).or(step).or(latest);
+        let jupyter = self.group.errors.get(ErrorAttribute::Jupyter.as_ref()).map(|(_, message)| message.as_str());
         let warnings: Vec<_> = record.warnings().map(|note| note.message.as_str()).chain(jupyter).collect();
         // The client takes a change of this text for success, also where another node's extension covered this one's.
-        let covered = self.origin.extensions.iter().filter(|one| one.node == index && one.added.is_zero()).count();
+        let covered = self.group.extensions.iter().filter(|one| one.node == index && one.added.is_zero()).count();
         let minutes = |start: Timestamp| (start.duration_since(self.now).as_secs().max(0) + 59) / 60;
-        let failure = reason.as_ref().filter(|_| summary.status != Status::Expired);
-        let event = |event: &Event| json!({"timestamp": time(event.at), "message": shown(&event.note.message)});
+        let failure = reason.as_ref().filter(|_| summary.status() != Status::Expired);
+        let event = |event: &HistoryItem| json!({"timestamp": time(event.at), "message": shown(&event.note.message)});
         object(json!({
-            "status": summary.status.word(),
+            "status": summary.status().to_string(),
             "duration_hours": summary.resources.lease.as_secs_f64() / 3600.0,
             "current_detailed_status": detail.as_deref().map(shown),
             "status_history": history.iter().map(event).collect::<Vec<_>>(),
@@ -119,8 +123,8 @@ impl Reservation<'_> {
             "estimated_wait_minutes": self.wait.and_then(|wait| wait.estimated_start).map(minutes),
             "failure_reason": failure.map(|note| shown(&note.message)),
             "warning": (!warnings.is_empty()).then(|| shown(&warnings.join(" "))),
-            "launched_at": summary.started_at.map(time),
-            "expires_at": summary.expires_at.map(|end| time(end + SignedDuration::from_micros(covered as i64))),
+            "launched_at": summary.started_at().map(time),
+            "expires_at": summary.expires_at().map(|end| time(end + SignedDuration::from_micros(covered as i64))),
             "reservation_ended": summary.ended_at().map(time),
             "disk_name": summary.resources.disk.as_ref().filter(|_| index == 0),
             "instance_type": summary.seats().get(index as usize).map(|seat| &seat.instance_type),
@@ -157,7 +161,7 @@ pub fn disk(disk: &Disk) -> Row {
         State::Deleted { until } => Some(until),
         State::Erasing | State::Gone => Some(disk.created_at),
     };
-    // Unless AWS vouches for a name, the owner's word for it is all there is.
+    // A role's session name comes from AWS. Other owners have only the user_id that they sent.
     let user_id = disk.owner.split_once(':').map_or(&*disk.user_id, |(_, name)| name);
     object(json!({
         "user_id": user_id,

@@ -1,189 +1,153 @@
-//! Writing the client's tables.
+//! The way out: keeps the client's tables in step with berth's. Only a row that has changed is written.
 
-use std::collections::HashMap;
-use std::env;
+mod refresh;
+
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use aws_config::SdkConfig;
-use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::AttributeValue;
+use berth_core::decide::PublishedEvent;
 use berth_core::disk::{Disk, State};
-use berth_core::planner::{self, Wait};
-use berth_core::record::{Record, Status};
-use berth_engine::{Cause, Mirror, ReservationService, with_causes};
-use berth_store::Stored;
+use berth_core::ids::{DiskId, ReservationId};
+use berth_core::planner::Wait;
+use berth_core::reservation::Record;
+use berth_core::settings::Settings;
+use berth_engine::{Cause, EventConsumer, Queries};
+use berth_store::{StoreError, Stored};
+use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
+use crate::group::GroupState;
+use crate::group_store::GroupStore;
 use crate::rows::{self, Reservation, Row};
-use crate::state;
+use crate::tables::{ClientTable, Provenance, StoredRow, Tables};
 
-/// The client polls every three seconds at most.
-pub(crate) const ERROR_LIFETIME: SignedDuration = SignedDuration::from_secs(7);
+const RESERVATIONS_AT_ONCE: usize = 16;
 
-// The client has these names compiled in.
-pub(crate) const RESERVATIONS: &str = "pytorch-gpu-dev-reservations";
-pub(crate) const AVAILABILITY: &str = "pytorch-gpu-dev-gpu-availability";
-pub(crate) const DISKS: &str = "pytorch-gpu-dev-disks";
-
-/// What a row was derived from. Nothing derived from anything else may replace it, until it has expired.
-pub(crate) const SOURCE: &str = "berth_source";
-const VERSION: &str = "berth_version";
-
-pub(crate) type Item = HashMap<String, AttributeValue>;
-
-/// The way to the client's tables.
-pub struct Tables {
-    client: Client,
-    has_proxy: bool,
+pub(crate) struct View {
+    pub tables: Tables,
+    pub groups: GroupStore,
 }
 
-impl Tables {
-    /// The tables, if `BERTH_GPU_DEV` says that the stack has them.
-    pub fn from_env(config: &SdkConfig) -> Option<Self> {
-        let mode = env::var("BERTH_GPU_DEV").ok().filter(|mode| ["enabled", "with-proxy"].contains(&mode.as_str()))?;
-        Some(Self { client: Client::new(config), has_proxy: mode == "with-proxy" })
+/// What berth's table says of one of the client's reservations.
+struct Sources<'a> {
+    record_id: &'a ReservationId,
+    group: Stored<GroupState>,
+    record: Option<Stored<Record>>,
+    read_at: Timestamp,
+}
+
+#[async_trait]
+impl EventConsumer for View {
+    /// Rows are derived from the present state, so a late or repeated event does no harm.
+    async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause> {
+        // Disks come first: the client refuses one that still looks busy, and may ask as soon as it sees the end.
+        for id in events.iter().filter_map(PublishedEvent::disk_id).collect::<BTreeSet<_>>() {
+            unless_bad_item(self.update_disk(&id, state).await)?;
+        }
+        let ids = events.iter().map(|event| event.reservation_id.clone()).collect();
+        for_each_reservation(ids, |id| async move { self.update_reservation(&id, state).await }).await
+    }
+
+    async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause> {
+        let disks = self.refresh_disks(state).await;
+        let pools = self.refresh_pools(named, state).await;
+        disks.and(pools)
     }
 }
-
-/// The client's tables, as a view of berth's.
-pub struct View(Tables);
-
-/// How new a row's news is: by the revisions that it was derived from, and then by when the reading began.
-#[derive(Clone, Copy)]
-pub(crate) struct Version(pub u64, pub Timestamp);
 
 impl View {
-    pub(crate) fn new(tables: Tables) -> Self {
-        Self(tables)
-    }
-
-    /// Writes a reservation's rows, if it is one of the client's.
-    pub(crate) async fn show(&self, service: &ReservationService, record_id: &str) -> Result<(), Cause> {
-        self.show_with(service, record_id, None).await
-    }
-
-    /// The same. `waits` saves planning the pool again.
-    pub(crate) async fn show_with(
-        &self,
-        service: &ReservationService,
-        record_id: &str,
-        waits: Option<&[Wait]>,
-    ) -> Result<(), Cause> {
-        let now = service.now();
-        let Some(origin) = state::origin(&service.store, record_id).await? else { return Ok(()) };
-        let stored =
-            service.store.record(record_id).await?.filter(|stored| stored.value.summary.owner == origin.value.owner);
-        let (record, (settings, _)) = (stored.as_ref().map(|stored| &stored.value), service.store.settings().await?);
-        let in_line = record.map(|record| &record.summary).filter(|summary| summary.status == Status::Queued);
-        let wait = match (in_line, waits) {
-            (None, _) => Vec::new(),
-            (Some(_), Some(waits)) => waits.iter().filter(|wait| wait.id == record_id).cloned().collect(),
-            (Some(summary), None) => {
-                planner::plan(&service.store.pool(&summary.resources.kind.pool, &settings).await?.pool, &settings, now)
-                    .waits
-            }
+    /// Updates a reservation's rows, if it is one of the client's.
+    pub async fn update_reservation(&self, record_id: &ReservationId, state: &Queries<'_>) -> Result<(), Cause> {
+        let Some(sources) = self.read_sources(record_id, state).await? else { return Ok(()) };
+        let (settings, _) = state.settings().await?;
+        let wait = match &sources.record {
+            Some(record) => state.standing(record.value.clone(), &settings).await?.wait,
+            None => None,
         };
-        let wait = wait.iter().find(|wait| wait.id == record_id);
+        self.write_rows(&sources, wait.as_ref(), &[], &settings).await
+    }
+
+    async fn read_sources<'a>(
+        &self,
+        record_id: &'a ReservationId,
+        state: &Queries<'_>,
+    ) -> Result<Option<Sources<'a>>, StoreError> {
+        let read_at = state.now();
+        let Some(group) = self.groups.get(record_id).await? else { return Ok(None) };
+        let record = state.record(record_id).await?.filter(|record| record.value.summary.owner == group.value.owner);
+        Ok(Some(Sources { record_id, group, record, read_at }))
+    }
+
+    /// `known` is whichever stored rows the caller has read already.
+    async fn write_rows(
+        &self,
+        Sources { record_id, group, record, read_at }: &Sources<'_>,
+        wait: Option<&Wait>,
+        known: &[StoredRow],
+        settings: &Settings,
+    ) -> Result<(), Cause> {
         // Each revision only rises, and the record's counts first: a late writer must not bring back a status.
-        let version = Version((stored.as_ref().map_or(0, |stored| stored.revision) << 24) + origin.revision, now);
-        let reservation =
-            Reservation { record_id, origin: &origin.value, record, wait, has_proxy: self.0.has_proxy, now };
-        for row in reservation.rows(&settings) {
-            self.put(RESERVATIONS, row, record_id, version).await?;
+        let revision = (record.as_ref().map_or(0, |record| record.revision) << 24) + group.revision;
+        let provenance = Provenance { source: record_id, revision, read_at: *read_at };
+        let reservation = Reservation {
+            record_id,
+            group: &group.value,
+            record: record.as_ref().map(|record| &record.value),
+            wait,
+            has_proxy: self.tables.has_proxy,
+            now: *read_at,
+        };
+        for row in reservation.rows(settings) {
+            if !self.is_stored(ClientTable::Reservations, &row, known).await? {
+                self.tables.put(ClientTable::Reservations, row, provenance).await?;
+            }
         }
         Ok(())
     }
 
-    pub(crate) async fn show_disk(&self, disk: &Stored<Disk>, read_at: Timestamp) -> Result<(), Cause> {
+    async fn is_stored(&self, table: ClientTable, row: &Row, known: &[StoredRow]) -> Result<bool, Cause> {
+        match known.iter().find(|stored| stored.has_key_of(row, table)) {
+            Some(stored) => Ok(stored.shows(row)),
+            None => Ok(self.tables.get(table, row).await?.is_some_and(|stored| stored.shows(row))),
+        }
+    }
+
+    async fn update_disk(&self, id: &DiskId, state: &Queries<'_>) -> Result<(), Cause> {
+        let read_at = state.now();
+        if let Some(disk) = state.disk(id).await?
+            && !self.is_stored(ClientTable::Disks, &rows::disk(&disk.value), &[]).await?
+        {
+            self.write_disk(&disk, read_at).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_disk(&self, disk: &Stored<Disk>, read_at: Timestamp) -> Result<(), Cause> {
         let mut row = rows::disk(&disk.value);
         if disk.value.state == State::Gone {
             // The disk's own revisions start again once its item has expired, which is days after this.
             row.insert("expires".into(), (read_at + SignedDuration::from_hours(1)).as_second().into());
         }
-        self.put(DISKS, row, &disk.value.owner, Version(disk.revision, read_at)).await
-    }
-
-    /// Does nothing if the table has later news, or another's row under this key.
-    pub(crate) async fn put(
-        &self,
-        table: &str,
-        row: Row,
-        source: &str,
-        Version(revision, at): Version,
-    ) -> Result<(), Cause> {
-        let text = |text: &str| AttributeValue::S(text.to_owned());
-        let version = format!("{revision:020}/{:020}", at.as_nanosecond());
-        let put = self.0.client.put_item().table_name(table).set_item(Some(item(row)));
-        let put = put.item(SOURCE, text(source)).item(VERSION, text(&version));
-        let put = put
-            .condition_expression(format!(
-                "attribute_not_exists({VERSION}) OR ({SOURCE} = :source AND {VERSION} < :version) OR #expires < :now"
-            ))
-            .expression_attribute_names("#expires", "expires")
-            .expression_attribute_values(":source", text(source))
-            .expression_attribute_values(":version", text(&version))
-            .expression_attribute_values(":now", AttributeValue::N(at.as_second().to_string()));
-        match put.send().await {
-            Err(error)
-                if !error.as_service_error().is_some_and(|error| error.is_conditional_check_failed_exception()) =>
-            {
-                Err(error.into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) async fn scan(&self, table: &str) -> Result<Vec<Item>, Cause> {
-        Ok(self.0.client.scan().table_name(table).into_paginator().items().send().try_collect().await?)
-    }
-
-    pub(crate) async fn with_status(&self, status: &str) -> Result<Vec<Item>, Cause> {
-        let query = self.0.client.query().table_name(RESERVATIONS).index_name("StatusIndex");
-        let query = query.key_condition_expression("#status = :status").expression_attribute_names("#status", "status");
-        let query = query.expression_attribute_values(":status", AttributeValue::S(status.to_owned()));
-        Ok(query.into_paginator().items().send().try_collect().await?)
-    }
-
-    async fn show_all_of(&self, service: &ReservationService, record: &Record) -> Result<(), Cause> {
-        // The disk first: the client refuses one that still looks busy, and may ask as soon as it sees the end.
-        if let Some(id) = record.summary.disk_id() {
-            let read_at = service.now();
-            if let Some(disk) = service.store.disk(&id).await? {
-                self.show_disk(&disk, read_at).await?;
-            }
-        }
-        self.show(service, &record.summary.id).await
+        let provenance = Provenance { source: &disk.value.owner, revision: disk.revision, read_at };
+        self.tables.put(ClientTable::Disks, row, provenance).await
     }
 }
 
-#[async_trait]
-impl Mirror for View {
-    async fn changed(&self, service: &ReservationService, record: &Record) {
-        if let Err(error) = self.show_all_of(service, record).await {
-            tracing::warn!(error = with_causes(&*error), "gpu-dev's tables are left to the reconciler.");
-        }
+async fn for_each_reservation<F>(ids: BTreeSet<ReservationId>, update: impl Fn(ReservationId) -> F) -> Result<(), Cause>
+where
+    F: Future<Output = Result<(), Cause>>,
+{
+    for some in Vec::from_iter(ids).chunks(RESERVATIONS_AT_ONCE) {
+        let updates: Vec<_> = some.iter().cloned().map(&update).collect();
+        join_all(updates).await.into_iter().try_for_each(unless_bad_item)?;
     }
+    Ok(())
 }
 
-pub(crate) fn item(row: Row) -> Item {
-    row.into_iter().filter_map(|(name, value)| Some((name, attribute(value)?))).collect()
-}
-
-fn attribute(value: Value) -> Option<AttributeValue> {
-    Some(match value {
-        Value::Null => return None,
-        Value::Bool(flag) => AttributeValue::Bool(flag),
-        Value::Number(number) => AttributeValue::N(number.to_string()),
-        Value::String(text) => AttributeValue::S(text),
-        Value::Array(items) => AttributeValue::L(items.into_iter().filter_map(attribute).collect()),
-        Value::Object(row) => AttributeValue::M(item(row)),
-    })
-}
-
-/// Whether a stored item already says all that this row does, and no more.
-pub(crate) fn agrees(stored: &Item, row: &Row) -> bool {
-    let mut stored = stored.clone();
-    stored.retain(|name, _| ![SOURCE, VERSION, "expires"].contains(&name.as_str()));
-    stored == item(row.clone())
+/// One bad item must not keep the other rows stale. The tick's audit names it.
+fn unless_bad_item(result: Result<(), Cause>) -> Result<(), Cause> {
+    match result {
+        Err(error) if matches!(error.downcast_ref(), Some(StoreError::BadItem(_))) => Ok(()),
+        other => other,
+    }
 }

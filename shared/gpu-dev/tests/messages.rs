@@ -5,12 +5,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use berth_core::note::Code;
-use berth_core::record::{Record, Status};
+use berth_core::facts::Code;
+use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
-use berth_engine::{Delivery, Trigger};
-use berth_gpu_dev::Adapter;
-use berth_gpu_dev::order::GroupState;
+use berth_engine::{Delivery, Engine, Trigger};
+use berth_gpu_dev::group::GroupState;
 use berth_sim::{MemoryTable, calm, released};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -19,7 +18,7 @@ const ADA: &str = "AROADEV:ada";
 const GROUP: &str = "99999999-0000-4000-8000-000000000000";
 
 struct Installation {
-    adapter: Adapter,
+    engine: Engine,
     now: Arc<Mutex<Timestamp>>,
     sent: Mutex<u32>,
 }
@@ -27,12 +26,14 @@ struct Installation {
 impl Installation {
     async fn new(settings: &str) -> Self {
         let hosts = [("p5.48xlarge", 8, 32), ("p5.48xlarge", 8, 32), ("g4dn.2xlarge", 1, 0), ("c7i.8xlarge", 0, 0)];
-        let mut engine = calm::engine(Arc::new(MemoryTable::default()), calm::cluster(&hosts));
-        engine.service.store.put_settings(settings, &Settings::parse(settings).unwrap()).await.unwrap();
+        let table = Arc::new(MemoryTable::default());
+        let mut engine = calm::engine(table.clone(), calm::cluster(&hosts));
+        berth_gpu_dev::install(&mut engine, table, None);
+        engine.service.put_settings(settings, &Settings::parse(settings).unwrap()).await.unwrap();
         let now = Arc::new(Mutex::new(Timestamp::now()));
         let clock = Arc::clone(&now);
         engine.service.clock = Arc::new(move || *clock.lock().unwrap());
-        Self { adapter: Adapter::new(engine, None), now, sent: Mutex::default() }
+        Self { engine, now, sent: Mutex::default() }
     }
 
     /// Each message is delivered twice.
@@ -40,21 +41,25 @@ impl Installation {
         body["version"] = "0.7.16".into();
         body.as_object_mut().unwrap().entry("user_id").or_insert("ada".into());
         *self.sent.lock().unwrap() += 1;
-        let message_id = self.sent.lock().unwrap().to_string();
+        let message_id = self.sent.lock().unwrap().to_string().into();
         let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string(), receive_count: 1 };
-        assert_eq!(self.adapter.process(&[delivery.clone(), delivery]).await.unwrap(), [""; 0], "{body}");
+        assert_eq!(self.engine.process(&[delivery.clone(), delivery]).await.unwrap(), [""; 0], "{body}");
     }
 
     async fn send(&self, body: Value) {
         self.send_as(ADA, body).await;
     }
 
+    async fn tick(&self) {
+        self.engine.reconcile(Trigger::Tick, std::time::Duration::ZERO).await.unwrap();
+    }
+
     async fn record(&self, id: &str) -> Option<Record> {
-        self.adapter.engine.service.store.record(id).await.unwrap().map(|stored| stored.value)
+        self.engine.service.queries().record(&id.into()).await.unwrap().map(|stored| stored.value)
     }
 
     async fn status(&self, id: &str) -> Option<Status> {
-        self.record(id).await.map(|record| record.summary.status)
+        self.record(id).await.map(|record| record.summary.status())
     }
 }
 
@@ -94,7 +99,7 @@ async fn a_group_is_one_record_and_a_cancel_of_any_node_ends_it_in_every_order()
         }
         let summary = installation.record(GROUP).await.unwrap().summary;
         assert_eq!(
-            (summary.status, summary.resources.nodes, summary.name.as_deref()),
+            (summary.status(), summary.resources.nodes, summary.name.as_deref()),
             (Status::Cancelled, 2, Some("ring")),
             "{order:?}"
         );
@@ -106,11 +111,11 @@ async fn a_group_is_one_record_and_a_cancel_of_any_node_ends_it_in_every_order()
 async fn a_group_with_a_message_missing_holds_nothing_and_fails() {
     let installation = Installation::new("").await;
     installation.send(node(1)).await;
-    installation.adapter.repair(&Trigger::Tick).await.unwrap();
+    installation.tick().await;
     assert_eq!(installation.status(GROUP).await, None);
 
     *installation.now.lock().unwrap() += SignedDuration::from_secs(60);
-    installation.adapter.repair(&Trigger::Tick).await.unwrap();
+    installation.tick().await;
     installation.send(node(0)).await;
 
     assert!(installation.record(GROUP).await.unwrap().refusal().unwrap().message.contains("only 1 of the group's 2"));
@@ -152,7 +157,7 @@ async fn what_berth_lacks_is_refused_in_words_or_warned_of() {
         .send(reserve(1, json!({"ref": "none", "recreate_env": true, "no_persistent_disk": false, "novel": 1})))
         .await;
     let record = installation.record(&id(1)).await.unwrap();
-    assert_eq!(record.summary.status, Status::Preparing);
+    assert_eq!(record.summary.status(), Status::Preparing);
     assert_eq!(record.warnings().map(|note| note.code).collect::<Vec<_>>(), [Code::IgnoredField; 3]);
 }
 
@@ -172,7 +177,7 @@ async fn only_the_first_of_two_reservations_gets_the_default_disk() {
     for (n, disk) in [(1, Some("default")), (2, None)] {
         installation.send(reserve(n, json!({"no_persistent_disk": false}))).await;
         let summary = installation.record(&id(n)).await.unwrap().summary;
-        assert_eq!((summary.status, summary.resources.disk.as_deref()), (Status::Preparing, disk));
+        assert_eq!((summary.status(), summary.resources.disk.as_deref()), (Status::Preparing, disk));
     }
 }
 
@@ -200,19 +205,19 @@ async fn a_stranger_can_neither_join_nor_cancel_a_group() {
 #[tokio::test]
 async fn a_group_that_a_released_version_was_gathering_is_still_known() {
     let stored = || {
-        let mut engine = calm::engine(Arc::new(released::table().unwrap()), calm::cluster(&[]));
+        let table = Arc::new(released::table().unwrap());
+        let mut engine = calm::engine(table.clone(), calm::cluster(&[]));
+        berth_gpu_dev::install(&mut engine, table, None);
         engine.service.clock = Arc::new(|| released::TIME + SignedDuration::from_mins(2));
-        Installation { adapter: Adapter::new(engine, None), now: Arc::default(), sent: Mutex::default() }
+        Installation { engine, now: Arc::default(), sent: Mutex::default() }
     };
     let installation = stored();
-    installation.adapter.repair(&Trigger::Tick).await.unwrap();
+    installation.tick().await;
     assert!(installation.record(GROUP).await.unwrap().refusal().unwrap().message.contains("only 1 of the group's 2"));
 
     let installation = stored();
     installation.send_as("000000000000", cancel(&id(1)[..8])).await;
-    assert!(
-        installation.adapter.engine.service.store.record_and_owned_id(GROUP, "user:ada").await.unwrap().1.revision > 0
-    );
+    assert!(installation.engine.service.queries().is_cancelled_early(&GROUP.into(), &"user:ada".into()).await.unwrap());
 
     let item = released::items().unwrap().into_iter().find(|item| item.key.sort == "gpu-dev").unwrap();
     assert_eq!(json!(item.read::<GroupState>().unwrap().value), item.read::<Value>().unwrap().value);

@@ -1,7 +1,7 @@
 //! Reads a cluster dump: the output of `kubectl get nodes,pods -A`, as JSON or YAML.
 
 use berth_cluster::inventory::HostCollector;
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

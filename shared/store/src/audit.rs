@@ -2,25 +2,30 @@
 
 use std::collections::BTreeSet;
 
+use berth_core::decide::PublishedEvent;
 use berth_core::disk::Disk;
+use berth_core::fleet::block::{FailedStart, HostBlock};
+use berth_core::fleet::host::Host;
 use berth_core::health::Health;
-use berth_core::host::health::FailedStart;
-use berth_core::host::{Host, HostBlock};
-use berth_core::record::{Record, Summary};
-use serde::de::IgnoredAny;
+use berth_core::ids::ReservationId;
+use berth_core::reservation::{Record, Summary};
+use serde_json::Value;
 
-use crate::items::{ENTRY, ItemKind, RESERVATION, SettingsItem};
+use crate::error::{BadItem, StoreError};
+use crate::items::{Head, OwnedId, Receipt, SettingsItem, Usage};
+use crate::keys::{ItemKind, RESERVATION};
+use crate::store::Store;
 use crate::table::{Item, Key};
-use crate::{BadItem, Head, OwnedId, Receipt, Store, StoreError, Usage, Watcher};
+use crate::watchers::Watcher;
 
 /// What one part of the table held.
 #[derive(Debug, Default)]
 pub struct Audit {
     pub bad_items: Vec<BadItem>,
-    /// The entries in the records that a pool should know of.
+    /// The summaries of the records that a pool should list.
     pub live: Vec<Summary>,
     /// Ids whose record was looked for, because of an entry or an earlier report, and is not there.
-    pub without_record: Vec<String>,
+    pub without_record: Vec<ReservationId>,
     /// Where to go on from. `None` at the table's end.
     pub next: Option<Key>,
 }
@@ -30,24 +35,24 @@ impl Store {
     pub async fn audit(&self, after: Option<&Key>, limit: u16, known_bad: &[Key]) -> Result<Audit, StoreError> {
         let page = self.table.scan(after, limit).await?;
         let mut items = page.items;
-        let records = items.iter().filter_map(|item| item.key.sort.strip_prefix(ENTRY).map(Key::record));
+        let records = items.iter().filter_map(|item| Some(Key::record(&item.key.entry_id()?)));
         let mut wanted: BTreeSet<_> = known_bad.iter().cloned().chain(records).collect();
         wanted.retain(|key| items.iter().all(|item| item.key != *key));
         items.extend(self.table.get(&Vec::from_iter(wanted.iter().cloned())).await?);
         wanted.retain(|key| key.kind() == ItemKind::Record && items.iter().all(|item| item.key != *key));
         Ok(Audit {
             bad_items: items.iter().filter_map(|item| check(item).err()).collect(),
-            live: items.iter().filter_map(live_entry).collect(),
+            live: items.iter().filter_map(live_summary).collect(),
             without_record: wanted
                 .iter()
-                .filter_map(|key| Some(key.partition.strip_prefix(RESERVATION)?.to_owned()))
+                .filter_map(|key| Some(key.partition.strip_prefix(RESERVATION)?.into()))
                 .collect(),
             next: page.next,
         })
     }
 }
 
-pub(crate) fn live_entry(item: &Item) -> Option<Summary> {
+pub(crate) fn live_summary(item: &Item) -> Option<Summary> {
     let record = (item.key.kind() == ItemKind::Record).then(|| item.view::<Record>().ok())??;
     Some(record.summary).filter(Summary::is_live)
 }
@@ -64,11 +69,12 @@ pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
         ItemKind::Settings | ItemKind::LastGoodSettings => item.view::<SettingsItem>().map(drop),
         ItemKind::Health => item.view::<Health>().map(drop),
         ItemKind::Receipt => item.view::<Receipt>().map(drop),
-        ItemKind::Summary | ItemKind::Ledger => item.view::<Summary>().map(drop),
+        ItemKind::Entry | ItemKind::Ledger => item.view::<Summary>().map(drop),
         ItemKind::Host => item.view::<Host>().map(drop),
         ItemKind::HostBlock => item.view::<HostBlock>().map(drop),
         ItemKind::FailedStart => item.view::<FailedStart>().map(drop),
         ItemKind::Watcher => item.view::<Watcher>().map(drop),
-        ItemKind::Other => item.view::<IgnoredAny>().map(drop),
+        ItemKind::Event => item.view::<PublishedEvent>().map(drop),
+        ItemKind::Other => item.view::<Value>().map(drop),
     }
 }

@@ -1,116 +1,211 @@
-//! A change to one record, with every write that must go with it.
+//! A decision, as one transaction: the record, its copies, its effects and its events.
 
+use berth_core::decide::{Decision, PublishedEvent};
 use berth_core::disk::Disk;
-use berth_core::record::Record;
-use berth_core::settings::Settings;
+use berth_core::ids::MessageId;
+use berth_core::reservation::{Record, Summary};
+use berth_core::settings::{Limits, Settings};
+use jiff::Timestamp;
 
-use crate::items::{ENTRY, Head, OwnedId, Receipt, Stored, Usage, claim_digest};
+use crate::disks::{self, StoredDisks};
+use crate::error::{BadItem, StoreError};
+use crate::items::{Head, OwnedId, Receipt, Stored, Usage};
+use crate::outbox::event_write;
+use crate::schema::Persist;
+use crate::snapshot::digest;
+use crate::store::Store;
 use crate::table::{Item, Key, Write};
-use crate::{StoreError, disks};
 
-/// One transaction. It fails whole if the record, or anything else that the change was decided on, has changed.
-pub struct Commit<'a> {
-    /// The record as it was read; none if it is new.
-    pub before: Option<&'a Stored<Record>>,
-    pub after: &'a Record,
-    pub settings: &'a Settings,
-    /// The head that a grant of hosts or time was planned from. It is updated, ready for the next commit.
-    pub planned_from: Option<&'a mut Stored<Head>>,
-    /// The usage that a grant was checked against.
-    pub usage: Option<Stored<Usage>>,
-    /// The disk that a grant was checked against.
-    pub disk: Option<Stored<Disk>>,
-    /// For a new record: the revision of its id in the owner's list, where a tombstone may lie.
-    pub owned_id_revision: u64,
-    /// The message that asked for it, and the answer.
-    pub receipt: Option<(&'a str, Receipt)>,
-    /// Writes to other items, such as a disk that the request creates.
-    pub also: Vec<Write>,
+/// What a decision was made from. The commit fails whole, as a conflict, if any of it has changed since it was read.
+pub enum Basis<'a> {
+    /// A new record. Its id's place in the owner's list may hold a tombstone.
+    New { owned_id: &'a Stored<OwnedId>, disks: Option<&'a StoredDisks> },
+    /// The record alone.
+    Record(&'a Stored<Record>),
+    /// A user's message about the record, which gets a receipt. An extension was also planned from the pool's head.
+    Message { record: &'a Stored<Record>, message_id: &'a MessageId, receipt: Receipt, head: Option<Stored<Head>> },
+    /// A grant. The head is brought up to date, ready for the next grant of the same plan.
+    Grant {
+        record: &'a Stored<Record>,
+        head: &'a mut Stored<Head>,
+        usage: Option<Stored<Usage>>,
+        disk: Option<Stored<Disk>>,
+    },
 }
 
-impl<'a> Commit<'a> {
-    /// A change that depends on the record alone.
-    pub fn of(before: Option<&'a Stored<Record>>, after: &'a Record, settings: &'a Settings) -> Self {
-        Self {
-            before,
-            after,
-            settings,
-            planned_from: None,
-            usage: None,
-            disk: None,
-            owned_id_revision: 0,
-            receipt: None,
-            also: Vec::new(),
+/// The items that reservations share, as far as a commit writes them.
+#[derive(Default)]
+struct Shared {
+    head: Option<Stored<Head>>,
+    usage: Option<Stored<Usage>>,
+    disk: Option<Stored<Disk>>,
+    /// Writes to the corrupt ones. See [`read_or_touch`].
+    touches: Vec<Write>,
+}
+
+impl<'a> Basis<'a> {
+    fn record(&self) -> Option<&'a Stored<Record>> {
+        match *self {
+            Self::New { .. } => None,
+            Self::Record(record) | Self::Message { record, .. } | Self::Grant { record, .. } => Some(record),
         }
     }
 
-    /// How the pool's digest changes.
-    pub(crate) fn digest_change(&self) -> u64 {
-        self.before.map_or(0, |before| claim_digest(&before.value.summary)) ^ claim_digest(&self.after.summary)
-    }
-
-    /// What the owner held for this record before, and holds after.
-    pub(crate) fn held(&self) -> (u32, u32) {
-        (self.before.map_or(0, |before| before.value.summary.held_slices()), self.after.summary.held_slices())
-    }
-
-    /// Whether the change takes the record's disk or gives it back.
-    pub(crate) fn moves_disk(&self) -> bool {
-        self.before.is_some_and(|before| before.value.summary.home().is_some() != self.after.summary.home().is_some())
-    }
-
-    /// The writes, given the head, the usage and the disk wherever the change touches them.
-    pub(crate) fn writes(
-        &self,
-        head: Option<&Stored<Head>>,
-        usage: Option<&Stored<Usage>>,
-        disk: Option<&Stored<Disk>>,
-    ) -> Result<Vec<Write>, StoreError> {
-        let (summary, was) = (&self.after.summary, self.before.map(|before| &before.value.summary));
-        let (id, pool, limits) = (&summary.id, &summary.resources.kind.pool, &self.settings.limits);
-        let kept_until = (!summary.is_live()).then(|| summary.since + limits.keep_records);
-        let revision = self.before.map_or(0, |before| before.revision);
-        let mut writes = vec![Write::Swap(Item::after(revision, Key::record(id), self.after)?.until(kept_until))];
-
-        let (entry_key, was_live) = (Key::in_pool(pool, ENTRY, id), was.is_some_and(|was| was.is_live()));
-        if summary.is_live() && was != Some(summary) {
-            writes.push(Write::Put(Item::after(0, entry_key, summary)?));
-        } else if !summary.is_live() && was_live {
-            writes.push(Write::Delete(entry_key));
-        }
-
-        let owned_id = Item::after(self.owned_id_revision, Key::owned_id(&summary.owner, id), &OwnedId::default())?;
-        if was.is_none() {
-            writes.push(Write::Swap(owned_id.until(kept_until)));
-        } else if !summary.is_live() && was_live {
-            writes.push(Write::Put(owned_id.until(kept_until)));
-        }
-        if !summary.is_live() && (was_live || was.is_none()) {
-            for ledger in [None, Some(summary.owner.as_str())] {
-                let key = Key::ledger(ledger, Some((summary.since, id)));
-                writes.push(Write::Put(Item::after(0, key, summary)?.until(kept_until)));
+    fn shared(&self) -> Shared {
+        match self {
+            Self::New { .. } | Self::Record(_) => Shared::default(),
+            Self::Message { head, .. } => Shared { head: head.clone(), ..Shared::default() },
+            Self::Grant { head, usage, disk, .. } => {
+                Shared { head: Some((**head).clone()), usage: usage.clone(), disk: disk.clone(), touches: Vec::new() }
             }
         }
-
-        if let Some(Stored { value, revision }) = head {
-            let head = Head { digest: value.digest ^ self.digest_change() };
-            writes.push(Write::Swap(Item::after(*revision, Key::head(pool), &head)?));
-        }
-        if let Some(Stored { value, revision }) = usage {
-            let (before, after) = self.held();
-            let usage = Usage { slices: value.slices.saturating_sub(before) + after };
-            writes.push(Write::Swap(Item::after(*revision, Key::usage(&summary.owner), &usage)?));
-        }
-        if let Some((message_id, receipt)) = &self.receipt {
-            let until = summary.since + limits.longest_wait + limits.longest_lifetime + limits.keep_records;
-            writes.push(Write::Swap(Item::after(0, Key::receipt(id, message_id), receipt)?.until(Some(until))));
-        }
-        if let Some(Stored { value, revision }) = disk {
-            let holder = summary.home().map(|_| id.clone());
-            let disk = Disk { holder, last_used_at: Some(summary.since), ..value.clone() };
-            writes.push(disks::swap(*revision, &disk, summary.since)?);
-        }
-        writes.extend(self.also.iter().cloned());
-        Ok(writes)
     }
+}
+
+impl Store {
+    /// Commits a decision, and returns its events as they now lie in the outbox.
+    pub async fn commit(
+        &self,
+        decision: &Decision,
+        basis: Basis<'_>,
+        settings: &Settings,
+    ) -> Result<Vec<PublishedEvent>, StoreError> {
+        let before = basis.record();
+        let was = before.map(|before| &before.value.summary);
+        let events = decision.events(before.map_or(0, |before| before.revision) + 1);
+        let digest_change = digest(was) ^ digest([&decision.record().summary]);
+        let shared = self.read_shared(decision, basis.shared()).await?;
+
+        let mut writes = record_writes(decision.record(), &basis, &settings.limits)?;
+        writes.extend(shared_writes(decision, shared, digest_change)?);
+        writes.extend(other_writes(decision, &basis, settings)?);
+        for event in &events {
+            writes.push(event_write(event)?);
+        }
+        self.table.transact(writes).await?;
+
+        if let Basis::Grant { head, .. } = basis {
+            head.value.digest ^= digest_change;
+            head.revision += 1;
+        }
+        Ok(events)
+    }
+
+    /// Reads the shared items that the decision affects but was not made from.
+    async fn read_shared(&self, decision: &Decision, mut shared: Shared) -> Result<Shared, StoreError> {
+        let summary = &decision.record().summary;
+        let effects = decision.effects();
+        if effects.capacity.is_some() && shared.head.is_none() {
+            shared.head = self.total(Key::head(&summary.resources.kind.pool), &mut shared.touches).await?;
+        }
+        if effects.quota.is_some() && shared.usage.is_none() {
+            shared.usage = self.total(Key::usage(&summary.owner), &mut shared.touches).await?;
+        }
+        if effects.disk.is_some()
+            && shared.disk.is_none()
+            && let Some(id) = summary.disk_id()
+            && let Some(item) = self.item(Key::disk(&id)).await?
+        {
+            shared.disk = read_or_touch(item, &mut shared.touches)?;
+        }
+        Ok(shared)
+    }
+
+    /// A head or a usage, unless it cannot be read. A missing item stands for the default.
+    async fn total<T: Persist + Default>(
+        &self,
+        key: Key,
+        touches: &mut Vec<Write>,
+    ) -> Result<Option<Stored<T>>, StoreError> {
+        match self.item(key).await? {
+            Some(item) => Ok(read_or_touch(item, touches)?),
+            None => Ok(Some(Stored::default())),
+        }
+    }
+}
+
+/// A corrupt item must not keep hosts from being released. It is touched instead, so a repair cannot miss the change.
+///
+/// A later version's item is sound, and would be left wrong. That version makes the change.
+fn read_or_touch<T: Persist>(item: Item, touches: &mut Vec<Write>) -> Result<Option<Stored<T>>, BadItem> {
+    match item.read() {
+        Err(bad) if !bad.is_newer => {
+            touches.extend(item.touched());
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
+/// The record, its pool's entry, its place in the owner's list, and once it is over, its lines in the ledgers.
+fn record_writes(record: &Record, basis: &Basis, limits: &Limits) -> Result<Vec<Write>, StoreError> {
+    let summary = &record.summary;
+    let before = basis.record();
+    let was = before.map(|before| &before.value.summary);
+    let finished_at = summary.ended_at().filter(|_| !summary.is_live());
+    let kept_until = finished_at.map(|at| at + limits.keep_records);
+    let revision = before.map_or(0, |before| before.revision);
+    let mut writes = vec![Write::Swap(Item::after(revision, Key::record(&summary.id), record)?.until(kept_until))];
+
+    let entry_key = Key::entry(&summary.resources.kind.pool, &summary.id);
+    let owned_id = |revision| Item::after(revision, Key::owned_id(&summary.owner, &summary.id), &OwnedId::default());
+    let was_live = was.is_some_and(Summary::is_live);
+    if summary.is_live() && was != Some(summary) {
+        writes.push(Write::Put(Item::after(0, entry_key, summary)?));
+    } else if !summary.is_live() && was_live {
+        writes.push(Write::Delete(entry_key));
+        writes.push(Write::Put(owned_id(0)?.until(kept_until)));
+    }
+    if let Basis::New { owned_id: read, .. } = basis {
+        writes.push(Write::Swap(owned_id(read.revision)?.until(kept_until)));
+    }
+    if let Some(at) = finished_at.filter(|_| was_live || was.is_none()) {
+        writes.extend(ledger_writes(summary, at, kept_until)?);
+    }
+    Ok(writes)
+}
+
+fn ledger_writes(summary: &Summary, ended_at: Timestamp, until: Option<Timestamp>) -> Result<Vec<Write>, StoreError> {
+    let keys = [None, Some(&summary.owner)].map(|owner| Key::ledger(owner, Some((ended_at, &summary.id))));
+    keys.into_iter().map(|key| Ok(Write::Put(Item::after(0, key, summary)?.until(until)))).collect()
+}
+
+/// A head or usage that the decision was made from is written even if it stays the same, so that a rival conflicts.
+fn shared_writes(decision: &Decision, shared: Shared, digest_change: u64) -> Result<Vec<Write>, StoreError> {
+    let summary = &decision.record().summary;
+    let effects = decision.effects();
+    let mut writes = shared.touches;
+    if let Some(Stored { value, revision }) = shared.head {
+        let head = Head { digest: value.digest ^ digest_change };
+        writes.push(Write::Swap(Item::after(revision, Key::head(&summary.resources.kind.pool), &head)?));
+    }
+    if let Some(Stored { value, revision }) = shared.usage {
+        let usage = Usage { slices: effects.quota.map_or(value.slices, |effect| effect.applied_to(value.slices)) };
+        writes.push(Write::Swap(Item::after(revision, Key::usage(&summary.owner), &usage)?));
+    }
+    if let Some((Stored { value, revision }, effect)) = shared.disk.zip(effects.disk) {
+        writes.push(disks::swap(revision, &effect.applied_to(&value, summary), decision.at())?);
+    }
+    Ok(writes)
+}
+
+/// The message's receipt, the disk that a request creates, and the evidence against hosts.
+fn other_writes(decision: &Decision, basis: &Basis, settings: &Settings) -> Result<Vec<Write>, StoreError> {
+    let summary = &decision.record().summary;
+    let effects = decision.effects();
+    let mut writes = Vec::new();
+    if let Basis::Message { message_id, receipt, .. } = basis {
+        let limits = &settings.limits;
+        let until = summary.state.changed_at() + limits.longest_wait + limits.longest_lifetime + limits.keep_records;
+        writes.push(Write::Swap(Item::after(0, Key::receipt(&summary.id, message_id), receipt)?.until(Some(until))));
+    }
+    if let (Basis::New { disks: Some(disks), .. }, Some(disk)) = (basis, &effects.new_disk) {
+        writes.extend(disks.writes(std::slice::from_ref(disk), decision.at())?);
+    }
+    for failure in &effects.failed_starts {
+        // It takes the place of the same owner's last failure on that host.
+        let key = Key::failed_start(&summary.resources.kind.pool, &failure.host, &failure.owner);
+        writes.push(Write::Put(Item::after(0, key, failure)?.until(Some(failure.at + settings.timing.quarantine))));
+    }
+    Ok(writes)
 }

@@ -1,26 +1,29 @@
 //! Reading and writing disks.
 
-use berth_core::disk::{Disk, DiskId, State};
+use berth_core::disk::{Disk, State};
+use berth_core::ids::{DiskId, MessageId, OwnerId};
 use berth_core::pool::Pool;
-use berth_core::record::Summary;
+use berth_core::reservation::Summary;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::error::StoreError;
+use crate::items::{Receipt, Stored};
+use crate::store::Store;
 use crate::table::{Item, Key, Write};
-use crate::{Receipt, Store, StoreError, Stored};
 
 /// Longer than any invocation can stall, and than SQS can hold a message.
 const REMEMBERED: SignedDuration = SignedDuration::from_hours(15 * 24);
 
 /// One owner's disks, as they were read together.
 pub struct StoredDisks {
-    owner: String,
+    owner: OwnerId,
     disks: Vec<Stored<Disk>>,
-    /// Every change that a user asks for moves it on, so a count of the disks cannot be raced.
+    /// Rises with every change that a user asks for, so two creates cannot both pass the limit on disks.
     revision: u64,
 }
 
 impl StoredDisks {
-    /// Those that are gone included.
+    /// Includes the disks that are gone.
     pub fn iter(&self) -> impl Iterator<Item = &Disk> {
         self.disks.iter().map(|stored| &stored.value)
     }
@@ -49,44 +52,36 @@ impl Store {
 
     /// Everyone's disks, but for any that cannot be read. The audit names those.
     pub async fn disks(&self) -> Result<Vec<Stored<Disk>>, StoreError> {
-        Ok(self.all(Key::disks("")).await?.iter().filter_map(|item| item.read().ok()).collect())
+        Ok(self.table.all(Key::disks("")).await?.iter().filter_map(|item| item.read().ok()).collect())
     }
 
     /// One owner's disks.
-    pub async fn disks_of(&self, owner: &str) -> Result<StoredDisks, StoreError> {
+    pub async fn disks_of(&self, owner: &OwnerId) -> Result<StoredDisks, StoreError> {
         let revision = self.one::<()>(Key::disk_count(owner)).await?.map_or(0, |count| count.revision);
-        let items = self.all(Key::disks(&format!("{owner}#"))).await?;
+        let items = self.table.all(Key::disks(&format!("{owner}#"))).await?;
         let mut disks: Vec<Stored<Disk>> = items.iter().map(Item::read).collect::<Result<_, _>>()?;
         // Another owner's id may begin with this one and a #.
-        disks.retain(|stored| stored.value.owner == owner);
-        Ok(StoredDisks { owner: owner.to_owned(), disks, revision })
+        disks.retain(|stored| stored.value.owner == *owner);
+        Ok(StoredDisks { owner: owner.clone(), disks, revision })
     }
 
-    /// Reads the disks that these requests name. A request whose disk cannot be read is set aside.
-    pub(crate) async fn read_disks_into(
-        &self,
-        pool: &mut Pool,
-        requests: &[(String, Option<DiskId>)],
-    ) -> Result<(), StoreError> {
-        let mut keys: Vec<_> = requests.iter().filter_map(|(_, disk)| disk.as_ref().map(Key::disk)).collect();
+    /// Reads the disks that these requests name into the pool. A request whose disk cannot be read is set aside.
+    pub async fn read_disks_into(&self, pool: &mut Pool, requests: &[Summary]) -> Result<(), StoreError> {
+        let mut keys: Vec<_> = requests.iter().filter_map(disk_key).collect();
         keys.sort();
         keys.dedup();
-        let items = if keys.is_empty() { Vec::new() } else { self.table.get(&keys).await? };
-        for item in items {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        for item in self.table.get(&keys).await? {
             if let Ok(Stored { value: disk, .. }) = item.read::<Disk>() {
                 pool.disks.insert(disk.id(), disk);
             } else {
-                let needing =
-                    requests.iter().filter(|(_, disk)| disk.as_ref().is_some_and(|id| Key::disk(id) == item.key));
-                pool.set_aside.extend(needing.map(|(id, _)| id.clone()));
+                let needing = requests.iter().filter(|request| disk_key(request).as_ref() == Some(&item.key));
+                pool.set_aside.extend(needing.map(|request| request.id.clone()));
             }
         }
         Ok(())
-    }
-
-    /// Tells a pool of the disk of a request that it did not have when it was read.
-    pub async fn read_disk_into(&self, pool: &mut Pool, summary: &Summary) -> Result<(), StoreError> {
-        self.read_disks_into(pool, &[(summary.id.clone(), summary.disk_id())]).await
     }
 
     /// Changes a disk, if it is still as it was read.
@@ -104,20 +99,31 @@ impl Store {
     }
 
     /// What became of an owner's message about a disk, if it has been handled.
-    pub async fn disk_receipt(&self, owner: &str, message_id: &str) -> Result<Option<Receipt>, StoreError> {
+    pub async fn disk_receipt(&self, owner: &OwnerId, message_id: &MessageId) -> Result<Option<Receipt>, StoreError> {
         self.view(Key::disk_receipt(owner, message_id)).await
     }
 
-    /// Makes these writes together with the receipt of the message that asked for them.
-    pub async fn answer_disk_message(
+    /// Stores the changed disks of these owners, together with the receipt of the caller's message that asked for it.
+    pub async fn commit_disks(
         &self,
-        mut writes: Vec<Write>,
-        (owner, message_id): (&str, &str),
+        changed: &[Disk],
+        owners: &[&StoredDisks],
+        (caller, message_id): (&OwnerId, &MessageId),
         receipt: &Receipt,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let item = Item::after(0, Key::disk_receipt(owner, message_id), receipt)?;
+        let mut writes = Vec::new();
+        if !changed.is_empty() {
+            for disks in owners {
+                writes.extend(disks.writes(changed, now)?);
+            }
+        }
+        let item = Item::after(0, Key::disk_receipt(caller, message_id), receipt)?;
         writes.push(Write::Swap(item.until(Some(now + REMEMBERED))));
         self.table.transact(writes).await
     }
+}
+
+fn disk_key(request: &Summary) -> Option<Key> {
+    request.disk_id().as_ref().map(Key::disk)
 }

@@ -10,10 +10,12 @@ use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{AttributeValue, Delete, KeysAndAttributes, Put, TransactWriteItem};
 use jiff::Timestamp;
 
-use crate::StoreError;
+use crate::backoff::Backoff;
+use crate::error::StoreError;
 use crate::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 
 const KEYS_PER_BATCH: usize = 100;
+const TRIES_PER_BATCH: u32 = 5;
 
 type Attributes = HashMap<String, AttributeValue>;
 
@@ -59,7 +61,8 @@ impl DynamoTable {
             .consistent_read(true)
             .build()
             .map_err(StoreError::unavailable)?;
-        for pause in [20, 50, 100, 200, 400] {
+        let mut backoff = Backoff::new(Duration::from_millis(25));
+        for _ in 0..TRIES_PER_BATCH {
             let request = self.client.batch_get_item().request_items(&self.name, left.clone());
             let reply = request.send().await.map_err(failure)?;
             for found in reply.responses.into_iter().flat_map(HashMap::into_values).flatten() {
@@ -69,7 +72,7 @@ impl DynamoTable {
                 Some(rest) => left.keys = rest.keys,
                 None => return Ok(()),
             }
-            tokio::time::sleep(Duration::from_millis(pause)).await;
+            backoff.wait().await;
         }
         Err(StoreError::Throttled)
     }

@@ -1,14 +1,16 @@
-//! Writing a pool's inventory, its closures and its failed starts.
+//! Writing a pool's inventory and its blocks.
 
 use std::collections::BTreeMap;
 
-use berth_core::host::health::FailedStart;
-use berth_core::host::{Host, HostBlock};
-use berth_core::settings::Settings;
+use berth_core::fleet::block::{HostBlock, Quarantine};
+use berth_core::fleet::host::Host;
+use berth_core::ids::{HostName, PoolName};
 
-use crate::items::HOST;
+use crate::error::StoreError;
+use crate::keys::HOST;
+use crate::snapshot::PoolSnapshot;
+use crate::store::Store;
 use crate::table::{Item, Key, Write};
-use crate::{PoolSnapshot, Store, StoreError};
 
 /// DynamoDB's limit, less one for the head.
 const WRITES_PER_TRANSACTION: usize = 99;
@@ -20,7 +22,7 @@ impl Store {
     pub async fn update_hosts(
         &self,
         snapshot: &mut PoolSnapshot,
-        hosts: BTreeMap<String, Option<Host>>,
+        hosts: BTreeMap<HostName, Option<Host>>,
     ) -> Result<bool, StoreError> {
         let mut writes = Vec::new();
         for (name, host) in hosts {
@@ -29,7 +31,7 @@ impl Store {
                 host if host.as_ref() == snapshot.pool.hosts.get(&name) => {}
                 Some(host) => {
                     writes.push(Write::Put(Item::after(0, key, &host)?));
-                    snapshot.pool.hosts.insert(name, host);
+                    snapshot.pool.hosts.insert(host);
                 }
                 None => {
                     writes.push(Write::Delete(key));
@@ -57,32 +59,34 @@ impl Store {
         Ok(differed)
     }
 
-    /// Closes a host. A closure for a time is an item of its own, so it never cuts short one without an end.
-    pub async fn block_host(&self, pool: &str, block: &HostBlock) -> Result<(), StoreError> {
-        self.table.transact(vec![closing(pool, block)?]).await
+    /// Closes a host. A quarantine and a drain are separate items, so a quarantine never cuts a drain short.
+    pub async fn block_host(&self, pool: &PoolName, block: &HostBlock) -> Result<(), StoreError> {
+        self.table.transact(vec![block_write(pool, block)?]).await
     }
 
-    /// Closes a host for its failed starts, which are then forgotten. The head keeps two such closures from passing
+    /// Closes a host for its failed starts, which are then forgotten. The head keeps two such quarantines from passing
     /// the pool's cap together.
-    pub async fn quarantine(&self, snapshot: &mut PoolSnapshot, block: HostBlock) -> Result<(), StoreError> {
-        let mut writes = vec![closing(&snapshot.name, &block)?];
-        let failures = snapshot.pool.failed_starts.iter().filter(|failure| failure.host == block.host);
+    pub async fn quarantine(&self, snapshot: &mut PoolSnapshot, quarantine: Quarantine) -> Result<(), StoreError> {
+        let host = quarantine.host.clone();
+        let block = HostBlock::Quarantine(quarantine);
+        let mut writes = vec![block_write(&snapshot.name, &block)?];
+        let failures = snapshot.pool.failed_starts.iter().filter(|failure| failure.host == host);
         let keys = failures.map(|failure| Key::failed_start(&snapshot.name, &failure.host, &failure.owner));
         writes.extend(keys.take(WRITES_PER_TRANSACTION - 1).map(Write::Delete));
         self.transact_with_head(snapshot, writes).await?;
-        snapshot.pool.failed_starts.retain(|failure| failure.host != block.host);
-        snapshot.pool.blocks.insert(block.host.clone(), block);
+        snapshot.pool.failed_starts.retain(|failure| failure.host != host);
+        snapshot.pool.blocks.insert(host, block);
         Ok(())
     }
 
-    /// Ends every closure of a host, and forgets its failed starts.
-    pub async fn unblock_host(&self, pool: &str, host: &str) -> Result<(), StoreError> {
-        let failures = self.all(Key::failed_start(pool, host, "")).await?.into_iter().map(|item| item.key);
+    /// Ends a host's drain and quarantine, and forgets its failed starts.
+    pub async fn unblock_host(&self, pool: &PoolName, host: &HostName) -> Result<(), StoreError> {
+        let failures = self.table.all(Key::failed_start(pool, host, "")).await?.into_iter().map(|item| item.key);
         let keys = [false, true].map(|is_timed| Key::block(pool, host, is_timed)).into_iter().chain(failures);
         self.table.transact(keys.take(WRITES_PER_TRANSACTION).map(Write::Delete).collect()).await
     }
 
-    /// Makes these writes if no claim has changed since the pool was read, and fails whatever was planned before.
+    /// Makes these writes if no allocation has changed since the pool was read, and fails whatever was planned before.
     async fn transact_with_head(&self, snapshot: &mut PoolSnapshot, mut writes: Vec<Write>) -> Result<(), StoreError> {
         let head = &mut snapshot.head;
         writes.push(Write::Swap(Item::after(head.revision, Key::head(&snapshot.name), &head.value)?));
@@ -92,13 +96,7 @@ impl Store {
     }
 }
 
-fn closing(pool: &str, block: &HostBlock) -> Result<Write, StoreError> {
-    let key = Key::block(pool, &block.host, block.until.is_some());
-    Ok(Write::Put(Item::after(0, key, block)?.until(block.until)))
-}
-
-/// The write that counts a failed start against its host, in place of the same owner's last one there.
-pub fn count_failed_start(pool: &str, failure: &FailedStart, settings: &Settings) -> Result<Write, StoreError> {
-    let item = Item::after(0, Key::failed_start(pool, &failure.host, &failure.owner), failure)?;
-    Ok(Write::Put(item.until(Some(failure.at + settings.timing.quarantine))))
+fn block_write(pool: &PoolName, block: &HostBlock) -> Result<Write, StoreError> {
+    let key = Key::block(pool, block.host(), block.until().is_some());
+    Ok(Write::Put(Item::after(0, key, block)?.until(block.until())))
 }

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 
 use berth_core::health::Health;
+use berth_core::ids::PoolName;
 use berth_core::settings::Settings;
 
+use crate::error::{BadItem, StoreError};
 use crate::items::SettingsItem;
+use crate::store::Store;
 use crate::table::{Item, Key, Write};
-use crate::{BadItem, Store, StoreError, WatchMark};
+use crate::watchers::WatchMark;
 
 /// Settings, and every pool that may hold reservations.
-pub type SettingsAndPools = (Arc<Settings>, BTreeSet<String>);
+pub type SettingsAndPools = (Arc<Settings>, BTreeSet<PoolName>);
 
 /// All that the reconciler needs to begin, read in one call.
 pub struct InstallationState {
@@ -36,10 +39,10 @@ impl Store {
     /// The settings and the latest report, and in the same call these pools' marks.
     pub async fn installation_and_marks(
         &self,
-        pools: &[String],
-    ) -> Result<(InstallationState, BTreeMap<String, WatchMark>), StoreError> {
+        pools: &BTreeSet<PoolName>,
+    ) -> Result<(InstallationState, BTreeMap<PoolName, WatchMark>), StoreError> {
         let mut keys = BTreeSet::from([Key::settings(), Key::last_good_settings(), Key::health()]);
-        keys.extend(pools.iter().map(|pool| Key::watcher(pool)));
+        keys.extend(pools.iter().map(Key::watcher));
         let items = self.table.get(&Vec::from_iter(keys)).await?;
         let marks = pools.iter().map(|pool| (pool.clone(), WatchMark::among(&items, pool))).collect();
         let (settings, settings_fault) = self.choose_settings(&items);
@@ -85,7 +88,7 @@ impl Store {
                 settings
             }
         };
-        let pools = settings.catalogue.pools().into_iter().map(str::to_owned).chain(pools).collect();
+        let pools = settings.catalogue.pools().into_iter().chain(pools).collect();
         Ok((settings, pools))
     }
 
@@ -113,7 +116,7 @@ impl Store {
             // What has been in use: the last good settings, or else the built-in catalogue.
             _ => Vec::from_iter(self.settings().await.or_else(|_| self.parse_settings(None))?.1),
         };
-        let pools: BTreeSet<_> = settings.catalogue.pools().into_iter().map(str::to_owned).chain(known_pools).collect();
+        let pools: BTreeSet<_> = settings.catalogue.pools().into_iter().chain(known_pools).collect();
         let item = SettingsItem { toml: toml.to_owned(), pools: pools.into_iter().collect() };
         self.table.transact(vec![Write::replacing(stored.as_ref(), Key::settings(), &item)?]).await
     }

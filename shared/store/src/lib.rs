@@ -7,91 +7,56 @@
 //! | | `health` | How the latest tick fared |
 //! | `reservation#ID` | `record` | The whole record |
 //! | | `message#ID` | A receipt, so that a repeat changes nothing |
-//! | `pool#NAME` | `head` | A digest of the pool's claims |
-//! | | `entry#ID`, `host#NAME`, `closure#NAME#KIND` | Live reservations, the inventory, closed hosts |
+//! | `pool#NAME` | `head` | A digest of the pool's allocations |
+//! | | `entry#ID` | A copy of a live reservation's summary |
+//! | | `host#NAME`, `closure#NAME#KIND` | The inventory, and drains and quarantines |
 //! | | `failed-start#HOST#OWNER` | Evidence against a host |
 //! | `owner#ID` | `usage` | What the owner holds in all pools |
 //! | | `reservation#ID` | The owner's ids, and cancels that came early |
-//! | | `ended#TIME#ID` | The entries of the owner's ended reservations |
+//! | | `ended#TIME#ID` | The summaries of the owner's ended reservations |
 //! | | `disks`, `disk-message#ID` | A revision for the owner's set of disks, and receipts |
-//! | `ledger` | `TIME#ID` | The entries of everyone's ended reservations |
+//! | `ledger` | `TIME#ID` | The summaries of everyone's ended reservations |
 //! | `disks` | `OWNER#NAME` | A disk |
+//! | `outbox` | `TIME#ID#NUMBER` | An event that a tick has yet to deliver |
 //! | `watcher#POOL` | `mark` | Until when a reconciler watches the pool |
 //!
-//! The crate for the gpu-dev client keeps a few more, with `gpu-dev` in their keys.
+//! The crate for the gpu-dev client keeps a few more, with `gpu-dev` in their keys. [`schema`] has the items' JSON.
+
+pub mod schema;
+pub mod table;
 
 mod audit;
+mod backoff;
 mod commit;
 mod disks;
 #[cfg(feature = "dynamodb")]
 mod dynamo;
+mod error;
 mod hosts;
 mod installation;
 mod items;
+mod keys;
 mod ledger;
+mod outbox;
 mod pools;
+mod records;
 mod repair;
+mod snapshot;
 mod store;
-pub mod table;
 mod watchers;
 
 pub use self::audit::Audit;
-pub use self::commit::Commit;
+pub use self::backoff::Backoff;
+pub use self::commit::Basis;
 pub use self::disks::StoredDisks;
 #[cfg(feature = "dynamodb")]
 pub use self::dynamo::DynamoTable;
-pub use self::hosts::count_failed_start;
+pub use self::error::{BadItem, StoreError};
 pub use self::installation::{InstallationState, SettingsAndPools};
 pub use self::items::{Head, OwnedId, Receipt, Stored, Usage};
-pub use self::ledger::LedgerQuery;
-pub use self::pools::PoolSnapshot;
+pub use self::ledger::{LedgerPlace, LedgerQuery};
+pub use self::outbox::OutboxPage;
 pub use self::repair::{Removal, Repair};
+pub use self::snapshot::{PoolEntries, PoolRead, PoolSnapshot};
 pub use self::store::Store;
 pub use self::watchers::{WatchMark, Watcher};
-
-/// Why the table could not be read or written.
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    /// A condition failed or another transaction was in the way. Nothing was written: read and decide again.
-    #[error("another invocation changed the same items")]
-    Conflict,
-    /// Nothing was written: wait, then read and decide again.
-    #[error("DynamoDB is throttling requests")]
-    Throttled,
-    /// A write that fails so may still have landed.
-    #[error("a DynamoDB request failed")]
-    Unavailable(#[source] Box<dyn std::error::Error + Send + Sync>),
-    #[error(transparent)]
-    BadItem(#[from] BadItem),
-    /// Trying again does not help.
-    #[error("the reservations of the pool {0} do not match its head")]
-    Inconsistent(String),
-}
-
-/// An item that this version must not use. The cause never quotes the item, which may hold users' variables.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the item {key} cannot be read: {cause}")]
-pub struct BadItem {
-    pub key: table::Key,
-    pub cause: String,
-    /// A later version wrote it, so it is not corrupt and must not be replaced.
-    pub is_newer: bool,
-}
-
-impl BadItem {
-    pub(crate) fn corrupt(key: &table::Key, cause: impl Into<String>) -> Self {
-        Self { key: key.clone(), cause: cause.into(), is_newer: false }
-    }
-
-    /// For a reservation that its pool lists. Records outlive their entries, so that is never a race.
-    pub fn missing_record(id: &str) -> Self {
-        Self::corrupt(&table::Key::record(id), "it is missing, though its pool lists the reservation")
-    }
-}
-
-impl StoreError {
-    /// Wraps any failure to get an answer.
-    pub fn unavailable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Unavailable(cause.into())
-    }
-}

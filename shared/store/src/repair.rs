@@ -1,21 +1,27 @@
 //! Rebuilding the items that follow from the records, and removing an item that cannot be read.
 //!
 //! It is safe while the functions run. Each derived item is read before what it is derived from, and written on
-//! condition of that revision, so a claim that changes in between makes the write fail.
+//! condition of that revision, so an allocation that changes in between makes the write fail.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_core::decide::{Change, decide};
 use berth_core::disk::Disk;
-use berth_core::note::Code;
-use berth_core::record::{Record, Status, Summary};
+use berth_core::ids::{PoolName, ReservationId};
+use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
 use jiff::Timestamp;
-use serde::Serialize;
 
-use crate::audit::{check, live_entry};
-use crate::items::{ENTRY, ItemKind, SettingsItem, claim_digest};
+use crate::audit::{check, live_summary};
+use crate::commit::Basis;
+use crate::disks;
+use crate::error::{BadItem, StoreError};
+use crate::items::{Head, SettingsItem, Stored, Usage};
+use crate::keys::ItemKind;
+use crate::schema::Persist;
+use crate::snapshot::digest;
+use crate::store::Store;
 use crate::table::{Item, Key, Write};
-use crate::{BadItem, Commit, Head, Store, StoreError, Stored, Usage, disks};
 
 const SCAN_PAGE: u16 = 1000;
 
@@ -47,8 +53,8 @@ pub enum Removal {
 struct Survey {
     bad_items: Vec<BadItem>,
     /// The pool and id of every live record and every entry.
-    reservations: BTreeSet<(String, String)>,
-    pools: BTreeSet<String>,
+    reservations: BTreeSet<(PoolName, ReservationId)>,
+    pools: BTreeSet<PoolName>,
     /// Heads, usage and disks.
     guards: BTreeSet<Key>,
 }
@@ -59,12 +65,12 @@ impl Store {
         let mut survey = self.survey().await?;
         let mut rebuilt = Vec::new();
         for (pool, id) in &survey.reservations {
-            let summary = Key::in_pool(pool, ENTRY, id);
+            let entry_key = Key::entry(pool, id);
             match self.restore_entry(pool, id).await {
-                Ok(was_wrong) => rebuilt.extend(was_wrong.then_some(summary)),
+                Ok(was_wrong) => rebuilt.extend(was_wrong.then_some(entry_key)),
                 // No scan finds a missing record. If its entry is bad too, removing that entry is the whole cure.
                 Err(StoreError::BadItem(bad)) => {
-                    if !survey.bad_items.iter().any(|known| known.key == bad.key || known.key == summary) {
+                    if !survey.bad_items.iter().any(|known| known.key == bad.key || known.key == entry_key) {
                         survey.bad_items.push(bad);
                     }
                 }
@@ -72,7 +78,7 @@ impl Store {
             }
         }
         rebuilt.extend(self.rebuild_totals(&survey).await?);
-        for bad in survey.bad_items.iter().filter(|bad| !bad.is_newer && bad.key.kind().is_rewritten_by_a_tick()) {
+        for bad in survey.bad_items.iter().filter(|bad| !bad.is_newer && bad.key.kind().is_disposable()) {
             self.table.transact(vec![Write::Delete(bad.key.clone())]).await?;
             rebuilt.push(bad.key.clone());
         }
@@ -105,11 +111,12 @@ impl Store {
             (ItemKind::Head | ItemKind::Usage | ItemKind::DiskCount, _) => {
                 Write::replacing(item.as_ref(), key.clone(), &())?
             }
-            (ItemKind::Summary, _) => match self.record(key.sort.trim_start_matches(ENTRY)).await {
-                Ok(_) => Write::Delete(key.clone()),
-                Err(StoreError::BadItem(record)) => return Ok(Removal::RecordFirst(record.key)),
-                Err(error) => return Err(error),
-            },
+            (ItemKind::Entry, _) => {
+                return match self.replace_entry(key).await {
+                    Err(StoreError::BadItem(record)) => Ok(Removal::RecordFirst(record.key)),
+                    replaced => replaced.map(|()| removed),
+                };
+            }
             _ => Write::Delete(key.clone()),
         };
         self.table.transact(vec![write]).await?;
@@ -126,7 +133,7 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let reservations = self.survey().await?.reservations;
         let entry_key = reservations.iter().find(|(_, id)| Key::record(id) == *key);
-        let entry_key = entry_key.map(|(pool, id)| Key::in_pool(pool, ENTRY, id));
+        let entry_key = entry_key.map(|(pool, id)| Key::entry(pool, id));
         let summary = match &entry_key {
             Some(entry_key) => self.item(entry_key.clone()).await?.and_then(|item| item.view::<Summary>().ok()),
             None => None,
@@ -144,16 +151,34 @@ impl Store {
             self.table.transact(vec![Write::Delete(key.clone())]).await?;
         }
         let before = Stored { value: Record::bare(summary), revision: revision.unwrap_or_default() };
-        let mut after = before.value.clone();
-        let status = if after.summary.status.is_ended() { after.summary.status } else { Status::Failed };
-        let reason = Code::RecordLost.says("Its record was damaged, and an admin removed it. Make a new reservation.");
-        after.end(status, reason, None, now);
-        self.commit(Commit::of(Some(&before), &after, settings)).await.map(|()| true)
+        let decision = decide(&before.value, Change::RecordLost, settings, now);
+        self.commit(&decision, Basis::Record(&before), settings).await?;
+        Ok(true)
+    }
+
+    /// A bad entry gives way to its record's summary in one write, so that the pool never lacks a live reservation.
+    async fn replace_entry(&self, key: &Key) -> Result<(), StoreError> {
+        let id = key.entry_id().unwrap_or_default();
+        let Some(record) = self.item(Key::record(&id)).await? else {
+            return self.table.transact(vec![Write::Delete(key.clone())]).await;
+        };
+        let summary = record.read::<Record>()?.value.summary;
+        let belongs_here = summary.is_live() && summary.pool() == key.pool().as_ref();
+        self.write_entry(key.clone(), belongs_here.then_some(&summary), record).await
+    }
+
+    /// Writes or deletes an entry, on condition that its record has not changed.
+    async fn write_entry(&self, key: Key, summary: Option<&Summary>, record: Item) -> Result<(), StoreError> {
+        let write = match summary {
+            Some(summary) => Write::Put(Item::after(0, key, summary)?),
+            None => Write::Delete(key),
+        };
+        self.table.transact([write].into_iter().chain(record.touched()).collect()).await
     }
 
     /// Makes a pool's copy of a reservation agree with its record, and says whether it did not.
-    pub async fn restore_entry(&self, pool: &str, id: &str) -> Result<bool, StoreError> {
-        let key = Key::in_pool(pool, ENTRY, id);
+    pub async fn restore_entry(&self, pool: &PoolName, id: &ReservationId) -> Result<bool, StoreError> {
+        let key = Key::entry(pool, id);
         let record = self.item(Key::record(id)).await?.ok_or_else(|| BadItem::missing_record(id))?;
         let wanted = Some(record.read::<Record>()?.value.summary).filter(Summary::is_live);
         match self.item(key.clone()).await?.map(|item| item.view::<Summary>()).transpose() {
@@ -161,11 +186,7 @@ impl Store {
             Err(bad) if bad.is_newer => return Err(bad.into()),
             _ => {}
         }
-        let write = match &wanted {
-            Some(summary) => Write::Put(Item::after(0, key, summary)?),
-            None => Write::Delete(key),
-        };
-        self.table.transact([write].into_iter().chain(record.touched()).collect()).await?;
+        self.write_entry(key, wanted.as_ref(), record).await?;
         Ok(true)
     }
 
@@ -185,14 +206,14 @@ impl Store {
     async fn rebuild_totals(&self, survey: &Survey) -> Result<Vec<Key>, StoreError> {
         let guards = self.table.get(&Vec::from_iter(survey.guards.iter().cloned())).await?;
         let guards: BTreeMap<_, _> = guards.iter().map(|item| (&item.key, item)).collect();
-        let mut entries = Vec::new();
+        let mut summaries = Vec::new();
         for pool in &survey.pools {
-            let snapshot = self.entries_only(pool).await?;
-            if snapshot.lacks_an_entry {
+            let listed = self.pool_entries(pool).await?;
+            if listed.lacks_an_entry {
                 // Any total might count the reservation that cannot be read.
                 return Ok(Vec::new());
             }
-            entries.extend(snapshot.pool.reservations.into_values());
+            summaries.extend(listed.reservations.iter().cloned());
         }
 
         let mut writes = Vec::new();
@@ -200,15 +221,14 @@ impl Store {
             let stored = guards.get(key).copied();
             writes.extend(match key.kind() {
                 ItemKind::Head => {
-                    let in_pool = entries.iter().filter(|summary| Key::head(&summary.resources.kind.pool) == *key);
-                    let digest = in_pool.fold(0, |digest, summary| digest ^ claim_digest(summary));
-                    correction(stored, key, Head { digest })?
+                    let in_pool = summaries.iter().filter(|summary| Key::head(&summary.resources.kind.pool) == *key);
+                    correction(stored, key, Head { digest: digest(in_pool) })?
                 }
                 ItemKind::Usage => {
-                    let owned = entries.iter().filter(|summary| Key::usage(&summary.owner) == *key);
+                    let owned = summaries.iter().filter(|summary| Key::usage(&summary.owner) == *key);
                     correction(stored, key, Usage { slices: owned.map(Summary::held_slices).sum() })?
                 }
-                _ => stored.map(|disk| holder_correction(disk, &entries)).transpose()?.flatten(),
+                _ => stored.map(|disk| holder_correction(disk, &summaries)).transpose()?.flatten(),
             });
         }
         for write in &writes {
@@ -222,16 +242,14 @@ impl Survey {
     fn add(&mut self, item: &Item) {
         let key = &item.key;
         self.bad_items.extend(check(item).err());
-        if let Some(summary) = live_entry(item) {
+        if let Some(summary) = live_summary(item) {
             let pool = summary.resources.kind.pool;
             self.guards.extend([Key::head(&pool), Key::usage(&summary.owner)]);
             self.pools.insert(pool.clone());
             self.reservations.insert((pool, summary.id));
         }
-        self.pools.extend(key.pool().map(str::to_owned));
-        if let Some((pool, id)) = key.pool().zip(key.sort.strip_prefix(ENTRY)) {
-            self.reservations.insert((pool.to_owned(), id.to_owned()));
-        }
+        self.pools.extend(key.pool());
+        self.reservations.extend(key.pool().zip(key.entry_id()));
         if matches!(key.kind(), ItemKind::Head | ItemKind::Usage | ItemKind::Disk) {
             self.guards.insert(key.clone());
         }
@@ -241,7 +259,7 @@ impl Survey {
 /// The write that gives an item this value, unless it has it. A missing item stands for the default.
 fn correction<T>(stored: Option<&Item>, key: &Key, wanted: T) -> Result<Option<Write>, StoreError>
 where
-    T: Serialize + serde::de::DeserializeOwned + Default + PartialEq,
+    T: Persist + Default + PartialEq,
 {
     match stored.map(Item::read::<T>).transpose() {
         Ok(known) if known.as_ref().map_or(wanted == T::default(), |known| known.value == wanted) => Ok(None),
@@ -250,9 +268,9 @@ where
     }
 }
 
-fn holder_correction(item: &Item, entries: &[Summary]) -> Result<Option<Write>, StoreError> {
+fn holder_correction(item: &Item, summaries: &[Summary]) -> Result<Option<Write>, StoreError> {
     let Ok(Stored { value: disk, revision }) = item.read::<Disk>() else { return Ok(None) };
-    let holder = entries.iter().find(|summary| summary.home().is_some() && summary.disk_id() == Some(disk.id()));
+    let holder = summaries.iter().find(|summary| summary.home().is_some() && summary.disk_id() == Some(disk.id()));
     let holder = holder.map(|summary| summary.id.clone());
     if holder == disk.holder {
         return Ok(None);

@@ -1,18 +1,10 @@
 //! The little that berth needs of DynamoDB. Everything above this runs unchanged on a table in memory.
 
-use std::fmt;
-
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::StoreError;
-
-/// An item's partition and sort key.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub partition: String,
-    pub sort: String,
-}
+use crate::error::StoreError;
+pub use crate::keys::Key;
 
 /// An item is always read and written whole, so its content is one JSON document.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +71,22 @@ pub trait Table: Send + Sync {
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 }
 
+impl dyn Table {
+    /// Every item whose key begins like this one.
+    pub async fn all(&self, Key { partition, sort: prefix }: Key) -> Result<Vec<Item>, StoreError> {
+        let mut items = Vec::new();
+        let mut query = Query { partition, prefix, ..Query::default() };
+        loop {
+            let page = self.query(&query).await?;
+            items.extend(page.items);
+            query.after = page.next;
+            if query.after.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}
+
 impl Write {
     /// The item that it writes.
     pub fn key(&self) -> &Key {
@@ -86,11 +94,5 @@ impl Write {
             Self::Swap(item) | Self::Put(item) => &item.key,
             Self::Delete(key) => key,
         }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} / {}", self.partition, self.sort)
     }
 }

@@ -1,10 +1,13 @@
 //! The mark of the reconciler that watches a pool. It only saves work: nothing else is conditional on it.
 
+use berth_core::ids::PoolName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::error::StoreError;
+use crate::store::Store;
+use crate::stored_as_is;
 use crate::table::{Item, Key, Write};
-use crate::{Store, StoreError};
 
 /// A reconciler that follows a pool's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +18,8 @@ pub struct Watcher {
     pub limit: Timestamp,
 }
 
+stored_as_is!(Watcher);
+
 /// A pool's mark as it was last read or written.
 #[derive(Clone, Debug)]
 pub struct WatchMark {
@@ -23,7 +28,7 @@ pub struct WatchMark {
 }
 
 impl WatchMark {
-    pub(crate) fn among(items: &[Item], pool: &str) -> Self {
+    pub(crate) fn among(items: &[Item], pool: &PoolName) -> Self {
         let key = Key::watcher(pool);
         Self { item: items.iter().find(|item| item.key == key).cloned(), key }
     }
@@ -36,7 +41,7 @@ impl WatchMark {
 
 impl Store {
     /// Reads a pool's mark.
-    pub async fn watch_mark(&self, pool: &str) -> Result<WatchMark, StoreError> {
+    pub async fn watch_mark(&self, pool: &PoolName) -> Result<WatchMark, StoreError> {
         Ok(WatchMark::among(&self.table.get(&[Key::watcher(pool)]).await?, pool))
     }
 

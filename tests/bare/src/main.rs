@@ -9,7 +9,7 @@ use serde_json::Value;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    let config = berth_engine::aws::config_loader().load().await;
+    let config = berth_aws::config_loader().load().await;
     let cluster = EksCluster {
         name: var("BERTH_CLUSTER_NAME")?,
         region: var("AWS_REGION")?,

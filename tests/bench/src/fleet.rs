@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use berth_core::decide::{Change, decide, queued_summary};
 use berth_core::identity::Caller;
-use berth_core::intake::Arrival;
-use berth_core::message::Request;
+use berth_core::ids::ReservationId;
 use berth_core::pool::Pool;
-use berth_core::record::{Record, Resources};
+use berth_core::reservation::Record;
+use berth_core::resources::Resources;
 use berth_core::sample;
 use berth_core::settings::Settings;
 use jiff::{SignedDuration, Timestamp};
@@ -20,8 +21,8 @@ pub struct Fleet {
     pub pool: Pool,
     pub settings: Settings,
     pub now: Timestamp,
-    /// By id, which is the job's number.
-    pub records: HashMap<String, Record>,
+    /// The live records by id, which is the job's number.
+    pub records: HashMap<ReservationId, Record>,
 }
 
 pub fn minute(number: u32) -> Timestamp {
@@ -32,21 +33,33 @@ impl Fleet {
     pub fn new(hosts: usize) -> Result<Self> {
         let settings = Settings::parse("timing = { startup_allowance = '0s', teardown_allowance = '0s' }")?;
         let host = |number| sample::host(&format!("host-{number:04}"), TYPE, &settings.catalogue);
-        let hosts = (0..hosts).filter_map(host).map(|host| (host.name.clone(), host)).collect();
-        Ok(Self { pool: Pool { hosts, ..Pool::default() }, settings, now: minute(0), records: HashMap::new() })
+        let mut pool = Pool::empty(&settings);
+        (0..hosts).filter_map(host).for_each(|host| pool.hosts.insert(host));
+        Ok(Self { pool, settings, now: minute(0), records: HashMap::new() })
     }
 
-    /// Puts a job at the end of the line.
+    /// Puts a job at the end of the queue.
     pub fn submit(&mut self, number: usize, job: &Job) -> Result<()> {
-        let (kind, lease) =
-            (self.settings.catalogue.resolve("h100")?, SignedDuration::from_mins(job.duration_minutes.into()));
+        let kind = self.settings.catalogue.resolve("h100")?;
+        let lease = SignedDuration::from_mins(job.duration_minutes.into());
         let resources = Resources { kind, gpu_count: job.gpu_count, nodes: job.nodes, lease, ..Resources::default() };
-        let (id, caller) = (number.to_string(), &Caller::named("bench"));
         let at = self.now + SignedDuration::from_nanos(number.try_into()?);
-        let arrival = Arrival { id: id.clone(), name: None, caller, fingerprint: String::new(), at };
-        let record = arrival.queued(&Request::default(), resources, Default::default());
+        let summary = queued_summary(number.to_string().into(), &Caller::named("bench"), resources, at);
+        self.pool.update(&summary);
+        self.records.insert(summary.id.clone(), Record::bare(summary));
+        Ok(())
+    }
+
+    /// Makes these changes to a job, in order.
+    pub fn apply(&mut self, id: &ReservationId, changes: impl IntoIterator<Item = Change>) -> Result<()> {
+        let mut record = self.records.remove(id).context("it has no record")?;
+        for change in changes {
+            record = decide(&record, change, &self.settings, self.now).into_record();
+        }
         self.pool.update(&record.summary);
-        self.records.insert(id, record);
+        if record.summary.is_live() {
+            self.records.insert(id.clone(), record);
+        }
         Ok(())
     }
 }

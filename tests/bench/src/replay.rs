@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result};
+use berth_core::decide::{Change, Checked};
+use berth_core::ids::ReservationId;
 use berth_core::planner;
-use berth_core::record::Connection;
+use berth_core::reservation::Connection;
 
 use crate::fleet::{Fleet, minute};
 use crate::trace::Job;
@@ -37,12 +39,16 @@ fn agenda<T>(jobs: &[Job]) -> BTreeMap<u32, Vec<T>> {
 }
 
 pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
-    let (mut fleet, mut agenda, mut arrivals) =
-        (Fleet::new(HOSTS)?, agenda::<String>(jobs), jobs.iter().enumerate().peekable());
-    let (mut starts, mut estimates) = (vec![0; jobs.len()], vec![None; jobs.len()]);
+    let mut fleet = Fleet::new(HOSTS)?;
+    let mut agenda = agenda::<ReservationId>(jobs);
+    let mut arrivals = jobs.iter().enumerate().peekable();
+    let mut starts = vec![0; jobs.len()];
+    let mut estimates = vec![None; jobs.len()];
     while let Some((now, ended)) = agenda.pop_first() {
         fleet.now = minute(now);
-        ended.iter().for_each(|id| drop(fleet.pool.reservations.remove(id)));
+        for id in &ended {
+            fleet.apply(id, [Change::Expire, Change::Release])?;
+        }
         while let Some((number, job)) = arrivals.next_if(|(_, job)| job.submit_minute == now) {
             fleet.submit(number, job)?;
         }
@@ -51,17 +57,12 @@ pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
             estimates[wait.id.parse::<usize>()?].get_or_insert(wait.estimated_start.context("a job has no estimate")?);
         }
         for start in plan.starts {
-            let (number, mut record) =
-                (start.id.parse::<usize>()?, fleet.records.remove(&start.id).context("it has no record")?);
-            record.grant(&start, &fleet.settings, fleet.now);
-            record.mark_ready(
-                Connection { host_key: String::new(), endpoints: Vec::new() },
-                Default::default(),
-                fleet.now,
-            );
-            fleet.pool.update(&record.summary);
+            let id = start.id.clone();
+            let number = id.parse::<usize>()?;
+            let connection = Connection { host_key: String::new(), endpoints: Vec::new() };
+            fleet.apply(&id, [Change::Grant(start), Change::MarkReady { connection, checked: Checked::default() }])?;
             starts[number] = now;
-            agenda.entry(now + jobs[number].duration_minutes).or_default().push(start.id);
+            agenda.entry(now + jobs[number].duration_minutes).or_default().push(id);
         }
     }
     anyhow::ensure!(fleet.records.is_empty(), "{} jobs never started", fleet.records.len());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use berth_core::efa::check::flawless_report;
+use berth_core::sample::flawless_report;
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{Container, Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};

@@ -25,7 +25,7 @@ mod user;
 mod version;
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 
 pub use crate::cluster::{Cluster, ClusterAddress};
 pub use crate::delivery::{Delivery, failed_message_ids, sqs_event};
@@ -88,13 +88,14 @@ impl Lab {
     pub async fn wait_for(&self, id: &str, status: Status) -> Result<Record> {
         let has_arrived = async || {
             let record = self.stack.record(id).await?.context("it has no record")?;
-            let now = record.summary.status;
-            ensure!(now == status || now.is_ended(), "it is {}: {:?}", now.word(), record.history.last());
+            let now = record.summary.status();
+            ensure!(now == status || now.is_ended(), "it is {now}: {:?}", record.history.last());
             Ok(record)
         };
-        let record = self.sandbox.wait_until(&format!("{id} is {}", status.word()), has_arrived).await?;
-        let (now, logs) = (record.summary.status, self.sandbox.logs().display());
-        ensure!(now == status, "{id} is {}: {:?}; see the logs in {logs}", now.word(), record.reason);
+        let record = self.sandbox.wait_until(&format!("{id} is {status}"), has_arrived).await?;
+        let now = record.summary.status();
+        let logs = self.sandbox.logs().display();
+        ensure!(now == status, "{id} is {now}: {:?}; see the logs in {logs}", record.reason);
         Ok(record)
     }
 

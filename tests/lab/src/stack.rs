@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use aws_sdk_sqs::types::{QueueAttributeName, SendMessageBatchRequestEntry};
-use berth_core::record::Record;
+use berth_core::reservation::Record;
 use berth_core::settings::Settings;
 use berth_store::{DynamoTable, Store};
 use serde::{Deserialize, Serialize};
@@ -226,7 +226,7 @@ impl Stack {
 
     /// A reservation's record.
     pub async fn record(&self, id: &str) -> Result<Option<Record>> {
-        Ok(self.store().record(id).await?.map(|stored| stored.value))
+        Ok(self.store().record(&id.into()).await?.map(|stored| stored.value))
     }
 
     /// Runs the reconciler as its schedule would, and waits for it to return.

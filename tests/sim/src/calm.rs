@@ -1,13 +1,12 @@
 //! The engine in memory without any faults, for tests that need one exact course of events.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_cluster::Installation;
-use berth_engine::{Cause, Engine, GitHub, ReservationService, Waker};
-use berth_store::Store;
+use berth_engine::{Cause, Engine, GitHub, ReservationService, WakeUp, Waker};
 use berth_store::table::Table;
-use jiff::Timestamp;
 
 use crate::{MemoryCluster, scenario};
 
@@ -19,18 +18,7 @@ pub fn cluster(hosts: &[(&str, u32, u32)]) -> Arc<MemoryCluster> {
 
 /// An engine on the real clock. Its wake-ups go nowhere, and GitHub has a key for every user named by a number.
 pub fn engine(table: Arc<dyn Table>, cluster: Arc<MemoryCluster>) -> Engine {
-    let (store, clock) = (Store::new(table), Arc::new(Timestamp::now));
-    Engine {
-        service: ReservationService {
-            store,
-            clock,
-            github: Arc::new(Outside),
-            waker: Arc::new(Outside),
-            meter: None,
-            mirror: None,
-        },
-        cluster,
-    }
+    Engine::new(ReservationService::new(table, Arc::new(Outside), Arc::new(Outside)), cluster)
 }
 
 struct Outside;
@@ -44,7 +32,7 @@ impl GitHub for Outside {
 
 #[async_trait]
 impl Waker for Outside {
-    async fn wake(&self, _: Vec<String>) -> Result<(), Cause> {
+    async fn wake(&self, _: WakeUp, _: Duration) -> Result<(), Cause> {
         Ok(())
     }
 }

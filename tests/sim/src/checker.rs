@@ -14,10 +14,12 @@ mod rest;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_cluster::Object;
+use berth_core::fleet::host::{Host, WHOLE_GPUS};
 use berth_core::health::{Health, Problem};
-use berth_core::host::{Host, WHOLE_GPUS};
+use berth_core::ids::{HostName, OwnerId, ReservationId};
 use berth_core::lifecycle::PodState;
-use berth_core::record::{Record, Status, Summary};
+use berth_core::reservation::{Record, Status, Summary};
+use berth_store::schema::from_json;
 use berth_store::table::{Item, Write};
 use jiff::Timestamp;
 
@@ -31,22 +33,22 @@ use crate::scenario::{Scenario, Sent};
 use crate::trouble::Trouble;
 
 /// A reservation, an attempt and a rank.
-pub(crate) type Member = (String, u32, u32);
+pub(crate) type Member = (ReservationId, u32, u32);
 
 #[derive(Default)]
 pub(crate) struct Checker {
     pub violation: Option<String>,
     pub counts: BTreeMap<&'static str, u64>,
-    fleet: BTreeMap<String, Host>,
+    fleet: BTreeMap<HostName, Host>,
     quota: Option<u32>,
     is_autoscaled: bool,
     troubles: Vec<Trouble>,
     /// There is no storm, so every tick does its work on time.
     is_calm: bool,
     // What the table holds.
-    records: BTreeMap<String, Record>,
-    entries: BTreeMap<String, Summary>,
-    usage: BTreeMap<String, u64>,
+    records: BTreeMap<ReservationId, Record>,
+    entries: BTreeMap<ReservationId, Summary>,
+    usage: BTreeMap<OwnerId, u64>,
     disks: Disks,
     // What has really happened.
     /// The UID of the volume that each member mounted.
@@ -60,10 +62,10 @@ pub(crate) struct Checker {
     /// Members whose EFA check showed nothing.
     unchecked: BTreeSet<Member>,
     lost: BTreeSet<Member>,
-    vanished_nodes: BTreeSet<String>,
+    vanished_nodes: BTreeSet<HostName>,
     shell_revisions: BTreeMap<String, u32>,
     /// What each running invocation has last read of a node.
-    hosts_read: BTreeMap<(usize, String), Option<Host>>,
+    hosts_read: BTreeMap<(usize, HostName), Option<Host>>,
     /// Messages for which GitHub gave no answer.
     without_github: BTreeSet<String>,
     causes: Causes,
@@ -92,8 +94,8 @@ fn gpus_of(host: &Host) -> u32 {
     host.devices.get(WHOLE_GPUS).map_or(0, |gpus| gpus.stock.total)
 }
 
-fn hosts_held(summary: &Summary) -> impl Iterator<Item = &String> {
-    summary.allocation.iter().flat_map(|claim| &claim.seats).map(|seat| &seat.host)
+fn hosts_held(summary: &Summary) -> impl Iterator<Item = &HostName> {
+    summary.allocation().into_iter().flat_map(|allocation| &allocation.seats).map(|seat| &seat.host)
 }
 
 impl Checker {
@@ -140,12 +142,12 @@ impl Checker {
 
     /// Returns the node as it is when all is well.
     pub fn node_vanished(&mut self, name: &str) -> Option<Host> {
-        self.vanished_nodes.insert(name.to_owned());
+        self.vanished_nodes.insert(name.into());
         self.fleet.get(name).cloned()
     }
 
     pub fn read_host(&mut self, instance: usize, name: &str, host: Option<Host>) {
-        self.hosts_read.insert((instance, name.to_owned()), host);
+        self.hosts_read.insert((instance, name.into()), host);
     }
 
     pub fn invocation_ended(&mut self, instance: usize) {
@@ -158,36 +160,38 @@ impl Checker {
 
     /// Takes in a transaction that has landed, and says what it did.
     pub fn after_transaction(&mut self, instance: usize, writes: &[Write], cluster: &State, now: Timestamp) -> String {
-        let (mut changed, mut receipt, mut disk) = (None, None, None);
+        let mut changed = None;
+        let mut receipt = None;
+        let mut disk = None;
         for write in writes {
             if let Err(violation) = self.check_overwrite(write) {
                 self.fail(violation);
             }
-            let (partition, sort) = (&write.key().partition, write.key().sort.as_str());
+            let partition = &write.key().partition;
+            let sort = write.key().sort.as_str();
             let pool = partition.trim_start_matches("pool#");
             let body = match write {
                 Write::Swap(Item { body, .. }) | Write::Put(Item { body, .. }) => body.as_str(),
                 Write::Delete(_) => "",
             };
             match sort.split_once('#').unwrap_or((sort, "")) {
-                _ if partition == "disks" => disk = serde_json::from_str(body).ok(),
-                ("record", _) => changed = serde_json::from_str::<Record>(body).ok(),
+                _ if partition == "disks" => disk = from_json(body),
+                ("record", _) => changed = from_json::<Record>(body),
                 ("message" | "disk-message", id) => receipt = Some(id),
-                ("entry", id) => drop(match serde_json::from_str(body) {
-                    Ok(summary) => self.entries.insert(id.to_owned(), summary),
-                    Err(_) => self.entries.remove(id),
+                ("entry", id) => drop(match from_json(body) {
+                    Some(summary) => self.entries.insert(id.into(), summary),
+                    None => self.entries.remove(id),
                 }),
                 ("usage", _) => {
                     let slices =
                         serde_json::from_str::<serde_json::Value>(body).ok().and_then(|usage| usage["slices"].as_u64());
-                    self.usage.insert(partition.replace("owner#", ""), slices.unwrap_or(u64::MAX));
+                    self.usage.insert(partition.replace("owner#", "").into(), slices.unwrap_or(u64::MAX));
                 }
                 ("health", _) => {
-                    self.problems =
-                        serde_json::from_str(body).map(|health: Health| health.problems).unwrap_or_default();
+                    self.problems = from_json(body).map(|health: Health| health.problems).unwrap_or_default();
                 }
                 ("closure", _) => {
-                    let block = serde_json::from_str(body).ok();
+                    let block = from_json(body);
                     if let Some(Err(violation)) = block.map(|block| self.check_quarantine(pool, block, now)) {
                         self.fail(violation);
                     }
@@ -216,21 +220,22 @@ impl Checker {
         format!(
             "writes {} {:?}: {:?}",
             after.summary.id,
-            after.summary.status,
+            after.summary.status(),
             after.history.last().map(|event| &event.note.message)
         )
     }
 
     /// No GPU is granted twice, no quota is passed, and the copies agree with the records.
     fn check_table(&self) -> Result<(), String> {
-        let (mut by_host, mut by_owner) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
+        let mut by_host = BTreeMap::<_, u32>::new();
+        let mut by_owner = BTreeMap::<_, u32>::new();
         for Record { summary, .. } in self.records.values() {
             for host in hosts_held(summary) {
                 *by_host.entry(host).or_default() += summary.resources.gpu_count;
                 *by_owner.entry(&summary.owner).or_default() += summary.resources.gpu_count;
             }
             if self.entries.get(&summary.id)
-                != Some(summary).filter(|_| !is_over(summary.status) || summary.allocation.is_some())
+                != Some(summary).filter(|_| !is_over(summary.status()) || summary.allocation().is_some())
             {
                 return Err(format!("P9: the pool's copy of {} differs from its record", summary.id));
             }
@@ -284,10 +289,10 @@ impl Checker {
     pub fn before_delete(&mut self, object: &Object, cluster: &State, now: Timestamp) {
         let exists = cluster.pods.contains_key(&object.uid) || cluster.secrets_and_services.contains_key(&object.uid);
         let is_in_use = self.records.get(&object.reservation).is_some_and(|Record { summary, .. }| {
-            summary.attempts == object.attempt && [Status::Preparing, Status::Active].contains(&summary.status)
+            summary.attempts == object.attempt && [Status::Preparing, Status::Active].contains(&summary.status())
         });
         let is_past_its_end = self.records.get(&object.reservation).is_some_and(|Record { summary, .. }| {
-            self.damage_to_record(summary).is_some() && summary.expires_at.is_some_and(|end| end <= now)
+            self.damage_to_record(summary).is_some() && summary.expires_at().is_some_and(|end| end <= now)
         });
         if exists && is_past_its_end {
             self.count("a lease ended although its record was unreadable");

@@ -9,10 +9,11 @@ use async_trait::async_trait;
 use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
 use berth_cluster::{Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod};
 use berth_core::disk::SeenVolume;
-use berth_core::efa::check::flawless_report;
-use berth_core::host::{Condition, Host, WHOLE_GPUS};
+use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
+use berth_core::ids::{HostName, PoolName, ReservationId};
 use berth_core::lifecycle::{PodState, PodView, Stage};
-use berth_core::record::Record;
+use berth_core::reservation::Record;
+use berth_core::sample::flawless_report;
 use berth_engine::Clock;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -31,7 +32,7 @@ pub struct MemoryCluster {
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub hosts: BTreeMap<String, Host>,
+    pub hosts: BTreeMap<HostName, Host>,
     /// By UID.
     pub pods: BTreeMap<String, Pod>,
     pub secrets_and_services: BTreeMap<String, Object>,
@@ -50,7 +51,7 @@ pub(crate) struct State {
 pub(crate) struct Pod {
     pub seen: SeenPod,
     pub pool: String,
-    pub host: String,
+    pub host: HostName,
     pub gpus: u32,
     pub efa: u32,
     pub image: String,
@@ -112,7 +113,7 @@ impl MemoryCluster {
     }
 
     /// Adds, changes or removes nodes.
-    pub fn change_hosts(&self, change: impl FnOnce(&mut BTreeMap<String, Host>)) {
+    pub fn change_hosts(&self, change: impl FnOnce(&mut BTreeMap<HostName, Host>)) {
         self.change(|state| change(&mut state.hosts));
     }
 
@@ -190,8 +191,8 @@ impl State {
         self.pods.values().map(|pod| &pod.seen.object).chain(self.secrets_and_services.values()).chain(placeholders)
     }
 
-    fn pods_in(&self, pools: &[String]) -> impl Iterator<Item = &SeenPod> {
-        self.pods.values().filter(|pod| pools.contains(&pod.pool)).map(|pod| &pod.seen)
+    fn pods_in(&self, pools: &[PoolName]) -> impl Iterator<Item = &SeenPod> {
+        self.pods.values().filter(|pod| pools.contains(&pod.pool.as_str().into())).map(|pod| &pod.seen)
     }
 
     fn insert(&mut self, manifest: &Manifest) -> Option<Object> {
@@ -204,7 +205,7 @@ impl State {
             kind,
             name: manifest.name.clone(),
             uid: format!("uid-{:05}", self.version),
-            reservation: text(&labels["berth.dev/reservation"])?,
+            reservation: text(&labels["berth.dev/reservation"])?.into(),
             attempt: number(&labels["berth.dev/attempt"])?,
             rank: number(&labels["berth.dev/rank"]),
             // The real key is random, and a replay must not be.
@@ -241,7 +242,7 @@ impl State {
         let pod = Pod {
             seen: SeenPod { object: object.clone(), view },
             pool: text(&labels["berth.dev/pool"])?,
-            host: text(&required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])?,
+            host: text(&required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])?.into(),
             gpus: number(&spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]).unwrap_or_default(),
             efa: number(&spec["containers"][0]["resources"]["limits"]["vpc.amazonaws.com/efa"]).unwrap_or_default(),
             image: text(&spec["containers"][0]["image"])?,
@@ -266,7 +267,7 @@ impl Cluster for MemoryCluster {
         Ok(self.state().hosts.values().cloned().collect())
     }
 
-    async fn host(&self, name: &str) -> Result<Option<Host>, ClusterError> {
+    async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError> {
         self.count_call();
         self.answer().await?;
         Ok(self.state().hosts.get(name).cloned())
@@ -305,14 +306,14 @@ impl Cluster for MemoryCluster {
         Ok(())
     }
 
-    async fn pods(&self, pools: &[String]) -> Result<PodList, ClusterError> {
+    async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError> {
         self.count_call();
         self.answer().await?;
         let state = self.state();
         Ok(PodList { pods: state.pods_in(pools).cloned().collect(), version: state.version.to_string() })
     }
 
-    async fn await_change(&self, pools: &[String], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
+    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
         self.count_call();
         let has_news = |state: &State| {
             since.pods.iter().any(|pod| !state.pods.contains_key(&pod.object.uid))
@@ -331,9 +332,9 @@ impl Cluster for MemoryCluster {
             .cloned())
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&str>) -> Result<Vec<Object>, ClusterError> {
+    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
         self.count_call();
-        let is_wanted = |object: &&Object| reservation.is_none_or(|id| id == object.reservation);
+        let is_wanted = |object: &&Object| reservation.is_none_or(|id| *id == object.reservation);
         Ok(self.state().secrets_and_services.values().filter(is_wanted).cloned().collect())
     }
 
@@ -354,10 +355,10 @@ impl Cluster for MemoryCluster {
         Ok(())
     }
 
-    async fn placeholders(&self, pools: &[String]) -> Result<Vec<Placeholder>, ClusterError> {
+    async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
         self.count_call();
         let state = self.state();
-        let wanted = state.placeholders.values().filter(|(_, pool)| pools.contains(pool));
+        let wanted = state.placeholders.values().filter(|(_, pool)| pools.contains(&pool.as_str().into()));
         Ok(wanted.map(|(object, _)| Placeholder { object: object.clone(), is_spent: false, host: None }).collect())
     }
 

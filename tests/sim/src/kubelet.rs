@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_core::efa::check::flawless_report;
 use berth_core::lifecycle::{PodState, Stage};
+use berth_core::sample::flawless_report;
 
 use crate::checker::Cause;
 use crate::cluster::{Pod, State};
@@ -91,7 +91,7 @@ impl Tended {
         let fits = world.cluster.state().has_room_for(&self.uid);
         if !fits || world.strikes("pod: unschedulable", 0.04) {
             let state = PodState::Unschedulable("1 Insufficient nvidia.com/gpu".into());
-            return self.fail(Cause::Host(host.to_owned()), state).await;
+            return self.fail(Cause::Host(host.into()), state).await;
         }
         if !world.cluster.change(|state| state.bind_volume(&self.uid)) {
             let state = PodState::Unschedulable("persistentvolumeclaim \"home\" not found".into());
@@ -106,19 +106,19 @@ impl Tended {
 
     async fn start(&self, host: &str) -> Option<()> {
         let world = &self.world;
-        let its_host = Cause::Host(host.to_owned());
+        let its_host = Cause::Host(host.into());
         let symptom = world.troubles().find_map(|trouble| match trouble {
             Kind::SickHost(sick, symptom) if sick.as_ref().is_none_or(|sick| sick == host) => Some(*symptom),
             _ => None,
         });
         // A disk that does not attach looks the same as a node that hangs.
         let silent_host =
-            if self.read(|pod| pod.claim.is_some())? { Cause::Unclear(host.to_owned()) } else { its_host.clone() };
+            if self.read(|pod| pod.claim.is_some())? { Cause::Unclear(host.into()) } else { its_host.clone() };
         let is_users_image = self.read(|pod| pod.image == USERS_IMAGE)?;
         if world.has(&Kind::RegistryDown) {
             let reservation = self.read(|pod| pod.seen.object.reservation.clone())?;
             let is_plain = !is_users_image && lock(&world.checker).avoids_a_host(&reservation);
-            let cause = if is_plain { Cause::Installation } else { Cause::Unclear(host.to_owned()) };
+            let cause = if is_plain { Cause::Installation } else { Cause::Unclear(host.into()) };
             return self.fail(cause, PodState::ImageError("connect: connection refused".into())).await;
         }
         if symptom == Some(Symptom::Hangs) || world.strikes("pod: hangs", 0.02) {
@@ -147,7 +147,7 @@ impl Tended {
         let is_short = has_efa && world.strikes("pod: a dead EFA device", 0.06);
         let is_silent = has_efa && !is_short && world.strikes("pod: no EFA report", 0.03);
         if is_short {
-            self.blame(Cause::Host(host.to_owned()))?;
+            self.blame(Cause::Host(host.into()))?;
         }
         self.report(|pod| {
             pod.seen.view.efa_report = (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
@@ -221,13 +221,13 @@ pub(crate) async fn lose_node(world: Arc<World>, name: String) {
     if !world.strikes("node: vanishes", 1.0) {
         return;
     }
-    world.cluster.change(|state| state.hosts.remove(&name));
+    world.cluster.change(|state| state.hosts.remove(name.as_str()));
     let Some(host) = lock(&world.checker).node_vanished(&name) else { return };
     world.pass(30_000..200_000).await;
     if world.pick(0..2) == 0 {
         world.cluster.change(|state| {
             state.pods.retain(|_, pod| pod.host != name);
-            state.hosts.insert(name, host);
+            state.hosts.insert(name.into(), host);
         });
     }
 }

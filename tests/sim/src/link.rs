@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
 use berth_cluster::{Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod};
 use berth_core::disk::SeenVolume;
-use berth_core::host::Host;
-use berth_core::record::Record;
-use berth_engine::{Cause, GitHub, Waker};
+use berth_core::fleet::host::Host;
+use berth_core::ids::{HostName, PoolName, ReservationId};
+use berth_core::reservation::Record;
+use berth_engine::{Cause, GitHub, WakeUp, Waker};
 use berth_store::StoreError;
 use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
 use tokio::sync::Notify;
@@ -186,7 +187,7 @@ impl Cluster for Link {
         self.read_cluster(self.world.cluster.hosts()).await
     }
 
-    async fn host(&self, name: &str) -> Result<Option<Host>, ClusterError> {
+    async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError> {
         let host = self.read_cluster(self.world.cluster.host(name)).await?;
         lock(&self.world.checker).read_host(self.instance, name, host.clone());
         Ok(host)
@@ -230,7 +231,7 @@ impl Cluster for Link {
         self.write_cluster("refreshes", &pod.object.name, self.world.cluster.refresh(pod, record)).await
     }
 
-    async fn pods(&self, pools: &[String]) -> Result<PodList, ClusterError> {
+    async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError> {
         let mut list = self.read_cluster(self.world.cluster.pods(pools)).await?;
         if self.world.sabotage == Some(Sabotage::DeletionTime) {
             list.pods.iter_mut().for_each(|pod| pod.view.stop_by = pod.view.stop_by.and(Some(START)));
@@ -238,7 +239,7 @@ impl Cluster for Link {
         Ok(list)
     }
 
-    async fn await_change(&self, pools: &[String], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
+    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
         self.read_cluster(self.world.cluster.await_change(pools, since, limit)).await
     }
 
@@ -246,7 +247,7 @@ impl Cluster for Link {
         self.read_cluster(self.world.cluster.secret_or_service(kind, name)).await
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&str>) -> Result<Vec<Object>, ClusterError> {
+    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
         self.read_cluster(self.world.cluster.secrets_and_services(reservation)).await
     }
 
@@ -258,7 +259,7 @@ impl Cluster for Link {
         self.remove(pod, self.world.cluster.force_delete(pod)).await
     }
 
-    async fn placeholders(&self, pools: &[String]) -> Result<Vec<Placeholder>, ClusterError> {
+    async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
         self.read_cluster(self.world.cluster.placeholders(pools)).await
     }
 
@@ -290,10 +291,10 @@ impl GitHub for Link {
 
 #[async_trait]
 impl Waker for Link {
-    async fn wake(&self, pools: Vec<String>) -> Result<(), Cause> {
+    async fn wake(&self, wake_up: WakeUp, _: Duration) -> Result<(), Cause> {
         self.call(Cause::from, async {
             if !self.world.strikes("fault: a lost wake-up", 0.15) {
-                self.world.wake_ups.send(pools)?;
+                self.world.wake_ups.send(wake_up)?;
             }
             Ok(())
         })

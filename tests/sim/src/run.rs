@@ -48,7 +48,8 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
 
 async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result<Report, Cause> {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let (scenario, (wake_ups, mut woken)) = (Scenario::new(&mut dice), mpsc::unbounded_channel());
+    let scenario = Scenario::new(&mut dice);
+    let (wake_ups, mut woken) = mpsc::unbounded_channel();
     let table = Arc::new(MemoryTable::default());
     Store::new(table.clone()).put_settings(&scenario.settings(), &Settings::parse(&scenario.settings())?).await?;
     let began = Instant::now();
@@ -76,7 +77,7 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     tokio::spawn(kubelet::lose_volume(Arc::clone(&world)));
     tokio::spawn(autoscaler::launch_hosts(Arc::clone(&world)));
     if let Some((at, node)) = scenario.node_loss {
-        let loss = kubelet::lose_node(Arc::clone(&world), node);
+        let loss = kubelet::lose_node(Arc::clone(&world), node.to_string());
         tokio::spawn(async move { (sleep(at).await, loss.await) });
     }
     let sending: Vec<_> =
@@ -85,8 +86,8 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         scenario.troubles.into_iter().map(|trouble| tokio::spawn(trouble.play(Arc::clone(&world)))).collect();
     let waker = Arc::clone(&lambda);
     tokio::spawn(async move {
-        while let Some(pools) = woken.recv().await {
-            tokio::spawn(Arc::clone(&waker).reconcile(Trigger::Wake(pools)));
+        while let Some(wake_up) = woken.recv().await {
+            tokio::spawn(Arc::clone(&waker).reconcile(Trigger::Wake(wake_up)));
         }
     });
 
@@ -150,15 +151,9 @@ impl Lambda {
         }
         let world = Arc::clone(&self.world);
         let link = Arc::new(Link::new(Arc::clone(&world), instances.len()));
-        let service = ReservationService {
-            store: Store::new(link.clone()),
-            clock: Arc::new(move || world.now()),
-            github: link.clone(),
-            waker: link.clone(),
-            meter: None,
-            mirror: None,
-        };
-        let instance = Arc::new(Instance { engine: Engine { service, cluster: link.clone() }, link });
+        let mut service = ReservationService::new(link.clone(), link.clone(), link.clone());
+        service.clock = Arc::new(move || world.now());
+        let instance = Arc::new(Instance { engine: Engine::new(service, link.clone()), link });
         instances.push((Arc::clone(&instance), true));
         instance
     }
@@ -205,7 +200,7 @@ impl Lambda {
         while !batch.is_empty() {
             batch.iter_mut().for_each(|queued| queued.deliveries += 1);
             let delivery = |Queued { sent, deliveries, .. }: &Queued| Delivery {
-                message_id: sent.message_id.clone(),
+                message_id: sent.message_id.clone().into(),
                 sender: Some(sent.sender.into()),
                 body: sent.body(),
                 receive_count: self.world.sabotage.map_or(*deliveries, |sabotage| sabotage.receive_count(*deliveries)),
@@ -217,7 +212,7 @@ impl Lambda {
             let began_fair = self.is_fair();
             let failed = self.invoke(&instance, instance.engine.process(&deliveries)).await.and_then(Result::ok);
             batch.retain_mut(|Queued { sent, deliveries, fair_deliveries }| {
-                let comes_back = failed.as_ref().is_none_or(|failed| failed.contains(&sent.message_id));
+                let comes_back = failed.as_ref().is_none_or(|failed| failed.iter().any(|id| *id == sent.message_id));
                 *fair_deliveries += u32::from(began_fair && self.is_fair());
                 let stays = comes_back && *fair_deliveries <= 2;
                 if !stays {

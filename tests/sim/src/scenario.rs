@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use berth_core::host::{Allocatable, Devices, Host, WHOLE_GPUS};
+use berth_core::fleet::host::{Allocatable, Devices, Host, WHOLE_GPUS};
+use berth_core::ids::HostName;
 use fastrand::Rng;
 use serde_json::json;
 
@@ -30,7 +31,7 @@ pub(crate) struct Scenario {
     pub is_autoscaled: bool,
     pub messages: Vec<Sent>,
     /// When a node vanishes, and which.
-    pub node_loss: Option<(Duration, String)>,
+    pub node_loss: Option<(Duration, HostName)>,
     pub troubles: Vec<Trouble>,
     /// Scales the chance of every fault. At 0 there is no storm, so only the troubles can be to blame.
     pub harshness: f64,
@@ -145,7 +146,7 @@ impl Scenario {
 pub(crate) fn host(n: usize, instance_type: &str, gpus: u32, efa: u32, in_other_zone: bool) -> Host {
     let stock = |total| Allocatable { total, foreign: 0 };
     Host {
-        name: format!("host-{n}"),
+        name: format!("host-{n}").into(),
         instance_type: instance_type.to_owned(),
         zone: if in_other_zone { "b" } else { "a" }.to_owned(),
         devices: [(WHOLE_GPUS.to_owned(), Devices { resource: "nvidia.com/gpu".to_owned(), stock: stock(gpus) })]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::host::{Condition, Host, WHOLE_GPUS};
+use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
 use fastrand::Rng;
 use tokio::time::sleep;
 
@@ -72,11 +72,11 @@ impl Trouble {
         let degradation = degradations[dice.usize(..4)];
         let (kind, starts, lasts) = match dice.u8(..21) {
             0..2 => (Kind::Outage, 30..300, 20..400),
-            2..4 => (Kind::SickHost(Some(host), symptom), 0..60, 200..900),
+            2..4 => (Kind::SickHost(Some(host.to_string()), symptom), 0..60, 200..900),
             4 => (Kind::SickHost(None, symptom), 0..100, 100..400),
-            5..8 => (Kind::Degraded(host, degradation), 30..200, 10..100),
-            8 => (Kind::Degraded(host, degradation), 30..200, 200..600),
-            9 => (Kind::ForeignPod(host), 0..200, 30..400),
+            5..8 => (Kind::Degraded(host.to_string(), degradation), 30..200, 10..100),
+            8 => (Kind::Degraded(host.to_string(), degradation), 30..200, 200..600),
+            9 => (Kind::ForeignPod(host.to_string()), 0..200, 30..400),
             10 => (Kind::Refusals, 0..200, 60..400),
             11 => (Kind::GitHubDown, 0..200, 30..300),
             12 => (Kind::NewerSettings, 70..200, 200..600),

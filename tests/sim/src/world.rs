@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use berth_engine::WakeUp;
 use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
@@ -22,7 +23,7 @@ pub(crate) struct World {
     pub cluster: MemoryCluster,
     pub checker: Mutex<Checker>,
     pub sabotage: Option<Sabotage>,
-    pub wake_ups: UnboundedSender<Vec<String>>,
+    pub wake_ups: UnboundedSender<WakeUp>,
     /// Transactions that readers may still see in part, and until when.
     pub in_flight: Mutex<Vec<(Instant, Before)>>,
     pub dice: Mutex<fastrand::Rng>,

@@ -3,9 +3,12 @@
 
 use std::sync::Arc;
 
-use berth_core::record::Status;
+use berth_core::ids::OwnerId;
+use berth_core::reservation::Status;
 use berth_engine::Delivery;
 use berth_sim::{calm, released};
+use berth_store::schema::to_json;
+use berth_store::table::Table;
 use berth_store::{LedgerQuery, Store};
 use serde_json::{Value, json};
 
@@ -26,10 +29,13 @@ fn keeps(read: &Value, stored: &Value) -> bool {
 
 #[tokio::test]
 async fn every_item_is_found_by_its_usual_reader_with_every_field() {
-    let store = Store::new(Arc::new(released::table().unwrap()));
+    let table = Arc::new(released::table().unwrap());
+    let store = Store::new(table.clone());
     let (settings, pools) = store.settings().await.unwrap();
-    let pool = async |name| store.pool(name, &settings).await.unwrap();
-    let ledger = async |owner| store.next_ended(&mut LedgerQuery { owner, ..LedgerQuery::default() }).await.unwrap();
+    let pool = async |name: &str| store.pool(&name.into(), &settings).await.unwrap();
+    let ledger = async |owner: Option<OwnerId>| {
+        store.next_ended(&mut LedgerQuery { owner: owner.as_ref(), ..LedgerQuery::default() }).await.unwrap()
+    };
     let items = released::items().unwrap();
     for item in items.iter().filter(|item| !item.key.to_string().contains("gpu-dev")) {
         let (partition, name) = item.key.partition.split_once('#').unwrap_or((&item.key.partition, ""));
@@ -41,26 +47,26 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
                 assert!(stored_pools.as_array().unwrap().iter().all(|pool| pools.contains(pool.as_str().unwrap())));
                 json!({"toml": store.settings_document().await.unwrap().0})
             }
-            ("installation", "health") => json!(store.health().await.unwrap()),
-            ("reservation", "record") => json!(store.record(name).await.unwrap().unwrap().value),
-            ("reservation", "message") => json!(store.receipt(name, rest).await.unwrap()),
-            ("pool", "head") => json!(pool(name).await.head.value),
-            ("pool", "entry") => json!(pool(name).await.pool.reservations[rest]),
-            ("pool", "host") => json!(pool(name).await.pool.hosts[rest]),
-            ("pool", "closure") => json!(pool(name).await.pool.blocks[rest.split_once('#').unwrap().0]),
-            ("owner", "usage") => {
-                json!(store.record_and_usage(&ledger(None).await[0]).await.unwrap().1.value)
+            ("installation", "health") => to_json(&store.health().await.unwrap()),
+            ("reservation", "record") => to_json(&store.record(&name.into()).await.unwrap().unwrap().value),
+            ("reservation", "message") => to_json(&store.receipt(&name.into(), &rest.into()).await.unwrap()),
+            ("pool", "head") => to_json(&pool(name).await.head.value),
+            ("pool", "entry") => to_json(&pool(name).await.pool.reservations.get(&rest.into()).cloned()),
+            ("pool", "host") => to_json(&pool(name).await.pool.hosts.get(rest).cloned()),
+            ("pool", "closure") => to_json(&pool(name).await.pool.blocks[rest.split_once('#').unwrap().0]),
+            ("owner", "usage") => to_json(&store.record_and_usage(&ledger(None).await[0]).await.unwrap().1.value),
+            ("owner", "reservation") => {
+                to_json(&store.record_and_owned_id(&rest.into(), &name.into()).await.unwrap().1.value)
             }
-            ("owner", "reservation") => json!(store.record_and_owned_id(rest, name).await.unwrap().1.value),
-            ("owner", "ended") => json!(ledger(Some(name)).await[0]),
-            ("ledger", _) => json!(ledger(None).await[0]),
-            ("owner", "disk-message") => json!(store.disk_receipt(name, rest).await.unwrap()),
-            ("disks", owner) => json!(store.disks_of(owner).await.unwrap().iter().next()),
+            ("owner", "ended") => to_json(&ledger(Some(name.into())).await[0]),
+            ("ledger", _) => to_json(&ledger(None).await[0]),
+            ("owner", "disk-message") => to_json(&store.disk_receipt(&name.into(), &rest.into()).await.unwrap()),
+            ("disks", owner) => to_json(&store.disks_of(&owner.into()).await.unwrap().iter().next().cloned()),
             ("owner", "disks") => {
                 // It holds only its revision, which the next change to a disk must follow.
-                let next = store.disks_of(name).await.unwrap().writes(&[], released::TIME).unwrap();
+                let next = store.disks_of(&name.into()).await.unwrap().writes(&[], released::TIME).unwrap();
                 assert_eq!(next[0].key(), &item.key);
-                json!(store.transact(next).await.unwrap())
+                json!(table.transact(next).await.unwrap())
             }
             _ => unreachable!("{}", item.key),
         };
@@ -76,16 +82,16 @@ async fn a_stored_claim_can_be_extended_and_cancelled() {
         [json!({"type": "extend", "extension_hours": 1}), json!({"type": "cancellation"})].map(|mut body| {
             (body["reservation_id"], body["user_id"]) = ("with-disk".into(), "ada".into());
             Delivery {
-                message_id: body["type"].to_string(),
+                message_id: body["type"].to_string().into(),
                 sender: Some("000000000000".into()),
                 body: body.to_string(),
                 receive_count: 1,
             }
         });
     assert_eq!(engine.process(&deliveries).await.unwrap(), [""; 0]);
-    let summary = engine.service.store.record("with-disk").await.unwrap().unwrap().value.summary;
+    let summary = engine.service.queries().record(&"with-disk".into()).await.unwrap().unwrap().value.summary;
     assert_eq!(
-        (summary.owner.as_str(), summary.status, summary.resources.lease.as_hours()),
+        (summary.owner.as_str(), summary.status(), summary.resources.lease.as_hours()),
         (OWNER, Status::Cancelled, 9)
     );
 }

@@ -69,7 +69,7 @@ async fn log_in(lab: &RealLab, outcomes: &[Outcome]) -> Result<()> {
         _ => None,
     });
     let login = lab.login(group.context("events/ has no group")?, 0)?;
-    println!("\nLogging in to the group with `{}`, its host key pinned", login.endpoint.ssh_command());
+    println!("\nLogging in to the group with `{}`, its host key pinned", crate::outcome::ssh_command(&login.endpoint));
     for command in ["whoami", "hostname", "cat hostfile", "ssh node-1 'hostname; echo rank $NODE_RANK of $NNODES'"] {
         print!("$ {command}\n{}", login.run(command).await?);
     }

@@ -1,9 +1,9 @@
 //! What became of a request, and the table that shows it.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::intake::derived_id;
-use berth_core::message::{Command, Message};
-use berth_core::record::{Endpoint, Record, Seat, Status};
+use berth_core::ids::ReservationId;
+use berth_core::request::{Command, Message, Reserve};
+use berth_core::reservation::{Endpoint, Record, Seat, Status};
 use berth_lab::{Delivery, Sandbox, Stack};
 use comfy_table::{ContentArrangement, Table, presets};
 
@@ -22,18 +22,18 @@ pub enum Outcome {
 impl Outcome {
     /// Waits until a message that the processor has taken leads no further.
     pub async fn settled(sandbox: &Sandbox, stack: &Stack, delivery: &Delivery) -> Result<Self> {
-        let derived = derived_id(&delivery.message_id);
+        let derived = ReservationId::derived_from(&delivery.message_id.as_str().into());
         let id = match Message::parse(&delivery.body).map(|message| message.command) {
             // A request whose id belongs to another is refused under the derived one.
-            Ok(Command::Reserve { id: Some(id), .. }) if stack.record(&derived).await?.is_none() => id,
-            Ok(Command::Reserve { .. }) => derived,
-            Ok(Command::Amend { target, .. }) => return Ok(Self::Change(target)),
+            Ok(Command::Reserve(Reserve { id: Some(id), .. })) if stack.record(&derived).await?.is_none() => id,
+            Ok(Command::Reserve(_)) => derived,
+            Ok(Command::Amend(amend)) => return Ok(Self::Change(amend.target.to_string())),
             Ok(Command::Disk(Ok(request))) => return Ok(Self::Change(request.name)),
-            Ok(Command::Disk(Err(note))) | Err(note) => return Ok(Self::Unprocessed(note.message)),
+            Ok(Command::Disk(Err(refusal))) | Err(refusal) => return Ok(Self::Unprocessed(refusal.to_string())),
         };
         let is_settled = async || {
             let record = stack.record(&id).await?.context("it has no record")?;
-            ensure!(record.summary.status != Status::Preparing, "it is still preparing");
+            ensure!(record.summary.status() != Status::Preparing, "it is still preparing");
             Ok(Self::Reservation(record.into()))
         };
         sandbox.wait_until(&format!("{id} has settled"), is_settled).await
@@ -41,7 +41,7 @@ impl Outcome {
 
     pub fn is_failure(&self) -> bool {
         match self {
-            Self::Reservation(record) => record.summary.status == Status::Failed,
+            Self::Reservation(record) => record.summary.status() == Status::Failed,
             Self::Change(_) => false,
             Self::Unprocessed(_) => true,
         }
@@ -57,11 +57,11 @@ impl Outcome {
         };
         let seats = record.summary.seats();
         let efa = |seat: &Seat| seat.efa.map_or("no".into(), |grant| grant.devices.to_string());
-        let logins = record.connection.iter().flat_map(|connection| &connection.endpoints).map(Endpoint::ssh_command);
+        let logins = record.connection.iter().flat_map(|connection| &connection.endpoints).map(ssh_command);
         let notes = record.reason.iter().chain(record.warnings()).map(|note| note.message.clone());
         [
-            record.summary.status.word().into(),
-            lines(seats.iter().map(|seat| seat.host.clone())),
+            record.summary.status().to_string(),
+            lines(seats.iter().map(|seat| seat.host.to_string())),
             lines(seats.iter().map(efa)),
             lines(logins.chain(notes)),
         ]
@@ -77,6 +77,10 @@ pub fn table(requests: &[Request], outcomes: &[Outcome]) -> Table {
         table.add_row([request.label.clone()].into_iter().chain(outcome.cells()).collect::<Vec<_>>());
     }
     table
+}
+
+pub fn ssh_command(Endpoint { address, port }: &Endpoint) -> String {
+    format!("ssh -p {port} dev@{address}")
 }
 
 fn lines(lines: impl Iterator<Item = String>) -> String {

@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use berth_core::message::Message;
+use berth_core::request::Message;
 use berth_lab::{Delivery, Sandbox, checkout, command, failed_message_ids, sqs_event, tools};
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ async fn replay(sandbox: &Sandbox, lab: &Description, requests: &[Request]) -> R
     let mut outcomes = Vec::new();
     for delivery in &deliveries {
         outcomes.push(if left_on_queue.contains(&delivery.message_id) {
-            let fault = Message::parse(&delivery.body).err().map(|note| note.message);
+            let fault = Message::parse(&delivery.body).err().map(|refusal| refusal.to_string());
             Outcome::Unprocessed(fault.unwrap_or_else(|| "The cause is in replay.log.".into()))
         } else {
             Outcome::settled(sandbox, &lab.stack, delivery).await?

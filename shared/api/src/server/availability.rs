@@ -2,17 +2,16 @@
 
 use axum::Json;
 use berth_core::availability;
-use berth_core::message::DEFAULT_LEASE;
-use berth_core::note::Code;
 use berth_core::planner::Outcome;
-use berth_core::record::Resources;
-use berth_core::text::span;
+use berth_core::request::DEFAULT_LEASE;
+use berth_core::resources::Resources;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::call::{Call, Query};
 use super::problem::Reply;
+use super::refusal::HttpRefusal;
 use crate::capacity::{Availability, Offer, Size};
 
 #[derive(Deserialize, IntoParams)]
@@ -33,12 +32,12 @@ pub(super) async fn availability(call: Call, Query(options): Query<Options>) -> 
     let seconds =
         options.duration_hours.map_or(DEFAULT_LEASE.min(longest).as_secs_f64(), |hours| hours * 3600.0).round();
     if !(1.0..=longest.as_secs_f64()).contains(&seconds) {
-        let limit = span(longest);
-        return Err(Code::InvalidRequest.says(format!("duration_hours must be above 0, and {limit} at most.")).into());
+        return Err(HttpRefusal::BadDuration { longest }.into());
     }
-    let (lease, mut types) = (SignedDuration::from_secs(seconds as i64), Vec::new());
+    let lease = SignedDuration::from_secs(seconds as i64);
+    let mut types = Vec::new();
     for (name, pool) in call.read_pools(options.gpu_type.as_deref()).await? {
-        let offers = availability::offers((&name, &pool), &call.caller, lease, &call.settings, call.service.now());
+        let offers = availability::offers((&name, &pool), &call.caller, lease, &call.settings, call.now());
         types.extend(offers.into_iter().map(|availability::Offer { kind, hosts, total, free, sizes }| Offer {
             gpu_type: kind.name,
             hosts,

@@ -7,15 +7,20 @@ use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use berth_core::identity::Caller;
-use berth_core::note::{Code, Note};
+use berth_core::ids::{MessageId, PoolName};
 use berth_core::pool::Pool;
+use berth_core::reservation::Summary;
 use berth_core::settings::Settings;
-use berth_engine::ReservationService;
+use berth_engine::{Queries, ReservationService, Sender};
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::problem::Failure;
+use super::refusal::HttpRefusal;
+
+const LONGEST_USER_ID: usize = 512;
 
 /// Who AWS says is calling.
 #[derive(Clone, Debug)]
@@ -29,10 +34,10 @@ pub struct Identity {
 pub(super) struct Call {
     pub service: Arc<ReservationService>,
     pub settings: Arc<Settings>,
-    pub pools: BTreeSet<String>,
+    pub pools: BTreeSet<PoolName>,
     pub caller: Caller,
     /// What the queue's message id is to the processor: the same for a repeat, and for nobody else's request.
-    pub message_id: String,
+    pub message_id: MessageId,
     pub identity: Identity,
 }
 
@@ -49,12 +54,12 @@ impl FromRequestParts<Arc<ReservationService>> for Call {
             Uuid::new_v5(&Uuid::NAMESPACE_OID, &[scope.as_bytes(), key.as_bytes()].concat())
         });
         let named = parts.headers.get("berth-user-id").map(|name| String::from_utf8_lossy(name.as_bytes()));
-        if named.as_ref().is_some_and(|name| name.len() > 512) {
-            return Err(Code::OverLimit.says("Berth-User-Id is over 512 bytes. Shorten it.").into());
+        if named.as_ref().is_some_and(|name| name.len() > LONGEST_USER_ID) {
+            return Err(HttpRefusal::UserIdTooLong { most_bytes: LONGEST_USER_ID }.into());
         }
-        let (settings, pools) = service.store.settings().await?;
+        let (settings, pools) = service.queries().settings().await?;
         let caller = identity.caller(named.as_deref().filter(|name| !name.is_empty()), &settings);
-        let message_id = key.unwrap_or_else(Uuid::new_v4).to_string();
+        let message_id = key.unwrap_or_else(Uuid::new_v4).to_string().into();
         Ok(Self { service: Arc::clone(service), settings, pools, caller, message_id, identity })
     }
 }
@@ -71,6 +76,18 @@ impl Identity {
 }
 
 impl Call {
+    pub fn now(&self) -> Timestamp {
+        self.service.now()
+    }
+
+    pub fn queries(&self) -> Queries<'_> {
+        self.service.queries()
+    }
+
+    pub fn sender(&self) -> Sender {
+        Sender { caller: self.caller.clone(), message_id: self.message_id.clone(), must_answer: false }
+    }
+
     /// Takes in the `user_id` of a body, as the queue does.
     pub fn naming(mut self, user_id: Option<&str>) -> Self {
         if user_id.is_some() {
@@ -80,24 +97,32 @@ impl Call {
     }
 
     /// The pool of this type, or else all.
-    pub fn pool_names(&self, gpu_type: Option<&str>) -> Result<Vec<String>, Note> {
+    pub fn pool_names(&self, gpu_type: Option<&str>) -> Result<Vec<PoolName>, Failure> {
         match gpu_type {
             Some(gpu_type) => Ok(vec![self.settings.catalogue.resolve(gpu_type)?.pool]),
             None => Ok(self.pools.iter().cloned().collect()),
         }
     }
 
-    /// Reads those pools.
-    pub async fn read_pools(&self, gpu_type: Option<&str>) -> Result<Vec<(String, Pool)>, Failure> {
+    /// The live reservations of these pools.
+    pub async fn live_reservations(&self, pools: &[PoolName]) -> Result<Vec<Summary>, Failure> {
+        let queries = self.queries();
+        let pools = try_join_all(pools.iter().map(|pool| queries.live(pool))).await?;
+        Ok(pools.iter().flat_map(|live| live.iter()).cloned().collect())
+    }
+
+    /// Reads the pool of this type, or else all.
+    pub async fn read_pools(&self, gpu_type: Option<&str>) -> Result<Vec<(PoolName, Pool)>, Failure> {
         let names = self.pool_names(gpu_type)?;
-        let read = names.iter().map(|name| self.service.store.pool_for(&self.caller.owner, name, &self.settings));
+        let queries = self.queries();
+        let read = names.iter().map(|name| queries.pool_for(&self.caller.owner, name, &self.settings));
         let pools = try_join_all(read).await?;
         Ok(names.into_iter().zip(pools).collect())
     }
 }
 
-fn unreadable(words: &str) -> Failure {
-    Code::InvalidRequest.says(format!("{words}. /v1/openapi.json says what the route takes.")).into()
+fn unreadable(cause: String) -> Failure {
+    HttpRefusal::Unreadable { cause }.into()
 }
 
 pub(super) struct Query<T>(pub T);
@@ -107,7 +132,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let query = extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|rejection| unreadable(&rejection.body_text()))
+        query.map(|query| Self(query.0)).map_err(|rejection| unreadable(rejection.body_text()))
     }
 }
 
@@ -119,23 +144,23 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
         let path = extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|rejection| unreadable(&rejection.body_text()))
+        path.map(|path| Self(path.0)).map_err(|rejection| unreadable(rejection.body_text()))
     }
 }
 
 /// The body as text, with `{}` for none.
-pub(super) struct Body(pub String);
+pub(super) struct BodyText(pub String);
 
-impl<S: Send + Sync> FromRequest<S> for Body {
+impl<S: Send + Sync> FromRequest<S> for BodyText {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
         match String::from_request(request, state).await {
             Ok(text) => Ok(Self(if text.trim().is_empty() { "{}".to_owned() } else { text })),
             Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(Code::OverLimit.says("The body is over 1 MiB. Send less.").into())
+                Err(HttpRefusal::BodyTooLarge.into())
             }
-            Err(rejection) => Err(unreadable(&rejection.body_text())),
+            Err(rejection) => Err(unreadable(rejection.body_text())),
         }
     }
 }

@@ -5,19 +5,19 @@ mod bookings;
 use std::collections::{BTreeSet, HashMap};
 
 use axum::Json;
-use berth_core::host::{self, Condition, HostBlock, WHOLE_GPUS};
-use berth_core::note::{Code, Note};
-use berth_core::planner;
+use berth_core::fleet::host::{self, WHOLE_GPUS};
+use berth_core::ids::{HostName, PoolName};
+use berth_core::planner::{self, HostStatus};
 use berth_core::pool::Pool;
-use berth_core::text::{printable, quoted, shortened};
+use berth_core::text::{printable, shortened};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use self::bookings::{add_expected, holders};
-use super::bad_cursor;
-use super::call::{Body, Call, Named, Query};
+use super::call::{BodyText, Call, Named, Query};
 use super::problem::{Failure, Reply};
+use super::refusal::HttpRefusal;
 use super::size::{self, Budget, LARGEST_REPLY};
 use crate::capacity::{Drain, Host, Hosts};
 
@@ -42,7 +42,7 @@ pub(super) struct Options {
 pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<Hosts> {
     let after = options.cursor.as_deref().map(parse_cursor).transpose()?;
     let pools = call.read_pools(options.gpu_type.as_deref()).await?;
-    let now = call.service.now();
+    let now = call.now();
 
     let mut hosts = Vec::new();
     for (name, pool) in &pools {
@@ -61,22 +61,22 @@ pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<H
 }
 
 /// The type and the name of the last page's last host.
-fn parse_cursor(cursor: &str) -> Result<(&str, &str), Note> {
-    cursor.split_once(':').ok_or_else(bad_cursor)
+fn parse_cursor(cursor: &str) -> Result<(&str, &str), HttpRefusal> {
+    cursor.split_once(':').ok_or(HttpRefusal::BadCursor)
 }
 
 /// Give a host no new reservation. Those on it run to their end. For admins.
 #[utoipa::path(post, path = "/v1/hosts/{name}/drain", request_body = Option<Drain>,
     params(("name" = String, Path, description = "The node's name.")),
     responses((status = 200, description = "It is closed.", body = Host)))]
-pub(super) async fn drain(call: Call, Named(name): Named, Body(body): Body) -> Reply<Host> {
+pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Host> {
+    let name = HostName::from(name);
     let pool = pool_of(&name, &call).await?;
-    let Drain { reason } = serde_json::from_str(&body)
-        .map_err(|error| Code::InvalidRequest.says(format!("The body must be {{\"reason\": \"...\"}}: {error}.")))?;
+    let Drain { reason } =
+        serde_json::from_str(&body).map_err(|error| HttpRefusal::BadDrainBody { cause: error.to_string() })?;
     let reason = reason.unwrap_or_else(|| format!("drained by {}", call.caller.user_id));
-    let block = HostBlock { host: name.clone(), reason: shortened(&printable(&reason), 200), until: None };
-    call.service.store.block_host(&pool, &block).await?;
-    tracing::info!(host = name, by = call.caller.owner, "A host is drained.");
+    call.service.drain_host(&pool, name.clone(), shortened(&printable(&reason), 200)).await?;
+    tracing::info!(host = %name, by = %call.caller.owner, "Drained a host.");
     show(&name, &pool, &call).await
 }
 
@@ -85,67 +85,62 @@ pub(super) async fn drain(call: Call, Named(name): Named, Body(body): Body) -> R
     params(("name" = String, Path, description = "The node's name.")),
     responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
 pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
+    let name = HostName::from(name);
     let pool = pool_of(&name, &call).await?;
-    call.service.store.unblock_host(&pool, &name).await?;
-    tracing::info!(host = name, by = call.caller.owner, "A host is restored.");
-    call.service.wake([pool.clone()].into()).await;
+    call.service.restore_host(&pool, &name).await?;
+    tracing::info!(host = %name, by = %call.caller.owner, "Restored a host.");
     show(&name, &pool, &call).await
 }
 
-async fn pool_of(host: &str, call: &Call) -> Result<String, Failure> {
+async fn pool_of(host: &str, call: &Call) -> Result<PoolName, Failure> {
     call.caller.must_be_admin()?;
     let pools = call.read_pools(None).await?;
-    let found = pools.into_iter().find(|(_, pool)| pool.selected_hosts(&call.settings).any(|one| one.name == host));
+    let found = pools.into_iter().find(|(_, pool)| pool.hosts.selected().any(|one| one.name == host));
     Ok(found.ok_or_else(|| no_such_host(host))?.0)
 }
 
-async fn show(host: &str, pool: &str, call: &Call) -> Reply<Host> {
-    let snapshot = call.service.store.pool(pool, &call.settings).await?;
-    let now = call.service.now();
-    let mut hosts = describe(pool, &snapshot.pool, call, now).await?;
+async fn show(host: &str, pool_name: &PoolName, call: &Call) -> Reply<Host> {
+    let pool = call.queries().pool(pool_name, &call.settings).await?;
+    let now = call.now();
+    let mut hosts = describe(pool_name, &pool, call, now).await?;
     hosts.retain(|one| one.name == host);
-    add_expected(&mut hosts, [&snapshot.pool], call, now);
+    add_expected(&mut hosts, [&pool], call, now);
     Ok(Json(hosts.pop().ok_or_else(|| no_such_host(host))?))
 }
 
-fn no_such_host(name: &str) -> Note {
-    Code::NotFound.says(format!("berth has no host {}. `berth hosts` lists them.", quoted(name)))
+fn no_such_host(name: &str) -> HttpRefusal {
+    HttpRefusal::NoSuchHost { name: name.to_owned() }
 }
 
 /// The hosts by name, with their holders as the only bookings.
 async fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Result<Vec<Host>, Failure> {
     // A host that has changed pool may still be held in its old one.
     let mut old_pools = Vec::new();
-    for old in BTreeSet::from_iter(pool.hosts.values().filter_map(|host| host.held_in_pool.as_ref())) {
-        old_pools.push(call.service.store.entries_only(old).await?.pool);
+    for old in BTreeSet::from_iter(pool.hosts.all().filter_map(|host| host.held_in_pool.as_ref())) {
+        old_pools.push(call.queries().live(old).await?);
     }
-    let mut holders: HashMap<_, _> = old_pools.iter().chain([pool]).flat_map(|pool| holders(pool, call, now)).collect();
+    let mut holders: HashMap<_, _> =
+        old_pools.iter().chain([&pool.reservations]).flat_map(|live| holders(live, call, now)).collect();
     let describe = |host: &host::Host| {
         let gpus = host.devices.get(WHOLE_GPUS).map(|gpus| gpus.stock).unwrap_or_default();
-        let opening = planner::available_at(host, pool, &call.settings, now);
-        let opens_at = opening.clone().ok().filter(|at| *at > now);
-        let for_a_time = opens_at.map(|_| match pool.blocks.get(&host.name) {
-            Some(HostBlock { reason, until: Some(end), .. }) if *end > now => format!("is quarantined: {reason}"),
-            _ => match &host.condition {
-                Condition::Tainted(key) => format!("has the taint {key}"),
-                Condition::Unhealthy(witness) => format!("is unhealthy, according to {witness}"),
-                _ => "is not ready".to_owned(),
-            },
-        });
-        let closed = opening.err().or(for_a_time.map(|why| Code::NoUsableHost.says(format!("{} {why}.", host.name))));
+        let (obstacle, opens_at) = match planner::host_status(host, pool, &call.settings, now) {
+            HostStatus::Open => (None, None),
+            HostStatus::ClosedUntil(time, obstacle) => (Some(obstacle), Some(time)),
+            HostStatus::Closed(obstacle) => (Some(obstacle), None),
+        };
         Host {
-            name: host.name.clone(),
+            name: host.name.to_string(),
             gpu_type: name.to_owned(),
             instance_type: host.instance_type.clone(),
             zone: host.zone.clone(),
             gpus: gpus.total,
             foreign_gpus: gpus.foreign,
             efa_devices: host.efa.total,
-            closed: closed.as_ref().map(Into::into),
+            closed: obstacle.map(|obstacle| (&obstacle.note()).into()),
             opens_at,
             bookings: holders.remove(host.name.as_str()).unwrap_or_default(),
             omitted_bookings: 0,
         }
     };
-    Ok(pool.selected_hosts(&call.settings).map(describe).collect())
+    Ok(pool.hosts.selected().map(describe).collect())
 }

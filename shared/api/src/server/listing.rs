@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use axum::Json;
-use berth_core::catalogue::{Kind, is_label_value};
-use berth_core::note::{Code, Note};
+use berth_core::fleet::catalogue::Kind;
+use berth_core::ids::{OwnerId, ReservationId};
+use berth_core::names::is_label_value;
 use berth_core::planner::{self, Wait};
-use berth_core::record::{self, Summary};
-use berth_core::text::quoted;
-use berth_store::LedgerQuery;
+use berth_core::reservation::{self, Summary};
+use berth_engine::{LedgerPlace, LedgerQuery};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::bad_cursor;
 use super::call::{Call, Query};
 use super::problem::{Failure, Reply};
+use super::refusal::HttpRefusal;
 use super::size::{self, Budget, LARGEST_REPLY};
 use crate::reservation::{Reservation, Reservations, Status};
 
@@ -47,12 +47,12 @@ pub(super) struct Options {
 
 /// Where the last page stopped: at a time of arrival among the live ones, or at an end time in the ledger.
 enum Cursor {
-    Live(Timestamp, String),
-    Ended(Timestamp, String),
+    Live(Timestamp, ReservationId),
+    Ended(Timestamp, ReservationId),
 }
 
 struct Filter<'a> {
-    owner: Option<&'a str>,
+    owner: Option<&'a OwnerId>,
     statuses: Option<Vec<Status>>,
     kind: Option<Kind>,
     options: &'a Options,
@@ -66,12 +66,12 @@ struct Filter<'a> {
 pub(super) async fn list(call: Call, Query(options): Query<Options>) -> Reply<Reservations> {
     let limit = options.limit.unwrap_or(100);
     if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(Code::InvalidRequest.says(format!("limit must be 1 to {LARGEST_PAGE}.")).into());
+        return Err(HttpRefusal::BadLimit { most: LARGEST_PAGE }.into());
     }
     let filter = Filter::new(&options, &call)?;
     let (mut page, after) = match options.cursor.as_deref().map(Cursor::parse).transpose()? {
         None => (live(&filter, None, &call).await?, None),
-        Some(Cursor::Live(at, id)) => (live(&filter, Some((at, &id)), &call).await?, None),
+        Some(Cursor::Live(at, id)) => (live(&filter, Some((at, id.as_str())), &call).await?, None),
         Some(Cursor::Ended(at, id)) => (Vec::new(), Some((at, id))),
     };
     let mut next = if page.len() >= limit.into() {
@@ -87,12 +87,12 @@ pub(super) async fn list(call: Call, Query(options): Query<Options>) -> Reply<Re
     if reservations.len() < page.len() {
         next = page[..reservations.len()].last().map(Cursor::after);
     }
-    Ok(Json(Reservations { reservations, next_cursor: next.map(Cursor::spell) }))
+    Ok(Json(Reservations { reservations, next_cursor: next.map(Cursor::encode) }))
 }
 
 async fn live(filter: &Filter<'_>, after: Option<(Timestamp, &str)>, call: &Call) -> Result<Vec<Summary>, Failure> {
     let pools = call.pool_names(filter.options.gpu_type.as_deref())?;
-    let mut all = try_join_all(pools.iter().map(|pool| call.service.store.entries(pool))).await?.concat();
+    let mut all = call.live_reservations(&pools).await?;
     all.retain(|summary| {
         filter.keeps(summary) && after.is_none_or(|last| (summary.created_at, summary.id.as_str()) < last)
     });
@@ -103,7 +103,7 @@ async fn live(filter: &Filter<'_>, after: Option<(Timestamp, &str)>, call: &Call
 async fn add_ended(
     page: &mut Vec<Summary>,
     limit: usize,
-    after: Option<(Timestamp, String)>,
+    after: Option<LedgerPlace>,
     filter: &Filter<'_>,
     call: &Call,
 ) -> Result<Option<Cursor>, Failure> {
@@ -112,7 +112,7 @@ async fn add_ended(
     }
     let mut ledger = LedgerQuery { owner: filter.owner, newest_first: true, after, page_size: Some(LARGEST_PAGE) };
     for _ in 0..MOST_LEDGER_READS {
-        let entries = call.service.store.next_ended(&mut ledger).await?;
+        let entries = call.queries().next_ended(&mut ledger).await?;
         if entries.is_empty() {
             return Ok(None);
         }
@@ -128,23 +128,19 @@ async fn add_ended(
     Ok(ledger.after.map(|(at, id)| Cursor::Ended(at, id)))
 }
 
-async fn waits(page: &[Summary], call: &Call) -> Result<HashMap<String, Wait>, Failure> {
-    let queued = page.iter().filter(|summary| summary.status == record::Status::Queued);
-    let pools: BTreeSet<_> = queued.map(|summary| summary.resources.kind.pool.as_str()).collect();
-    let snapshots =
-        try_join_all(Vec::from_iter(pools.iter().map(|pool| call.service.store.pool(pool, &call.settings)))).await?;
-    let plans = snapshots.iter().map(|snapshot| planner::plan(&snapshot.pool, &call.settings, call.service.now()));
+async fn waits(page: &[Summary], call: &Call) -> Result<HashMap<ReservationId, Wait>, Failure> {
+    let queued = page.iter().filter(|summary| summary.status() == reservation::Status::Queued);
+    let pools: BTreeSet<_> = queued.map(|summary| &summary.resources.kind.pool).collect();
+    let queries = call.queries();
+    let pools = try_join_all(Vec::from_iter(pools.into_iter().map(|name| queries.pool(name, &call.settings)))).await?;
+    let plans = pools.iter().map(|pool| planner::plan(pool, &call.settings, call.now()));
     Ok(plans.flat_map(|plan| plan.waits).map(|wait| (wait.id.clone(), wait)).collect())
 }
 
 impl<'a> Filter<'a> {
-    fn new(options: &'a Options, call: &'a Call) -> Result<Self, Note> {
-        let status = |word: &str| {
-            serde_json::from_value(word.trim().to_lowercase().into()).map_err(|_| {
-                let known = "queued, preparing, active, expired, cancelled or failed";
-                Code::InvalidRequest.says(format!("status {} is not {known}.", quoted(word)))
-            })
-        };
+    fn new(options: &'a Options, call: &'a Call) -> Result<Self, Failure> {
+        let status =
+            |word: &str| word.trim().to_lowercase().parse().map_err(|_| HttpRefusal::BadStatus { status: word.into() });
         Ok(Self {
             owner: (!options.everyone).then_some(&call.caller.owner),
             statuses: options.status.as_ref().map(|words| words.split(',').map(status).collect()).transpose()?,
@@ -156,10 +152,10 @@ impl<'a> Filter<'a> {
     fn keeps(&self, summary: &Summary) -> bool {
         let Options { user_id, name, .. } = self.options;
         // A model stands for its whole pool.
-        let type_names = [&summary.resources.kind.name, &summary.resources.kind.pool];
-        self.owner.is_none_or(|owner| owner == summary.owner)
-            && self.statuses.as_ref().is_none_or(|wanted| wanted.contains(&summary.status.into()))
-            && self.kind.as_ref().is_none_or(|kind| type_names.contains(&&kind.name))
+        let type_names = [summary.resources.kind.name.as_str(), summary.resources.kind.pool.as_str()];
+        self.owner.is_none_or(|owner| *owner == summary.owner)
+            && self.statuses.as_ref().is_none_or(|wanted| wanted.contains(&summary.status().into()))
+            && self.kind.as_ref().is_none_or(|kind| type_names.contains(&kind.name.as_str()))
             && user_id.as_ref().is_none_or(|user_id| *user_id == summary.user_id)
             && (name.is_none() || *name == summary.name)
     }
@@ -168,26 +164,29 @@ impl<'a> Filter<'a> {
 impl Cursor {
     fn after(summary: &Summary) -> Self {
         let id = summary.id.clone();
-        if summary.is_live() { Self::Live(summary.created_at, id) } else { Self::Ended(summary.since, id) }
+        match summary.ended_at() {
+            Some(ended_at) if !summary.is_live() => Self::Ended(ended_at, id),
+            _ => Self::Live(summary.created_at, id),
+        }
     }
 
-    fn spell(self) -> String {
+    fn encode(self) -> String {
         match self {
             Self::Live(at, id) => format!("live_{}_{id}", at.as_nanosecond()),
             Self::Ended(at, id) => format!("ended_{}_{id}", at.as_nanosecond()),
         }
     }
 
-    fn parse(text: &str) -> Result<Self, Note> {
+    fn parse(text: &str) -> Result<Self, HttpRefusal> {
         let read = || {
             let [part, at, id] = text.splitn(3, '_').collect::<Vec<_>>()[..] else { return None };
             let at = Timestamp::from_nanosecond(at.parse::<i64>().ok()?.into()).ok().filter(|_| is_label_value(id))?;
             match part {
-                "live" => Some(Self::Live(at, id.to_owned())),
-                "ended" => Some(Self::Ended(at, id.to_owned())),
+                "live" => Some(Self::Live(at, id.into())),
+                "ended" => Some(Self::Ended(at, id.into())),
                 _ => None,
             }
         };
-        read().ok_or_else(bad_cursor)
+        read().ok_or(HttpRefusal::BadCursor)
     }
 }

@@ -3,11 +3,11 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use berth_core::note::{Code, Note};
-use berth_engine::{EngineError, with_causes};
-use berth_store::StoreError;
+use berth_core::facts::{Code, Note, Refusal};
+use berth_engine::{EngineError, StoreError, with_causes};
 
-use crate::{Problem, word};
+use super::refusal::HttpRefusal;
+use crate::Problem;
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -47,7 +47,19 @@ impl From<Note> for Failure {
             | Code::DiskDeleted => StatusCode::CONFLICT,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
-        Self::new(status, &word(code), &message)
+        Self::new(status, &code.to_string(), &message)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        refusal.note().into()
+    }
+}
+
+impl From<HttpRefusal> for Failure {
+    fn from(refusal: HttpRefusal) -> Self {
+        refusal.note().into()
     }
 }
 
@@ -55,11 +67,8 @@ impl From<Note> for Failure {
 impl From<EngineError> for Failure {
     fn from(error: EngineError) -> Self {
         tracing::error!(error = with_causes(&error), "A request failed.");
-        let what = match error {
-            EngineError::Store(StoreError::BadItem(_)) => "a stored item cannot be read".to_owned(),
-            error => error.to_string(),
-        };
-        let detail = format!("berth could not finish, because {what}. Try again; if it lasts, tell the operator.");
+        let cause = if error.is_bad_item() { "a stored item cannot be read".to_owned() } else { error.to_string() };
+        let detail = format!("berth could not finish: {cause}. Try again; if it lasts, tell the operator.");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", &detail)
     }
 }

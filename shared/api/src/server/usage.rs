@@ -3,18 +3,16 @@
 use std::collections::HashSet;
 
 use axum::Json;
-use berth_core::catalogue::is_label_value;
-use berth_core::note::{Code, Note};
-use berth_core::record::Summary;
-use berth_store::LedgerQuery;
-use futures::future::try_join_all;
+use berth_core::names::is_label_value;
+use berth_core::reservation::Summary;
+use berth_engine::{LedgerPlace, LedgerQuery};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::bad_cursor;
 use super::call::{Call, Query};
 use super::problem::{Failure, Reply};
+use super::refusal::HttpRefusal;
 use super::size::{self, LARGEST_REPLY};
 use crate::capacity::{Usage, UsageRow};
 
@@ -37,14 +35,11 @@ pub(super) struct Options {
     cursor: Option<String>,
 }
 
-/// A place in the ledger: an end time and an id.
-type Place = (Timestamp, String);
-
 /// A period, and the place in the ledger down to which it has been summed.
 struct Cursor {
     since: Timestamp,
     until: Timestamp,
-    place: Option<Place>,
+    place: Option<LedgerPlace>,
 }
 
 /// Sum the time that each owner has held of each type.
@@ -52,14 +47,12 @@ struct Cursor {
     responses((status = 200, description = "Everyone's use.", body = Usage)))]
 pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<Usage> {
     let cursor = match &options.cursor {
-        Some(text) => Cursor::parse(text).ok_or_else(bad_cursor)?,
+        Some(text) => Cursor::parse(text).ok_or(HttpRefusal::BadCursor)?,
         None => Cursor::first(&options, &call)?,
     };
     let page = sum_page(&cursor, &call).await?;
     if page.next_cursor.is_some() && !options.paged && options.cursor.is_none() {
-        let refusal = "Too many reservations have ended since the period began to sum them in one request. Give a later \
-                       since, upgrade the berth command, or ask with paged=true and follow next_cursor.";
-        return Err(Code::OverLimit.says(refusal).into());
+        return Err(HttpRefusal::PeriodNeedsPages.into());
     }
     Ok(Json(page))
 }
@@ -70,16 +63,15 @@ pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<U
 /// the live entries whose place is in its range, and none is counted twice or missed if it moves between two requests.
 async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
     let Cursor { since, until, .. } = *cursor;
-    let store = &call.service.store;
-    let live = try_join_all(call.pools.iter().map(|pool| store.entries(pool))).await?.concat();
+    let live = call.live_reservations(&call.pool_names(None)?).await?;
 
     let mut page = Usage { since, until, rows: Vec::new(), next_cursor: None };
     let mut in_ledger = HashSet::new();
     let mut ledger = LedgerQuery { newest_first: true, after: cursor.place.clone(), ..LedgerQuery::default() };
     for _ in 0..MOST_LEDGER_READS {
-        let ended = store.next_ended(&mut ledger).await?;
+        let ended = call.queries().next_ended(&mut ledger).await?;
         page.add(ended.iter().filter_map(|summary| row(summary, since, until)));
-        if ended.last().is_none_or(|oldest| oldest.since < since) {
+        if ended.last().is_none_or(|oldest| oldest.ended_at() < Some(since)) {
             ledger.after = None;
         }
         in_ledger.extend(ended.into_iter().map(|summary| summary.id));
@@ -97,12 +89,12 @@ async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
     // One that is released between the two reads is in both.
     let live = live.iter().filter(is_in_range).filter(|summary| !in_ledger.contains(&summary.id));
     page.add(live.filter_map(|summary| row(summary, since, until)));
-    page.next_cursor = ledger.after.map(|place| Cursor::spell(since, until, &place));
+    page.next_cursor = ledger.after.map(|place| Cursor::encode(since, until, &place));
     Ok(page)
 }
 
 /// In the order of the ledger's keys, which hold microseconds.
-fn ended_before(summary: &Summary, (time, id): &Place) -> bool {
+fn ended_before(summary: &Summary, (time, id): &LedgerPlace) -> bool {
     summary.ended_at().is_some_and(|end| (end.as_microsecond(), &summary.id) < (time.as_microsecond(), id))
 }
 
@@ -110,7 +102,7 @@ fn row(summary: &Summary, since: Timestamp, until: Timestamp) -> Option<UsageRow
     let hours = summary.time_held(since, until).as_secs_f64() / 3600.0;
     (hours > 0.0).then(|| UsageRow {
         user_id: summary.user_id.clone(),
-        owner: summary.owner.clone(),
+        owner: summary.owner.to_string(),
         gpu_type: summary.resources.kind.name.clone(),
         reservations: 1,
         gpu_hours: hours * summary.resources.gpus(),
@@ -119,26 +111,25 @@ fn row(summary: &Summary, since: Timestamp, until: Timestamp) -> Option<UsageRow
 }
 
 impl Cursor {
-    fn first(options: &Options, call: &Call) -> Result<Self, Note> {
-        let now = call.service.now();
+    fn first(options: &Options, call: &Call) -> Result<Self, Failure> {
+        let now = call.now();
         let oldest = now - call.settings.limits.keep_records;
         let until = options.until.unwrap_or(now).clamp(oldest, now);
         let since = options.since.unwrap_or(until - DEFAULT_PERIOD).max(oldest);
         if since >= until {
-            let way_out = format!("Give a since before until, between {oldest:.0}, the oldest records kept, and now.");
-            return Err(Code::InvalidRequest.says(format!("The period is empty. {way_out}")));
+            return Err(HttpRefusal::EmptyPeriod { oldest }.into());
         }
         Ok(Self { since, until, place: None })
     }
 
-    fn spell(since: Timestamp, until: Timestamp, (ended, id): &Place) -> String {
+    fn encode(since: Timestamp, until: Timestamp, (ended, id): &LedgerPlace) -> String {
         format!("{}_{}_{}_{id}", since.as_nanosecond(), until.as_nanosecond(), ended.as_nanosecond())
     }
 
     fn parse(text: &str) -> Option<Self> {
         let [since, until, ended, id] = text.splitn(4, '_').collect::<Vec<_>>()[..] else { return None };
         let time = |digits: &str| Timestamp::from_nanosecond(digits.parse::<i64>().ok()?.into()).ok();
-        let id = is_label_value(id).then(|| id.to_owned())?;
+        let id = is_label_value(id).then(|| id.into())?;
         Some(Self { since: time(since)?, until: time(until)?, place: Some((time(ended)?, id)) })
     }
 }

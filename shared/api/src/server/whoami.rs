@@ -9,9 +9,10 @@ use crate::{Note, Whoami};
 #[utoipa::path(get, path = "/v1/whoami", responses((status = 200, description = "The caller.", body = Whoami)))]
 pub(super) async fn whoami(Call { caller, identity, settings, .. }: Call) -> Json<Whoami> {
     let refusal = caller.must_have_lasting_name(&settings.access).err();
-    let warnings = refusal.or_else(|| caller.generated_session_warning()).iter().map(Note::from).collect();
+    let note = refusal.map(|refusal| refusal.note()).or_else(|| Some(caller.generated_session_warning()?.note()));
+    let warnings = note.iter().map(Note::from).collect();
     Json(Whoami {
-        owner: caller.owner,
+        owner: caller.owner.into(),
         user_id: caller.user_id,
         arn: identity.arn,
         is_admin: caller.is_admin,

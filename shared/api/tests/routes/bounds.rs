@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use berth_api::capacity::{Hosts, Usage};
 use berth_api::reservation::{Reservation, Reservations, Status};
+use berth_core::decide::{Lookups, Submission, intake};
 use berth_core::identity::Caller;
-use berth_core::message::{Command, Message};
-use berth_engine::Submission;
+use berth_core::request::Body;
+use berth_store::{Basis, Store};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,16 +29,17 @@ async fn get_bounded<T: DeserializeOwned>(installation: &Installation, path: &st
 
 /// Queues r0, r1 and so on, with bulky names and owners. The route would plan the whole pool for each.
 async fn flood(installation: &Installation, count: usize, fields: Value) {
-    let service = &installation.engine.service;
-    let (settings, _) = service.store.settings().await.unwrap();
-    let pool = service.store.pool("h100", &settings).await.unwrap().pool;
-    let message = Message::parse(&request("any", fields).to_string()).unwrap();
-    let Command::Reserve { request, .. } = message.command else { unreachable!() };
+    let store = Store::new(installation.table.clone());
+    let (settings, _) = store.settings().await.unwrap();
+    let pool = store.pool(&"h100".into(), &settings).await.unwrap().pool;
+    let request = Body::parse(&request("any", fields).to_string()).unwrap().into_reserve().command.request;
     for number in 0..count {
         let caller = Caller::named(&bulky(number));
-        let order =
-            Submission { id: format!("r{number}"), name: Some(bulky(number)), caller, request: request.clone() };
-        service.reserve(&order, &pool, &settings).await.unwrap();
+        let id = format!("r{number}").into();
+        let (_, owned_id) = store.record_and_owned_id(&id, &caller.owner).await.unwrap();
+        let submission = Submission { id, name: Some(bulky(number)), caller, request: request.clone() };
+        let decision = intake(&submission, &Lookups::default(), &pool, &settings, installation.engine.service.now());
+        store.commit(&decision, Basis::New { owned_id: &owned_id, disks: None }, &settings).await.unwrap();
     }
 }
 

@@ -30,6 +30,7 @@ const BOT: &str = "AIDABOT";
 struct Installation {
     router: Router,
     engine: Engine,
+    table: Arc<MemoryTable>,
     cluster: Arc<MemoryCluster>,
 }
 
@@ -43,7 +44,7 @@ impl Installation {
         let table = Arc::new(MemoryTable::default());
         let cluster = calm::cluster(&vec![("p5.48xlarge", 8, 32); count]);
         let router = server::router(calm::engine(table.clone(), cluster.clone()).service);
-        let installation = Self { router, engine: calm::engine(table, cluster.clone()), cluster };
+        let installation = Self { router, engine: calm::engine(table.clone(), cluster.clone()), table, cluster };
         installation.configure("").await;
         installation.settle().await;
         installation
@@ -51,7 +52,7 @@ impl Installation {
 
     async fn configure(&self, more: &str) {
         let settings = format!("access.admins = ['{ADMIN}']\naccess.trusted_senders = ['{BOT}']\n{more}");
-        self.engine.service.store.put_settings(&settings, &Settings::parse(&settings).unwrap()).await.unwrap();
+        self.engine.service.put_settings(&settings, &Settings::parse(&settings).unwrap()).await.unwrap();
     }
 
     /// Starts and ends whatever is due.

@@ -156,7 +156,7 @@ async fn an_event_replays_as_one_new_reservation_of_the_same_request() {
     let event = installation.get(ONE, "/v1/reservations/a/event").await;
     let text = |pointer: &str| event["Records"][0].pointer(pointer).unwrap().as_str().unwrap().to_owned();
     let delivery = Delivery {
-        message_id: text("/messageId"),
+        message_id: text("/messageId").into(),
         sender: Some(text("/attributes/SenderId")),
         body: text("/body"),
         receive_count: 1,
@@ -169,8 +169,8 @@ async fn an_event_replays_as_one_new_reservation_of_the_same_request() {
         let record = installation
             .engine
             .service
-            .store
-            .record(one["reservation_id"].as_str().unwrap())
+            .queries()
+            .record(&one["reservation_id"].as_str().unwrap().into())
             .await
             .unwrap()
             .unwrap()

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_core::efa::HOST_SSH_PORT;
-use berth_core::host::taints::MIG_RESOURCE_PREFIX;
-use berth_core::host::{Host, OtherHolder};
+use berth_core::fleet::host::{Host, OtherHolder};
+use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 
 use super::{GPU, stocks};
 use crate::wire::{self, Amounts, Container, Pod, Resources};
@@ -48,7 +48,7 @@ impl Usage {
 
     /// Writes the foreign use into a host that [`super::bare_host`] made.
     pub fn charge(&self, host: &mut Host) {
-        let Some(usage) = self.0.get(&host.name) else { return };
+        let Some(usage) = self.0.get(host.name.as_str()) else { return };
         host.ssh_port_taken = usage.ssh_port_taken;
         host.has_filler_pod = usage.has_filler_pod;
         host.other_holder = usage.other_holder.clone();

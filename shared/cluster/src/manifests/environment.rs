@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::message::is_shell_state;
-use berth_core::record::Seat;
+use berth_core::reservation::Seat;
+use berth_core::variables::is_shell_state;
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
 
 use super::{Attempt, secret};
@@ -45,7 +45,7 @@ fn from_secret(name: &str, secret_name: &str) -> EnvVar {
 }
 
 fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static str, String)> {
-    let mut variables = vec![("BERTH_RESERVATION_ID", attempt.record.summary.id.clone())];
+    let mut variables = vec![("BERTH_RESERVATION_ID", attempt.record.summary.id.to_string())];
     for (name, threads) in thread_counts(seat, attempt.processes_per_node()) {
         variables.push((name, threads.max(1).to_string()));
     }

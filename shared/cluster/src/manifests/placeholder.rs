@@ -1,10 +1,10 @@
 //! Placeholder pods for a queued request, which make Karpenter or the cluster autoscaler launch its hosts.
 
-use berth_core::catalogue::InstanceType;
 use berth_core::efa::{Sku, pod_uses_efa};
-use berth_core::host::Host;
+use berth_core::fleet::catalogue::InstanceType;
+use berth_core::fleet::host::Host;
 use berth_core::planner::NewHosts;
-use berth_core::record::Summary;
+use berth_core::reservation::Summary;
 use berth_core::settings::Settings;
 use k8s_openapi::api::core::v1::{
     Affinity, Container, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodAffinity,
@@ -14,9 +14,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::json;
 
 use super::{
-    EFA, GPU, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count, hash, mebibytes, pull_secrets, string_map,
-    strings, tolerations,
+    EFA, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count, hash, mebibytes, pull_secrets, string_map, strings,
+    tolerations,
 };
+use crate::inventory::GPU;
 use crate::{Installation, labels};
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
@@ -56,7 +57,7 @@ pub fn keep_off_marker(host: &Host, settings: &Settings, installation: &Installa
     let mut labels = labels(&row.model, "none", installation);
     labels.insert(labels::KEEP_OFF.into(), installation.name.clone());
     let mut spec = idle_spec(row, memory_limit(), settings, installation)?;
-    spec.node_name = Some(host.name.clone());
+    spec.node_name = Some(host.name.to_string());
     let mut metadata = metadata("keep-off", 0, &labels, &spec, installation);
     // Otherwise the marker would stop the cluster autoscaler from removing a faulty host.
     metadata.annotations = Some(string_map(&[(SAFE_TO_EVICT, "true")]));

@@ -1,8 +1,8 @@
 //! The pod. All of its EFA settings follow from the seat's EFA grant.
 
-use berth_core::efa::check::{Check, Depth};
-use berth_core::record::Seat;
-use berth_core::settings::PullPolicy;
+use berth_core::efa::check::Check;
+use berth_core::reservation::Seat;
+use berth_core::settings::{Depth, PullPolicy};
 use k8s_openapi::api::core::v1::{
     Affinity, Capabilities, Container, ContainerPort, ExecAction, NodeAffinity, NodeSelector, NodeSelectorRequirement,
     NodeSelectorTerm, PodDNSConfig, PodSchedulingGate, PodSpec, Probe, ResourceRequirements, SecurityContext,

@@ -1,6 +1,7 @@
 //! A disk's PVC, and the owners' folders on the operator's shared PVCs.
 
-use berth_core::disk::{DiskId, Volume};
+use berth_core::disk::Volume;
+use berth_core::ids::DiskId;
 use k8s_openapi::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimSpec, TypedLocalObjectReference, VolumeResourceRequirements,
 };
@@ -15,11 +16,11 @@ use crate::{Installation, labels};
 /// With a `node`, the PVC is provisioned at once, as if a pod had been scheduled on that node.
 pub fn volume(
     volume: &Volume,
-    (owner, disk_name): &DiskId,
+    disk: &DiskId,
     installation: &Installation,
     node: Option<&str>,
 ) -> PersistentVolumeClaim {
-    let mut annotations = string_map(&[(labels::OWNER, owner), (labels::DISK, disk_name)]);
+    let mut annotations = string_map(&[(labels::OWNER, &disk.owner), (labels::DISK, &disk.name)]);
     if let Some(node) = node {
         annotations.insert("volume.kubernetes.io/selected-node".into(), node.into());
     }

@@ -1,6 +1,6 @@
 //! The pod's volumes and the shell container's mounts.
 
-use berth_core::record::Seat;
+use berth_core::reservation::Seat;
 use k8s_openapi::api::core::v1::{
     DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, ObjectFieldSelector,
     PersistentVolumeClaimVolumeSource, Volume, VolumeMount,

@@ -2,9 +2,10 @@ use serde_json::{Value, json};
 
 use super::request::OwnerDisks;
 use super::*;
+use crate::facts::Code;
 use crate::fixtures::{World, minutes};
 use crate::identity::Caller;
-use crate::message::{Command, Message};
+use crate::request::{Command, Message};
 
 const STORAGE: &str = "storage = { class = 'gp3', disks_per_user = 2, largest_gib = 500 }";
 
@@ -18,16 +19,17 @@ impl Disks {
     fn ask(&mut self, caller: &Caller, kind: &str, name: &str, mut fields: Value) -> Result<Disk, Code> {
         (fields["type"], fields["disk_name"]) = (format!("{kind}_disk").into(), name.into());
         let Command::Disk(request) = Message::parse(&fields.to_string()).unwrap().command else { panic!() };
-        let request = request.map_err(|note| note.code)?;
-        let owner = request.owner_for(caller).map_err(|note| note.code)?;
+        let request = request.map_err(|refusal| refusal.code())?;
+        let owner = request.authorize(caller, &self.0.settings.access).map_err(|refusal| refusal.code())?;
         let owner_disks = |owner| OwnerDisks {
             owner,
-            disks: self.1.iter().filter(|disk| disk.owner == owner).collect(),
+            disks: self.1.iter().filter(|disk| disk.owner == *owner).collect(),
             storage: &self.0.settings.storage,
             now: self.0.now,
         };
-        let receiver = owner_disks(fields["new_owner"].as_str().unwrap_or(owner));
-        let changed = request.decide(&owner_disks(owner), &receiver, caller).map_err(|note| note.code)?;
+        let new_owner = fields["new_owner"].as_str().unwrap_or(owner).into();
+        let receiver = owner_disks(&new_owner);
+        let changed = request.decide(&owner_disks(owner), &receiver, caller).map_err(|refusal| refusal.code())?;
         self.1.retain(|old| changed.iter().all(|new| new.id() != old.id()));
         self.1.extend(changed.clone());
         self.0.now += minutes(1);
@@ -82,7 +84,7 @@ fn a_source_outlasts_its_unfinished_copy() {
     let (source, later) = (disks.own("delete", "a").unwrap(), disks.0.now + minutes(100_000));
     assert_eq!((copy.task([].iter(), later), copy.zone.as_deref()), (Some(DiskTask::Copy), Some("b")));
     assert_eq!(source.task(disks.1.iter(), later), None);
-    assert_eq!(copy.obstacle("r1").unwrap().code, Code::DiskBusy);
+    assert_eq!(copy.obstacle(&"r1".into()).unwrap().code(), Code::DiskBusy);
 }
 
 #[test]
@@ -117,17 +119,19 @@ fn a_request_waits_for_its_disk_and_its_zone_and_blocks_nobody() {
     let starts: Vec<_> =
         plan.starts.iter().map(|start| (&*start.id, &*start.seats[0].host, start.home.is_some())).collect();
     assert_eq!(starts, [("r1", "b", true), ("r3", "a", false)]);
-    assert!(plan.waits[0].reason.code == Code::DiskBusy && plan.waits[0].reason.message.contains("r1"));
+    assert!(plan.waits[0].reason.code() == Code::DiskBusy && plan.waits[0].reason.to_string().contains("r1"));
 
     // Another user takes the zone's only host, and the other zone's is idle.
-    world.pool.reservations.retain(|id, _| id == "r1");
+    world.forget("r2");
+    world.forget("r3");
     let mut stranger = world.grant(first).summary;
     (stranger.id, stranger.resources.disk) = ("stranger".into(), None);
-    world.pool.reservations = [(stranger.id.clone(), stranger)].into();
+    world.forget("r1");
+    world.pool.reservations.update(stranger);
     world.pool.disks.values_mut().for_each(|disk| disk.holder = None);
     world.request(json!({"disk_name": "a"}));
     let wait = &world.plan().waits[0];
-    assert!(wait.reason.code == Code::DiskZone && wait.reason.message.contains("zone-b"), "{wait:?}");
+    assert!(wait.reason.code() == Code::DiskZone && wait.reason.to_string().contains("zone-b"), "{wait:?}");
     assert!(wait.estimated_start.is_some());
 }
 

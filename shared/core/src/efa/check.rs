@@ -1,31 +1,19 @@
-//! Judging what `efa-check.sh` found in a pod, before the pod is handed over.
+//! Judging what `efa-check.sh` found in a pod, before its reservation becomes active.
 //!
 //! It can show that the host's own devices work. It says nothing of the network between hosts.
 
 use std::cmp::Ordering;
 
-use serde::{Deserialize, Serialize};
-
 use super::EfaGrant;
-use crate::note::{Code, Note};
-use crate::text::{counted, first_few, shortened};
+use crate::facts::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, Few, Warning};
+use crate::settings::Depth;
 
 /// The name that the script gives the device that must not work.
-const CONTROL: &str = "made-up";
+pub(crate) const CONTROL: &str = "made-up";
 const LEAST_MEMLOCK_KIB: u64 = 16 << 20;
 
-/// How far the check goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Depth {
-    /// The pod can open as many EFA devices as it was granted.
-    Count,
-    /// And each of them carries traffic to itself.
-    Loopback,
-}
-
 /// The check that an attempt's pods run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     pub depth: Depth,
     /// The operator's, so that no user's image can get a host quarantined.
@@ -37,9 +25,9 @@ pub struct Check {
 pub enum Verdict {
     Passed,
     /// A fault of the host's, whatever the image.
-    DeviceFault(String),
+    DeviceFault(EfaFault),
     /// Nothing is proved either way. That is never a pass, and never counts against the host.
-    Unknown(String),
+    Unknown(EfaDoubt),
 }
 
 /// A whole report, as lines of words.
@@ -65,39 +53,38 @@ impl<'a> Report<'a> {
     }
 }
 
-fn list(names: &[&str]) -> String {
-    first_few(names.iter().map(|name| shortened(name, 40)), ", ")
+fn few(names: &[&str]) -> Few<String> {
+    names.iter().map(|&name| name.to_owned()).collect()
 }
 
 /// Judges a pod's report against what berth granted, never against what the pod or the instance says.
 pub fn judge(report: Option<&str>, grant: EfaGrant, depth: Depth) -> Verdict {
-    let expected = grant.devices;
-    let unknown = |why: &str| Verdict::Unknown(why.to_owned());
-    let Some(report) = report.and_then(Report::parse) else { return unknown("its report is missing or cut short") };
-    let (devices, closed) = (report.named("device"), report.named("closed"));
-    let found = format!("the pod can open {}, and was granted {expected}", counted(devices.len(), "EFA device"));
-    match devices.len().cmp(&(expected as usize)) {
-        Ordering::Greater => unknown(&format!(
-            "{found}. NVIDIA's device plugin 0.19.0 to 0.19.2 exposes devices that were not asked for"
-        )),
-        _ if expected == 0 => unknown("there is no expected number of devices"),
-        Ordering::Less if closed.is_empty() => Verdict::DeviceFault(found),
-        Ordering::Less => Verdict::DeviceFault(format!("{found}; {} will not open", list(&closed))),
+    let Some(report) = report.and_then(Report::parse) else { return Verdict::Unknown(EfaDoubt::NoReport) };
+    let devices = report.named("device");
+    let found = devices.len();
+    let granted = grant.devices;
+    match found.cmp(&(granted as usize)) {
+        Ordering::Greater => Verdict::Unknown(EfaDoubt::TooManyDevices { found, granted }),
+        _ if granted == 0 => Verdict::Unknown(EfaDoubt::NoneGranted),
+        Ordering::Less => {
+            let unopenable = few(&report.named("closed"));
+            Verdict::DeviceFault(EfaFault::TooFewDevices { found, granted, unopenable })
+        }
         Ordering::Equal if depth == Depth::Count => Verdict::Passed,
         Ordering::Equal => judge_loopback(&report, &devices, grant.host_network),
     }
 }
 
 fn judge_loopback(report: &Report, devices: &[&str], has_counters: bool) -> Verdict {
-    const WAY_OUT: &str = "The operator can change efa.check_image, or set efa.check to \"count\"";
-    let void = |why: String| Verdict::Unknown(format!("{why}. {WAY_OUT}"));
     if let [tool, ..] = report.named("no-tool")[..] {
-        return void(format!("the check's image lacks {}", list(&[tool])));
+        return Verdict::Unknown(EfaDoubt::ToolMissing { tool: tool.to_owned() });
     }
     if report.loopback(CONTROL).is_none_or(|(exit, _)| exit == 0) {
-        return void("a made-up device did not fail the test, so its results mean nothing".to_owned());
+        return Verdict::Unknown(EfaDoubt::ControlPassed);
     }
-    let (mut failed, mut unproved, mut any_works) = (Vec::new(), Vec::new(), false);
+    let mut failed = Vec::new();
+    let mut unproved = Vec::new();
+    let mut any_works = false;
     for &device in devices {
         let outcome = report.loopback(device);
         any_works |= matches!(outcome, Some((0, _)));
@@ -110,11 +97,11 @@ fn judge_loopback(report: &Report, devices: &[&str], has_counters: bool) -> Verd
     }
     if !any_works {
         // Without one device that passes, a broken image looks just the same.
-        void("no device passed the loopback test, for which the check's image may be to blame".to_owned())
+        Verdict::Unknown(EfaDoubt::NoDevicePassed)
     } else if !failed.is_empty() {
-        Verdict::DeviceFault(format!("{} failed the loopback test", list(&failed)))
+        Verdict::DeviceFault(EfaFault::LoopbackFailed { devices: few(&failed) })
     } else if !unproved.is_empty() {
-        void(format!("the counters of {} do not show the test's traffic", list(&unproved)))
+        Verdict::Unknown(EfaDoubt::NoTrafficCounted { devices: few(&unproved) })
     } else {
         Verdict::Passed
     }
@@ -125,61 +112,38 @@ pub(crate) fn lacks_a_tool(report: Option<&str>) -> bool {
     report.and_then(Report::parse).is_some_and(|report| !report.named("no-tool").is_empty())
 }
 
-/// What is on the record when every member has passed.
-pub(crate) fn passed(EfaGrant { devices, host_network, .. }: EfaGrant, depth: Depth) -> Note {
-    let what = match depth {
-        Depth::Count => "can be opened; no traffic was sent",
-        Depth::Loopback if host_network => "passed a loopback test",
-        Depth::Loopback => "passed a loopback test, though the pod network hides the counters that would confirm it",
+/// The verdict when every member has passed.
+pub(crate) fn passed(grant: EfaGrant, depth: Depth) -> EfaVerdict {
+    let proof = match depth {
+        Depth::Count => EfaProof::DevicesOpen,
+        Depth::Loopback if grant.host_network => EfaProof::Loopback,
+        Depth::Loopback => EfaProof::LoopbackWithoutCounters,
     };
-    Code::EfaPassed.says(format!(
-        "Local devices OK: {} on each host {what}. The network between hosts was not tested.",
-        counted(devices, "EFA device")
-    ))
+    EfaVerdict::Passed { devices: grant.devices, proof }
 }
 
 /// What is worth telling, but no reason to fail. `of_image` is the report from the user's own image.
-pub fn warnings(of_devices: Option<&str>, of_image: Option<&str>, is_own_image: bool) -> Vec<Note> {
+pub fn warnings(of_devices: Option<&str>, of_image: Option<&str>, is_own_image: bool) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let strangers = of_devices.and_then(Report::parse).map(|report| report.named("stranger")).unwrap_or_default();
     if !strangers.is_empty() {
-        warnings.push(Code::StrangeDevices.says(format!(
-            "The pod also sees {}, which are not EFA. libfabric may drop EFA if it cannot open them.",
-            list(&strangers)
-        )));
+        warnings.push(Warning::StrangeDevices { devices: few(&strangers) });
     }
     let Some(image) = of_image.and_then(Report::parse) else {
-        warnings.push(Code::ImageLacksEfa.says("The image could not be searched for libfabric and aws-ofi-nccl."));
+        warnings.push(Warning::ImageNotSearched);
         return warnings;
     };
-    if let lacking @ [_, ..] = &image.named("lacks")[..] {
-        let way_out = match is_own_image {
-            true => "Install AWS's EFA software, or use the default image",
-            false => "It is this installation's default: name an image with AWS's EFA software, and tell the operator",
-        };
-        let lacking = list(lacking);
-        warnings.push(
-            Code::ImageLacksEfa
-                .says(format!("NCCL will use TCP, not EFA: not found in the image: {lacking}. {way_out}.")),
-        );
+    let missing = image.named("lacks");
+    if !missing.is_empty() {
+        warnings.push(Warning::ImageLacksEfa { missing: few(&missing), is_own_image });
     }
-    warnings.extend(low_memlock(of_image));
+    warnings.extend(low_memlock_kib(of_image).map(|kib| Warning::LowMemlock { kib }));
     warnings
 }
 
-/// The warning for a limit on locked memory that is too low for EFA. It can also make the check itself fail.
-pub(crate) fn low_memlock(report: Option<&str>) -> Option<Note> {
-    let kib = report.and_then(Report::parse)?.named("memlock").first()?.parse::<u64>().ok()?;
-    (kib < LEAST_MEMLOCK_KIB).then(|| {
-        Code::LowMemlock.says(format!(
-            "The pod may lock only {kib} KiB of memory, and EFA needs 16 GiB or more. \
-             The operator can raise LimitMEMLOCK for the node's container runtime."
-        ))
-    })
-}
-
-/// The report of a flawless host and image, for stand-ins of the kubelet.
-pub fn flawless_report(devices: u32) -> String {
-    let lines: String = (0..devices).map(|n| format!("device efa_{n}\nloopback efa_{n} 0 81920\n")).collect();
-    format!("berth-efa 1\n{lines}loopback {CONTROL} 103 unknown\nmemlock unlimited\nend\n")
+/// The limit on locked memory, if it is too low for EFA. Such a limit can also make the check itself fail.
+pub(crate) fn low_memlock_kib(report: Option<&str>) -> Option<u64> {
+    let report = report.and_then(Report::parse)?;
+    let kib = report.named("memlock").first()?.parse().ok()?;
+    (kib < LEAST_MEMLOCK_KIB).then_some(kib)
 }

@@ -2,22 +2,9 @@
 //!
 //! Kubernetes passes on registries' and webhooks' errors only as text, so this is the one place that reads them.
 
-use super::{Change, FailedAttempt};
-use crate::note::Code;
-use crate::record::Record;
-
-/// Where the evidence points.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
-    /// The request avoids the hosts, and the failure counts towards their quarantine.
-    Host,
-    /// It may as well be the image, a registry or a volume. The request avoids the hosts, but nothing counts against them.
-    Unclear,
-    /// It costs an attempt and nothing more.
-    NotTheHost,
-    /// No other host or request would fare better. The request waits in its place, and it costs no attempt.
-    Installation,
-}
+use crate::decide::{Blame, Change, FailedAttempt};
+use crate::facts::Failure;
+use crate::reservation::Record;
 
 /// Why an image was not pulled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,13 +68,11 @@ pub(super) fn unschedulable(error: &str, has_disk: bool) -> Blame {
     }
 }
 
-impl Change {
-    /// The setback for an attempt whose objects the API server refuses. No host has seen them.
-    pub fn refused_by_cluster(record: &Record, error: &str) -> Self {
-        // A policy may forbid just this user's image, and that request must not hold its hosts for ever.
-        let is_policy = error.contains("denied the request") || error.contains("denied request");
-        let blame = if is_policy && record.workload.image.is_some() { Blame::NotTheHost } else { Blame::Installation };
-        let cause = Code::PodRejected.says(format!("Kubernetes refused the pod or an object that it needs: {error}"));
-        Self::FailedAttempt(FailedAttempt { hosts: Vec::new(), cause, blame })
-    }
+/// The end of an attempt whose objects the API server refuses. No host has seen them.
+pub fn refused_by_cluster(record: &Record, error: &str) -> Change {
+    // A policy may forbid just this user's image, and that request must not hold its hosts for ever.
+    let is_policy = error.contains("denied the request") || error.contains("denied request");
+    let blame = if is_policy && record.workload.image.is_some() { Blame::NotTheHost } else { Blame::Installation };
+    let cause = Failure::ObjectRejected { error: error.to_owned() };
+    Change::FailAttempt(FailedAttempt { hosts: Vec::new(), cause, blame })
 }

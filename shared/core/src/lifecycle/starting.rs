@@ -1,16 +1,16 @@
-//! Before hand-over, when trouble costs at most an attempt.
+//! While a reservation is `preparing`, when trouble costs at most an attempt.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::blame::{self, PullFailure, is_bare_back_off, pull_failure};
-use super::{Blame, Change, Checked, FailedAttempt, Member, Observed, PodState, Progress, Stage, Step, members};
-use crate::efa::EfaMode;
-use crate::efa::check::{self, Depth, Verdict};
-use crate::host::HostBlock;
-use crate::note::{Code, Note};
-use crate::record::{Allocation, Status, Summary};
+use super::efa_verdict::{checked, efa_fault, quarantine};
+use super::observed::{Member, Observed, PodState};
+use super::step::Step;
+use crate::decide::{Blame, Change, FailedAttempt};
+use crate::facts::{Failure, Progress, Stage};
+use crate::reservation::{Allocation, Summary};
 use crate::settings::Timing;
-use crate::text::{first_few, printable, shortened, span};
+use crate::text::{printable, shortened};
 
 /// A start that is quicker than this needs no progress report, which would cost a write.
 const QUIET_START: SignedDuration = SignedDuration::from_secs(4);
@@ -22,240 +22,181 @@ pub(super) fn next_step(
     timing: &Timing,
     now: Timestamp,
 ) -> Step {
-    let members: Vec<_> = members(&allocation.seats, seen).collect();
-    let lasting = |stage, limit| {
-        allocation.progress.as_ref().filter(|known| known.stage == stage && seen.has_lasted(known.since, limit, now))
-    };
-    let attempt = Attempt {
-        allocation,
-        lasting_pull_error: lasting(Stage::ImageError, timing.image_error_limit)
-            .and_then(|known| known.detail.as_deref()),
-        stays_unschedulable: lasting(Stage::Unschedulable, timing.unschedulable_limit).is_some(),
-        has_failed_before: !summary.avoid.is_empty(),
-    };
-    let depth = allocation.efa_check.depth;
-
-    // No other host would do better, so there is no second attempt.
-    let mut own_images = members.iter().filter(|member| attempt.is_own_image(member));
-    if let Some(reason) = own_images.find_map(|member| attempt.bad_image(member)) {
-        return Step::Update(Change::End(Status::Failed, reason));
-    }
-    if let Some(change) = failed_attempt(&members, |member| {
-        efa_fault(member, depth, summary.resources.efa).or_else(|| attempt.fault(member))
-    }) {
-        let blocks: Vec<_> =
-            members.iter().filter_map(|member| quarantine(member, depth, now + timing.quarantine)).collect();
-        return if blocks.is_empty() { Step::Update(change) } else { Step::Quarantine(blocks, change) };
-    }
-    if members.iter().all(|member| state(member) == Some(&PodState::Ready)) {
-        return Step::MarkReady(checked(&members, allocation));
-    }
-    if members.iter().any(|member| matches!(state(member), None | Some(PodState::Gated))) {
-        let is_hopeless = allocation.launched_at.is_none() && seen.has_lasted(summary.since, timing.start_limit, now);
-        return if is_hopeless { Step::Update(never_created(timing)) } else { Step::Apply };
-    }
-    let progress = progress(&members, allocation, now);
-    if allocation.launched_at.is_some_and(|launched| seen.has_lasted(launched, timing.start_limit, now)) {
-        // Members that wait for their peers are not to blame for the one that is furthest behind.
-        let behind = |member: &Member| stage(member).is_some_and(|(stage, _)| stage == progress.stage);
-        let slow = |member: &Member| behind(member).then(|| attempt.too_slow(member, &progress, timing));
-        return failed_attempt(&members, slow).map_or(Step::Nothing, Step::Update);
-    }
-    let is_news =
-        allocation.launched_at.is_none() || allocation.progress.as_ref().is_none_or(|known| progress.adds_to(known));
-    if is_news && (progress.detail.is_some() || summary.since + QUIET_START <= now) {
-        return Step::Update(Change::Progress(progress));
-    }
-    Step::Nothing
+    let members = seen.members(&allocation.seats).collect();
+    let attempt = Attempt { summary, allocation, members, seen, timing, now };
+    (attempt.fail_for_own_image())
+        .or_else(|| attempt.fail_for_a_member())
+        .or_else(|| attempt.mark_ready())
+        .or_else(|| attempt.create_missing_pods())
+        .or_else(|| attempt.fail_for_slowness())
+        .or_else(|| attempt.report_progress())
+        .unwrap_or(Step::Nothing)
 }
 
-/// What the judging of one member's trouble depends on.
 struct Attempt<'a> {
+    summary: &'a Summary,
     allocation: &'a Allocation,
-    /// The pull error on record, once it has outlasted its limit.
-    lasting_pull_error: Option<&'a str>,
-    stays_unschedulable: bool,
-    has_failed_before: bool,
+    members: Vec<Member<'a>>,
+    seen: Observed<'a>,
+    timing: &'a Timing,
+    now: Timestamp,
 }
 
 impl<'a> Attempt<'a> {
+    /// No other host would do better with the user's image, so there is no second attempt.
+    fn fail_for_own_image(&self) -> Option<Step> {
+        let mut with_own_image = self.members.iter().filter(|member| self.is_own_image(member));
+        let failure = with_own_image.find_map(|member| self.bad_image(member))?;
+        Some(Step::Update(Change::Fail(failure)))
+    }
+
+    fn fail_for_a_member(&self) -> Option<Step> {
+        let depth = self.allocation.efa_check.depth;
+        let mode = self.summary.resources.efa;
+        let change = self.failed_attempt(|member| efa_fault(member, depth, mode).or_else(|| self.fault(member)))?;
+        let until = self.now + self.timing.quarantine;
+        let quarantines: Vec<_> = self.members.iter().filter_map(|member| quarantine(member, depth, until)).collect();
+        Some(if quarantines.is_empty() { Step::Update(change) } else { Step::Quarantine(quarantines, change) })
+    }
+
+    fn mark_ready(&self) -> Option<Step> {
+        let are_all_ready = self.members.iter().all(|member| member.state() == Some(&PodState::Ready));
+        are_all_ready.then(|| Step::MarkReady(checked(&self.members, self.allocation)))
+    }
+
+    fn create_missing_pods(&self) -> Option<Step> {
+        if !self.members.iter().any(|member| matches!(member.state(), None | Some(PodState::Gated))) {
+            return None;
+        }
+        let limit = self.timing.start_limit;
+        if self.allocation.launched_at.is_some() || !self.seen.has_lasted(self.allocation.granted_at, limit, self.now) {
+            return Some(Step::Apply);
+        }
+        let cause = Failure::PodsNotCreated { limit };
+        Some(Step::Update(Change::FailAttempt(FailedAttempt { hosts: Vec::new(), cause, blame: Blame::Installation })))
+    }
+
+    fn fail_for_slowness(&self) -> Option<Step> {
+        if !self.seen.has_lasted(self.allocation.launched_at?, self.timing.start_limit, self.now) {
+            return None;
+        }
+        let progress = self.progress();
+        // Members that wait for their peers are not to blame for the one that is furthest behind.
+        let change = self.failed_attempt(|member| {
+            let (stage, _) = stage(member)?;
+            (stage == progress.stage).then(|| self.too_slow(member, &progress))
+        });
+        Some(change.map_or(Step::Nothing, Step::Update))
+    }
+
+    fn report_progress(&self) -> Option<Step> {
+        let progress = self.progress();
+        let known = self.allocation.progress.as_ref();
+        let is_news = self.allocation.launched_at.is_none() || known.is_none_or(|known| adds_to(&progress, known));
+        let is_worth_a_write = progress.detail.is_some() || self.allocation.granted_at + QUIET_START <= self.now;
+        (is_news && is_worth_a_write).then_some(Step::Update(Change::Progress(progress)))
+    }
+
+    /// One member's fault ends the attempt for all. The hosts of members with the same blame share it.
+    fn failed_attempt(&self, fault: impl Fn(&Member<'a>) -> Option<(Failure, Blame)>) -> Option<Change> {
+        let (cause, blame) = self.members.iter().find_map(&fault)?;
+        let alike = self.members.iter().filter(|member| fault(member).is_some_and(|(_, its_blame)| its_blame == blame));
+        let hosts = alike.map(Member::host).collect();
+        Some(Change::FailAttempt(FailedAttempt { hosts, cause, blame }))
+    }
+
     /// Whether the container that holds the member up runs an image that the user chose.
     fn is_own_image(&self, member: &Member) -> bool {
         self.allocation.has_own_image && member.pod.is_some_and(|pod| !pod.is_check_failing)
     }
 
-    /// While it backs off, a kubelet may say no more than that. The error on record then tells why.
+    /// The stored progress, if it is at this stage and has been for this long.
+    fn stuck_at(&self, stage: Stage, limit: SignedDuration) -> Option<&'a Progress> {
+        let known = self.allocation.progress.as_ref()?;
+        (known.stage == stage && self.seen.has_lasted(known.reached_at, limit, self.now)).then_some(known)
+    }
+
+    /// A pull error that has outlasted its limit. While the kubelet only says that it backs off, the stored error counts.
     fn pull_error(&self, member: &Member<'a>) -> Option<&'a str> {
-        let (PodState::ImageError(current), recorded) = state(member).zip(self.lasting_pull_error)? else {
-            return None;
-        };
-        Some(if is_bare_back_off(current) { recorded } else { current })
+        let PodState::ImageError(current) = member.state()? else { return None };
+        let stored = self.stuck_at(Stage::ImageError, self.timing.image_error_limit)?.detail.as_ref()?;
+        Some(if is_bare_back_off(current) { stored } else { current })
     }
 
-    fn bad_image(&self, member: &Member<'a>) -> Option<Note> {
-        if let PodState::UnusableImage(error) = state(member)? {
-            return Some(Code::BadImage.says(format!("The image cannot be used: {error}")));
+    fn bad_image(&self, member: &Member<'a>) -> Option<Failure> {
+        if let PodState::UnusableImage(error) = member.state()? {
+            return Some(Failure::UnusableImage { error: error.clone() });
         }
-        let error = self.pull_error(member).filter(|error| pull_failure(error) == PullFailure::NoSuchImage)?;
-        Some(Code::BadImage.says(format!("The image cannot be pulled: {error}")))
+        let error = self.pull_error(member)?;
+        (pull_failure(error) == PullFailure::NoSuchImage).then(|| Failure::NoSuchImage { error: error.to_owned() })
     }
 
-    fn fault(&self, member: &Member<'a>) -> Option<(Note, Blame)> {
-        let host = &member.seat.host;
+    fn fault(&self, member: &Member<'a>) -> Option<(Failure, Blame)> {
         if let Some(loss) = member.loss() {
-            let is_by_its_node = !member.vanished && matches!(state(member), Some(PodState::Stopped(_)));
+            let is_by_its_node = !member.vanished && matches!(member.state(), Some(PodState::Stopped(_)));
             return Some((loss, if is_by_its_node { Blame::Host } else { Blame::NotTheHost }));
         }
-        // The user's own has been ruled out, so this image is the operator's.
+        // The user's own image has been ruled out, so this image is the operator's.
         if let Some(cause) = self.bad_image(member) {
             return Some((cause, Blame::Installation));
         }
         if let Some(error) = self.pull_error(member) {
-            let blame = pull_failure(error).blame(self.is_own_image(member), self.has_failed_before);
-            return Some((Code::BadImage.says(format!("{host} could not pull the image: {error}")), blame));
+            let has_failed_before = !self.summary.avoid.is_empty();
+            let blame = pull_failure(error).blame(self.is_own_image(member), has_failed_before);
+            return Some((Failure::PullFailed { host: member.host(), error: error.to_owned() }, blame));
         }
-        match state(member)? {
+        match member.state()? {
             PodState::Crashing(error) => {
                 let blame = if self.is_own_image(member) { Blame::Unclear } else { Blame::Host };
-                Some((Code::PodLost.says(format!("The pod on {host} keeps stopping: {error}")), blame))
+                Some((Failure::PodCrashing { host: member.host(), error: error.clone() }, blame))
             }
-            PodState::Unschedulable(error) if self.stays_unschedulable => {
-                let cause = Code::Unschedulable.says(format!("Kubernetes would not put the pod on {host}: {error}"));
-                Some((cause, blame::unschedulable(error, self.allocation.home.is_some())))
+            PodState::Unschedulable(error) => {
+                self.stuck_at(Stage::Unschedulable, self.timing.unschedulable_limit)?;
+                let blame = blame::unschedulable(error, self.allocation.home.is_some());
+                Some((Failure::Unschedulable { host: member.host(), error: error.clone() }, blame))
             }
             _ => None,
         }
     }
 
-    fn too_slow(&self, member: &Member, progress: &Progress, timing: &Timing) -> (Note, Blame) {
+    fn too_slow(&self, member: &Member, progress: &Progress) -> (Failure, Blame) {
+        let has_disk = self.allocation.home.is_some();
         let blame = match progress.stage {
             // The scheduler has not even refused it. It also waits like this for a volume to be provisioned.
-            Stage::Scheduling if self.allocation.home.is_some() => Blame::NotTheHost,
+            Stage::Scheduling if has_disk => Blame::NotTheHost,
             Stage::Scheduling => Blame::Installation,
-            Stage::MountingVolumes if self.allocation.home.is_some() || !self.allocation.pods.mounts.is_empty() => {
-                Blame::Unclear
-            }
+            Stage::MountingVolumes if has_disk || !self.allocation.pods.mounts.is_empty() => Blame::Unclear,
             Stage::PullingImage | Stage::StartingShell if self.is_own_image(member) => Blame::Unclear,
             _ => Blame::Host,
         };
-        let host = &member.seat.host;
-        let limit = span(timing.start_limit);
-        (
-            Code::SlowStart.says(format!("The pod on {host} was not ready after {limit}. Its last step: {progress}")),
-            blame,
-        )
+        (Failure::SlowStart { host: member.host(), limit: self.timing.start_limit, progress: progress.clone() }, blame)
     }
-}
 
-fn never_created(timing: &Timing) -> Change {
-    let cause = Code::SlowStart.says(format!("Its pods could not be created within {}.", span(timing.start_limit)));
-    Change::FailedAttempt(FailedAttempt { hosts: Vec::new(), cause, blame: Blame::Installation })
-}
-
-fn state<'a>(member: &Member<'a>) -> Option<&'a PodState> {
-    member.pod.map(|pod| &pod.state)
-}
-
-/// The verdict on a member that has EFA, once its check has ended. A ready pod's has, with or without a report.
-fn verdict(member: &Member, depth: Depth) -> Option<Verdict> {
-    let pod = member.pod.filter(|pod| pod.efa_report.is_some() || pod.state == PodState::Ready)?;
-    Some(check::judge(pod.efa_report.as_deref(), member.seat.efa?, depth))
-}
-
-/// The check has its own ways to go wrong, so a doubt stops only a request that requires EFA.
-fn efa_fault(member: &Member, depth: Depth, mode: EfaMode) -> Option<(Note, Blame)> {
-    let (host, report) = (&member.seat.host, member.pod?.efa_report.as_deref());
-    match verdict(member, depth)? {
-        Verdict::DeviceFault(why) => {
-            Some((Code::EfaFault.says(format!("{host} failed its EFA check: {why}.")), Blame::Host))
+    /// A group's stage is that of a member with an error, or else that of its slowest member.
+    fn progress(&self) -> Progress {
+        let worst = self.members.iter().filter_map(stage).min_by_key(|(stage, error)| (error.is_none(), *stage));
+        let (stage, error) = worst.unwrap_or((Stage::Scheduling, None));
+        let known = self.allocation.progress.as_ref().filter(|known| known.stage == stage);
+        Progress {
+            stage,
+            detail: error.map(|error| shortened(&printable(error), 1000)),
+            reached_at: known.map_or(self.now, |known| known.reached_at),
         }
-        Verdict::Unknown(why) if mode == EfaMode::Required => {
-            let blame = if check::lacks_a_tool(report) { Blame::Installation } else { Blame::Unclear };
-            let memlock = check::low_memlock(report).map(|note| format!(" {note}")).unwrap_or_default();
-            Some((Code::EfaUnknown.says(format!("EFA on {host} could not be checked: {why}.{memlock}")), blame))
-        }
-        Verdict::Passed | Verdict::Unknown(_) => None,
     }
-}
-
-fn quarantine(member: &Member, depth: Depth, until: Timestamp) -> Option<HostBlock> {
-    let Verdict::DeviceFault(reason) = verdict(member, depth)? else { return None };
-    Some(HostBlock { host: member.seat.host.clone(), reason, until: Some(until) })
-}
-
-/// A doubt about one member is the verdict for the whole group.
-fn checked(members: &[Member], allocation: &Allocation) -> Checked {
-    let (depth, mut checked) = (allocation.efa_check.depth, Checked::default());
-    for (grant, pod) in members.iter().filter_map(|member| member.seat.efa.zip(member.pod)) {
-        checked.verdict = Some(check::passed(grant, depth));
-        let mut warnings =
-            check::warnings(pod.efa_report.as_deref(), pod.image_report.as_deref(), allocation.has_own_image);
-        warnings.retain(|warning| !checked.warnings.contains(warning));
-        checked.warnings.extend(warnings);
-    }
-    let doubt = |member: &Member| match verdict(member, depth)? {
-        Verdict::Unknown(why) => Some((member.seat.host.clone(), why)),
-        Verdict::Passed | Verdict::DeviceFault(_) => None,
-    };
-    let (hosts, causes): (Vec<_>, Vec<_>) = members.iter().filter_map(doubt).unzip();
-    if let Some(why) = causes.first() {
-        let hosts = first_few(hosts, ", ");
-        checked.verdict = Some(Code::EfaUnknown.says(format!("Inconclusive on {hosts}: {why}.")));
-        let warning = "EFA could not be checked, so it may not work. Look for the provider efa in NCCL's log, with \
-                       NCCL_DEBUG=INFO. With efa set to required, berth hands over only hosts that pass.";
-        checked.warnings.insert(0, Code::EfaUnknown.says(warning));
-    }
-    checked
-}
-
-/// One member's fault ends the attempt for all.
-fn failed_attempt<'a>(members: &[Member<'a>], fault: impl Fn(&Member<'a>) -> Option<(Note, Blame)>) -> Option<Change> {
-    let (cause, blame) = members.iter().find_map(&fault)?;
-    let alike = members.iter().filter(|member| fault(member).is_some_and(|(_, its_blame)| its_blame == blame));
-    Some(Change::FailedAttempt(FailedAttempt {
-        hosts: alike.map(|member| member.seat.host.clone()).collect(),
-        cause,
-        blame,
-    }))
 }
 
 fn stage<'a>(member: &Member<'a>) -> Option<(Stage, Option<&'a str>)> {
-    match state(member) {
+    match member.state() {
         None | Some(PodState::Gated) => Some((Stage::Scheduling, None)),
         Some(PodState::Starting(stage)) => Some((*stage, None)),
-        Some(PodState::Unschedulable(words)) => Some((Stage::Unschedulable, Some(words))),
-        Some(PodState::ImageError(words)) => Some((Stage::ImageError, Some(words))),
+        Some(PodState::Unschedulable(error)) => Some((Stage::Unschedulable, Some(error))),
+        Some(PodState::ImageError(error)) => Some((Stage::ImageError, Some(error))),
         _ => None,
     }
 }
 
-/// A group stands where its member in trouble, or else its slowest one, stands.
-fn progress(members: &[Member], allocation: &Allocation, now: Timestamp) -> Progress {
-    let worst = members.iter().filter_map(stage).min_by_key(|(stage, trouble)| (trouble.is_none(), *stage));
-    let (stage, detail) = worst.unwrap_or((Stage::Scheduling, None));
-    let since = allocation.progress.as_ref().filter(|known| known.stage == stage).map_or(now, |known| known.since);
-    Progress { stage, detail: detail.map(|words| shortened(&printable(words), 1000)), since }
-}
-
-impl Progress {
-    /// Whether it is a new stage, or the first word on why a pull fails.
-    fn adds_to(&self, known: &Self) -> bool {
-        let is_vague = |progress: &Self| progress.detail.as_deref().is_some_and(is_bare_back_off);
-        self.stage != known.stage || is_vague(known) && !is_vague(self)
-    }
-}
-
-impl std::fmt::Display for Progress {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(match self.stage {
-            Stage::Scheduling => "placing the pod",
-            Stage::MountingVolumes => "attaching its storage and network",
-            Stage::PullingImage => "pulling the image",
-            Stage::CheckingEfa => "checking the EFA devices",
-            Stage::StartingShell => "starting sshd",
-            Stage::Unschedulable => "Kubernetes cannot place the pod yet",
-            Stage::ImageError => "the image cannot be pulled yet",
-        })?;
-        self.detail.iter().try_for_each(|detail| write!(formatter, ": {detail}"))
-    }
+/// Whether the progress is a new stage, or the first word on why a pull fails.
+fn adds_to(progress: &Progress, known: &Progress) -> bool {
+    let is_vague = |progress: &Progress| progress.detail.as_deref().is_some_and(is_bare_back_off);
+    progress.stage != known.stage || is_vague(known) && !is_vague(progress)
 }

@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Member, Observed, PodState, Step, members};
-use crate::host::HostBlock;
-use crate::record::{Allocation, Summary};
+use super::observed::{Observed, PodState};
+use super::step::Step;
+use crate::facts::QuarantineCause;
+use crate::fleet::block::Quarantine;
+use crate::reservation::{Allocation, Summary};
 use crate::settings::Timing;
 
 pub(super) fn next_step(
@@ -20,19 +22,15 @@ pub(super) fn next_step(
     if seen.pods.iter().any(|pod| !matches!(pod.state, PodState::Terminating(_))) {
         return Step::DeletePods;
     }
+    let cause = QuarantineCause::StuckPod { reservation: summary.id.clone() };
+    let mut quarantines = Vec::new();
     // With its node gone, no kubelet will ever confirm a pod's deletion, so there is nothing to wait for.
-    let awaited: Vec<_> = members(&allocation.seats, seen).filter(|one| one.pod.is_some() && !one.vanished).collect();
-    let is_stuck = |member: &Member| {
-        let stop_by = member.pod.and_then(|pod| pod.stop_by);
-        stop_by.is_some_and(|stop_by| seen.has_lasted(stop_by, timing.terminating_limit, now))
-    };
-    if !awaited.iter().all(is_stuck) {
-        return Step::Nothing;
+    for member in seen.members(&allocation.seats).filter(|member| !member.vanished) {
+        let Some(pod) = member.pod else { continue };
+        if !pod.stop_by.is_some_and(|stop_by| seen.has_lasted(stop_by, timing.terminating_limit, now)) {
+            return Step::Nothing;
+        }
+        quarantines.push(Quarantine::new(&member.seat.host, &cause, now + timing.quarantine));
     }
-    let block = |member: &Member| HostBlock {
-        host: member.seat.host.clone(),
-        reason: format!("a pod of reservation {} would not stop", summary.id),
-        until: Some(now + timing.quarantine),
-    };
-    Step::ForcePods(awaited.iter().map(block).collect())
+    Step::ForcePods(quarantines)
 }

@@ -1,16 +1,22 @@
 mod blame;
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::*;
-use crate::efa::check::flawless_report;
+use crate::decide::Checked;
+use crate::facts::Code;
 use crate::fixtures::{World, minutes};
+use crate::ids::HostName;
+use crate::reservation::{Record, Status};
+use crate::sample::flawless_report;
 
 /// A reservation, and the world in which its steps are taken.
 struct Case {
     world: World,
     record: Record,
-    vanished: BTreeSet<String>,
+    vanished: BTreeSet<HostName>,
     reachable_since: Timestamp,
 }
 
@@ -36,14 +42,17 @@ impl Case {
 
     /// The step for these pods. If it only changes the record, it is also taken.
     fn see_pods(&mut self, pods: &[PodView]) -> Step {
-        let World { settings, now, pool, .. } = &mut self.world;
+        let World { settings, now, .. } = &self.world;
         let seen = Observed { pods, vanished: &self.vanished, reachable_since: self.reachable_since };
         let step = next_step(&self.record.summary, seen, settings, *now);
         if let Step::Update(change) | Step::Quarantine(_, change) = step.clone() {
-            change.apply(&mut self.record, settings, *now);
-            pool.update(&self.record.summary);
+            self.apply(change);
         }
         step
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.world.apply(&mut self.record, change);
     }
 
     fn see(&mut self, states: &[PodState]) -> Step {
@@ -56,15 +65,14 @@ impl Case {
 
     fn release_and_grant_again(&mut self) {
         assert_eq!(self.see(&[]), Step::Release);
-        self.record.release(self.world.now);
-        self.world.pool.update(&self.record.summary);
+        self.apply(Change::Release);
         self.record = self.world.grant(self.record.clone());
     }
 
     #[track_caller]
     fn assert_is(&self, status: Status, code: Code, says: &str) {
         let last = &self.record.history.last().unwrap().note;
-        assert_eq!((self.record.summary.status, last.code), (status, code));
+        assert_eq!((self.record.summary.status(), last.code), (status, code));
         assert!(last.message.contains(says), "{last}");
     }
 }
@@ -97,7 +105,7 @@ fn half_a_group_is_completed_and_never_handed_over() {
     let Step::MarkReady(Checked { verdict, warnings }) = case.see(&[PodState::Ready, PodState::Ready]) else {
         panic!()
     };
-    assert!(verdict.unwrap().message.ends_with("The network between hosts was not tested.") && warnings.is_empty());
+    assert!(verdict.unwrap().to_string().ends_with("The network between hosts was not tested.") && warnings.is_empty());
 }
 
 #[test]
@@ -118,8 +126,8 @@ fn an_inconclusive_check_hands_over_with_a_warning_and_is_never_a_pass() {
         let mut pods = [pod(0, PodState::Ready), pod(1, PodState::Ready)];
         pods[doubtful].efa_report = Some(flawless_report(32).replace("81920", "0"));
         let Step::MarkReady(Checked { verdict, warnings }) = Case::preparing(2).see_pods(&pods) else { panic!() };
-        let verdict = verdict.unwrap();
-        assert_eq!((verdict.code, warnings[0].code), (Code::EfaUnknown, Code::EfaUnknown));
+        let verdict = verdict.unwrap().note();
+        assert_eq!((verdict.code, warnings[0].code()), (Code::EfaUnknown, Code::EfaUnknown));
         assert!(verdict.message.starts_with(&format!("Inconclusive on {}: the counters", ["a", "b"][doubtful])));
     }
 }
@@ -146,7 +154,7 @@ fn a_users_image_cannot_get_a_host_quarantined() {
         ..pod(0, PodState::Ready)
     };
     let Step::MarkReady(checked) = Case::preparing(1).see_pods(&[lying]) else { panic!() };
-    assert_eq!(checked.warnings[0].code, Code::ImageLacksEfa);
+    assert_eq!(checked.warnings[0].code(), Code::ImageLacksEfa);
 }
 
 #[test]
@@ -193,7 +201,7 @@ fn trouble_is_timed_from_when_it_was_first_seen() {
     ] {
         let mut case = Case::with_own_image();
         for wait in [10, 1, 1] {
-            assert_eq!(case.record.summary.status, Status::Preparing);
+            assert_eq!(case.record.summary.status(), Status::Preparing);
             case.wait(wait);
             case.see(std::slice::from_ref(&state));
         }
@@ -241,7 +249,7 @@ fn a_group_keeps_its_other_members_until_the_last_is_lost() {
     case.assert_is(Status::Active, Code::MemberLost, "lost node 1");
     assert_eq!(case.see(&[PodState::Ready]), Step::Nothing);
     case.see(&[]);
-    assert_eq!(case.record.summary.status, Status::Failed);
+    assert_eq!(case.record.summary.status(), Status::Failed);
 }
 
 #[test]
@@ -251,7 +259,7 @@ fn a_pod_stuck_terminating_is_forced_out_and_its_host_closed() {
     assert_eq!(overdue(&case.record.summary, &case.world.settings, case.world.now), None);
     case.wait(1);
     let World { settings, now, .. } = &case.world;
-    overdue(&case.record.summary, settings, *now).unwrap().apply(&mut case.record, settings, *now);
+    case.apply(overdue(&case.record.summary, settings, *now).unwrap());
     case.assert_is(Status::Expired, Code::Expired, "ran out");
     // The limit counts from the pod's deletion, however long ago the lease ended.
     case.wait(60);
@@ -263,7 +271,7 @@ fn a_pod_stuck_terminating_is_forced_out_and_its_host_closed() {
     assert_eq!(case.see_pods(&terminating), Step::Nothing, "no kubelet could have reported in the outage");
     case.wait(10);
     let Step::ForcePods(blocks) = case.see_pods(&terminating) else { panic!() };
-    assert_eq!((blocks[0].host.as_str(), blocks[0].until), ("a", Some(case.world.now + minutes(60))));
+    assert_eq!((blocks[0].host.as_str(), blocks[0].until), ("a", case.world.now + minutes(60)));
 }
 
 #[test]
@@ -273,6 +281,6 @@ fn the_longest_wait_ends_a_request() {
     assert_eq!(overdue(&summary, &world.settings, world.now + minutes(59)), None);
     assert!(matches!(
         overdue(&summary, &world.settings, world.now + minutes(61)),
-        Some(Change::End(Status::Failed, _))
+        Some(Change::Fail(Failure::WaitedTooLong { .. }))
     ));
 }

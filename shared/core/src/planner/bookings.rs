@@ -5,35 +5,41 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use super::candidates::Candidate;
-use super::sizing::{self, Share, Taken};
+use super::sizing::{Share, Taken};
 use super::timeline::{Second, Timeline};
 use crate::pool::Pool;
-use crate::record::{Resources, Seat, Status, Summary};
+use crate::reservation::{Seat, State, Summary};
+use crate::resources::Resources;
 use crate::settings::{Settings, Timing};
 
-/// A claim that is past its time is still there, so it is taken to end a little from now.
+/// An allocation that is past its time still holds its hosts, so it is taken to end a little from now.
 pub(super) const OVERDUE_ALLOWANCE: Second = 30;
 
 pub(super) struct Bookings<'a> {
     pub now: Timestamp,
     timing: &'a Timing,
-    /// By host and device.
+    /// By host and kind of device.
     timelines: HashMap<(&'a str, Option<&'a str>), Timeline>,
     taken: HashMap<&'a str, Taken>,
     changed_hosts: Vec<&'a str>,
 }
 
 impl<'a> Bookings<'a> {
-    /// The present claims.
-    pub fn of_claims(pool: &'a Pool, Settings { timing, catalogue, .. }: &'a Settings, now: Timestamp) -> Self {
-        let mut bookings =
-            Self { now, timing, timelines: HashMap::new(), taken: HashMap::new(), changed_hosts: Vec::new() };
-        for summary in pool.reservations.values() {
+    /// Books the pool's present allocations.
+    pub fn with_allocations(pool: &'a Pool, settings: &'a Settings, now: Timestamp) -> Self {
+        let mut bookings = Self {
+            now,
+            timing: &settings.timing,
+            timelines: HashMap::new(),
+            taken: HashMap::new(),
+            changed_hosts: Vec::new(),
+        };
+        for summary in pool.reservations.iter() {
+            let Some(until) = bookings.released_at(summary) else { continue };
             for seat in summary.seats() {
-                let until = bookings.claim_end(summary);
                 let timeline = bookings.timelines.entry((&seat.host, seat.device.as_deref())).or_default();
-                timeline.book(now.as_second(), until, summary.resources.gpu_count.max(1));
-                if let Some(row) = catalogue.get(&seat.instance_type) {
+                timeline.book(now.as_second(), until, summary.resources.devices_per_host());
+                if let Some(row) = settings.catalogue.get(&seat.instance_type) {
                     bookings.taken.entry(&seat.host).or_default().add(seat, row, &summary.resources);
                 }
             }
@@ -41,47 +47,51 @@ impl<'a> Bookings<'a> {
         bookings
     }
 
-    pub fn claim_end(&self, summary: &Summary) -> Second {
-        let lease_end = match summary.status {
-            Status::Preparing => {
-                (summary.since + self.timing.startup_allowance).max(self.now) + summary.resources.lease
+    /// When its hosts are expected to be free again, if it holds any.
+    pub fn released_at(&self, summary: &Summary) -> Option<Second> {
+        let pods_stop_at = match &summary.state {
+            State::Refused { .. } | State::Queued { releasing: None, .. } | State::Ended { releasing: None, .. } => {
+                return None;
             }
-            Status::Active => summary.expires_at.unwrap_or(self.now),
-            _ => summary.since,
+            State::Preparing { allocation } => {
+                let ready_at = (allocation.granted_at + self.timing.startup_allowance).max(self.now);
+                ready_at + summary.resources.lease
+            }
+            State::Active { lease, .. } => lease.expires_at,
+            State::Queued { queued_at, .. } => *queued_at,
+            State::Ended { at, .. } => *at,
         };
-        let end = (lease_end + self.timing.teardown_allowance).as_second();
-        if end > self.now.as_second() { end } else { self.now.as_second() + OVERDUE_ALLOWANCE }
+        let released_at = (pods_stop_at + self.timing.teardown_allowance).as_second();
+        let now = self.now.as_second();
+        Some(if released_at > now { released_at } else { now + OVERDUE_ALLOWANCE })
     }
 
     pub fn timeline(&self, candidate: &Candidate<'a>) -> &Timeline {
-        self.timelines.get(&lane(candidate)).unwrap_or(Timeline::EMPTY)
+        self.timelines.get(&timeline_key(candidate)).unwrap_or(Timeline::EMPTY)
     }
 
-    /// The CPU and memory that the demand would get there now.
+    /// The CPU, memory and disk that a pod would get on this host now.
     pub fn share(&self, candidate: &Candidate, resources: &Resources) -> Option<Share> {
-        sizing::share(candidate, resources, self.taken.get(candidate.host.name.as_str()).copied().unwrap_or_default())
+        let taken = self.taken.get(candidate.host.name.as_str()).copied().unwrap_or_default();
+        candidate.pod_size(resources).share(taken)
     }
 
-    /// `seat` is given for a booking that starts now.
-    pub fn book(
-        &mut self,
-        candidate: &Candidate<'a>,
-        (from, until): (Second, Second),
-        seat: Option<(&Seat, &Resources)>,
-    ) {
-        self.timelines.entry(lane(candidate)).or_default().book(from, until, candidate.needed);
-        if let Some((seat, resources)) = seat {
-            self.taken.entry(&candidate.host.name).or_default().add(seat, candidate.row, resources);
-        }
+    pub fn book_devices(&mut self, candidate: &Candidate<'a>, from: Second, until: Second) {
+        self.timelines.entry(timeline_key(candidate)).or_default().book(from, until, candidate.needed);
         self.changed_hosts.push(&candidate.host.name);
     }
 
-    /// The host of each booking since the claims, in order.
+    /// For a pod that starts now. Later pods are sized when their turn comes.
+    pub fn book_share(&mut self, candidate: &Candidate<'a>, seat: &Seat, resources: &Resources) {
+        self.taken.entry(&candidate.host.name).or_default().add(seat, candidate.row, resources);
+    }
+
+    /// The host of each booking since the allocations, in order.
     pub fn changed_hosts(&self) -> &[&'a str] {
         &self.changed_hosts
     }
 }
 
-fn lane<'a>(candidate: &Candidate<'a>) -> (&'a str, Option<&'a str>) {
+fn timeline_key<'a>(candidate: &Candidate<'a>) -> (&'a str, Option<&'a str>) {
     (&candidate.host.name, candidate.device_key())
 }

@@ -1,256 +1,193 @@
-//! Which hosts could ever serve a demand, and what rules out each of the others.
+//! Which hosts could ever serve a request, and what rules out each of the others.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::host_status::{available_at, is_new_and_unready, is_ready_but_for_efa};
 use super::sizing::{self, Taken};
-use crate::catalogue::{Device, InstanceType};
 use crate::efa::{self, EfaGrant, HOST_SSH_PORT};
-use crate::host::taints::EFA_RESOURCE;
-use crate::host::{Condition, Devices, Host, WHOLE_GPUS};
-use crate::intake::hosts_of;
-use crate::note::Code;
+use crate::facts::{Obstacle, ObstacleCause};
+use crate::fleet::catalogue::{Device, InstanceType};
+use crate::fleet::host::{Devices, Host, WHOLE_GPUS};
+use crate::fleet::taints::EFA_RESOURCE;
 use crate::pool::Pool;
-use crate::record::Resources;
-use crate::settings::{Settings, SshAddress};
-use crate::text::{counted, first_few, quoted};
+use crate::resources::Resources;
+use crate::settings::Settings;
 
-/// A host that can serve the demand once its bookings allow.
+/// A host that can serve the request once its bookings allow.
 pub(super) struct Candidate<'a> {
     pub host: &'a Host,
     pub row: &'a InstanceType,
     pub address: &'a str,
     /// None for a CPU host, which is lent whole.
     pub device: Option<(&'a str, &'a Devices)>,
-    /// How many of the devices berth may lend, and how many the demand takes.
+    /// How many of the devices berth may lend.
     pub capacity: u32,
+    /// How many of them the request takes.
     pub needed: u32,
     pub opens_at: Timestamp,
     pub efa: Option<EfaGrant>,
 }
 
 impl<'a> Candidate<'a> {
-    /// The key of the demand's devices among the host's.
+    /// The key of the request's devices among the host's.
     pub fn device_key(&self) -> Option<&'a str> {
         self.device.map(|(key, _)| key)
     }
+
+    pub fn efa_devices(&self) -> Option<u32> {
+        self.efa.map(|grant| grant.devices)
+    }
+
+    pub fn pod_size(&self, resources: &Resources) -> sizing::Pod<'a> {
+        sizing::Pod::new(self.host, self.row, self.device_key(), resources)
+    }
 }
 
-/// Why a host is passed over.
-pub(super) struct Obstacle {
-    pub code: Code,
-    pub sentence: String,
-}
-
-/// The hosts of a kind, sorted out for one demand.
+/// The hosts of one kind, sorted into those that suit a request and those that do not.
 #[derive(Default)]
 pub(super) struct Candidates<'a> {
-    pub candidates: Vec<Candidate<'a>>,
-    /// Indexes of candidates that can form a group: one zone, one instance type, equal EFA.
+    pub hosts: Vec<Candidate<'a>>,
+    /// Indexes of hosts that can serve a multi-node request together: one zone, one instance type, equal EFA.
     pub groups: Vec<Vec<usize>>,
+    /// Those about EFA come first, since an operator can usually fix them.
     pub obstacles: Vec<Obstacle>,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn survey(
+    /// `zone` is that of the request's disk.
+    pub fn find(
         resources: &'a Resources,
         zone: Option<&str>,
         pool: &'a Pool,
         settings: &'a Settings,
         now: Timestamp,
     ) -> Self {
-        let mut field = Self::default();
+        let mut candidates = Self::default();
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for host in hosts_of(&resources.kind, pool, settings) {
+        let filter = Filter { resources, zone, pool, settings, now };
+        for host in pool.hosts_of(&resources.kind, &settings.catalogue) {
             let Some(row) = settings.catalogue.get(&host.instance_type) else { continue };
-            let available_at = match zone {
-                Some(zone) if zone != host.zone => unusable(host, format!("is not in {zone}, where the disk is")),
-                _ if is_new_and_unready(host, row, settings, now) && !does_without_efa(host, row, resources) => {
-                    unusable(host, "has only just joined, and its device plugins have yet to report")
-                }
-                _ => available_at(host, pool, settings, now),
-            };
-            match available_at.and_then(|at| now_or_recovered(host, row, at, resources, settings, now)) {
+            match filter.check(host, row) {
                 Ok(candidate) => {
-                    let group = (&host.zone, &host.instance_type, candidate.efa.map(|grant| grant.devices));
-                    groups.entry(group).or_default().push(field.candidates.len());
-                    field.candidates.push(candidate);
+                    let group = (&host.zone, &host.instance_type, candidate.efa_devices());
+                    groups.entry(group).or_default().push(candidates.hosts.len());
+                    candidates.hosts.push(candidate);
                 }
-                Err(obstacle) => field.obstacles.push(obstacle),
+                Err(cause) => candidates.obstacles.push(Obstacle { host: host.name.clone(), cause }),
             }
         }
-        field.groups = groups.into_values().collect();
-        field.obstacles.sort_by_key(|obstacle| obstacle.code != Code::EfaUnavailable);
-        field
+        candidates.groups = groups.into_values().collect();
+        candidates.obstacles.sort_by_key(|obstacle| !obstacle.is_about_efa());
+        candidates
     }
 }
 
-/// Whether what the host lacks may be only a matter of time. Its plugins report one by one.
-pub(super) fn is_new_and_unready(host: &Host, row: &InstanceType, settings: &Settings, now: Timestamp) -> bool {
-    let is_new = host.joined_at.is_some_and(|at| now.duration_since(at).abs() < settings.timing.plugin_allowance);
-    is_new
-        && host.degraded.is_none()
-        && (!is_ready_but_for_efa(host, row) || row.gpus > 0 && row.efa > 0 && host.efa.total == 0)
-}
-
-fn is_ready_but_for_efa(host: &Host, row: &InstanceType) -> bool {
-    let is_starting = matches!(host.condition, Condition::NotReady { .. } | Condition::Tainted(_));
-    !is_starting && (row.gpus == 0 || host.devices.values().any(|devices| devices.stock.total > 0))
-}
-
-fn does_without_efa(host: &Host, row: &InstanceType, resources: &Resources) -> bool {
-    is_ready_but_for_efa(host, row) && efa::expected_efa(row, resources) == 0
-}
-
-fn unusable<T>(host: &Host, because: impl AsRef<str>) -> Result<T, Obstacle> {
-    Err(Obstacle { code: Code::NoUsableHost, sentence: format!("{} {}.", host.name, because.as_ref()) })
-}
-
-/// When the host next takes reservations, if that can be known.
-pub(super) fn available_at(
-    host: &Host,
-    pool: &Pool,
-    settings: &Settings,
+struct Filter<'a> {
+    resources: &'a Resources,
+    zone: Option<&'a str>,
+    pool: &'a Pool,
+    settings: &'a Settings,
     now: Timestamp,
-) -> Result<Timestamp, Obstacle> {
-    let reopens = match pool.blocks.get(&host.name) {
-        _ if settings.hosts.closed.contains(&host.name) => return unusable(host, "is closed for maintenance"),
-        Some(block) => match block.until {
-            Some(until) => until.max(now),
-            None => return unusable(host, format!("is closed: {}", block.reason)),
-        },
-        None => now,
-    };
-    if let Some(other) = &host.held_in_pool {
-        return unusable(
-            host,
-            format!("has moved here from the pool {other}, and waits for its reservations there to end"),
-        );
-    }
-    let grace = settings.timing.host_grace;
-    match &host.condition {
-        Condition::Ready => Ok(reopens),
-        _ if let Some((_, until)) = host.expected_back(grace, now) => Ok(reopens.max(until)),
-        // A dump of a cluster has no history, but a node says itself since when it has not been ready.
-        Condition::NotReady { since: Some(since) } if now.duration_since(*since) < grace => {
-            Ok(reopens.max((*since).min(now) + grace))
-        }
-        Condition::NotReady { .. } => unusable(host, "is not ready"),
-        Condition::Cordoned => unusable(host, "is cordoned"),
-        Condition::Tainted(key) if key.starts_with("node.kubernetes.io/") => {
-            unusable(host, format!("has the taint {key}"))
-        }
-        Condition::Tainted(key) => {
-            unusable(host, format!("has the taint {key}, which is not in hosts.tolerated_taints"))
-        }
-        Condition::Unhealthy(witness) => unusable(host, format!("is unhealthy, according to {witness}")),
-    }
 }
 
-/// The host as it is, unless it has just lost something that the demand would use. It then counts as it was, from
-/// the end of its grace period.
-fn now_or_recovered<'a>(
-    host: &'a Host,
-    row: &'a InstanceType,
-    opens_at: Timestamp,
-    resources: &Resources,
-    settings: &Settings,
-    now: Timestamp,
-) -> Result<Candidate<'a>, Obstacle> {
-    let as_it_is = candidate(host, row, opens_at, resources, settings);
-    let Some((last_good, until)) = host.expected_back(settings.timing.host_grace, now) else { return as_it_is };
-    match (as_it_is, candidate(last_good, row, opens_at.max(until), resources, settings)) {
-        (Ok(as_it_is), Ok(recovered)) if as_it_is.efa == recovered.efa => Ok(as_it_is),
-        (_, Ok(recovered)) => Ok(recovered),
-        (as_it_is, Err(_)) => as_it_is,
-    }
-}
+impl Filter<'_> {
+    fn check<'h>(&self, host: &'h Host, row: &'h InstanceType) -> Result<Candidate<'h>, ObstacleCause> {
+        if let Some(zone) = self.zone.filter(|zone| *zone != host.zone) {
+            return Err(ObstacleCause::NotInDisksZone { zone: zone.to_owned() });
+        }
+        let can_do_without_efa = is_ready_but_for_efa(host, row) && efa::expected_efa(row, self.resources) == 0;
+        if is_new_and_unready(host, row, self.settings, self.now) && !can_do_without_efa {
+            return Err(ObstacleCause::JustJoined);
+        }
+        let opens_at = available_at(host, self.pool, self.settings, self.now)?;
+        let as_it_is = self.check_fit(host, row, opens_at);
 
-fn candidate<'a>(
-    host: &'a Host,
-    row: &'a InstanceType,
-    opens_at: Timestamp,
-    resources: &Resources,
-    settings: &Settings,
-) -> Result<Candidate<'a>, Obstacle> {
-    if let Some((key, value)) = host.missing_label(&resources.node_labels) {
-        return unusable(host, format!("lacks the label {}", quoted(&format!("{key}={value}"))));
-    }
-    let device = match &resources.kind.device {
-        Device::Gpu => Some(devices(host, row, WHOLE_GPUS, "GPU", resources)?),
-        Device::Mig(size) => {
-            let profile = settings.catalogue.mig_profile(row, size).unwrap_or(size);
-            Some(devices(host, row, profile, &format!("{profile} slice"), resources)?)
+        // A host that has just lost something that the request would use counts as it was, from the end of its grace.
+        let Some((last_good, until)) = host.expected_back(self.settings.timing.host_grace, self.now) else {
+            return as_it_is;
+        };
+        match (as_it_is, self.check_fit(last_good, row, opens_at.max(until))) {
+            (Ok(as_it_is), Ok(recovered)) if as_it_is.efa == recovered.efa => Ok(as_it_is),
+            (_, Ok(recovered)) => Ok(recovered),
+            (as_it_is, Err(_)) => as_it_is,
         }
-        Device::Cpu => None,
-    };
-    let efa = efa::grant(row, host, resources, settings.efa.host_network);
-    if efa.is_none() && efa::is_needed(row, resources) {
-        return Err(Obstacle { code: Code::EfaUnavailable, sentence: efa::why_none(row, host, resources) });
     }
-    let asked = device.map(|(_, devices)| devices.resource.as_str()).into_iter().chain(efa.map(|_| EFA_RESOURCE));
-    if let Some(taint) = host.resource_taint(&Vec::from_iter(asked), &settings.hosts.tolerated_taints) {
-        return unusable(host, format!("has the taint {taint}, and this request does not use that resource"));
-    }
-    if host.ssh_port_taken && efa.is_some_and(|grant| grant.host_network) {
-        return unusable(host, format!("has a pod that is not berth's on port {HOST_SSH_PORT}, which sshd needs"));
-    }
-    let address = match (settings.access.ssh_address, &host.public_address) {
-        (SshAddress::Private, _) => host.private_address.as_ref().unwrap_or(&host.name),
-        (SshAddress::Public, Some(address)) => address,
-        (SshAddress::Public, None) => {
-            let cause = "has no public address, which access.ssh_address asks for";
-            let hint = if row.efa > 1 { ". EC2 gives none to a host with several network interfaces" } else { "" };
-            return unusable(host, format!("{cause}{hint}"));
-        }
-    };
-    let capacity = device.map_or(1, |(_, devices)| devices.stock.free());
-    let candidate =
-        Candidate { host, row, address, device, capacity, needed: resources.gpu_count.max(1), opens_at, efa };
-    if sizing::share(&candidate, resources, Taken::default()).is_none() {
-        return unusable(host, "has too little CPU or memory, or no room for a pod, beside pods that are not berth's");
-    }
-    Ok(candidate)
-}
 
-fn devices<'a>(
-    host: &'a Host,
-    row: &InstanceType,
-    key: &str,
-    noun: &str,
-    resources: &Resources,
-) -> Result<(&'a str, &'a Devices), Obstacle> {
-    let whole_gpus = host.devices.get(WHOLE_GPUS).map_or(0, |gpus| gpus.stock.total);
-    if host.shares_gpus || whole_gpus > row.gpus {
-        return unusable(host, "shares its GPUs by time-slicing or MPS, so they cannot be lent to one user");
-    }
-    if resources.kind.device == Device::Gpu
-        && (row.gpus < resources.gpu_count || resources.nodes > 1 && row.gpus > resources.gpu_count)
-    {
-        return unusable(host, format!("is a {}, whose whole is {}", host.instance_type, counted(row.gpus, "GPU")));
-    }
-    match host.devices.get_key_value(key).filter(|(_, devices)| devices.stock.total > 0) {
-        None => unusable(host, format!("advertises no {noun}s{}", why_no_devices(host))),
-        Some((_, Devices { stock, .. })) if stock.total < resources.gpu_count => {
-            unusable(host, format!("advertises only {}", counted(stock.total, noun)))
+    /// Whether the pod would fit on the host if berth had nothing else there.
+    fn check_fit<'h>(
+        &self,
+        host: &'h Host,
+        row: &'h InstanceType,
+        opens_at: Timestamp,
+    ) -> Result<Candidate<'h>, ObstacleCause> {
+        let Self { resources, settings, .. } = self;
+        if let Some((key, value)) = host.missing_label(&resources.node_labels) {
+            return Err(ObstacleCause::LacksLabel { key: key.clone(), value: value.clone() });
         }
-        Some((_, Devices { stock, .. })) if stock.free() < resources.gpu_count => {
-            let filler =
-                ". One is a filler pod of low priority, which berth does not preempt: ask the operator to remove it";
-            let filler = if host.has_filler_pod { filler } else { "" };
-            let in_use = counted(stock.foreign, noun);
-            unusable(host, format!("has {in_use} in use by pods that are not berth's, with no known end{filler}"))
+        let device = match &resources.kind.device {
+            Device::Gpu => Some(self.devices(host, row, None)?),
+            Device::Mig(size) => {
+                let profile = settings.catalogue.mig_profile(row, size).unwrap_or(size);
+                Some(self.devices(host, row, Some(profile))?)
+            }
+            Device::Cpu => None,
+        };
+        let efa = efa::grant(row, host, resources, settings.efa.host_network);
+        if efa.is_none() && efa::is_needed(row, resources) {
+            return Err(ObstacleCause::NoEfa(efa::why_none(row, host, resources)));
         }
-        Some((key, devices)) => Ok((key, devices)),
+        let mut requested = Vec::from_iter(device.map(|(_, devices)| devices.resource.as_str()));
+        requested.extend(efa.map(|_| EFA_RESOURCE));
+        if let Some(key) = host.resource_taint(&requested, &settings.hosts.tolerated_taints) {
+            return Err(ObstacleCause::ResourceTaint { key: key.to_owned() });
+        }
+        if host.ssh_port_taken && efa.is_some_and(|grant| grant.host_network) {
+            return Err(ObstacleCause::SshPortTaken { port: HOST_SSH_PORT });
+        }
+        let Some(address) = settings.access.ssh_address.of(host) else {
+            return Err(ObstacleCause::NoPublicAddress { has_several_interfaces: row.efa > 1 });
+        };
+        let capacity = device.map_or(1, |(_, devices)| devices.stock.free());
+        let needed = resources.devices_per_host();
+        let candidate = Candidate { host, row, address, device, capacity, needed, opens_at, efa };
+        if candidate.pod_size(resources).share(Taken::default()).is_none() {
+            return Err(ObstacleCause::TooLittleLeft);
+        }
+        Ok(candidate)
     }
-}
 
-fn why_no_devices(host: &Host) -> String {
-    let offered = host.devices.iter().filter(|(_, devices)| devices.stock.total > 0).map(|(key, _)| key);
-    let slices = first_few(offered.filter(|key| *key != WHOLE_GPUS).cloned(), ", ");
-    match slices.as_str() {
-        "" => "; check its NVIDIA device plugin".to_owned(),
-        _ => format!(": its GPUs are split by MIG into {slices}"),
+    /// The host's whole GPUs, or its slices of one MIG profile, if it has enough of them.
+    fn devices<'h>(
+        &self,
+        host: &'h Host,
+        row: &InstanceType,
+        mig_profile: Option<&str>,
+    ) -> Result<(&'h str, &'h Devices), ObstacleCause> {
+        let Resources { gpu_count, nodes, .. } = *self.resources;
+        let whole_gpus = host.devices.get(WHOLE_GPUS).map_or(0, |gpus| gpus.stock.total);
+        if host.shares_gpus || whole_gpus > row.gpus {
+            return Err(ObstacleCause::SharesGpus);
+        }
+        let is_right_size = if nodes > 1 { row.gpus == gpu_count } else { row.gpus >= gpu_count };
+        if mig_profile.is_none() && !is_right_size {
+            return Err(ObstacleCause::WrongSize { instance_type: host.instance_type.clone(), gpus: row.gpus });
+        }
+        let found = host.devices.get_key_value(mig_profile.unwrap_or(WHOLE_GPUS));
+        let mig_profile = mig_profile.map(str::to_owned);
+        let Some((key, devices)) = found.filter(|(_, devices)| devices.stock.total > 0) else {
+            let advertised_profiles = host.mig_profiles().cloned().collect();
+            return Err(ObstacleCause::NoDevices { mig_profile, advertised_profiles });
+        };
+        let stock = devices.stock;
+        if stock.total < gpu_count {
+            return Err(ObstacleCause::TooFewDevices { mig_profile, advertised: stock.total });
+        }
+        if stock.free() < gpu_count {
+            let has_filler_pod = host.has_filler_pod;
+            return Err(ObstacleCause::UsedByOtherPods { mig_profile, in_use: stock.foreign, has_filler_pod });
+        }
+        Ok((key, devices))
     }
 }

@@ -1,5 +1,4 @@
-//! The gaps in which a demand would fit, kept so that the first one that is long enough is found without a look at
-//! every host. A plan then takes time in proportion to its requests, and not to requests times hosts.
+//! A sorted set of gaps, in which the first one that is long enough is found without a look at every host.
 
 use std::collections::BTreeSet;
 use std::iter;

@@ -1,10 +1,11 @@
 //! A pod's share of its host's CPU, memory and disk.
 
-use super::candidates::Candidate;
-use crate::catalogue::{GPU_WEIGHT, InstanceType};
-use crate::host::{Allocatable, Host};
-use crate::note::{Code, Note};
-use crate::record::{Resources, Seat};
+use crate::facts::Warning;
+use crate::fleet::catalogue::InstanceType;
+use crate::fleet::host::{Allocatable, Host};
+use crate::fleet::mig::GPU_WEIGHT;
+use crate::reservation::Seat;
+use crate::resources::Resources;
 
 /// Left free, so that a new daemon pod need not evict a reservation to find room.
 const HEADROOM_PERCENT: u64 = 2;
@@ -34,60 +35,72 @@ impl Taken {
         self.cpu_millis += u64::from(seat.cpu_millis);
         self.memory_mib += u64::from(seat.memory_mib);
         self.disk_mib += u64::from(seat.disk_mib);
-        self.weight += weight(row, seat.device.as_deref(), resources);
+        self.weight += pod_weight(row, seat.device.as_deref(), resources);
         self.pods += 1;
     }
 }
 
-/// A CPU host is lent whole, so it counts as one device.
-fn weight(row: &InstanceType, device: Option<&str>, resources: &Resources) -> u64 {
-    u64::from(device.map_or(GPU_WEIGHT, |key| row.weight(key))) * u64::from(resources.gpu_count.max(1))
+/// One pod on one host. It gets `weight / host_weight` of an empty host.
+pub(super) struct Pod<'a> {
+    host: &'a Host,
+    row: &'a InstanceType,
+    weight: u64,
+    host_weight: u64,
+}
+
+impl<'a> Pod<'a> {
+    pub fn new(host: &'a Host, row: &'a InstanceType, device: Option<&str>, resources: &Resources) -> Self {
+        let advertised = device_weight(host, row, |stock| stock.total);
+        let host_weight = advertised.max(u64::from(row.gpus.max(1) * GPU_WEIGHT));
+        Self { host, row, weight: pod_weight(row, device, resources), host_weight }
+    }
+
+    /// The pod's share, or none if too little is left.
+    ///
+    /// What is left is divided among the devices that are left, so all shares fit together even when foreign
+    /// pods come and go between grants. No share is above its proportion of an empty host.
+    pub fn share(&self, taken: Taken) -> Option<Share> {
+        let host = self.host;
+        let weight_in_use = device_weight(host, self.row, |stock| stock.foreign) + taken.weight;
+        let weight_left = self.host_weight.saturating_sub(weight_in_use).max(self.weight).max(1);
+        let part = |stock: Allocatable, least_headroom: u32, taken: u64| {
+            let usable = without_headroom(stock.total, least_headroom);
+            let left = usable.saturating_sub(u64::from(stock.foreign) + taken);
+            let of_what_is_left = left * self.weight / weight_left;
+            let of_an_empty_host = usable * self.weight / self.host_weight;
+            u32::try_from(of_what_is_left.min(of_an_empty_host)).ok()
+        };
+        let share = Share {
+            cpu_millis: part(host.cpu_millis, LEAST_HEADROOM.cpu_millis, taken.cpu_millis)?,
+            memory_mib: part(host.memory_mib, LEAST_HEADROOM.memory_mib, taken.memory_mib)?,
+            disk_mib: part(host.disk_mib, LEAST_HEADROOM.disk_mib, taken.disk_mib)?,
+        };
+        let is_enough = share.cpu_millis >= LEAST.cpu_millis && share.memory_mib >= LEAST.memory_mib;
+        (is_enough && host.pods.free() > taken.pods).then_some(share)
+    }
+
+    /// A warning when other pods have left less than half of the usual share.
+    pub fn warning(&self, Share { cpu_millis, memory_mib, .. }: Share) -> Option<Warning> {
+        let is_small = |got: u32, stock: Allocatable| {
+            let usual = u64::from(stock.total) * self.weight / self.host_weight;
+            u64::from(got) * 2 < usual
+        };
+        (is_small(cpu_millis, self.host.cpu_millis) || is_small(memory_mib, self.host.memory_mib))
+            .then(|| Warning::SmallShare { host: self.host.name.clone(), cpu_millis, memory_mib })
+    }
+}
+
+fn without_headroom(total: u32, least_headroom: u32) -> u64 {
+    let total = u64::from(total);
+    let by_percent = total * (100 - HEADROOM_PERCENT) / 100;
+    by_percent.min(total - u64::from(least_headroom).min(total / 2))
+}
+
+fn pod_weight(row: &InstanceType, device: Option<&str>, resources: &Resources) -> u64 {
+    let of_one_device = device.map_or(GPU_WEIGHT, |key| row.weight(key));
+    u64::from(of_one_device) * u64::from(resources.devices_per_host())
 }
 
 fn device_weight(host: &Host, row: &InstanceType, count: fn(Allocatable) -> u32) -> u64 {
     host.devices.iter().map(|(key, devices)| u64::from(row.weight(key)) * u64::from(count(devices.stock))).sum()
-}
-
-fn whole_weight(host: &Host, row: &InstanceType) -> u64 {
-    device_weight(host, row, |stock| stock.total).max(u64::from(row.gpus.max(1) * GPU_WEIGHT))
-}
-
-/// The demand's share, or none if too little is left.
-///
-/// What is left is divided among the devices that are left, so all shares fit together even when foreign
-/// pods come and go between grants. No share is above its proportion of an empty host.
-pub(super) fn share(candidate: &Candidate, resources: &Resources, taken: Taken) -> Option<Share> {
-    let Candidate { host, row, .. } = candidate;
-    let (weight, whole) = (weight(row, candidate.device_key(), resources), whole_weight(host, row));
-    let unlent =
-        whole.saturating_sub(device_weight(host, row, |stock| stock.foreign) + taken.weight).max(weight).max(1);
-    let part = |stock: Allocatable, least_headroom: u32, taken: u64| {
-        let total = u64::from(stock.total);
-        let usable = (total * (100 - HEADROOM_PERCENT) / 100).min(total - u64::from(least_headroom).min(total / 2));
-        let left = usable.saturating_sub(u64::from(stock.foreign) + taken);
-        u32::try_from((left * weight / unlent).min(usable * weight / whole)).ok()
-    };
-    let cpu_millis =
-        part(host.cpu_millis, LEAST_HEADROOM.cpu_millis, taken.cpu_millis).filter(|&cpu| cpu >= LEAST.cpu_millis)?;
-    let memory_mib = part(host.memory_mib, LEAST_HEADROOM.memory_mib, taken.memory_mib)
-        .filter(|&memory| memory >= LEAST.memory_mib)?;
-    let disk_mib = part(host.disk_mib, LEAST_HEADROOM.disk_mib, taken.disk_mib)?;
-    (host.pods.free() > taken.pods).then_some(Share { cpu_millis, memory_mib, disk_mib })
-}
-
-/// A warning when other pods have left less than half of the usual share.
-pub(super) fn warning(candidate: &Candidate, resources: &Resources, share: Share) -> Option<Note> {
-    let Candidate { host, row, .. } = candidate;
-    let usual = |stock: Allocatable| {
-        u64::from(stock.total) * weight(row, candidate.device_key(), resources) / whole_weight(host, row)
-    };
-    let is_small = |got: u32, stock| u64::from(got) * 2 < usual(stock);
-    (is_small(share.cpu_millis, host.cpu_millis) || is_small(share.memory_mib, host.memory_mib)).then(|| {
-        Code::SmallShare.says(format!(
-            "Other pods on {} leave only {:.1} CPUs and {:.1} GiB for this one, under half of its usual share.",
-            host.name,
-            f64::from(share.cpu_millis) / 1000.0,
-            f64::from(share.memory_mib) / 1024.0,
-        ))
-    })
 }

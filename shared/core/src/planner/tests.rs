@@ -2,9 +2,11 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::facts::{Code, Note};
 use crate::fixtures::{World, minutes, seeded};
-use crate::host::{Condition, HostBlock};
-use crate::note::Code;
+use crate::fleet::block::{HostBlock, Quarantine};
+use crate::fleet::host::Condition;
+use crate::fleet::mig::SLICES_PER_GPU;
 
 const NO_ALLOWANCE: &str = "timing = { startup_allowance = \"0s\", teardown_allowance = \"0s\" }\n";
 
@@ -22,7 +24,7 @@ fn outcomes(world: &World) -> Vec<String> {
 }
 
 fn first_reason(world: &World) -> Note {
-    world.plan().waits.remove(0).reason
+    world.plan().waits.remove(0).reason.note()
 }
 
 #[test]
@@ -46,8 +48,8 @@ fn enough_gpus_in_all_but_on_no_one_host_wait_and_do_not_starve() {
     world.ask(1, 2.0);
     assert_eq!(outcomes(&world), ["r10 on a", "r5 in 120m", "r6 on b", "r7 on c", "r8 on d", "r9 in 120m"]);
     let reasons: Vec<_> = world.plan().waits.into_iter().map(|wait| wait.reason).collect();
-    assert_eq!(reasons[0].message, "Waiting for 8 h100 GPUs on one host: the most free on any host is 2.");
-    assert_eq!(reasons[1].code, Code::HeldForEarlier);
+    assert_eq!(reasons[0].to_string(), "Waiting for 8 h100 GPUs on one host: the most free on any host is 2.");
+    assert_eq!(reasons[1].code(), Code::HeldForEarlier);
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_group_waits_for_one_zone_and_then_takes_it() {
     world.request(json!({"nodes": 2}));
     let says = "Waiting for 2 whole h100 hosts in one zone: zone-a has 1 free, zone-b has 1 free.";
     assert_eq!((first_reason(&world).message.as_str(), outcomes(&world)), (says, vec!["r2 in 60m".into()]));
-    world.pool.reservations.remove("r1");
+    world.forget("r1");
     assert_eq!(outcomes(&world), ["r2 on a+b"]);
 }
 
@@ -71,14 +73,14 @@ fn a_group_mixes_neither_instance_types_nor_efa_counts() {
     assert_eq!((first_reason(&world).code, outcomes(&world)), (Code::NoGroupFits, vec!["r1 unknown".into()]));
     world.host("a").efa.total = 16;
     let start = world.plan().starts.remove(0);
-    assert!(start.warnings.iter().all(|warning| warning.message.contains("16 of 32")) && start.seats.len() == 2);
+    assert!(start.warnings.iter().all(|warning| warning.to_string().contains("16 of 32")) && start.seats.len() == 2);
 }
 
 #[test]
 fn a_group_on_a_type_without_efa_is_told() {
     let mut world = World::new(&["g5.xlarge", "g5.xlarge"], "");
     world.request(json!({"gpu_type": "a10g", "nodes": 2}));
-    assert_eq!(world.plan().starts[0].warnings[0].code, Code::TcpOnly);
+    assert_eq!(world.plan().starts[0].warnings[0].code(), Code::TcpOnly);
 }
 
 #[test]
@@ -91,7 +93,8 @@ fn whole_hosts_go_best_efa_first_and_shares_go_where_efa_is_poorest() {
     let mut world = fleet();
     (0..3).for_each(|_| drop(world.ask(8, 1.0)));
     assert_eq!(outcomes(&world), ["r1 on c", "r2 on a", "r3 on b"]);
-    let codes: Vec<_> = world.plan().starts.iter().map(|start| start.warnings.first().map(|note| note.code)).collect();
+    let codes: Vec<_> =
+        world.plan().starts.iter().map(|start| start.warnings.first().map(|note| note.code())).collect();
     assert_eq!(codes, [None, Some(Code::EfaPartial), Some(Code::EfaUnavailable)]);
     let mut world = fleet();
     world.ask(1, 1.0);
@@ -131,7 +134,11 @@ fn a_host_that_is_briefly_away_stays_on_the_timeline() {
     world.request(json!({"nodes": 2, "duration_hours": 1}));
     world.ask(1, 5.0);
     assert_eq!(outcomes(&world), ["r1 in 9m", "r2 in 69m"]);
-    let block = HostBlock { host: "b".into(), reason: "a fault".into(), until: Some(world.now + minutes(30)) };
+    let block = HostBlock::Quarantine(Quarantine {
+        host: "b".into(),
+        reason: "a fault".into(),
+        until: world.now + minutes(30),
+    });
     world.pool.blocks.insert("b".into(), block);
     assert_eq!(outcomes(&world), ["r1 in 30m", "r2 in 90m"]);
 }
@@ -160,7 +167,7 @@ fn a_user_at_their_quota_blocks_nobody() {
 #[test]
 fn shares_come_from_allocatable_and_fit_when_a_daemon_arrives_between_grants() {
     let mut world = World::new(&["g5.12xlarge"], "");
-    world.host("a").memory_mib = crate::host::Allocatable { total: 173_400, foreign: 2048 };
+    world.host("a").memory_mib = crate::fleet::host::Allocatable { total: 173_400, foreign: 2048 };
     let mut memory = Vec::new();
     for daemons in [2048, 2048, 9000, 9000] {
         world.host("a").memory_mib.foreign = daemons;
@@ -175,7 +182,7 @@ fn a_small_share_is_reported() {
     let mut world = World::h100(1, "");
     world.host("a").cpu_millis.foreign = 150_000;
     world.ask(1, 1.0);
-    assert_eq!(world.plan().starts[0].warnings[0].code, Code::SmallShare);
+    assert_eq!(world.plan().starts[0].warnings[0].code(), Code::SmallShare);
 }
 
 fn requests() -> impl Strategy<Value = Vec<(u32, u32, u32)>> {
@@ -199,8 +206,8 @@ proptest! {
             }
             before = world.plan();
         }
-        for host in world.pool.hosts.keys() {
-            let on_host = world.pool.reservations.values().filter(|summary| summary.seats().iter().any(|seat| seat.host == *host));
+        for host in world.pool.hosts.all().map(|host| &host.name) {
+            let on_host = world.pool.reservations.iter().filter(|summary| summary.seats().iter().any(|seat| seat.host == *host));
             prop_assert!(on_host.map(|summary| summary.resources.gpu_count).sum::<u32>() <= 8);
         }
     }

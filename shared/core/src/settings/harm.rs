@@ -5,16 +5,16 @@
 
 use jiff::SignedDuration;
 
-use super::Settings;
-use crate::catalogue::{is_image_reference, is_label_key, is_label_value};
+use super::sections::{Efa, Hosts, Timing};
+use crate::fleet::catalogue::Catalogue;
+use crate::names::{is_image_reference, is_label_key, is_label_value};
 use crate::text::{quoted, span};
 
 const LONGEST_GRACE_PERIOD: SignedDuration = SignedDuration::from_hours(1);
 
-/// Brings each time within its bounds, and returns all that is harmful.
-pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
+/// Brings each time within its bounds, and describes those that were not.
+pub(super) fn clamp_times(timing: &mut Timing) -> Vec<String> {
     let mut harms = Vec::new();
-    let timing = &mut settings.timing;
     for (name, value, floor, harm) in [
         ("terminating_limit", &mut timing.terminating_limit, 10, "an ordinary cancel would quarantine its host"),
         ("grace_period", &mut timing.grace_period, 1, "hosts would be lent while the last user's programs run"),
@@ -34,14 +34,20 @@ pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
         timing.grace_period = LONGEST_GRACE_PERIOD;
         harms.push("timing.grace_period must be 1h or less, or ignoring SIGTERM would lengthen a lease".to_owned());
     }
-    if let Some(image) = settings.efa.check_image.as_ref().filter(|image| !is_image_reference(image)) {
+    harms
+}
+
+/// Describes each image and label that Kubernetes would refuse.
+pub(super) fn bad_names(efa: &Efa, catalogue: &Catalogue, hosts: &Hosts) -> Vec<String> {
+    let mut harms = Vec::new();
+    if let Some(image) = efa.check_image.as_ref().filter(|image| !is_image_reference(image)) {
         harms.push(format!("efa.check_image must name an image, such as \"team/efa:1\", not {}", quoted(image)));
     }
-    let mut wrong_images = settings.catalogue.images().filter(|(_, image)| !is_image_reference(&image.reference));
+    let mut wrong_images = catalogue.images().filter(|(_, image)| !is_image_reference(&image.reference));
     if let Some((key, image)) = wrong_images.next() {
         harms.push(format!("catalogue.images.{key}.reference must name an image, not {}", quoted(&image.reference)));
     }
-    for (key, value) in &settings.hosts.selector {
+    for (key, value) in &hosts.selector {
         if !is_label_key(key) || !(value.is_empty() || is_label_value(value)) {
             harms
                 .push(format!("hosts.selector must hold Kubernetes labels, not {}", quoted(&format!("{key}={value}"))));
@@ -52,7 +58,7 @@ pub(super) fn limit(settings: &mut Settings) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::settings::Settings;
 
     #[test]
     fn harmful_values_open_but_are_named_and_raised_to_their_floor() {

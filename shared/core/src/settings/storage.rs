@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{DAY, duration};
-use crate::catalogue::{is_dns_subdomain, is_label_value};
+use super::duration::{DAY, duration};
+use crate::names::{is_dns_subdomain, is_label_value};
 
 /// The pod's own mounts, and what no image could do without.
 const TAKEN_PATHS: [&str; 9] =
@@ -28,37 +28,29 @@ pub struct Storage {
     pub copy_limit: SignedDuration,
 }
 
-/// What every pod gets. A claim keeps a copy, so a pod that is created again is the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What every pod gets. An allocation keeps a copy, so a pod that is created again is the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Pods {
     pub service_account: Option<String>,
     pub image_pull_secrets: Vec<String>,
     /// For a user's own image, where it is named by a tag.
-    #[serde(skip_serializing_if = "PullPolicy::is_always")]
     pub image_pull_policy: PullPolicy,
     /// Have the kubelet evict a pod as soon as it passes its share of the node's disk.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub enforce_disk_share: bool,
     pub mounts: Vec<Mount>,
 }
 
 /// Whether a node that has an image asks the registry for it again, in Kubernetes's words.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, strum::Display)]
 pub enum PullPolicy {
     #[default]
     Always,
     IfNotPresent,
 }
 
-impl PullPolicy {
-    fn is_always(&self) -> bool {
-        *self == Self::Always
-    }
-}
-
 /// An existing PersistentVolumeClaim.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Mount {
     pub claim: String,
@@ -80,12 +72,6 @@ impl Default for Storage {
             keep_deleted: DAY * 30,
             copy_limit: DAY,
         }
-    }
-}
-
-impl Pods {
-    pub(crate) fn is_plain(&self) -> bool {
-        *self == Self::default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use berth_core::record::{Endpoint, Record};
+use berth_core::reservation::{Endpoint, Record};
 use tokio::process::Command;
 use uuid::Uuid;
 

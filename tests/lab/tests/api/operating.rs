@@ -1,7 +1,7 @@
 //! The operator's commands.
 
 use anyhow::{Context, Result};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::User;
 use berth_lab::real::images;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_lab::aws::Aws;
 use berth_lab::{Cluster, FakeNode, Kubelet, Sandbox, Stack, checkout, command, package, tools};
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ impl Account {
         stack.send(request).await?;
         let is_active = async || {
             let record = stack.record(id).await?.context("it has no record")?;
-            ensure!(record.summary.status == Status::Active, "{:?}", record.history);
+            ensure!(record.summary.status() == Status::Active, "{:?}", record.history);
             Ok(record)
         };
         self.sandbox.wait_until(&format!("{id} is active"), is_active).await

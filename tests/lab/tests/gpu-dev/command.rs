@@ -1,7 +1,7 @@
 //! `gpu-dev`, the command.
 
 use anyhow::Result;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::real::Key;
 
 use crate::view::rows_of;

@@ -10,7 +10,7 @@ mod view;
 use std::ops::Deref;
 
 use anyhow::{Result, ensure};
-use berth_core::record::{Status, Summary};
+use berth_core::reservation::{Status, Summary};
 use berth_lab::real;
 use berth_lab::{FakeNode, RealLab, User, Version, tools};
 
@@ -58,13 +58,13 @@ impl Client {
     /// Their reservations that have not ended.
     async fn live(&self) -> Result<Vec<Summary>> {
         let (store, mut live) = (self.lab.stack.store(), Vec::new());
-        for id in store.own_ids(&self.id, "").await? {
+        for id in store.own_ids(&self.id.as_str().into(), "").await? {
             live.extend(
                 store
                     .record(&id)
                     .await?
                     .map(|stored| stored.value.summary)
-                    .filter(|summary| !summary.status.is_ended()),
+                    .filter(|summary| !summary.status().is_ended()),
             );
         }
         Ok(live)
@@ -74,7 +74,7 @@ impl Client {
     async fn active(&self, options: &str) -> Result<Summary> {
         let (said, mut live) = (self.reserve(options).await?, self.live().await?);
         ensure!(said.contains("eservation complete!"), "{said}");
-        ensure!(live.len() == 1 && live[0].status == Status::Active, "{said}\n{live:?}");
+        ensure!(live.len() == 1 && live[0].status() == Status::Active, "{said}\n{live:?}");
         Ok(live.remove(0))
     }
 

@@ -1,7 +1,7 @@
 //! The client's Python SDK.
 
 use anyhow::Result;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::real::Key;
 
 use crate::{Client, with_lab};

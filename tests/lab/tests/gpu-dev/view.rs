@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use aws_sdk_dynamodb::types::AttributeValue;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{Delivery, RealLab};
 use serde_json::json;
 
@@ -36,7 +36,7 @@ fn the_tick_mends_a_row_and_nothing_moves_one_backwards() -> Result<()> {
     with_lab(async |lab| {
         let (user, dynamodb) = (Client::new(lab, "viewed").await?, lab.stack.dynamodb());
         let entry = user.active("-t a100 -g 1 --no-persist").await?;
-        let key = AttributeValue::S(entry.id.clone());
+        let key = AttributeValue::S(entry.id.to_string());
         let keys = lab.wait_for(&entry.id, Status::Active).await?.workload.keys;
         assert!(!format!("{:?}", rows_of(lab, &entry.id).await?).contains(keys.first().unwrap()));
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use aws_sdk_dynamodb::types::AttributeValue;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{FakeNode, Lab};
 use serde_json::json;
 
@@ -56,7 +56,7 @@ async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all()
     }
 
     let lease = tick_until(&lab, "lease", |record| !record.summary.is_live()).await?;
-    assert_eq!(lease.summary.status, Status::Expired);
+    assert_eq!(lease.summary.status(), Status::Expired);
     let names_all = |said: &str| keys.iter().all(|(partition, sort)| said.contains(&format!("{partition} / {sort} ")));
     doctor_until(&lab, &admin, "table", names_all).await?;
     doctor_until(&lab, &admin, "settings", |said| said.contains("last valid settings stay in use")).await?;
@@ -72,7 +72,7 @@ async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all()
     lab.stack.configure("").await?;
     let repair = admin.attempt("berth repair").await?;
     ensure!(repair.status == Some(1) && repair.out.contains("Rebuilt pool#h100 / head."), "{repair:#?}");
-    tick_until(&lab, "waits", |record| record.summary.status == Status::Active).await?;
+    tick_until(&lab, "waits", |record| record.summary.status() == Status::Active).await?;
     for command in repair.out.lines().filter_map(|line| Some(line.split_once(", run: ")?.1)) {
         let removal = admin.attempt(command).await?;
         ensure!(removal.err.contains("which held: {broken"), "{removal:#?}");
@@ -80,7 +80,7 @@ async fn with_a_corrupt_item_of_each_kind_leases_end_and_doctor_names_them_all()
     admin.fails(2, "berth repair --remove a b --remove c d").await?;
     assert_eq!(admin.run("berth repair").await?, "Nothing needs repair.\n");
     doctor_until(&lab, &admin, "table", |said| said.starts_with("ok")).await?;
-    assert_eq!(tick_until(&lab, "other", |record| !record.summary.is_live()).await?.summary.status, Status::Failed);
+    assert_eq!(tick_until(&lab, "other", |record| !record.summary.is_live()).await?.summary.status(), Status::Failed);
     assert!(admin.fails(1, "berth repair --remove reservation#waits record").await?.contains("can be read"));
     Ok(())
 }

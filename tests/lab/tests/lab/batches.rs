@@ -1,8 +1,8 @@
 //! A bad message does no harm to the others in its batch.
 
 use anyhow::Result;
-use berth_core::note::Code;
-use berth_core::record::Status;
+use berth_core::facts::Code;
+use berth_core::reservation::Status;
 use berth_lab::{Delivery, FakeNode, Lab};
 
 use crate::messages::reserve;

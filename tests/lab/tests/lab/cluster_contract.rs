@@ -6,14 +6,14 @@ use anyhow::{Context, Result, ensure};
 use berth_cluster::manifests::{self, Manifest, SshKeys};
 use berth_cluster::{ApiServer, Cluster, Installation, Object, Placeholder, SeenPod};
 use berth_core::disk::{SeenVolume, Volume};
-use berth_core::host::Host;
+use berth_core::fleet::host::Host;
 use berth_core::identity::Caller;
 use berth_core::intake::{self, Arrival};
 use berth_core::lifecycle::PodState;
-use berth_core::message::{Command, Message};
 use berth_core::planner::{self, NewHosts};
 use berth_core::pool::Pool;
-use berth_core::record::Record;
+use berth_core::request::{Command, Message};
+use berth_core::reservation::Record;
 use berth_core::settings::Settings;
 use berth_lab::cluster::NAMESPACE;
 use berth_lab::{FakeNode, Fate, Kubelet, Sandbox};
@@ -52,7 +52,10 @@ async fn both_clusters_keep_the_contract() -> Result<()> {
 /// `run` makes a pod whose gate is open start, unless a kubelet sees to that.
 async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object)) -> Result<()> {
     let hosts = cluster.hosts().await?;
-    assert_eq!((cluster.host(&hosts[0].name).await?.as_ref(), cluster.host("absent").await?), (hosts.first(), None));
+    assert_eq!(
+        (cluster.host(&hosts[0].name).await?.as_ref(), cluster.host(&"absent".into()).await?),
+        (hosts.first(), None)
+    );
     let mut record = granted(hosts.clone())?;
     let create_all = async |record: &Record| {
         let mut created = Vec::new();
@@ -67,13 +70,13 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
     let [secret, service, first_pod] = create_all(&record).await?;
     assert!(secret.host_key.is_some() && service.node_port.is_some());
     assert_eq!(create_all(&record).await?, [secret.clone(), service.clone(), first_pod.clone()]);
-    assert_eq!(cluster.secrets_and_services(Some("contract")).await?, [secret.clone(), service.clone()]);
+    assert_eq!(cluster.secrets_and_services(Some(&"contract".into())).await?, [secret.clone(), service.clone()]);
     for object in [&secret, &service] {
         assert_eq!(cluster.secret_or_service(object.kind, &object.name).await?.as_ref(), Some(object));
         assert_eq!(cluster.secret_or_service(object.kind, "other").await?, None);
     }
     assert_eq!(
-        (cluster.secrets_and_services(Some("other")).await?, cluster.pods(&["t4".into()]).await?.pods),
+        (cluster.secrets_and_services(Some(&"other".into())).await?, cluster.pods(&["t4".into()]).await?.pods),
         (vec![], vec![])
     );
 

@@ -1,7 +1,7 @@
 //! Messages reach the dead-letter queue, and an admin deals with them there.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_core::text::is_terminal_control;
 use berth_lab::{Delivery, FakeNode, Lab, User, tools};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! However a reservation ends, it leaves nothing behind and its hosts can be had again.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{FakeNode, Fate, Lab};
 use kube::ResourceExt;
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::messages::{cancel, reserve};
 async fn assert_nothing_is_left(lab: &Lab, id: &str) -> Result<()> {
     let is_released = async || {
         let record = lab.stack.record(id).await?.context("it has no record")?;
-        ensure!(record.summary.allocation.is_none(), "it still holds {:?}", record.summary.seats());
+        ensure!(record.summary.allocation().is_none(), "it still holds {:?}", record.summary.seats());
         let objects = lab.cluster.objects().await?;
         ensure!(objects.is_empty(), "{objects:?} are left");
         Ok(())
@@ -64,12 +64,12 @@ async fn an_expired_reservation_leaves_nothing_behind() -> Result<()> {
     let has_ended = async || {
         lab.stack.tick().await?;
         let record = lab.stack.record("brief").await?.context("it has no record")?;
-        ensure!(record.summary.status.is_ended(), "it is {}", record.summary.status.word());
+        ensure!(record.summary.status().is_ended(), "it is {}", record.summary.status().to_string());
         Ok(record)
     };
     let record = lab.sandbox.wait_until("the lease has ended", has_ended).await?;
 
-    assert_eq!(record.summary.status, Status::Expired, "{:?}", record.reason);
-    assert!(record.summary.since >= record.summary.expires_at.unwrap());
+    assert_eq!(record.summary.status(), Status::Expired, "{:?}", record.reason);
+    assert!(record.summary.since >= record.summary.expires_at().unwrap());
     assert_nothing_is_left(&lab, "brief").await
 }

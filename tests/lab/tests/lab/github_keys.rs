@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use berth_core::note::Code;
-use berth_core::record::Status;
+use berth_core::facts::Code;
+use berth_core::reservation::Status;
 use berth_lab::{FakeNode, Lab};
 use kube::ResourceExt;
 use kube::api::ListParams;

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use berth_core::facts::Code;
 use berth_core::health::Contact;
-use berth_core::note::Code;
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_lab::{Delivery, Fate, Lab, User};
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
@@ -127,11 +127,11 @@ async fn a_full_resource_quota_pauses_requests_and_blames_no_host() -> Result<()
     lab.stack.send(reserve("mine", "h100", 8)).await?;
 
     let record = tick_until(&lab, "mine", |record| record.summary.attempts > 3).await?;
-    assert!(!record.summary.status.is_ended() && record.summary.avoid.is_empty());
+    assert!(!record.summary.status().is_ended() && record.summary.avoid.is_empty());
     doctor_until(&lab, &admin, "admission", |said| said.starts_with("fault") && said.contains("quota: full")).await?;
 
     lab.cluster.kubectl(&["delete", "quota", "full"]).await?;
-    tick_until(&lab, "mine", |record| record.summary.status == Status::Active).await?;
+    tick_until(&lab, "mine", |record| record.summary.status() == Status::Active).await?;
     doctor_until(&lab, &admin, "admission", |said| said.starts_with("ok")).await
 }
 
@@ -163,7 +163,7 @@ async fn a_deleted_service_comes_back_and_a_degraded_host_is_warned_of() -> Resu
     let not_ready = Patch::Merge(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
     nodes.patch_status(&first.summary.seats()[0].host, &PatchParams::default(), &not_ready).await?;
     let is_warned = |record: &Record| record.warnings().any(|warning| warning.code == Code::HostDegraded);
-    assert_eq!(tick_until(&lab, "mine", is_warned).await?.summary.status, Status::Active);
+    assert_eq!(tick_until(&lab, "mine", is_warned).await?.summary.status(), Status::Active);
     let tolerations = lab.cluster.pods().get(&name).await?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();
     assert!(tolerations.iter().all(|one| one.toleration_seconds.is_none()), "it would be evicted: {tolerations:?}");
     Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_core::intake::derived_id;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{Delivery, FakeNode, Lab};
 use futures::future::try_join_all;
 use serde_json::json;
@@ -31,7 +31,7 @@ async fn a_request_sent_again_changes_nothing() -> Result<()> {
 
     assert_served_once(&lab, "again").await?;
     let second = lab.wait_for("again", Status::Active).await?;
-    assert_eq!((second.summary.expires_at, second.connection), (first.summary.expires_at, first.connection));
+    assert_eq!((second.summary.expires_at(), second.connection), (first.summary.expires_at(), first.connection));
     assert_eq!(lab.stack.dead_letters().await?, [""; 0]);
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! kube-scheduler agrees with the planner, for all the hardware in the catalogue.
 
 use anyhow::{Context, Result};
-use berth_core::catalogue::{Catalogue, Device, SLICES_PER_GPU};
-use berth_core::record::Status;
+use berth_core::fleet::catalogue::{Catalogue, Device, SLICES_PER_GPU};
+use berth_core::reservation::Status;
 use berth_core::settings::Settings;
 use berth_lab::{FakeNode, Lab};
 use k8s_openapi::api::core::v1::PodSpec;

@@ -1,7 +1,7 @@
 //! berth's pods and placeholders among other pods, before a real scheduler.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{FakeNode, Lab};
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use berth_core::note::Code;
-use berth_core::record::{Record, Status};
+use berth_core::facts::Code;
+use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
 use berth_lab::{Delivery, FakeNode, Lab};
 use futures::future::join_all;
@@ -73,7 +73,7 @@ async fn drain(lab: &Lab) -> Result<()> {
     while live > 0 {
         let has_shrunk = async || {
             lab.stack.tick().await?;
-            let entries = store.pool("h100", &settings).await?.pool.reservations;
+            let entries = store.pool(&"h100".into(), &settings).await?.pool.reservations;
             ensure!(entries.len() < live, "{:?} are left", entries.keys());
             Ok(entries.len())
         };
@@ -108,12 +108,12 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
         let expected = [(is_invalid(n), Status::Failed), (is_cancelled(n), Status::Cancelled), (true, Status::Expired)];
         let expected = expected.into_iter().find_map(|(applies, status)| applies.then_some(status));
         let extensions = history.iter().filter(|event| event.note.code == Code::Extended).count();
-        assert_eq!((Some(summary.status), &summary.allocation), (expected, &None), "{}: {history:#?}", summary.id);
+        assert_eq!((Some(summary.status()), &summary.allocation()), (expected, &None), "{}: {history:#?}", summary.id);
         assert!(extensions <= usize::from(is_extended(n)), "{history:#?}");
-        if summary.status == Status::Expired {
+        if summary.status() == Status::Expired {
             assert_eq!(summary.resources.lease.as_secs(), LEASE_SECONDS + extensions as i64 * EXTENSION_SECONDS);
         }
-        *outcomes.entry(summary.status.word()).or_default() += 1;
+        *outcomes.entry(summary.status().to_string()).or_default() += 1;
         *outcomes.entry("extended").or_default() += extensions;
     }
     println!("{kills} processes killed; {outcomes:?}");

@@ -1,9 +1,9 @@
 //! The life cycle when the cluster, or another user, gets in the way.
 
 use anyhow::{Context, Result, ensure};
+use berth_core::facts::Code;
 use berth_core::intake::derived_id;
-use berth_core::note::Code;
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_lab::{Delivery, FakeNode, Fate, Lab};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
@@ -84,7 +84,7 @@ async fn a_group_moves_off_a_node_that_rejects_a_member_and_survives_a_later_los
 
     let record =
         tick_until(&lab, "group", |record| record.warnings().any(|note| note.code == Code::MemberLost)).await?;
-    assert_eq!(record.summary.status, Status::Active);
+    assert_eq!(record.summary.status(), Status::Active);
     Ok(())
 }
 
@@ -112,7 +112,7 @@ async fn a_node_that_leaves_ends_its_reservation_and_frees_the_claim() -> Result
     Api::<Node>::all(lab.cluster.admin.clone()).delete(&host, &DeleteParams::default()).await?;
 
     let record = tick_until(&lab, "lost", |record| !record.summary.is_live()).await?;
-    assert_eq!((record.summary.status, record.reason.unwrap().code), (Status::Failed, Code::NodeLost));
+    assert_eq!((record.summary.status(), record.reason.unwrap().code), (Status::Failed, Code::NodeLost));
     assert_eq!(lab.cluster.objects().await?, [""; 0]);
     Ok(())
 }
@@ -130,7 +130,7 @@ async fn a_pod_that_will_not_stop_is_forced_out_and_its_host_is_closed() -> Resu
     lab.stack.deliver(&[Delivery::new(cancel("stuck")), Delivery::new(reserve("next", "h100", 8))]).await?;
 
     tick_until(&lab, "stuck", |record| !record.summary.is_live()).await?;
-    assert_eq!(tick_until(&lab, "next", |_| true).await?.summary.status, Status::Queued);
+    assert_eq!(tick_until(&lab, "next", |_| true).await?.summary.status(), Status::Queued);
     assert_eq!(lab.cluster.objects().await?, [""; 0]);
     Ok(())
 }

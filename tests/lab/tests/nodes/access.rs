@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::command::output;
 use berth_lab::real::Key;
 use serde_json::json;

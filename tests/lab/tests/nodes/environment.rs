@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::command::output;
 use berth_lab::real::{Login, images};
 use serde_json::json;

@@ -1,7 +1,7 @@
 //! The shared lab, and reservations in it.
 
 use anyhow::{Context, Result};
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_lab::real::{self, Login, RealNode};
 use berth_lab::{FakeNode, RealLab};
 use serde_json::{Value, json};

@@ -1,8 +1,8 @@
 //! Whole hosts, their EFA check, and groups.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::note::Code;
-use berth_core::record::Status;
+use berth_core::facts::Code;
+use berth_core::reservation::Status;
 use berth_lab::real::images;
 use serde_json::json;
 

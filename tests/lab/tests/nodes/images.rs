@@ -1,8 +1,8 @@
 //! Images that were not made for berth, and images that have to be pulled.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::note::Code;
-use berth_core::record::Status;
+use berth_core::facts::Code;
+use berth_core::reservation::Status;
 use berth_lab::real::{self, Outage, RealNode, images};
 use berth_lab::{FakeNode, RealLab};
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_core::note::Code;
-use berth_core::record::Status;
+use berth_core::facts::Code;
+use berth_core::reservation::Status;
 use berth_lab::RealLab;
 use berth_lab::real::Login;
 use jiff::{SignedDuration, Timestamp};
@@ -60,7 +60,7 @@ fn warnings_reach_open_terminals_and_move_with_an_extension() -> Result<()> {
         late.is_warned(1..=5).await?;
 
         // To just short of the next step, so that the clock has to bring that warning.
-        let end = reservation.reaches(Status::Active).await?.summary.expires_at.context("it has no end")?;
+        let end = reservation.reaches(Status::Active).await?.summary.expires_at().context("it has no end")?;
         let by = (Timestamp::now() + SignedDuration::from_secs(15 * 60 + 10)).duration_since(end);
         reservation.amend(json!({"type": "extend", "extension_hours": by.as_secs_f64() / 3600.0})).await?;
         first.is_warned(6..=15).await?;
@@ -137,7 +137,7 @@ fn a_cancel_closes_the_shell_and_leaves_nothing_behind() -> Result<()> {
         lab.sandbox.supervise("the shell closes", async { Ok(terminal.ssh.wait().await?) }).await?;
         let is_released = async || {
             ensure!(
-                reservation.reaches(Status::Cancelled).await?.summary.allocation.is_none(),
+                reservation.reaches(Status::Cancelled).await?.summary.allocation().is_none(),
                 "it still holds its host"
             );
             let objects = objects().await?;

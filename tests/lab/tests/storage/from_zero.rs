@@ -1,7 +1,7 @@
 //! A type that has no hosts until someone asks.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::{FakeNode, RealLab};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
@@ -67,7 +67,7 @@ fn a_group_with_efa_is_served_from_an_empty_pool() -> Result<()> {
 
         let has_started = async || {
             lab.stack.tick().await?;
-            lab.stack.record(id).await?.filter(|record| record.summary.status != Status::Queued).context("it waits")
+            lab.stack.record(id).await?.filter(|record| record.summary.status() != Status::Queued).context("it waits")
         };
         lab.sandbox.wait_until("it starts", has_started).await?;
         assert_eq!(user.run("berth ssh -- ssh node-1 printenv NODE_RANK FI_PROVIDER").await?, "1\nefa\n");

@@ -1,7 +1,7 @@
 //! One user's disk, from one reservation to the next.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::real::images;
 use serde_json::Value;
 
@@ -30,7 +30,7 @@ fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
         let has_expired = async || {
             lab.stack.tick().await?;
             ensure!(
-                lab.stack.record(id(&second)).await?.is_some_and(|record| record.summary.status == Status::Expired)
+                lab.stack.record(id(&second)).await?.is_some_and(|record| record.summary.status() == Status::Expired)
             );
             Ok(())
         };
@@ -39,13 +39,15 @@ fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
         // The reconciler that is following its pod dies. The tick has to take over.
         let third = user.json("berth reserve a10g --disk work --name three --no-wait").await?;
         let has_a_claim = async || {
-            lab.stack.record(id(&third)).await?.and_then(|record| record.summary.allocation).context("it waits")
+            lab.stack.record(id(&third)).await?.and_then(|record| record.summary.allocation()).context("it waits")
         };
         lab.sandbox.wait_until("it is granted", has_a_claim).await?;
         assert!(lab.stack.kill_every("reconciler", &lab.sandbox).await? > 0);
         let is_active = async || {
             lab.stack.tick().await?;
-            ensure!(lab.stack.record(id(&third)).await?.is_some_and(|record| record.summary.status == Status::Active));
+            ensure!(
+                lab.stack.record(id(&third)).await?.is_some_and(|record| record.summary.status() == Status::Active)
+            );
             Ok(())
         };
         lab.sandbox.wait_until("it is active", is_active).await?;

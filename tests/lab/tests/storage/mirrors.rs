@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use berth_core::note::Code;
+use berth_core::facts::Code;
 use berth_lab::real::images;
 
 use crate::with_lab;

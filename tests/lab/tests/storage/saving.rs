@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_lab::command::output;
 use berth_lab::real::{Login, images};
 use berth_lab::{RealLab, User, tools};

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::host::HostBlock;
-use berth_core::record::{Status, Summary};
+use berth_core::fleet::block::HostBlock;
+use berth_core::ids::{HostName, OwnerId, ReservationId};
+use berth_core::reservation::{Status, Summary};
 use jiff::Timestamp;
 
 use super::{Checker, Member, ensure, hosts_held};
@@ -14,9 +15,9 @@ const MOST_ATTEMPTS: usize = 3;
 /// Why a pod did not start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    Host(String),
+    Host(HostName),
     /// It failed on this host, but nothing shows that the host is to blame.
-    Unclear(String),
+    Unclear(HostName),
     /// Its image does not exist.
     Request,
     /// The API server refused an object.
@@ -32,24 +33,24 @@ pub(super) struct Causes {
     /// When each pod's gate was opened.
     launched: BTreeMap<Member, Timestamp>,
     /// Hosts with a dead EFA device, or a pod that would not stop. Either alone is enough for a quarantine.
-    proven_faulty: BTreeSet<String>,
+    proven_faulty: BTreeSet<HostName>,
     /// Attempts that went back to the queue for one fault on their only host, so berth knows where they failed.
     failures: Vec<Failure>,
     quarantines: Vec<Quarantine>,
 }
 
 struct Failure {
-    reservation: String,
-    owner: String,
+    reservation: ReservationId,
+    owner: OwnerId,
     attempt: u32,
-    host: String,
+    host: HostName,
     attempt_began: Timestamp,
     is_the_hosts: bool,
 }
 
 struct Quarantine {
     pool: String,
-    host: String,
+    host: HostName,
     until: Timestamp,
     is_proven: bool,
 }
@@ -64,7 +65,7 @@ impl Checker {
     }
 
     pub fn host_is_faulty(&mut self, host: &str) {
-        self.causes.proven_faulty.insert(host.to_owned());
+        self.causes.proven_faulty.insert(host.into());
     }
 
     pub(super) fn is_quarantined(&self, host: &str, now: Timestamp) -> bool {
@@ -73,7 +74,7 @@ impl Checker {
 
     /// Whether the reservation may have reason to stay away from the host.
     pub(super) fn has_failed_on(&self, summary: &Summary, host: &str) -> bool {
-        self.has_met(summary, &Cause::Host(host.to_owned())) || self.has_met(summary, &Cause::Unclear(host.to_owned()))
+        self.has_met(summary, &Cause::Host(host.into())) || self.has_met(summary, &Cause::Unclear(host.into()))
     }
 
     /// Whether an earlier attempt of the reservation has failed on some host.
@@ -94,7 +95,7 @@ impl Checker {
         if hosts_held(was).any(|host| self.vanished_nodes.contains(host)) {
             self.attempt_met(&was.id, was.attempts, Cause::Accident);
         }
-        let is_overdue = |at: &Timestamp| at.duration_since(was.since).as_secs() >= START_LIMIT_SECONDS;
+        let is_overdue = |at: &Timestamp| at.duration_since(was.state.changed_at()).as_secs() >= START_LIMIT_SECONDS;
         let launched = |rank| self.causes.launched.get(&(was.id.clone(), was.attempts, rank));
         if (0..was.resources.nodes).any(|rank| is_overdue(launched(rank).unwrap_or(&now))) {
             self.attempt_met(&was.id, was.attempts, Cause::Installation);
@@ -113,7 +114,7 @@ impl Checker {
                 owner: was.owner.clone(),
                 attempt: was.attempts,
                 host: host.clone(),
-                attempt_began: was.since,
+                attempt_began: was.state.changed_at(),
                 is_the_hosts: matches!(cause, Cause::Host(_)),
             });
         }
@@ -140,7 +141,7 @@ impl Checker {
         let counts = |failure: &&Failure| {
             let holder = self.entries.get(&failure.reservation);
             let is_released =
-                holder.is_none_or(|holder| holder.allocation.is_none() || holder.attempts > failure.attempt);
+                holder.is_none_or(|holder| holder.allocation().is_none() || holder.attempts > failure.attempt);
             let is_recent = now.duration_since(failure.attempt_began).as_secs() < QUARANTINE_SECONDS;
             failure.host == host && failure.is_the_hosts && failure.attempt == 1 && is_released && is_recent
         };
@@ -150,8 +151,9 @@ impl Checker {
     }
 
     pub(super) fn check_quarantine(&mut self, pool: &str, block: HostBlock, now: Timestamp) -> Result<(), String> {
-        let HostBlock { host, until, .. } = block;
-        let until = until.ok_or("P12: a host was closed for good")?;
+        let HostBlock::Quarantine(quarantine) = block else { return Err("P12: a host was closed for good".into()) };
+        let host = quarantine.host;
+        let until = quarantine.until;
         let is_proven = self.causes.proven_faulty.contains(&host);
         if !is_proven {
             let failed_there =

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::host::{Condition, Host};
-use berth_core::intake::derived_id;
-use berth_core::note::{Code, Note};
-use berth_core::record::{Record, Status, Summary};
+use berth_core::facts::{Code, Note};
+use berth_core::fleet::host::{Condition, Host};
+use berth_core::ids::ReservationId;
+use berth_core::reservation::{Record, Status, Summary};
 use jiff::Timestamp;
 
 use super::{Checker, ensure, gpus_of, hosts_held, is_over};
@@ -33,7 +33,7 @@ impl Checker {
                 && sent.sender == summary.owner
         };
         ensure(
-            is_over(summary.status) || !self.acknowledged.iter().any(is_cancelled),
+            is_over(summary.status()) || !self.acknowledged.iter().any(is_cancelled),
             "P5: it lives on after its cancel",
         )?;
         let Some(Record { summary: was, workload, reason, .. }) = before else { return self.check_new(after, now) };
@@ -42,13 +42,13 @@ impl Checker {
             (summary.owner.clone(), summary.created_at, summary.resources.gpu_count, summary.resources.nodes)
         };
         ensure(fixed(was) == fixed(summary), "P10: its owner, its place in line or its size changed")?;
-        ensure(!is_over(was.status) || was.status == summary.status, "P5: it had ended")?;
+        ensure(!is_over(was.status()) || was.status() == summary.status(), "P5: it had ended")?;
 
         if after.reason.as_ref().is_some_and(|reason| reason.code == Code::RecordLost) && *reason != after.reason {
             self.count("an admin removed a live record");
             return ensure(self.damage_to_record(was).is_some(), "P8: a sound record was replaced");
         }
-        ensure(!is_over(was.status) || *reason == after.reason, "P5: it had ended for another reason")?;
+        ensure(!is_over(was.status()) || *reason == after.reason, "P5: it had ended for another reason")?;
 
         let asked = receipt.and_then(|id| self.delivered.get(id)).filter(|sent| may_change(sent, summary)).cloned();
         ensure(receipt.is_none() || asked.is_some(), "P10: a stranger's message was written to it")?;
@@ -62,12 +62,16 @@ impl Checker {
             self.check_extension(was, summary, asked.as_ref())?;
         }
 
-        let (name, allowed) = match (was.status, summary.status) {
+        let (name, allowed) = match (was.status(), summary.status()) {
             (before, after) if before == after => return Ok(()),
-            (Status::Queued, Status::Preparing) => ("granted", was.allocation.is_none()),
+            (Status::Queued, Status::Preparing) => ("granted", was.allocation().is_none()),
             (Status::Preparing, Status::Queued | Status::Failed) => {
-                self.count(if summary.status == Status::Queued { "sent back to the queue" } else { "failed to start" });
-                return self.check_failed_attempt(was, summary.status, now);
+                self.count(if summary.status() == Status::Queued {
+                    "sent back to the queue"
+                } else {
+                    "failed to start"
+                });
+                return self.check_failed_attempt(was, summary.status(), now);
             }
             (Status::Preparing, Status::Active) => {
                 return self.check_home(summary).and(self.check_hand_over(after, cluster));
@@ -75,24 +79,24 @@ impl Checker {
             (_, Status::Cancelled) => {
                 ("cancelled", asked.is_some_and(|sent| matches!(sent.intent, Intent::Cancel { .. })))
             }
-            (Status::Active, Status::Expired) => ("expired", was.expires_at.is_some_and(|end| end <= now)),
+            (Status::Active, Status::Expired) => ("expired", was.expires_at().is_some_and(|end| end <= now)),
             (Status::Active, Status::Failed) => ("lost", self.is_all_lost(was)),
             (Status::Queued, Status::Failed) if after.reason.as_ref().is_some_and(|why| why.code == Code::DiskLost) => {
                 ("lost its disk", self.has_lost_its_disk(was))
             }
             (Status::Queued, Status::Failed) => {
-                let since = was.pause.as_ref().map_or(was.since, |pause| pause.since);
+                let since = was.pause.as_ref().map_or(was.state.changed_at(), |pause| pause.first_paused_at);
                 ("waited too long", now.duration_since(since).as_mins() >= 12)
             }
             _ => ("made an impossible change", false),
         };
         self.count(name);
-        ensure(allowed, &format!("P8: it {name} without cause, from {:?}", was.status))
+        ensure(allowed, &format!("P8: it {name} without cause, from {:?}", was.status()))
     }
 
     /// A new record is what its owner, and nobody else, asked for.
     fn check_new(&mut self, Record { summary, workload, reason, .. }: &Record, now: Timestamp) -> Result<(), String> {
-        if let Some(reason) = reason.as_ref().filter(|_| summary.status == Status::Failed) {
+        if let Some(reason) = reason.as_ref().filter(|_| summary.status() == Status::Failed) {
             self.count("refused");
             return ensure(
                 self.may_refuse(summary, reason.code, now),
@@ -110,7 +114,7 @@ impl Checker {
                 && workload.keys == [key_of(&sent.message_id)].into()
         };
         ensure(by_owner().any(is_its_request), "P10: its owner never asked for it")?;
-        if summary.status != Status::Queued {
+        if summary.status() != Status::Queued {
             ensure(
                 by_owner().any(|sent| matches!(sent.intent, Intent::Cancel { .. })),
                 "P10: it came cancelled by a stranger",
@@ -127,8 +131,8 @@ impl Checker {
             match code {
                 Code::IdTaken => {
                     let is_anothers = |record: &Record| !record.workload.keys.contains(&key_of(&sent.message_id));
-                    summary.id == derived_id(&sent.message_id)
-                        && self.records.get(&sent.reservation).is_some_and(is_anothers)
+                    summary.id == ReservationId::derived_from(&sent.message_id.as_str().into())
+                        && self.records.get(sent.reservation.as_str()).is_some_and(is_anothers)
                 }
                 _ if sent.reservation != summary.id => false,
                 Code::OverQuota => self.quota.is_some_and(|quota| gpus * nodes > quota),
@@ -175,7 +179,7 @@ impl Checker {
         let added = summary.resources.lease - was.resources.lease;
         ensure(self.granted_extensions.insert(message_id.clone()), "P5: one extension was applied twice")?;
         ensure(
-            added.as_mins() == *minutes && summary.expires_at == was.expires_at.map(|end| end + added),
+            added.as_mins() == *minutes && summary.expires_at() == was.expires_at().map(|end| end + added),
             "P5: the wrong time was added",
         )?;
         ensure(

@@ -1,7 +1,7 @@
 //! What one bad item may hold up, and what it may not.
 
 use berth_core::health::Problem;
-use berth_core::record::Summary;
+use berth_core::reservation::Summary;
 use berth_store::table::{Key, Write};
 
 use super::{Checker, ensure};
@@ -86,7 +86,7 @@ impl Checker {
             "entry" => is_its_pool && *damage == Damage::Missing,
             "head" | "host" => is_its_pool,
             "usage" => key.partition.strip_prefix("owner#") == Some(&summary.owner),
-            "disk" => summary.disk_id().is_some_and(|(owner, name)| key.sort == format!("{owner}#{name}")),
+            "disk" => summary.disk_id().is_some_and(|id| key.sort == format!("{}#{}", id.owner, id.name)),
             _ => false,
         }
     }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::disk::{Disk, DiskId, State as DiskState};
-use berth_core::record::{Record, Summary};
+use berth_core::disk::{Disk, State as DiskState};
+use berth_core::ids::DiskId;
+use berth_core::reservation::{Record, Summary};
 use jiff::Timestamp;
 
 use super::Checker;
@@ -29,12 +30,12 @@ impl Checker {
 
     /// Only its owner's word deletes a disk, and only the clock then erases it.
     pub(super) fn check_disk(&mut self, disk: Disk, receipt: Option<&str>, now: Timestamp) -> Result<(), String> {
-        let id = (disk.owner.clone(), disk.name.clone());
+        let id = disk.id();
         let was = self.disks.items.insert(id.clone(), disk.clone()).map_or(DiskState::Gone, |was| was.state);
         let asked = |intent: fn(&'static str) -> Intent| {
             let is_it = |sent: &&Sent| {
-                sent.sender == id.0
-                    && ["home", "data"].into_iter().any(|name| name == id.1 && sent.intent == intent(name))
+                sent.sender == id.owner
+                    && ["home", "data"].into_iter().any(|name| name == id.name && sent.intent == intent(name))
             };
             receipt.and_then(|id| self.delivered.get(id)).filter(is_it).map(|sent| sent.message_id.clone())
         };
@@ -74,9 +75,11 @@ impl Checker {
     /// Each disk's holder is exactly the record whose claim includes it.
     pub(super) fn check_holders(&self) -> Result<(), String> {
         let mut holders = BTreeMap::new();
-        for Record { summary, .. } in self.records.values().filter(|record| record.summary.allocation.is_some()) {
+        for Record { summary, .. } in self.records.values().filter(|record| record.summary.allocation().is_some()) {
             let Some(name) = &summary.resources.disk else { continue };
-            if let Some(other) = holders.insert((summary.owner.clone(), name.clone()), &summary.id) {
+            if let Some(other) =
+                holders.insert(DiskId { owner: summary.owner.clone(), name: name.clone() }, &summary.id)
+            {
                 return Err(format!("disk held twice: {name}, by {other} and {}", summary.id));
             }
         }
@@ -98,7 +101,7 @@ impl Checker {
 
     /// The user finds what they left, or what their own erasing left.
     pub(super) fn check_home(&mut self, summary: &Summary) -> Result<(), String> {
-        let Some(id) = summary.resources.disk.clone().map(|name| (summary.owner.clone(), name)) else { return Ok(()) };
+        let Some(id) = summary.disk_id() else { return Ok(()) };
         let mounted = self.homes.get(&(summary.id.clone(), summary.attempts, 0)).copied();
         let uid = mounted.ok_or("disk lost: it is active, but node 0 never mounted a volume")?;
         if self.disks.contents.iter().any(|(other, theirs)| *other != id && *theirs == uid) {
@@ -113,11 +116,11 @@ impl Checker {
     }
 
     pub(super) fn was_deleted(&self, owner: &str, name: &str) -> bool {
-        self.disks.deleted_at.contains_key(&(owner.to_owned(), name.to_owned()))
+        self.disks.deleted_at.contains_key(&DiskId { owner: owner.into(), name: name.to_owned() })
     }
 
     pub(super) fn has_lost_its_disk(&self, summary: &Summary) -> bool {
-        summary.resources.disk.clone().map(|name| (summary.owner.clone(), name)).is_some_and(|id| {
+        summary.disk_id().is_some_and(|id| {
             let is_sabotaged = |disk: &Disk| self.disks.sabotaged.contains(&disk.volume.pvc_name);
             self.disks.erased.contains(&id) || self.disks.items.get(&id).is_some_and(is_sabotaged)
         })

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::record::{Status, Summary};
+use berth_core::reservation::{Status, Summary};
 use jiff::{SignedDuration, Timestamp};
 
 use super::fleet::takes_out;
@@ -47,15 +47,15 @@ impl Checker {
             .is_some_and(|sent| matches!(sent.intent, Intent::Extend { force: true, .. }));
         let is_extension = was.is_some_and(|was| was.resources.lease < summary.resources.lease) && !is_forced;
 
-        let version = self.views.versions.entry(pool.clone()).or_default();
-        let view = self.views.seen.get_mut(&(instance, pool.clone()));
+        let version = self.views.versions.entry(pool.to_string()).or_default();
+        let view = self.views.seen.get_mut(&(instance, pool.to_string()));
         let view = view.filter(|(seen, at)| *seen == Some(*version) && now.duration_since(*at) < VIEW_AGE);
         *version += 1;
         let Some((seen, _)) = view else { return Ok(()) };
         if is_grant || was.is_none() {
             *seen = Some(*version);
         }
-        let waits_with_disk = |other: &Summary| other.status == Status::Queued && other.resources.disk.is_some();
+        let waits_with_disk = |other: &Summary| other.status() == Status::Queued && other.resources.disk.is_some();
         let is_plain = self.quota.is_none()
             && !self.is_autoscaled
             && !self.entries.values().chain(was).any(waits_with_disk)
@@ -74,7 +74,7 @@ impl Checker {
             self.first_start(first, &[others().collect(), vec![this]].concat(), opens, now)
         };
         let waiting =
-            others().chain([was]).filter(|other| other.status == Status::Queued && start(other, was, 0).is_some());
+            others().chain([was]).filter(|other| other.status() == Status::Queued && start(other, was, 0).is_some());
         let first = waiting.min_by_key(|other| (other.created_at, &other.id));
         let Some(first) = first.filter(|first| first.id != summary.id && first.attempts == 0) else { return Ok(()) };
         let before = start(first, was, HOST_GRACE_SECONDS);
@@ -109,12 +109,12 @@ impl Checker {
         let end = |claim: &Summary| {
             let from_now = |time: Timestamp| time.duration_since(now).as_secs();
             TEARDOWN_SECONDS
-                + match claim.status {
-                    Status::Active => claim.expires_at.map_or(0, from_now),
+                + match claim.status() {
+                    Status::Active => claim.expires_at().map_or(0, from_now),
                     Status::Preparing => {
-                        (from_now(claim.since) + STARTUP_SECONDS).max(0) + claim.resources.lease.as_secs()
+                        (from_now(claim.state.changed_at()) + STARTUP_SECONDS).max(0) + claim.resources.lease.as_secs()
                     }
-                    _ => from_now(claim.since),
+                    _ => from_now(claim.state.changed_at()),
                 }
         };
         let fits_at = |time: &i64| {

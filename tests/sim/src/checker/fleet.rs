@@ -1,7 +1,7 @@
 //! What has really been the matter with each host.
 
-use berth_core::host::Host;
-use berth_core::record::Summary;
+use berth_core::fleet::host::Host;
+use berth_core::reservation::Summary;
 use jiff::Timestamp;
 
 use super::Checker;

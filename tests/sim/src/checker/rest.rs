@@ -1,9 +1,9 @@
 //! Whether every message got its answer, nothing stalls while trouble lasts, and everything comes to rest.
 
 use berth_core::disk::State::Kept;
+use berth_core::facts::Code;
 use berth_core::lifecycle::PodState;
-use berth_core::note::Code;
-use berth_core::record::{Record, Status, Summary};
+use berth_core::reservation::{Record, Status, Summary};
 use jiff::Timestamp;
 
 use super::fleet::takes_out;
@@ -25,9 +25,9 @@ const HOLDS_ITS_CLAIM: &str = "has ended, but holds its claim";
 impl Checker {
     /// The processor has acknowledged the message, or given it up to the dead-letter queue.
     pub fn left_the_queue(&mut self, sent: &Sent, deliveries: u32, is_dead_letter: bool) {
-        let record = self.records.get(&sent.reservation);
+        let record = self.records.get(sent.reservation.as_str());
         let lives_on =
-            record.is_some_and(|Record { summary, .. }| summary.owner == sent.sender && !is_over(summary.status));
+            record.is_some_and(|Record { summary, .. }| summary.owner == sent.sender && !is_over(summary.status()));
         match sent.intent {
             Intent::Extend { .. } | Intent::AddUser if is_dead_letter => {
                 self.count("a change to no reservation was kept as a dead letter")
@@ -65,7 +65,7 @@ impl Checker {
 
     /// What has not come to rest yet.
     pub fn unrest(&self, cluster: &State) -> Option<String> {
-        let entries = self.entries.values().map(|summary| format!("{} is {:?}", summary.id, summary.status));
+        let entries = self.entries.values().map(|summary| format!("{} is {:?}", summary.id, summary.status()));
         entries
             .chain(cluster.objects().map(|object| format!("{} is left", object.name)))
             .chain(self.unerased_disk())
@@ -75,7 +75,7 @@ impl Checker {
     /// Work on this reservation that is there to be done.
     fn stall(&self, summary: &Summary, cluster: &State, now: Timestamp) -> Option<&'static str> {
         let has_outage = self.troubles_at(now).any(|trouble| *trouble == Kind::Outage);
-        let is_overdue = summary.status == Status::Active && summary.expires_at.is_some_and(|end| end < now);
+        let is_overdue = summary.status() == Status::Active && summary.expires_at().is_some_and(|end| end < now);
         let mut pods = cluster.pods.values().filter(|pod| pod.seen.object.reservation == summary.id);
         match self.damage_to_record(summary) {
             Some(Damage::NewField | Damage::LaterFormat) => return None,
@@ -88,7 +88,7 @@ impl Checker {
         if self.is_entry_missing(summary) && (has_outage || pods.next().is_none()) {
             return None;
         }
-        match summary.status {
+        match summary.status() {
             _ if is_overdue => Some("outlives its lease"),
             _ if has_outage => None,
             Status::Queued => self.stall_in_queue(summary, cluster, now),
@@ -137,7 +137,7 @@ impl Checker {
         let pool = &summary.resources.kind.pool;
         let disk = summary.disk_id().and_then(|id| self.disks.items.get(&id));
         let held: u32 = self.claims().filter(|other| other.owner == summary.owner).map(gpus_of_all_nodes).sum();
-        let must_wait = summary.allocation.is_some()
+        let must_wait = summary.allocation().is_some()
             || self.must_wait_for_repair(summary)
             || self.quota.is_some_and(|quota| held + gpus_of_all_nodes(summary) > quota)
             || disk.is_some_and(|disk| disk.state != Kept || disk.is_copying() || disk.holder.is_some())
@@ -159,7 +159,7 @@ impl Checker {
         };
         let is_ahead = |other: &&Summary| {
             other.resources.kind.pool == *pool
-                && other.status == Status::Queued
+                && other.status() == Status::Queued
                 && other.created_at < summary.created_at
         };
         // An earlier request may hold hosts, the owner's quota or a disk, unless no host can ever serve it.
@@ -182,7 +182,7 @@ impl Checker {
     }
 
     fn claims(&self) -> impl Iterator<Item = &Summary> {
-        self.entries.values().filter(|summary| summary.allocation.is_some())
+        self.entries.values().filter(|summary| summary.allocation().is_some())
     }
 }
 

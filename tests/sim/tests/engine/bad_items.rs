@@ -2,24 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::host::HostBlock;
-use berth_core::host::health::FailedStart;
+use berth_core::fleet::block::{FailedStart, HostBlock};
+use berth_store::Removal;
 use berth_store::table::{Item, Key, Table, Write};
-use berth_store::{Removal, count_failed_start};
 
 use super::*;
 
 /// A table with an item of every kind. `lease` runs for an hour, and `next` waits for its host.
 async fn in_use() -> Fixture {
     let fixture = Fixture::new(3, "limits.gpus_per_user = 16").await;
-    let store = &fixture.engine.service.store;
+    let store = &fixture.store;
     store
-        .block_host("h100", &HostBlock { host: "host-2".into(), reason: "drained".into(), until: None })
+        .block_host(&"h100".into(), &HostBlock::Drain { host: "host-2".into(), reason: "drained".into() })
         .await
         .unwrap();
     let failure = FailedStart { host: "host-2".into(), owner: "one".into(), at: released::TIME, cause: "No.".into() };
-    let write = count_failed_start("h100", &failure, &store.settings().await.unwrap().0).unwrap();
-    store.transact(vec![write]).await.unwrap();
+    let item = Item::after(0, key("pool#h100", "failed-start#host-2#one"), &failure).unwrap();
+    fixture.table.transact(vec![Write::Put(item)]).await.unwrap();
     fixture.reserve("one", "ended", json!({})).await;
     fixture.send("one", json!({"type": "cancellation", "reservation_id": "ended"})).await;
     fixture.send("one", json!({"type": "create_disk", "disk_name": "home"})).await;
@@ -56,7 +55,7 @@ async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
     assert_eq!(kinds.len(), 17, "{kinds:?}");
     for item in all {
         let fixture = in_use().await;
-        let store = &fixture.engine.service.store;
+        let store = &fixture.store;
         let key = &item.key;
         fixture.table.transact(vec![Write::Put(Item { body: "{\"SECRET".into(), ..item.clone() })]).await.unwrap();
 
@@ -81,11 +80,11 @@ async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
 #[tokio::test(start_paused = true)]
 async fn a_missing_entry_is_put_back_and_a_wrong_head_is_named_and_repaired() {
     let fixture = in_use().await;
-    let store = &fixture.engine.service.store;
+    let store = &fixture.store;
     let missing = ["entry#lease", "entry#next"].map(|sort| Write::Delete(key("pool#h100", sort)));
     fixture.table.transact(missing.into()).await.unwrap();
     assert_eq!(fixture.settle().await, []);
-    assert_eq!(store.entries("h100").await.unwrap().len(), 3);
+    assert_eq!(store.pool_entries(&"h100".into()).await.unwrap().reservations.iter().len(), 3);
 
     let head = items(&fixture).await.into_iter().find(|item| item.key.sort == "head").unwrap();
     fixture.table.transact(vec![Write::Put(Item { body: r#"{"digest":7}"#.into(), ..head })]).await.unwrap();
@@ -101,7 +100,7 @@ async fn a_missing_entry_is_put_back_and_a_wrong_head_is_named_and_repaired() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_node_is_noticed_while_its_pool_is_inconsistent() {
     let fixture = in_use().await;
-    let entries = fixture.engine.service.store.entries("h100").await.unwrap();
+    let entries = fixture.store.pool_entries(&"h100".into()).await.unwrap().reservations;
     let host = entries.iter().find(|summary| summary.id == "other").unwrap().seats()[0].host.clone();
     let head = items(&fixture).await.into_iter().find(|item| item.key.sort == "head").unwrap();
     fixture.table.transact(vec![Write::Put(Item { body: "{broken".into(), ..head })]).await.unwrap();
@@ -116,7 +115,7 @@ async fn a_lost_node_is_noticed_while_its_pool_is_inconsistent() {
 async fn a_later_versions_request_is_passed_over_and_never_rewritten() {
     for newer in [|item: &mut Item| item.format = 2, |item: &mut Item| item.body.insert_str(1, r#""start_at":1,"#)] {
         let fixture = in_use().await;
-        let store = &fixture.engine.service.store;
+        let store = &fixture.store;
         fixture.reserve("four", "behind", json!({"gpu_count": 8})).await;
         let mut record =
             items(&fixture).await.into_iter().find(|item| item.key == key("reservation#next", "record")).unwrap();
@@ -137,7 +136,7 @@ async fn a_later_versions_request_is_passed_over_and_never_rewritten() {
 #[tokio::test(start_paused = true)]
 async fn settings_from_a_later_version_leave_the_last_good_ones_in_use() {
     let fixture = in_use().await;
-    let store = &fixture.engine.service.store;
+    let store = &fixture.store;
     store.put_settings("[teams.vision]", &Settings::parse("").unwrap()).await.unwrap();
 
     let cold_start = berth_store::Store::new(fixture.table.clone());
@@ -182,7 +181,7 @@ async fn a_lease_ends_after_an_earlier_version_has_dropped_fields_from_its_recor
 #[tokio::test(start_paused = true)]
 async fn a_deleted_record_is_named_and_only_its_removal_ends_the_reservation() {
     let fixture = in_use().await;
-    let store = &fixture.engine.service.store;
+    let store = &fixture.store;
     let record = key("reservation#other", "record");
     fixture.table.transact(vec![Write::Delete(record.clone())]).await.unwrap();
 
@@ -198,7 +197,7 @@ async fn a_deleted_record_is_named_and_only_its_removal_ends_the_reservation() {
 #[tokio::test(start_paused = true)]
 async fn an_entry_whose_record_is_bad_too_keeps_its_host_from_being_lent() {
     let fixture = in_use().await;
-    let store = &fixture.engine.service.store;
+    let store = &fixture.store;
     let (settings, _) = store.settings().await.unwrap();
     let keys = [key("pool#h100", "entry#other"), key("reservation#other", "record")];
     for item in items(&fixture).await.into_iter().filter(|item| keys.contains(&item.key)) {
@@ -221,7 +220,7 @@ async fn settings_that_are_deleted_or_of_a_later_format_can_be_seen_and_put_back
     let stored = items(&in_use().await).await.into_iter().find(|item| item.key.sort == "settings").unwrap();
     for damage in [Write::Delete(stored.key.clone()), Write::Put(Item { format: 2, ..stored.clone() })] {
         let fixture = in_use().await;
-        let store = &fixture.engine.service.store;
+        let store = &fixture.store;
         fixture.table.transact(vec![damage]).await.unwrap();
 
         let (settings, _) = store.settings().await.unwrap();
@@ -243,5 +242,5 @@ async fn a_pool_with_a_missing_entry_lets_no_host_move_to_another() {
 
     let new = fixture.reserve("two", "new", json!({"gpu_type": "h200", "gpu_count": 8})).await;
 
-    assert_eq!(new.summary.status, Status::Queued);
+    assert_eq!(new.summary.status(), Status::Queued);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_cluster::Cluster;
-use berth_engine::{Delivery, Trigger};
+use berth_engine::{Delivery, Trigger, WakeUp};
 use berth_sim::{MemoryTable, calm};
 use berth_store::StoreError;
 use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
@@ -58,7 +58,8 @@ async fn calls_on_a_fleet_of(hosts: usize) -> Vec<(&'static str, usize, usize)> 
         };
         assert!(engine.process(&[delivery]).await.unwrap().is_empty());
     };
-    let wake = async || engine.reconcile(Trigger::Wake(vec!["h100".into()]), Duration::ZERO).await.unwrap();
+    let wake =
+        async || engine.reconcile(Trigger::Wake(WakeUp::for_pools(["h100".into()])), Duration::ZERO).await.unwrap();
     let play_kubelet = async || {
         for pod in cluster.pods(&["h100".into()]).await.unwrap().pods {
             cluster.finish(&pod.object);

@@ -2,8 +2,8 @@
 
 use berth_core::disk::request::{Action, DiskRequest};
 use berth_core::identity::Caller;
-use berth_core::message::Amendment;
-use berth_engine::Amended;
+use berth_core::request::{Amend, Amendment, Target};
+use berth_engine::{Amended, Sender};
 use jiff::SignedDuration;
 
 use super::*;
@@ -11,17 +11,22 @@ use super::*;
 const UUID: &str = "8a488e1b-0000-4000-8000-000000000000";
 
 async fn caller(fixture: &Fixture, sender: &str) -> Caller {
-    Caller::new(sender, None, &fixture.engine.service.store.settings().await.unwrap().0.access)
+    Caller::new(sender, None, &fixture.store.settings().await.unwrap().0.access)
+}
+
+async fn with_key(fixture: &Fixture, sender: &str, key: &str) -> Sender {
+    Sender { caller: caller(fixture, sender).await, message_id: key.into(), must_answer: false }
 }
 
 /// The refusal's code, if it is refused.
 async fn extend(fixture: &Fixture, sender: &str, id: &str, hours: i64, key: &str) -> Option<Code> {
     let service = &fixture.engine.service;
-    let (settings, _) = service.store.settings().await.unwrap();
+    let (settings, _) = fixture.store.settings().await.unwrap();
     let extension = Ok(Amendment::Extend { by: SignedDuration::from_hours(hours), force: false });
-    match service.amend(id, &extension, key, &caller(fixture, sender).await, &settings).await.unwrap() {
+    let command = Amend { target: Target::parse(id).unwrap(), amendment: extension };
+    match service.amend(&command, &with_key(fixture, sender, key).await, &settings).await.unwrap() {
         Amended::Done(_) => None,
-        Amended::Refused(refusal) => Some(refusal.code),
+        Amended::Refused { refusal, .. } => Some(refusal.code()),
         Amended::NotFound => Some(Code::NotFound),
     }
 }
@@ -33,8 +38,14 @@ async fn another_users_id_does_not_hide_a_short_id() {
         fixture.reserve(owner, UUID, json!({})).await;
         fixture.reserve("two", "8a488e1b", json!({})).await;
         for (sender, expected) in [(owner, means), ("two", Ok("8a488e1b"))] {
-            let found = fixture.engine.service.look_up("8a488e1b", &caller(&fixture, sender).await).await.unwrap();
-            assert_eq!(found.as_ref().map(|record| &*record.summary.id).map_err(|refusal| refusal.code), expected);
+            let found = fixture
+                .engine
+                .service
+                .queries()
+                .look_up(&Target::parse("8a488e1b").unwrap(), &caller(&fixture, sender).await)
+                .await
+                .unwrap();
+            assert_eq!(found.as_ref().map(|record| &*record.summary.id).map_err(|refusal| refusal.code()), expected);
         }
     }
 }
@@ -49,12 +60,12 @@ async fn a_key_that_is_reused_for_another_change_is_refused() {
     assert_eq!(fixture.record("mine").await.summary.resources.lease.as_hours(), 2);
 
     let service = &fixture.engine.service;
-    let (settings, _) = service.store.settings().await.unwrap();
+    let (settings, _) = fixture.store.settings().await.unwrap();
     for (name, refusal) in [("a", None), ("a", None), ("b", Some(Code::KeyReused))] {
         fixture.send("one", json!({"type": "create_disk", "disk_name": name})).await;
         let request = DiskRequest { name: name.into(), owner: None, action: Action::Delete };
-        let outcome = service.change_disk(&request, "key", &caller(&fixture, "one").await, &settings).await.unwrap();
-        assert_eq!(outcome.err().map(|refusal| refusal.code), refusal);
+        let outcome = service.change_disk(&request, &with_key(&fixture, "one", "key").await, &settings).await.unwrap();
+        assert_eq!(outcome.err().map(|refusal| refusal.code()), refusal);
     }
 }
 
@@ -76,7 +87,7 @@ async fn one_owners_queue_has_a_cap_that_holds_nobody_else_up() {
     let fixture = Fixture::new(1, "limits.queued_per_user = 2").await;
     let mut statuses = Vec::new();
     for (owner, id) in [("one", "a"), ("one", "b"), ("one", "c"), ("one", "d"), ("two", "e")] {
-        statuses.push(fixture.reserve(owner, id, json!({"gpu_count": 8})).await.summary.status);
+        statuses.push(fixture.reserve(owner, id, json!({"gpu_count": 8})).await.summary.status());
     }
     assert_eq!(statuses, [Status::Active, Status::Queued, Status::Queued, Status::Failed, Status::Queued]);
     assert!(fixture.record("d").await.reason.unwrap().message.starts_with("You have 2 requests waiting"));
@@ -88,7 +99,7 @@ async fn a_request_above_a_lowered_quota_is_told_so() {
     fixture.reserve("one", "holder", json!({"gpu_count": 8})).await;
     fixture.reserve("two", "large", json!({"gpu_count": 8})).await;
     let settings = Settings::parse("limits.gpus_per_user = 4").unwrap();
-    let pool = fixture.engine.service.store.pool("h100", &settings).await.unwrap().pool;
+    let pool = fixture.store.pool(&"h100".into(), &settings).await.unwrap().pool;
     let reason = berth_core::planner::plan(&pool, &settings, released::TIME).waits.remove(0).reason;
-    assert!(reason.message.contains("now 4 GPUs, and this request alone is above it"), "{reason}");
+    assert!(reason.to_string().contains("now 4 GPUs, and this request alone is above it"), "{reason}");
 }

@@ -2,18 +2,19 @@
 
 use berth_cluster::ObjectKind;
 use berth_core::disk::Fault;
-use berth_core::host::HostBlock;
+use berth_core::fleet::block::HostBlock;
+use berth_core::ids::{DiskId, HostName};
 
 use super::*;
 
 async fn drain(fixture: &Fixture, host: &str) {
-    let block = HostBlock { host: host.into(), reason: "drained".into(), until: None };
-    fixture.engine.service.store.block_host("h100", &block).await.unwrap();
+    let block = HostBlock::Drain { host: host.into(), reason: "drained".into() };
+    fixture.store.block_host(&"h100".into(), &block).await.unwrap();
 }
 
-async fn closed(fixture: &Fixture, pool: &str) -> Vec<String> {
-    let store = &fixture.engine.service.store;
-    store.pool(pool, &store.settings().await.unwrap().0).await.unwrap().pool.blocks.into_keys().collect()
+async fn closed(fixture: &Fixture, pool: &str) -> Vec<HostName> {
+    let store = &fixture.store;
+    store.pool(&pool.into(), &store.settings().await.unwrap().0).await.unwrap().pool.blocks.into_keys().collect()
 }
 
 #[tokio::test]
@@ -31,7 +32,7 @@ async fn a_drain_ends_with_its_node_and_follows_it_to_another_pool() {
 
     fixture.configure("catalogue.types.'p5.48xlarge'.model = 'h200'").await;
     fixture.tick().await;
-    assert_eq!((closed(&fixture, "h100").await, closed(&fixture, "h200").await), (vec![], vec!["host-2".to_owned()]));
+    assert_eq!((closed(&fixture, "h100").await, closed(&fixture, "h200").await), (vec![], vec!["host-2".into()]));
 }
 
 #[tokio::test]
@@ -40,7 +41,7 @@ async fn a_host_that_changes_pool_is_lent_again_only_when_its_old_lease_has_ende
     fixture.reserve("one", "old", json!({"gpu_count": 8})).await;
     fixture.configure("catalogue.types.'p5.48xlarge'.model = 'h200'").await;
     let new = fixture.reserve("two", "new", json!({"gpu_type": "h200", "gpu_count": 8})).await;
-    assert_eq!([fixture.status("old").await, new.summary.status], [Status::Active, Status::Queued]);
+    assert_eq!([fixture.status("old").await, new.summary.status()], [Status::Active, Status::Queued]);
 
     fixture.pass(61);
     fixture.settle().await;
@@ -68,7 +69,7 @@ async fn a_groups_deleted_service_is_made_again() {
 }
 
 async fn fault(fixture: &Fixture, name: &str) -> Option<Fault> {
-    fixture.engine.service.store.disk(&("one".into(), name.into())).await.unwrap().unwrap().value.fault
+    fixture.store.disk(&DiskId { owner: "one".into(), name: name.into() }).await.unwrap().unwrap().value.fault
 }
 
 #[tokio::test]
@@ -109,7 +110,7 @@ async fn deleted_copies_count_against_a_limit_until_they_are_erased() {
     let clone_and_delete = async |name: String| {
         fixture.send("one", json!({"type": "clone_disk", "source_disk": "home", "disk_name": name})).await;
         fixture.send("one", json!({"type": "delete_disk", "disk_name": name})).await;
-        fixture.engine.service.store.disk(&("one".into(), name)).await.unwrap().is_some()
+        fixture.store.disk(&DiskId { owner: "one".into(), name }).await.unwrap().is_some()
     };
     for n in 0..14 {
         assert_eq!(clone_and_delete(format!("copy-{n}")).await, n < 12, "{n}");
@@ -124,7 +125,7 @@ async fn the_first_settings_do_not_forget_a_pool_that_they_rename() {
     let store = berth_store::Store::new(Arc::new(MemoryTable::default()));
     let document = "catalogue.types.'p6-b200.48xlarge'.model = 'blackwell'";
     let settings = Settings::parse(document).unwrap();
-    assert!(!settings.catalogue.pools().contains(&"b200"));
+    assert!(!settings.catalogue.pools().contains("b200"));
     store.put_settings(document, &settings).await.unwrap();
     assert!(store.settings().await.unwrap().1.contains("b200"));
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use berth_core::health::{Contact, Problem};
 use berth_core::metrics::Metric;
-use berth_core::record::Status;
-use berth_engine::{Cause, Deadline, Delivery, EngineError, GitHub, Invocation, Trigger, Waker};
+use berth_core::reservation::Status;
+use berth_engine::{Cause, Deadline, Delivery, EngineError, GitHub, Trigger, WakeUp, Waker};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -17,12 +17,12 @@ const CALL_LIMIT: Duration = Duration::from_secs(20);
 const PROCESSOR_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-struct WakeUps(Mutex<Vec<Vec<String>>>);
+struct WakeUps(Mutex<Vec<WakeUp>>);
 
 #[async_trait]
 impl Waker for WakeUps {
-    async fn wake(&self, pools: Vec<String>) -> Result<(), Cause> {
-        self.0.lock().unwrap().push(pools);
+    async fn wake(&self, wake_up: WakeUp, _: Duration) -> Result<(), Cause> {
+        self.0.lock().unwrap().push(wake_up);
         Ok(())
     }
 }
@@ -73,12 +73,13 @@ async fn the_processor_returns_what_it_had_no_time_for_and_still_sends_its_wake_
     let batch = [cancel("old"), request("hangs", "h100"), request("never-begun", "h100")];
     let began = Instant::now();
 
-    let returned = fixture.engine.process_in(&batch, &Invocation::new(Deadline::after(PROCESSOR_TIME))).await;
+    let processed = fixture.engine.process_until(&batch, Deadline::after(PROCESSOR_TIME)).await.unwrap();
 
-    assert_eq!(returned.unwrap(), ["hangs", "never-begun"]);
+    let returned: Vec<_> = processed.into_iter().filter(|one| one.result.is_err()).map(|one| one.message_id).collect();
+    assert_eq!(returned, ["hangs", "never-begun"]);
     assert_eq!(began.elapsed(), Duration::from_secs(56));
     assert_eq!(fixture.status("old").await, Status::Cancelled);
-    assert_eq!(*wake_ups.0.lock().unwrap(), [["h100"]]);
+    assert_eq!(*wake_ups.0.lock().unwrap(), [WakeUp::for_pools(["h100".into()])]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +94,7 @@ async fn a_tick_that_runs_out_of_time_has_ended_leases_and_stores_its_report() {
 
     assert_eq!(began.elapsed(), Duration::from_secs(110));
     assert_eq!(fixture.status("overdue").await, Status::Expired);
-    let health = fixture.engine.service.store.health().await.unwrap().unwrap();
+    let health = fixture.store.health().await.unwrap().unwrap();
     let late = Problem::FailedStep { subject: "tick".into(), error: "the function ran out of time".into() };
     assert_eq!((health.contact, health.problems.last()), (Contact::Unreachable, Some(&late)));
     assert_eq!(fixture.latest(Metric::Ticks), 0.0);
@@ -106,7 +107,7 @@ async fn a_woken_reconciler_stops_at_its_deadline() {
     fixture.cluster.fall_silent(Duration::from_mins(5));
     let (began, time) = (Instant::now(), Duration::from_mins(2));
 
-    let wake_up = Trigger::Wake(vec!["h100".into()]);
+    let wake_up = Trigger::Wake(WakeUp::for_pools(["h100".into()]));
     let result = fixture.engine.reconcile_until(wake_up, Duration::ZERO, Deadline::after(time)).await;
 
     assert!(matches!(result, Err(EngineError::OutOfTime)), "{result:?}");

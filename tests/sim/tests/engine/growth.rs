@@ -8,7 +8,7 @@ impl Fixture {
     /// The reservation of each placeholder.
     async fn placeholders(&self) -> Vec<String> {
         let all = self.cluster.placeholders(&["h100".into()]).await.unwrap();
-        all.into_iter().map(|placeholder| placeholder.object.reservation).collect()
+        all.into_iter().map(|placeholder| placeholder.object.reservation.into()).collect()
     }
 }
 
@@ -24,7 +24,7 @@ async fn half_a_group_is_let_go_after_an_hour_and_asked_for_again_later() {
     }
     let record = fixture.record("group").await;
     let events: Vec<_> = record.history.iter().map(|event| event.note.code).collect();
-    assert_eq!((record.summary.status, events), (Status::Queued, vec![Code::Recorded, Code::NewHost]));
+    assert_eq!((record.summary.status(), events), (Status::Queued, vec![Code::Recorded, Code::NewHost]));
 }
 
 #[tokio::test]

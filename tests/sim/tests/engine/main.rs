@@ -6,6 +6,7 @@ mod calls;
 mod changes;
 mod cluster;
 mod deadlines;
+mod events;
 mod growth;
 mod watchers;
 mod writes;
@@ -15,17 +16,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_cluster::Cluster;
+use berth_core::facts::Code;
 use berth_core::health::Problem;
 use berth_core::metrics::Metric;
-use berth_core::note::Code;
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
 use berth_engine::{Delivery, Engine, Trigger};
 use berth_sim::{MemoryCluster, MemoryTable, calm, released};
+use berth_store::Store;
 use serde_json::{Value, json};
 
 struct Fixture {
     engine: Engine,
+    /// A second way to the same table, since the engine keeps its own store private.
+    store: Store,
     table: Arc<MemoryTable>,
     cluster: Arc<MemoryCluster>,
     seconds: Arc<AtomicI64>,
@@ -44,8 +48,8 @@ impl Fixture {
         engine.service.clock =
             Arc::new(move || released::TIME + jiff::SignedDuration::from_secs(passed.load(Ordering::Relaxed)));
         let measured = Arc::clone(&figures);
-        engine.service.meter = Some(Arc::new(move |_, new| measured.lock().unwrap().extend(new)));
-        let fixture = Self { engine, table, cluster, seconds, figures };
+        engine.meter = Some(Arc::new(move |_, new| measured.lock().unwrap().extend(new)));
+        let fixture = Self { engine, store: Store::new(table.clone()), table, cluster, seconds, figures };
         fixture.configure(settings).await;
         fixture.tick().await;
         fixture
@@ -53,7 +57,7 @@ impl Fixture {
 
     async fn configure(&self, settings: &str) {
         let document = format!("storage.class = 'gp3'\naccess.admins = ['admin']\n{settings}");
-        self.engine.service.store.put_settings(&document, &Settings::parse(&document).unwrap()).await.unwrap();
+        self.store.put_settings(&document, &Settings::parse(&document).unwrap()).await.unwrap();
     }
 
     fn pass(&self, minutes: i64) {
@@ -63,7 +67,7 @@ impl Fixture {
     /// Sends a message, and says whether it was acknowledged.
     async fn send(&self, sender: &str, body: Value) -> bool {
         self.seconds.fetch_add(1, Ordering::Relaxed);
-        let message_id = format!("{}", self.engine.service.now());
+        let message_id = self.engine.service.now().to_string().into();
         let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string(), receive_count: 1 };
         self.engine.process(&[delivery]).await.unwrap().is_empty()
     }
@@ -80,7 +84,7 @@ impl Fixture {
     /// One tick, and the problems in its report.
     async fn tick(&self) -> Vec<Problem> {
         self.engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
-        self.engine.service.store.health().await.unwrap().unwrap().problems
+        self.store.health().await.unwrap().unwrap().problems
     }
 
     /// Ticks, with pods starting and stopping well, until all that can happen has.
@@ -95,11 +99,11 @@ impl Fixture {
     }
 
     async fn record(&self, id: &str) -> Record {
-        self.engine.service.store.record(id).await.unwrap().unwrap().value
+        self.store.record(&id.into()).await.unwrap().unwrap().value
     }
 
     async fn status(&self, id: &str) -> Status {
-        self.record(id).await.summary.status
+        self.record(id).await.summary.status()
     }
 
     async fn warnings(&self, id: &str) -> Vec<Code> {

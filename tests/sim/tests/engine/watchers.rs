@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::Cluster;
-use berth_core::record::Status;
-use berth_engine::{Deadline, Trigger};
+use berth_core::reservation::Status;
+use berth_engine::{Deadline, Trigger, WakeUp};
 use berth_sim::{calm, released};
 use berth_store::table::{Item, Key, Table, Write};
 use futures::future::join_all;
@@ -43,7 +43,8 @@ impl Pool {
     /// Wakes a reconciler at this time, and returns the time at which it leaves.
     async fn wake_at(&self, second: u64) -> u64 {
         sleep_until(self.at(second)).await;
-        let (trigger, deadline) = (Trigger::Wake(vec!["h100".into()]), Deadline::after(Duration::from_mins(2)));
+        let (trigger, deadline) =
+            (Trigger::Wake(WakeUp::for_pools(["h100".into()])), Deadline::after(Duration::from_mins(2)));
         self.fixture.engine.reconcile_until(trigger, WATCH, deadline).await.unwrap();
         self.began.elapsed().as_secs()
     }
@@ -71,7 +72,7 @@ async fn one_reconciler_watches_and_the_others_leave_after_their_pass() {
     assert_eq!(left_at, [22, 1, 2, 3]);
     assert_eq!(pool.fixture.status("slow").await, Status::Active);
     assert_eq!(pool.fixture.tick().await, [], "the audit accepts the mark");
-    let repair = pool.fixture.engine.service.store.repair().await.unwrap();
+    let repair = pool.fixture.store.repair().await.unwrap();
     assert_eq!((repair.rebuilt, repair.left), (vec![], vec![]));
 }
 
@@ -101,7 +102,8 @@ async fn a_watcher_that_sees_nothing_more_to_do_looks_again_if_another_has_left(
         pool.ready_at(20, "next").await;
     };
 
-    let (watched, ()) = tokio::join!(watcher.reconcile(Trigger::Wake(vec!["h100".into()]), WATCH), newcomer);
+    let (watched, ()) =
+        tokio::join!(watcher.reconcile(Trigger::Wake(WakeUp::for_pools(["h100".into()])), WATCH), newcomer);
 
     watched.unwrap();
     assert_eq!(pool.fixture.status("next").await, Status::Active);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_core::health::Problem;
-use berth_core::record::Status;
+use berth_core::reservation::Status;
 use berth_engine::{Delivery, Trigger};
 use berth_sim::{MemoryTable, calm};
 use berth_store::StoreError;
@@ -65,14 +65,26 @@ async fn forty_changes_to_one_record_at_once_all_land() {
     engine.service.clock = Arc::new(move || berth_sim::released::TIME + began.elapsed());
     let send = async |id: u32, body: serde_json::Value| {
         let body = body.to_string();
-        let delivery = Delivery { message_id: id.to_string(), sender: Some("one".into()), body, receive_count: 1 };
+        let delivery =
+            Delivery { message_id: id.to_string().into(), sender: Some("one".into()), body, receive_count: 1 };
         engine.process(&[delivery]).await.unwrap()
     };
     send(0, json!({"reservation_id": "mine", "gpu_type": "h100", "github_user": "1"})).await;
     let extend = |id| send(id, json!({"type": "extend", "reservation_id": "mine", "extension_hours": 1}));
     assert_eq!(futures::future::join_all((1..=40).map(extend)).await.concat(), [""; 0]);
     assert_eq!(
-        engine.service.store.record("mine").await.unwrap().unwrap().value.summary.resources.lease.as_hours(),
+        engine
+            .service
+            .queries()
+            .record(&"mine".into())
+            .await
+            .unwrap()
+            .unwrap()
+            .value
+            .summary
+            .resources
+            .lease
+            .as_hours(),
         48
     );
 }
@@ -89,7 +101,11 @@ async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
     };
     assert_eq!(engine.process(&[delivery("first"), delivery("second")]).await.unwrap(), ["first"]);
     for (id, status) in [("first", Status::Preparing), ("second", Status::Queued)] {
-        assert_eq!(engine.service.store.record(id).await.unwrap().unwrap().value.summary.status, status, "{id}");
+        assert_eq!(
+            engine.service.queries().record(&id.into()).await.unwrap().unwrap().value.summary.status(),
+            status,
+            "{id}"
+        );
     }
 }
 
@@ -97,14 +113,14 @@ async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
 async fn a_throttled_inventory_is_reported_and_the_next_tick_completes_it() {
     let network = Network { throttles_hosts: true.into(), ..Network::default() };
     let engine = calm::engine(Arc::new(network), calm::cluster(&[("p5.48xlarge", 8, 32); 150]));
-    let store = &engine.service.store;
+    let queries = engine.service.queries();
 
     engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap_err();
     let throttled =
         Problem::FailedStep { subject: "inventory".into(), error: "DynamoDB is throttling requests".into() };
-    assert_eq!(store.health().await.unwrap().unwrap().problems, [throttled]);
+    assert_eq!(queries.health().await.unwrap().unwrap().problems, [throttled]);
 
     engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
-    let (settings, _) = store.settings().await.unwrap();
-    assert_eq!(store.pool("h100", &settings).await.unwrap().pool.hosts.len(), 150);
+    let (settings, _) = queries.settings().await.unwrap();
+    assert_eq!(queries.pool(&"h100".into(), &settings).await.unwrap().hosts.all().count(), 150);
 }

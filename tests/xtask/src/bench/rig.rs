@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, ensure};
 use berth_cluster::manifests::{self, Manifest, SshKeys};
 use berth_cluster::{ApiServer, Installation};
-use berth_core::record::{Record, Status};
+use berth_core::reservation::{Record, Status};
 use berth_lab::aws::ROOT_KEY;
 use berth_lab::cluster::NAMESPACE;
 use berth_lab::{Delivery, Lab, checkout, command, failed_message_ids, sqs_event, tools};
@@ -103,7 +103,7 @@ impl<'a> Rig<'a> {
 
     pub async fn active(&self, id: &str) -> Result<Record> {
         let record = self.lab.stack.record(id).await?.context("it has no record")?;
-        ensure!(record.summary.status == Status::Active, "{id} is not active: {:?}", record.history);
+        ensure!(record.summary.status() == Status::Active, "{id} is not active: {:?}", record.history);
         Ok(record)
     }
 

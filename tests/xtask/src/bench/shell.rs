@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use berth_cluster::Cluster;
 use berth_cluster::manifests::SshKeys;
 use berth_core::lifecycle::PodState;
-use berth_core::record::Record;
+use berth_core::reservation::Record;
 use berth_lab::{FakeNode, RealLab};
 
 use super::rig::{Rig, reserve, same_objects};

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use berth_core::ids::HostName;
 use berth_core::planner;
-use berth_core::pool::Pool;
-use berth_core::record::Summary;
+use berth_core::pool::{LiveReservations, Pool};
+use berth_core::reservation::Summary;
 use jiff::Timestamp;
 
 use crate::capacity::{Booking, Host};
@@ -15,17 +16,17 @@ use crate::server::size::{self, Budget, LARGEST_REPLY};
 struct Expected<'a> {
     summary: &'a Summary,
     from: Timestamp,
-    hosts: Vec<String>,
+    hosts: Vec<HostName>,
 }
 
 /// The bookings of those who hold a host now, by the host's name.
-pub(super) fn holders<'a>(pool: &'a Pool, call: &Call, now: Timestamp) -> HashMap<&'a str, Vec<Booking>> {
+pub(super) fn holders<'a>(live: &'a LiveReservations, call: &Call, now: Timestamp) -> HashMap<&'a str, Vec<Booking>> {
     let mut holders = HashMap::<_, Vec<_>>::new();
-    for summary in pool.reservations.values().filter(|summary| !summary.is_releasing()) {
+    for summary in live.iter().filter(|summary| !summary.is_releasing()) {
         for seat in summary.seats() {
             holders.entry(seat.host.as_str()).or_default().push(booking(
                 summary,
-                summary.started_at.unwrap_or(now),
+                summary.started_at().unwrap_or(now),
                 call,
             ));
         }
@@ -46,7 +47,8 @@ pub(super) fn add_expected<'a>(
     queue.sort_by_key(|request| request.from);
     for request in queue {
         let booking = booking(request.summary, request.from, call);
-        let on_this_page: Vec<_> = request.hosts.iter().filter_map(|name| indexes.get(name).copied()).collect();
+        let on_this_page: Vec<_> =
+            request.hosts.iter().filter_map(|name| indexes.get(name.as_str()).copied()).collect();
         let fits = budget.take(size::of(&booking) * on_this_page.len());
         for index in on_this_page {
             if fits {
@@ -75,11 +77,11 @@ fn expected<'a>(pool: &'a Pool, call: &Call, now: Timestamp) -> impl Iterator<It
 
 fn booking(summary: &Summary, from: Timestamp, call: &Call) -> Booking {
     Booking {
-        reservation_id: summary.id.clone(),
+        reservation_id: summary.id.to_string(),
         name: summary.name.clone(),
         user_id: summary.user_id.clone(),
         is_yours: summary.owner == call.caller.owner,
-        status: summary.status.into(),
+        status: summary.status().into(),
         gpu_type: summary.resources.kind.name.clone(),
         gpu_count: summary.resources.gpu_count,
         from,

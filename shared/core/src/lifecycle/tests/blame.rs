@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::host::{Condition, Host};
+use crate::decide::{Blame, FailedAttempt};
+use crate::fleet::host::{Condition, Host};
 
 /// Shows the pod in this state until berth acts on it.
 fn outcome(mut case: Case, pod: PodView) -> Change {
@@ -21,7 +22,7 @@ fn outcome(mut case: Case, pod: PodView) -> Change {
 /// `None` means that the request fails at once.
 fn blame(case: Case, pod: PodView) -> Option<Blame> {
     match outcome(case, pod) {
-        Change::FailedAttempt(failed_attempt) => Some(failed_attempt.blame),
+        Change::FailAttempt(failed_attempt) => Some(failed_attempt.blame),
         _ => None,
     }
 }
@@ -76,12 +77,13 @@ fn a_request_waits_days_for_a_busy_host_rather_than_return_to_the_one_that_faile
     let holder = world.active(json!({"gpu_count": 8, "duration_hours": 72}));
     let mut case = Case::granted(world, json!({"gpu_count": 8}));
     case.see(&[stopped("UnexpectedAdmissionError")]);
-    case.record.release(case.world.now);
-    case.world.pool.update(&case.record.summary);
+    case.apply(Change::Release);
     case.wait(600);
     let wait = &case.world.plan().waits[0];
     assert_eq!(wait.hosts, ["a"]);
-    assert!(wait.estimated_start > holder.summary.expires_at && wait.reason.message.contains("failed to start on b"));
+    assert!(
+        wait.estimated_start > holder.summary.expires_at() && wait.reason.to_string().contains("failed to start on b")
+    );
 
     case.world.host("a").condition = Condition::Cordoned;
     assert_eq!(case.world.plan().starts[0].seats[0].host, "b", "no other host could ever serve it");
@@ -92,19 +94,18 @@ fn a_fault_of_the_installation_pauses_a_request_in_its_place_and_costs_no_attemp
     let mut case = Case::granted(World::h100(1, ""), json!({"gpu_count": 8}));
     case.world.ask(8, 1.0);
     for pause in 1..=10 {
-        let refusal = Change::refused_by_cluster(&case.record, "exceeded quota: gpus");
-        refusal.apply(&mut case.record, &case.world.settings, case.world.now);
-        case.record.release(case.world.now);
-        case.world.pool.update(&case.record.summary);
+        let refusal = refused_by_cluster(&case.record, "exceeded quota: gpus");
+        case.apply(refusal);
+        case.apply(Change::Release);
         let plan = case.world.plan();
-        assert_eq!((!plan.starts.is_empty(), plan.waits[0].reason.code), (pause % 3 == 0, Code::Paused));
-        assert!(plan.waits[0].reason.message.ends_with("exceeded quota: gpus"));
+        assert_eq!((!plan.starts.is_empty(), plan.waits[0].reason.code()), (pause % 3 == 0, Code::Paused));
+        assert!(plan.waits[0].reason.to_string().ends_with("exceeded quota: gpus"));
         case.wait(5);
         case.record = case.world.grant(case.record.clone());
     }
     assert!(case.record.summary.avoid.is_empty());
 
-    Change::refused_by_cluster(&case.record, "again").apply(&mut case.record, &case.world.settings, case.world.now);
+    case.apply(refused_by_cluster(&case.record, "again"));
     let a_week_from_the_first = case.world.now + minutes(7 * 24 * 60 - 50);
     assert!(overdue(&case.record.summary, &case.world.settings, a_week_from_the_first).is_some());
 }
@@ -129,7 +130,7 @@ fn a_registry_outage_costs_one_attempt_and_the_retries_go_round_the_hosts() {
 fn a_policy_that_denies_a_users_image_does_not_pause_the_queue() {
     let denial = "admission webhook \"images.example\" denied the request: unsigned";
     for (case, expected) in [(Case::with_own_image(), Blame::NotTheHost), (Case::preparing(1), Blame::Installation)] {
-        let Change::FailedAttempt(failed_attempt) = Change::refused_by_cluster(&case.record, denial) else { panic!() };
+        let Change::FailAttempt(failed_attempt) = refused_by_cluster(&case.record, denial) else { panic!() };
         assert_eq!(failed_attempt.blame, expected);
     }
 }
@@ -137,8 +138,9 @@ fn a_policy_that_denies_a_users_image_does_not_pause_the_queue() {
 #[test]
 fn only_a_requests_first_host_is_charged_and_never_a_whole_group() {
     let charged = |case: &Case, hosts: &[&str]| {
-        let hosts = hosts.iter().map(ToString::to_string).collect();
-        let failed_attempt = FailedAttempt { hosts, cause: Code::PodLost.says("Rejected."), blame: Blame::Host };
+        let hosts = hosts.iter().map(|&host| host.into()).collect();
+        let failed_attempt =
+            FailedAttempt { hosts, cause: Failure::PodDeleted { host: "a".into() }, blame: Blame::Host };
         failed_attempt.failed_starts(&case.record.summary, case.world.now).len()
     };
     let mut case = Case::preparing(2);
@@ -148,17 +150,17 @@ fn only_a_requests_first_host_is_charged_and_never_a_whole_group() {
 }
 
 fn inspect(case: &mut Case, state: PodState, change_host: fn(&mut Host)) -> Vec<Code> {
-    let mut host = case.world.pool.hosts["a"].clone();
+    let mut host = case.world.pool.hosts.get("a").unwrap().clone();
     change_host(&mut host);
     let inspection = Inspection {
         pods: &[pod(0, state)],
-        hosts: &BTreeMap::from([("a", &host)]),
-        lent: &case.world.pool.lent(),
+        hosts: &BTreeMap::from([(&host.name, &host)]),
+        lent: &case.world.pool.reservations.lent(),
         lacks_a_service: false,
         lacks_its_volume: false,
     };
     let problems = inspection.problems(&case.record.summary);
-    Change::Problems(problems).apply(&mut case.record, &case.world.settings, case.world.now);
+    case.apply(Change::Problems(problems));
     case.record.warnings().map(|warning| warning.code).collect()
 }
 

@@ -1,0 +1,14 @@
+//! berth's engine on the real services: DynamoDB, SQS, CloudWatch, EKS and GitHub.
+
+pub mod events;
+
+mod github;
+mod logs;
+mod metrics;
+mod sdk;
+mod wake_queue;
+mod wiring;
+
+pub use self::logs::{log_as_json, log_as_json_to};
+pub use self::sdk::config_loader;
+pub use self::wiring::{engine_from_env, service, service_from_env, table, table_from_env, watch_from_env};

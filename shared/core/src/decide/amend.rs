@@ -1,0 +1,89 @@
+//! Judging the changes that users ask for: which reservation is meant, and whether the change is allowed.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::change::Change;
+use crate::facts::{AccessError, ChangeError, Refusal};
+use crate::identity::Caller;
+use crate::planner;
+use crate::pool::Pool;
+use crate::request::keys::{self, GitHubReply, Logins};
+use crate::reservation::{Record, Summary};
+use crate::settings::Settings;
+
+/// Whether a target that is another user's whole id, and also the start of one of the caller's own, means their own.
+///
+/// Anyone can choose an id, so another user's id never hides the caller's own. But an admin could change either.
+pub fn means_own(own: &Summary, other: &Summary, caller: &Caller) -> Result<bool, Refusal> {
+    if caller.is_admin && own.ended_at().is_none() {
+        let other_owner = other.owner.clone();
+        return Err(ChangeError::ShadowedId { own: own.id.clone(), other: other.id.clone(), other_owner }.into());
+    }
+    Ok(!caller.is_admin)
+}
+
+/// Whether the caller may change this reservation.
+pub fn authorize(record: &Record, caller: &Caller) -> Result<(), Refusal> {
+    if caller.acts_for(&record.summary.owner) {
+        return Ok(());
+    }
+    Err(AccessError::NotOwner { reservation: record.summary.id.clone() }.into())
+}
+
+/// Lets more keys log in.
+pub fn add_user(record: &Record, logins: &Logins, github: &GitHubReply, caller: &Caller) -> Result<Change, Refusal> {
+    let more = logins.all_keys(github)?;
+    check_not_ended(&record.summary)?;
+    let keys = keys::joined(record.workload.keys.clone(), more)?;
+    Ok(Change::SetKeys { by: caller.owner.clone(), keys, github_user: logins.github_user.clone() })
+}
+
+/// A request for more time.
+#[derive(Clone, Copy, Debug)]
+pub struct Extension {
+    pub by: SignedDuration,
+    /// Even if others must wait longer. For admins.
+    pub force: bool,
+}
+
+/// Lengthens the lease, if that delays nobody and stays inside the longest lifetime.
+pub fn extend(
+    summary: &Summary,
+    Extension { by: asked, force }: Extension,
+    caller: &Caller,
+    pool: &Pool,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Change, Refusal> {
+    check_not_ended(summary)?;
+    if force && !caller.is_admin {
+        return Err(AccessError::ForceNeedsAdmin.into());
+    }
+    if pool.is_inconsistent && !force {
+        return Err(ChangeError::PoolNeedsRepair.into());
+    }
+    let mut lifetime = settings.limits.longest_lifetime;
+    if let Some(allocation) = summary.state.allocation_in_use() {
+        lifetime = lifetime.min(allocation.lifetime);
+    }
+    let allowed = asked.min(lifetime - summary.resources.lease).max(SignedDuration::ZERO);
+    let possible = if force { allowed } else { planner::harmless_extension(pool, summary, allowed, settings, now) };
+    if possible < allowed {
+        return Err(ChangeError::WouldDelay { asked, possible }.into());
+    }
+    if possible < asked {
+        return Err(ChangeError::PastLifetime { asked, possible, lifetime }.into());
+    }
+    Ok(Change::Extend { by: caller.owner.clone(), duration: asked, is_forced: force })
+}
+
+/// Refuses a change to a reservation that has ended.
+pub fn check_not_ended(summary: &Summary) -> Result<(), Refusal> {
+    if summary.ended_at().is_some() {
+        return Err(ChangeError::AlreadyEnded { status: summary.status() }.into());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,76 @@
+//! Everything that can happen to an existing reservation.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
+use super::failed_attempt::FailedAttempt;
+use crate::facts::{EfaVerdict, Failure, Progress, Refusal, Warning};
+use crate::ids::OwnerId;
+use crate::planner::Start;
+use crate::request::keys::Keys;
+use crate::reservation::{Connection, Endpoint, PartialGroup};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    // A user asked for it, and `amend` has judged it.
+    Cancel {
+        by: OwnerId,
+    },
+    Extend {
+        by: OwnerId,
+        duration: SignedDuration,
+        is_forced: bool,
+    },
+    /// `keys` is the whole new set.
+    SetKeys {
+        by: OwnerId,
+        keys: Keys,
+        github_user: Option<String>,
+    },
+    /// Only the history changes.
+    Refuse {
+        by: OwnerId,
+        refusal: Refusal,
+    },
+
+    // The planner calls for it.
+    Grant(Start),
+    PartialGroup(Option<PartialGroup>),
+
+    // The cluster or the clock calls for it.
+    Progress(Progress),
+    FailAttempt(FailedAttempt),
+    MarkReady {
+        connection: Connection,
+        checked: Checked,
+    },
+    /// Every warning that holds now. Any other has ceased to.
+    Problems(Vec<Warning>),
+    Restarted {
+        rank: u32,
+        restarts: u32,
+        warning: Warning,
+    },
+    MembersLost {
+        ranks: BTreeSet<u32>,
+        cause: Failure,
+    },
+    /// Its Services were made again, with these ports.
+    Reconnect(Vec<Endpoint>),
+    Expire,
+    Fail(Failure),
+    PodsForcedOut,
+    /// Its pods are gone, so its hosts are free.
+    Release,
+
+    /// An admin has removed its damaged record, and this one is rebuilt from its summary.
+    RecordLost,
+}
+
+/// What the EFA check has to say of pods that may be used. It is empty for pods without EFA.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checked {
+    pub verdict: Option<EfaVerdict>,
+    pub warnings: Vec<Warning>,
+}

@@ -1,0 +1,26 @@
+//! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see [`crate::explain`].
+
+mod efa;
+mod event;
+mod failure;
+mod few;
+mod note;
+mod obstacle;
+mod refusal;
+mod status;
+mod wait;
+mod warning;
+
+pub use self::efa::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, NoEfa};
+pub use self::event::Event;
+pub use self::failure::{DiskLoss, Failure, QuarantineCause};
+pub use self::few::Few;
+pub use self::note::{Code, Note};
+pub use self::obstacle::{Obstacle, ObstacleCause};
+pub use self::refusal::{
+    AccessError, ChangeError, DiskError, Expected, Found, KeyError, LabelFault, MessageError, Refusal, RequestError,
+    RequiredField, UnusableKey, VariableFault,
+};
+pub use self::status::{Progress, Stage, Status};
+pub use self::wait::{Delay, HostGroup, Unit, WaitReason, Wanted};
+pub use self::warning::{HostTrouble, OtherHolder, VariableDoubt, Warning};

@@ -1,0 +1,54 @@
+//! What happens to a reservation.
+
+use jiff::SignedDuration;
+
+use super::failure::Failure;
+use super::few::Few;
+use super::note::Note;
+use super::refusal::Refusal;
+use super::status::Progress;
+use super::warning::Warning;
+use crate::ids::HostName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Queued,
+    Refused(Refusal),
+    /// `waited` counts from the request's arrival.
+    Granted {
+        hosts: Few<HostName>,
+        waited: SignedDuration,
+    },
+    Progressed(Progress),
+    /// `start_took` counts from the latest grant.
+    Ready {
+        disk: Option<String>,
+        nodes: u32,
+        start_took: SignedDuration,
+    },
+    AttemptFailed(Failure),
+    PartialGroupReleased {
+        limit: SignedDuration,
+        pause: SignedDuration,
+    },
+    Extended {
+        by: SignedDuration,
+        is_forced: bool,
+    },
+    KeysAdded {
+        count: usize,
+    },
+    ChangeRefused(Refusal),
+    Warned(Warning),
+    /// The stored warning that no longer holds.
+    Recovered(Note),
+    Cancelled {
+        by_admin: bool,
+    },
+    Expired,
+    Failed(Failure),
+    PodsForcedOut,
+    Released {
+        will_retry: bool,
+    },
+}

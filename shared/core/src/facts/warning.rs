@@ -1,0 +1,129 @@
+//! What an owner should know about a reservation that goes ahead.
+
+use super::efa::NoEfa;
+use super::failure::Failure;
+use super::few::Few;
+use super::note::Note;
+use super::refusal::UnusableKey;
+use crate::ids::HostName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Warning {
+    // About the request.
+    NullField {
+        field: &'static str,
+    },
+    UnknownFields {
+        names: Few<String>,
+    },
+    GpuCountIgnored {
+        gpu_type: String,
+    },
+    UnusableKeys {
+        keys: Few<UnusableKey>,
+    },
+    DoubtfulVariable {
+        name: String,
+        doubt: VariableDoubt,
+    },
+    GeneratedSession {
+        session: String,
+    },
+    NewDisk {
+        disk: String,
+    },
+    // About the hosts that an attempt got.
+    EfaUnavailable(NoEfa),
+    TcpOnly(NoEfa),
+    PartialEfa {
+        host: HostName,
+        devices: u32,
+        expected: u32,
+    },
+    NoHugepages {
+        host: HostName,
+    },
+    SmallShare {
+        host: HostName,
+        cpu_millis: u32,
+        memory_mib: u32,
+    },
+    GpusMayBeShared {
+        host: HostName,
+        holder: OtherHolder,
+    },
+    // From the EFA check.
+    EfaInconclusive,
+    StrangeDevices {
+        devices: Few<String>,
+    },
+    ImageNotSearched,
+    ImageLacksEfa {
+        missing: Few<String>,
+        is_own_image: bool,
+    },
+    LowMemlock {
+        kib: u64,
+    },
+    // While it is active.
+    OutOfMemory {
+        host: HostName,
+        memory_mib: u32,
+        restarts: u32,
+    },
+    Restarted {
+        host: HostName,
+        exit_reason: Option<String>,
+        restarts: u32,
+    },
+    MembersLost {
+        ranks: Few<u32>,
+        cause: Failure,
+    },
+    HostsDegraded {
+        hosts: Few<(HostName, HostTrouble)>,
+    },
+    CrashLoop {
+        hosts: Few<HostName>,
+    },
+    ServiceLost,
+    PortChanged,
+    PvcLost {
+        disk: String,
+    },
+    /// Already in words, because a translator for another client's messages made it.
+    Rendered(Note),
+}
+
+/// Why a variable that is accepted will not do what the user hopes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VariableDoubt {
+    ShellState,
+    SetByLogin,
+    AdvisedAgainst,
+    AbortsLibfabric,
+    AbortsWhenEmpty,
+    AbortsUnlessPositive,
+    AbortsOnSomeTypes,
+    Retired,
+    NoDeviceName,
+    UnknownToLibfabric { nearest: &'static str },
+}
+
+/// How a foreign pod may hold GPUs that the device plugin still advertises as free.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OtherHolder {
+    /// The pod does not say what the claim is for.
+    DraClaim,
+    /// Another device plugin's or scheduler's name for GPUs.
+    Resource(String),
+}
+
+/// What is wrong with the host of an active reservation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostTrouble {
+    NotReady,
+    Unhealthy { witness: String },
+    TooFewGpus { advertised: u32 },
+    TooFewEfaDevices { advertised: u32, granted: u32 },
+}

@@ -1,0 +1,10 @@
+//! The hardware: instance types in the [`catalogue`], and real nodes as [`host`]s.
+
+pub mod block;
+pub mod catalogue;
+pub mod host;
+pub mod inventory;
+pub mod mig;
+pub mod taints;
+
+mod grace;

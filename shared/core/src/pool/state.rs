@@ -1,0 +1,85 @@
+//! One pool at one moment: all that the planner sees.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::live::LiveReservations;
+use crate::disk::Disk;
+use crate::fleet::block::{FailedStart, HostBlock, Quarantine};
+use crate::fleet::catalogue::{Catalogue, Device, Kind};
+use crate::fleet::host::Host;
+use crate::fleet::inventory::Inventory;
+use crate::ids::{DiskId, HostName, OwnerId, ReservationId};
+use crate::reservation::Summary;
+use crate::settings::Settings;
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub hosts: Inventory,
+    pub blocks: BTreeMap<HostName, HostBlock>,
+    /// At most one for each host and owner.
+    pub failed_starts: Vec<FailedStart>,
+    pub reservations: LiveReservations,
+    /// Sevenths of a GPU that each owner holds in other pools. Only a quota needs it.
+    pub held_elsewhere: BTreeMap<OwnerId, u32>,
+    /// The disks that queued requests name, as far as they have been read.
+    pub disks: BTreeMap<DiskId, Disk>,
+    /// Reservations that cannot go on, because an item that they need cannot be read.
+    pub set_aside: BTreeSet<ReservationId>,
+    /// Its allocations are not known for sure, so nothing can be granted until it is repaired.
+    pub is_inconsistent: bool,
+}
+
+impl Pool {
+    pub fn empty(settings: &Settings) -> Self {
+        Self {
+            hosts: Inventory::new(&settings.hosts.selector),
+            blocks: BTreeMap::new(),
+            failed_starts: Vec::new(),
+            reservations: LiveReservations::default(),
+            held_elsewhere: BTreeMap::new(),
+            disks: BTreeMap::new(),
+            set_aside: BTreeSet::new(),
+            is_inconsistent: false,
+        }
+    }
+
+    /// The selected hosts of this kind, whatever their health.
+    pub fn hosts_of<'a>(&'a self, kind: &'a Kind, catalogue: &'a Catalogue) -> impl Iterator<Item = &'a Host> {
+        self.hosts.selected().filter(move |host| is_of_kind(host, kind, catalogue))
+    }
+
+    /// The quarantines that are in force.
+    pub fn quarantines(&self, now: Timestamp) -> impl Iterator<Item = &Quarantine> {
+        self.blocks.values().filter_map(move |block| match block {
+            HostBlock::Quarantine(quarantine) if now < quarantine.until => Some(quarantine),
+            HostBlock::Quarantine(_) | HostBlock::Drain { .. } => None,
+        })
+    }
+
+    /// Takes in that a reservation, of this pool or another, holds its disk.
+    pub fn mark_disk_held(&mut self, summary: &Summary) {
+        let held = summary.disk_id().filter(|_| summary.home().is_some());
+        if let Some(disk) = held.and_then(|id| self.disks.get_mut(&id)) {
+            disk.holder = Some(summary.id.clone());
+        }
+    }
+
+    /// Takes in a reservation's new state.
+    pub fn update(&mut self, summary: &Summary) {
+        self.mark_disk_held(summary);
+        self.reservations.update(summary.clone());
+    }
+}
+
+fn is_of_kind(host: &Host, kind: &Kind, catalogue: &Catalogue) -> bool {
+    let Some(row) = catalogue.get(&host.instance_type) else { return false };
+    if !catalogue.serves(kind, &host.instance_type, row) {
+        return false;
+    }
+    match &kind.device {
+        Device::Mig(size) => catalogue.mig_profile(row, size).is_some_and(|name| host.devices.contains_key(name)),
+        Device::Gpu | Device::Cpu => true,
+    }
+}

@@ -1,0 +1,17 @@
+//! What users send, read into typed commands. The queue, the API and gpu-dev all end here.
+
+pub mod keys;
+
+mod body;
+mod command;
+mod disks;
+mod fields;
+mod json;
+mod reserve;
+
+pub use self::body::{AmendmentKind, Body, LARGEST_MESSAGE};
+pub use self::command::{Amend, Amendment, Command, DEFAULT_LEASE, Message, Request, Reserve, Target};
+pub use self::disks::DiskAction;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,164 @@
+//! The part of a reservation that planning needs and that anyone may see.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::allocation::{Allocation, Seat};
+use super::state::State;
+use crate::disk::Volume;
+use crate::facts::{Note, Status};
+use crate::ids::{DiskId, HostName, OwnerId, PoolName, ReservationId};
+use crate::resources::Resources;
+
+/// While a reservation is live, its pool holds a copy of this.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub id: ReservationId,
+    pub owner: OwnerId,
+    pub user_id: String,
+    pub name: Option<String>,
+    /// Decides its place in the queue.
+    pub created_at: Timestamp,
+    pub state: State,
+    pub resources: Resources,
+    /// Attempts at starting, the current one included.
+    pub attempts: u32,
+    /// Attempts that failed for a fault of the installation. They do not count against the request.
+    pub excused_attempts: u32,
+    /// Set from such a failure until the request gets further.
+    pub pause: Option<Pause>,
+    pub partial_group: Option<PartialGroup>,
+    /// Hosts on which it failed. It goes back to one only if no other could ever serve it, and not before this time.
+    pub avoid: BTreeMap<HostName, Timestamp>,
+    /// Counts the changes that the pods must be told of: new keys, or a new end.
+    pub shell_revision: u32,
+}
+
+/// A wait for the operator to fix the installation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pause {
+    /// When the first of an unbroken run of pauses began.
+    pub first_paused_at: Timestamp,
+    /// When the request is tried again.
+    pub until: Timestamp,
+    pub cause: String,
+    /// The latest hosts tried. The next try prefers another that is free as soon, in case the blame was wrong.
+    pub tried_hosts: Vec<HostName>,
+}
+
+/// The state of a queued group for which an autoscaler has launched only some hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartialGroup {
+    Held { since: Timestamp },
+    Released { until: Timestamp },
+}
+
+impl PartialGroup {
+    /// How long until the request asks for new hosts again, if it has stopped.
+    pub fn pause_left(self, now: Timestamp) -> Option<SignedDuration> {
+        match self {
+            Self::Released { until } if now < until => Some(until.duration_since(now)),
+            Self::Released { .. } | Self::Held { .. } => None,
+        }
+    }
+}
+
+impl Summary {
+    pub fn status(&self) -> Status {
+        self.state.status()
+    }
+
+    /// The hosts that it holds, whether it uses them or is releasing them.
+    pub fn allocation(&self) -> Option<&Allocation> {
+        self.state.allocation()
+    }
+
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.state.lease().map(|lease| lease.started_at)
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.state.lease().map(|lease| lease.expires_at)
+    }
+
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        self.state.ended_at()
+    }
+
+    /// Its pool. A request that was refused has none.
+    pub fn pool(&self) -> Option<&PoolName> {
+        match self.state {
+            State::Refused { .. } => None,
+            _ => Some(&self.resources.kind.pool),
+        }
+    }
+
+    /// Whether its pool still has to know of it.
+    pub fn is_live(&self) -> bool {
+        self.ended_at().is_none() || self.allocation().is_some()
+    }
+
+    /// Whether the pods of this attempt should exist. Once false for an attempt, it is false for ever.
+    pub fn wants_pods(&self, attempt: u32) -> bool {
+        attempt == self.attempts && self.state.allocation_in_use().is_some()
+    }
+
+    /// Whether it holds hosts only until its pods are gone.
+    pub fn is_releasing(&self) -> bool {
+        self.allocation().is_some() && self.state.allocation_in_use().is_none()
+    }
+
+    /// The seats that it holds.
+    pub fn seats(&self) -> &[Seat] {
+        self.allocation().map_or(&[], |allocation| &allocation.seats)
+    }
+
+    /// The disk that it asks for.
+    pub fn disk_id(&self) -> Option<DiskId> {
+        Some(DiskId { owner: self.owner.clone(), name: self.resources.disk.clone()? })
+    }
+
+    /// The volume that it holds.
+    pub fn home(&self) -> Option<&Volume> {
+        self.allocation()?.home.as_ref()
+    }
+
+    /// How long it has been in the queue since it arrived or its last attempt failed.
+    pub(crate) fn time_in_queue(&self, now: Timestamp) -> SignedDuration {
+        match self.state {
+            State::Queued { queued_at, .. } => now.duration_since(queued_at),
+            _ => SignedDuration::ZERO,
+        }
+    }
+
+    /// What keeps it from being usable, while it is active.
+    pub fn problems(&self) -> &[Note] {
+        match &self.state {
+            State::Active { allocation, .. } => &allocation.problems,
+            _ => &[],
+        }
+    }
+
+    /// For how much of this period its user had the hosts.
+    pub fn time_held(&self, from: Timestamp, until: Timestamp) -> SignedDuration {
+        let Some(start) = self.started_at() else { return SignedDuration::ZERO };
+        let end = self.ended_at().map_or(until, |end| end.min(until));
+        end.duration_since(start.max(from)).max(SignedDuration::ZERO)
+    }
+
+    /// What it holds against its owner's quota, in sevenths of a GPU.
+    pub fn held_slices(&self) -> u32 {
+        if self.allocation().is_some() { self.resources.slices() } else { 0 }
+    }
+
+    /// This summary with a longer lease.
+    pub(crate) fn extended(&self, by: SignedDuration) -> Self {
+        let mut summary = self.clone();
+        summary.resources.lease += by;
+        if let State::Active { lease, .. } = &mut summary.state {
+            lease.expires_at += by;
+        }
+        summary
+    }
+}

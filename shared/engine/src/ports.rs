@@ -1,0 +1,75 @@
+//! What the engine needs from outside, apart from the table and the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use berth_core::decide::PublishedEvent;
+use berth_core::ids::{PoolName, ReservationId};
+use berth_core::metrics::Metric;
+use jiff::Timestamp;
+
+use crate::error::Cause;
+use crate::queries::Queries;
+
+/// The time of day.
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+/// Takes figures about one pool, or about the whole installation.
+pub type Meter = Arc<dyn Fn(Option<&str>, &[(Metric, f64)]) + Send + Sync>;
+
+/// Where users publish their keys.
+#[async_trait]
+pub trait GitHub: Send + Sync {
+    /// The text of `BASE_URL/USER.keys`, or `None` if there is no such user.
+    async fn keys(&self, base_url: &str, user: &str) -> Result<Option<String>, Cause>;
+}
+
+/// Asks for a reconciler before the next tick. A lost wake-up costs only time.
+#[async_trait]
+pub trait Waker: Send + Sync {
+    async fn wake(&self, wake_up: WakeUp, delay: Duration) -> Result<(), Cause>;
+}
+
+/// What a woken reconciler should look at.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WakeUp {
+    pub pools: BTreeSet<PoolName>,
+    /// A disk has changed. It may have work due, and may free a request in any pool.
+    pub disks: bool,
+    /// For [`EventConsumer::refresh`].
+    pub refresh: BTreeSet<ReservationId>,
+}
+
+impl WakeUp {
+    pub fn for_pools(pools: impl IntoIterator<Item = PoolName>) -> Self {
+        Self { pools: pools.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn for_disks() -> Self {
+        Self { disks: true, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.pools.extend(other.pools);
+        self.disks |= other.disks;
+        self.refresh.extend(other.refresh);
+    }
+}
+
+/// Keeps something outside berth up to date. It can read berth's state, and cannot change it.
+#[async_trait]
+pub trait EventConsumer: Send + Sync {
+    /// Gets each event from the function that committed it, unless that fails, and again from the next tick.
+    ///
+    /// If this fails in the tick, the events stay in the outbox and come again.
+    async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause>;
+
+    /// Follows each run of the reconciler, for what changes without an event, such as an estimated start.
+    async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause>;
+}

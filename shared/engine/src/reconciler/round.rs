@@ -1,0 +1,154 @@
+//! One round: list the pods, take the next step for every allocation, and admit whoever is next.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use berth_cluster::{PodList, SeenPod};
+use berth_core::health::Reachability;
+use berth_core::ids::ReservationId;
+use berth_core::reservation::{Status, Summary};
+use berth_core::settings::Settings;
+use berth_store::PoolRead;
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::report::Report;
+use super::run::Run;
+use crate::Engine;
+use crate::concurrently::concurrently;
+use crate::error::EngineError;
+
+/// What one round found.
+#[derive(Default)]
+pub(super) struct Round {
+    /// Without a list, nothing is known about any pod. That is not the same as there being none.
+    pub listing: Option<Listing>,
+    pub time_to_list: Duration,
+    /// A record changed in a way that calls for another step at once.
+    pub is_unsettled: bool,
+    /// A disk or a part of a quota was given back, for which a request in another pool may be waiting.
+    pub freed_across_pools: bool,
+}
+
+pub(super) struct Listing {
+    pub pods: PodList,
+    pub asked_at: Timestamp,
+    /// Since when the API server had been answering then.
+    pub reachable_since: Timestamp,
+}
+
+/// Pods by reservation and attempt.
+pub(super) struct PodIndex<'a>(HashMap<(&'a ReservationId, u32), Vec<&'a SeenPod>>);
+
+impl<'a> PodIndex<'a> {
+    pub fn new(listing: &'a Listing) -> Self {
+        let mut index: HashMap<_, Vec<_>> = HashMap::new();
+        for pod in &listing.pods.pods {
+            index.entry((&pod.object.reservation, pod.object.attempt)).or_default().push(pod);
+        }
+        Self(index)
+    }
+
+    /// The pods of the reservation's latest attempt.
+    pub fn of<'s>(&'s self, summary: &'s Summary) -> &'s [&'s SeenPod] {
+        self.0.get(&(&summary.id, summary.attempts)).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Engine {
+    pub(super) async fn round(&self, pools: &mut [PoolRead], run: &mut Run) -> Round {
+        let began = Instant::now();
+        let listing = self.list_pods(pools, run).await;
+        let mut round = Round { time_to_list: began.elapsed(), ..Round::default() };
+        if let Some(listing) = &listing {
+            let pods = PodIndex::new(listing);
+            for pool in pools.iter_mut() {
+                let changed = self.advance_all(pool, &pods, listing, run).await;
+                round.take_in(&changed, &run.settings);
+                if run.has_settings {
+                    let admitted = self.admit_next(pool, &changed, &run.settings, &mut run.report).await;
+                    run.report.check(pool.name(), admitted);
+                }
+            }
+        }
+        let autoscaled = pools.iter().filter(|pool| run.settings.autoscales(pool.name())).collect();
+        run.report.check("placeholders", self.sync_placeholders(autoscaled, &run.settings).await);
+        Round { listing, ..round }
+    }
+
+    /// Lists nothing if no pool has a reservation.
+    async fn list_pods(&self, pools: &[PoolRead], run: &mut Run) -> Option<Listing> {
+        let in_use = pools.iter().filter(|pool| !pool.reservations().is_empty());
+        let in_use: Vec<_> = in_use.map(|pool| pool.name().clone()).collect();
+        if in_use.is_empty() {
+            return None;
+        }
+        let asked_at = self.service.now();
+        let Some(pods) = run.report.check("pods", self.cluster.pods(&in_use).await) else {
+            run.reachability = Reachability::UNKNOWN;
+            return None;
+        };
+        let reachable_since = run.reachability.answered(asked_at, self.service.now());
+        Some(Listing { pods, asked_at, reachable_since })
+    }
+
+    /// Returns the reservations that changed.
+    async fn advance_all(
+        &self,
+        pool: &mut PoolRead,
+        pods: &PodIndex<'_>,
+        listing: &Listing,
+        run: &mut Run,
+    ) -> Vec<Summary> {
+        let mut holders: Vec<_> = pool.reservations().iter().filter(|summary| summary.allocation().is_some()).collect();
+        holders.retain(|summary| run.has_settings || summary.status() != Status::Preparing);
+        let steps = holders.iter().map(|summary| {
+            let span = tracing::info_span!("reservation", reservation_id = %summary.id);
+            self.advance(summary, pods.of(summary), listing, pool, &run.settings).instrument(span)
+        });
+        let results = concurrently(steps).await;
+        let ids: Vec<_> = holders.iter().map(|summary| summary.id.clone()).collect();
+
+        let mut changed = Vec::new();
+        for (id, result) in ids.into_iter().zip(results) {
+            if result.as_ref().is_err_and(EngineError::is_bad_item) {
+                pool.set_aside(id.clone());
+            }
+            if let Some(Some(record)) = run.report.check(&id, result) {
+                pool.update(&record.summary);
+                changed.push(record.summary);
+            }
+        }
+        changed
+    }
+
+    async fn admit_next(
+        &self,
+        pool: &mut PoolRead,
+        changed: &[Summary],
+        settings: &Settings,
+        report: &mut Report,
+    ) -> Result<(), EngineError> {
+        // A release has moved the head, and a request may have come while the pods were stopping.
+        // A request that goes back to the queue needs the hosts, which may not have been read.
+        if changed.iter().any(|summary| summary.allocation().is_none() || summary.status() == Status::Queued) {
+            *pool = self.service.store.pool(pool.name(), settings).await?.into();
+        }
+        match pool.whole_mut() {
+            Some(snapshot) => self.admit(snapshot, settings, report).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Round {
+    fn take_in(&mut self, changed: &[Summary], settings: &Settings) {
+        let has_quota = settings.limits.gpus_per_user.is_some();
+        for summary in changed {
+            let is_released = summary.allocation().is_none();
+            self.freed_across_pools |= is_released && (has_quota || summary.resources.disk.is_some());
+            self.is_unsettled |= self.freed_across_pools || summary.is_releasing();
+        }
+    }
+}

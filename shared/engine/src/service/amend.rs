@@ -1,0 +1,139 @@
+//! Recording a cancel, an extension or more keys.
+
+use berth_core::decide::amend::{self, Extension};
+use berth_core::decide::{Change, decide};
+use berth_core::facts::Refusal;
+use berth_core::ids::ReservationId;
+use berth_core::request::{Amend, Amendment};
+use berth_core::reservation::Record;
+use berth_core::settings::Settings;
+use berth_store::{Basis, Head, Receipt, Stored};
+use jiff::SignedDuration;
+
+use super::{ReservationService, Sender, TRIES};
+use crate::error::EngineError;
+use crate::ports::WakeUp;
+use crate::queries::Resolved;
+
+/// How long a user's change goes on competing for a record. The API's function has 30 seconds.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+
+/// What became of an amendment.
+#[derive(Clone, Debug)]
+pub enum Amended {
+    /// Now, or by an earlier copy of the message.
+    Done(Box<Record>),
+    /// The refusal is in the reservation's history too, if the sender may write there.
+    Refused { refusal: Refusal, reservation: Option<ReservationId> },
+    /// There is no such reservation, or none yet. A cancel is remembered in case it comes.
+    NotFound,
+}
+
+impl ReservationService {
+    /// Applies an amendment, once for each message id.
+    pub async fn amend(&self, command: &Amend, sender: &Sender, settings: &Settings) -> Result<Amended, EngineError> {
+        let amended = self.record_amendment(command, sender, settings).await?;
+        if let Amended::Done(record) = &amended {
+            self.wake(WakeUp::for_pools(record.summary.pool().cloned())).await;
+        }
+        Ok(amended)
+    }
+
+    /// The same without a wake-up.
+    pub(crate) async fn record_amendment(
+        &self,
+        command: &Amend,
+        sender: &Sender,
+        settings: &Settings,
+    ) -> Result<Amended, EngineError> {
+        let deadline = self.now() + PATIENCE;
+        // Each conflict on one record is another change's success, so conflicts are retried for longer.
+        let should_retry = |error: &EngineError, tries| {
+            self.now() < deadline && (error.is_conflict() || error.is_worth_retrying() && tries < TRIES)
+        };
+        let backoff = self.backoff(&sender.message_id);
+        let result = backoff.retry(|| self.try_amendment(command, sender, settings), should_retry).await;
+        result.map_err(EngineError::after_retries)
+    }
+
+    async fn try_amendment(
+        &self,
+        command: &Amend,
+        sender: &Sender,
+        settings: &Settings,
+    ) -> Result<Amended, EngineError> {
+        let caller = &sender.caller;
+        let before = match self.queries().resolve(&command.target, caller).await? {
+            Resolved::Found(before) => before,
+            Resolved::Ambiguous(refusal) => return Ok(Amended::Refused { refusal, reservation: None }),
+            Resolved::NotFound => {
+                if command.is_cancel() {
+                    let until = self.now() + settings.limits.keep_records;
+                    self.store.put_tombstone(&caller.owner, command.target.as_id(), until).await?;
+                }
+                return Ok(Amended::NotFound);
+            }
+        };
+        if let Err(refusal) = amend::authorize(&before.value, caller) {
+            return Ok(answer(before.value, Some(refusal)));
+        }
+        let id = &before.value.summary.id;
+        let fingerprint = command.fingerprint();
+        if let Some(receipt) = self.store.receipt(id, &sender.message_id).await? {
+            // The first copy may have been committed since the record was read.
+            let latest = self.store.record(id).await?.unwrap_or(*before);
+            return Ok(answer(latest.value, receipt.answer(fingerprint.as_deref())));
+        }
+
+        let Verdict { change, head } = self.judge(&before.value, command, sender, settings).await?;
+        let refusal = change.clone().err();
+        let change = change.unwrap_or_else(|refusal| Change::Refuse { by: caller.owner.clone(), refusal });
+        // A refusal gets a receipt too, or a late copy of the message might be granted.
+        let receipt = Receipt { refusal: refusal.as_ref().map(Refusal::note), fingerprint };
+        let basis = Basis::Message { record: &before, message_id: &sender.message_id, receipt, head };
+        let after = self.commit(decide(&before.value, change, settings, self.now()), basis, settings).await?;
+        Ok(answer(after, refusal))
+    }
+
+    /// Reads what the amendment is judged on, and judges it.
+    async fn judge(
+        &self,
+        record: &Record,
+        command: &Amend,
+        sender: &Sender,
+        settings: &Settings,
+    ) -> Result<Verdict, EngineError> {
+        let caller = &sender.caller;
+        let change = match &command.amendment {
+            Err(invalid) => Err(invalid.clone()),
+            Ok(Amendment::Cancel) => Ok(Change::Cancel { by: caller.owner.clone() }),
+            Ok(Amendment::AddUser(logins)) => {
+                let github = self.ask_github(logins, sender.must_answer, settings).await?;
+                amend::add_user(record, logins, &github, caller)
+            }
+            // It may have no pool to read.
+            Ok(Amendment::Extend { .. }) if let Err(ended) = amend::check_not_ended(&record.summary) => Err(ended),
+            Ok(Amendment::Extend { by, force }) => {
+                let snapshot = self.store.pool(&record.summary.resources.kind.pool, settings).await?;
+                let extension = Extension { by: *by, force: *force };
+                let change = amend::extend(&record.summary, extension, caller, &snapshot.pool, settings, self.now());
+                let head = (change.is_ok() && snapshot.can_grant()).then_some(snapshot.head);
+                return Ok(Verdict { change, head });
+            }
+        };
+        Ok(Verdict { change, head: None })
+    }
+}
+
+struct Verdict {
+    change: Result<Change, Refusal>,
+    /// The head of the pool that an extension was planned from.
+    head: Option<Stored<Head>>,
+}
+
+fn answer(record: Record, refusal: Option<Refusal>) -> Amended {
+    match refusal {
+        Some(refusal) => Amended::Refused { refusal, reservation: Some(record.summary.id) },
+        None => Amended::Done(Box::new(record)),
+    }
+}

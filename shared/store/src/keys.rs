@@ -1,0 +1,191 @@
+//! The key of each kind of item.
+
+use std::fmt;
+
+use berth_core::decide::PublishedEvent;
+use berth_core::ids::{DiskId, HostName, MessageId, OwnerId, PoolName, ReservationId};
+use jiff::Timestamp;
+
+pub(crate) const HEAD: &str = "head";
+pub(crate) const ENTRY: &str = "entry#";
+pub(crate) const HOST: &str = "host#";
+pub(crate) const CLOSURE: &str = "closure#";
+pub(crate) const FAILED_START: &str = "failed-start#";
+pub(crate) const RESERVATION: &str = "reservation#";
+
+/// An item's partition and sort key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub partition: String,
+    pub sort: String,
+}
+
+/// What an item is, going by its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ItemKind {
+    Settings,
+    LastGoodSettings,
+    Health,
+    Record,
+    Receipt,
+    Head,
+    Entry,
+    Host,
+    HostBlock,
+    FailedStart,
+    Usage,
+    OwnedId,
+    Ledger,
+    DiskCount,
+    Disk,
+    Watcher,
+    Event,
+    /// The gpu-dev crate's, or a later version's.
+    Other,
+}
+
+impl ItemKind {
+    /// Whether a repair may simply delete a corrupt one. A tick writes it again, or nothing depends on it.
+    pub fn is_disposable(self) -> bool {
+        matches!(
+            self,
+            Self::LastGoodSettings | Self::Health | Self::Host | Self::FailedStart | Self::Watcher | Self::Event
+        )
+    }
+}
+
+impl Key {
+    fn new(partition: impl Into<String>, sort: impl Into<String>) -> Self {
+        Self { partition: partition.into(), sort: sort.into() }
+    }
+
+    pub(crate) fn settings() -> Self {
+        Self::new("installation", "settings")
+    }
+
+    pub(crate) fn kind(&self) -> ItemKind {
+        let family = self.partition.split('#').next().unwrap_or_default();
+        match (family, self.sort.split('#').next().unwrap_or_default()) {
+            ("installation", "settings") => ItemKind::Settings,
+            ("installation", "last-good-settings") => ItemKind::LastGoodSettings,
+            ("installation", "health") => ItemKind::Health,
+            ("reservation", "record") => ItemKind::Record,
+            ("reservation", "message") | ("owner", "disk-message") => ItemKind::Receipt,
+            ("pool", "head") => ItemKind::Head,
+            ("pool", "entry") => ItemKind::Entry,
+            ("pool", "host") => ItemKind::Host,
+            ("pool", "closure") => ItemKind::HostBlock,
+            ("pool", "failed-start") => ItemKind::FailedStart,
+            ("owner", "usage") => ItemKind::Usage,
+            ("owner", "reservation") => ItemKind::OwnedId,
+            ("owner", "ended") | ("ledger", _) => ItemKind::Ledger,
+            ("owner", "disks") => ItemKind::DiskCount,
+            ("disks", _) => ItemKind::Disk,
+            ("watcher", "mark") => ItemKind::Watcher,
+            ("outbox", _) => ItemKind::Event,
+            _ => ItemKind::Other,
+        }
+    }
+
+    pub(crate) fn pool(&self) -> Option<PoolName> {
+        self.partition.strip_prefix("pool#").map(PoolName::from)
+    }
+
+    /// The reservation whose entry this is the key of.
+    pub(crate) fn entry_id(&self) -> Option<ReservationId> {
+        self.sort.strip_prefix(ENTRY).map(ReservationId::from)
+    }
+
+    pub(crate) fn entry(pool: &PoolName, id: &ReservationId) -> Self {
+        Self::in_pool(pool, ENTRY, id)
+    }
+
+    /// What the keys of all events begin with.
+    pub(crate) fn outbox() -> Self {
+        Self::new("outbox", "")
+    }
+
+    /// The time comes first, so that the oldest events are delivered first.
+    pub(crate) fn event(event: &PublishedEvent) -> Self {
+        let sort = format!("{:.6}#{}#{}", event.at, event.reservation_id, event.number);
+        Self { sort, ..Self::outbox() }
+    }
+
+    pub(crate) fn last_good_settings() -> Self {
+        Self::new("installation", "last-good-settings")
+    }
+
+    pub(crate) fn health() -> Self {
+        Self::new("installation", "health")
+    }
+
+    pub(crate) fn record(id: &ReservationId) -> Self {
+        Self::new(format!("{RESERVATION}{id}"), "record")
+    }
+
+    pub(crate) fn receipt(id: &ReservationId, message_id: &MessageId) -> Self {
+        Self::new(format!("{RESERVATION}{id}"), format!("message#{message_id}"))
+    }
+
+    pub(crate) fn in_pool(pool: &PoolName, kind: &str, name: &str) -> Self {
+        Self::new(format!("pool#{pool}"), format!("{kind}{name}"))
+    }
+
+    pub(crate) fn head(pool: &PoolName) -> Self {
+        Self::in_pool(pool, HEAD, "")
+    }
+
+    pub(crate) fn block(pool: &PoolName, host: &HostName, is_timed: bool) -> Self {
+        Self::in_pool(pool, CLOSURE, &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }))
+    }
+
+    /// With an empty owner, what the keys of all that host's failed starts begin with.
+    pub(crate) fn failed_start(pool: &PoolName, host: &HostName, owner: &str) -> Self {
+        Self::in_pool(pool, FAILED_START, &format!("{host}#{owner}"))
+    }
+
+    /// Outside the pool's partition, so that no read of a pool, by any version, meets it.
+    pub(crate) fn watcher(pool: &PoolName) -> Self {
+        Self::new(format!("watcher#{pool}"), "mark")
+    }
+
+    pub(crate) fn usage(owner: &OwnerId) -> Self {
+        Self::new(format!("owner#{owner}"), "usage")
+    }
+
+    /// `id` may be the start of an id.
+    pub(crate) fn owned_id(owner: &OwnerId, id: &str) -> Self {
+        Self::new(format!("owner#{owner}"), format!("{RESERVATION}{id}"))
+    }
+
+    pub(crate) fn disk(DiskId { owner, name }: &DiskId) -> Self {
+        Self::disks(&format!("{owner}#{name}"))
+    }
+
+    pub(crate) fn disks(prefix: &str) -> Self {
+        Self::new("disks", prefix)
+    }
+
+    pub(crate) fn disk_count(owner: &OwnerId) -> Self {
+        Self::new(format!("owner#{owner}"), "disks")
+    }
+
+    pub(crate) fn disk_receipt(owner: &OwnerId, message_id: &MessageId) -> Self {
+        Self::new(format!("owner#{owner}"), format!("disk-message#{message_id}"))
+    }
+
+    /// In everyone's ledger or in one owner's. Without a place, what all its keys begin with.
+    pub(crate) fn ledger(owner: Option<&OwnerId>, place: Option<(Timestamp, &ReservationId)>) -> Self {
+        let place = place.map(|(ended, id)| format!("{ended:.6}#{id}")).unwrap_or_default();
+        match owner {
+            Some(owner) => Self::new(format!("owner#{owner}"), format!("ended#{place}")),
+            None => Self::new("ledger", place),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} / {}", self.partition, self.sort)
+    }
+}

@@ -1,0 +1,50 @@
+//! What a request needs. The stored name for its resources is "demand".
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use berth_core::fleet::catalogue::{Device, Kind};
+use berth_core::ids::PoolName;
+use berth_core::resources::{EfaMode, Resources};
+use jiff::SignedDuration;
+
+use super::persist::{Impossible, Persist, shape};
+
+shape! {
+    struct StoredResources for Resources {
+        "kind" => kind: Kind,
+        "gpu_count" => gpu_count: u32,
+        "nodes" => nodes: u32,
+        "lease" => lease: SignedDuration,
+        "efa" => efa: EfaMode,
+        "node_labels" => node_labels: BTreeMap<String, String>,
+        "disk" => disk: Option<String>,
+    }
+}
+
+shape! {
+    struct StoredKind for Kind {
+        "name" => name: String,
+        "pool" => pool: PoolName,
+        "instance_type" => instance_type: Option<String>,
+        "device" => device: Device,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "slices_per_gpu" => unusual_slices_per_gpu: Option<NonZeroU32>,
+    }
+}
+
+shape! {
+    enum StoredDevice for Device {
+        "gpu" => Gpu,
+        "mig" => Mig(size: String),
+        "cpu" => Cpu,
+    }
+}
+
+shape! {
+    enum StoredEfaMode for EfaMode {
+        "auto" => Auto,
+        "required" => Required,
+        "off" => Off,
+    }
+}
