@@ -42,7 +42,7 @@ fn describe_one(planned: &Planned, fleet: &Fleet) -> String {
             |start| format!("in {} ({})", span(start.duration_since(fleet.now)), start.strftime("%F %R UTC")),
         );
         lines.extend([
-            ("place", format!("{} in line", wait.position)),
+            ("place", format!("{} in the queue", wait.position)),
             ("reason", wait.reason.to_string()),
             ("start", start),
         ]);

@@ -39,7 +39,7 @@ fn the_text_form_says_what_became_of_each_request() {
 
 whole: queued
   wants    8 x h100, for 2h
-  place    1 in line
+  place    1 in the queue
   reason   Waiting for 8 h100 GPUs on one host: the most free on any host is 4.
   start    in 2h 10m (2027-01-04 11:10 UTC)
 

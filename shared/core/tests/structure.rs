@@ -76,7 +76,8 @@ fn no_product_code_searches_a_notes_message() {
     let sources = ["cli", "functions", "shared"].map(|folder| sources(&workspace.join(folder))).concat();
     assert!(sources.len() > 100, "the sources were not found");
     for (file, code) in sources {
-        let code: String = code.split_whitespace().collect();
+        // A Kubernetes Status has no code for some causes, such as a quota, so its message is all there is.
+        let code: String = code.replace("status.message", "").split_whitespace().collect();
         for search in [".contains(", ".starts_with(", ".ends_with(", ".strip_prefix(", ".split", ".find(", "==", "!="] {
             assert!(!code.contains(&format!(".message{search}")), "{} has .message{search}", file.display());
         }

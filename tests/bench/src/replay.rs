@@ -73,7 +73,7 @@ pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
     Ok(Replayed { waits, estimates_given, estimates_kept })
 }
 
-/// The baseline. Only the first in line may start, and it takes the fullest hosts that have room.
+/// The baseline. Only the first in the queue may start, and it takes the fullest hosts that have room.
 ///
 /// The fleet's GPUs are spread over `host_count` hosts. With 1, no GPU is ever idle for want of packing.
 pub fn first_come_first_served(jobs: &[Job], host_count: usize) -> Waits {

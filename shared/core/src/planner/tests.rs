@@ -7,6 +7,7 @@ use crate::fixtures::{World, minutes, seeded};
 use crate::fleet::block::{HostBlock, Quarantine};
 use crate::fleet::host::Condition;
 use crate::fleet::mig::SLICES_PER_GPU;
+use crate::pool::Pool;
 
 const NO_ALLOWANCE: &str = "timing = { startup_allowance = \"0s\", teardown_allowance = \"0s\" }\n";
 
@@ -101,6 +102,14 @@ fn whole_hosts_go_best_efa_first_and_shares_go_where_efa_is_poorest() {
     assert_eq!(outcomes(&world), ["r1 on b"]);
 }
 
+/// The selector is applied as hosts enter a pool, so they enter again.
+fn select_another_team(world: &mut World) {
+    world.settings.hosts.selector.insert("team".into(), "x".into());
+    let host = world.host("a").clone();
+    world.pool.hosts = Pool::empty(&world.settings).hosts;
+    world.pool.hosts.insert(host);
+}
+
 #[test]
 fn each_obstacle_is_named_and_gives_no_estimate() {
     type Spoil = fn(&mut World);
@@ -109,7 +118,7 @@ fn each_obstacle_is_named_and_gives_no_estimate() {
         (|world| world.host("a").condition = Condition::Tainted("team".into()), "taint team"),
         (|world| world.host("a").condition = Condition::NotReady { since: Some(world.now - minutes(11)) }, "not ready"),
         (|world| world.settings.hosts.closed = ["a".into()].into(), "maintenance"),
-        (|world| drop(world.settings.hosts.selector.insert("team".into(), "x".into())), "no such host"),
+        (select_another_team, "no such host"),
         (|world| world.gpus("a").total = 0, "NVIDIA device plugin"),
         (|world| world.gpus("a").total = 6, "only 6 GPUs"),
         (|world| world.gpus("a").total = 32, "time-slicing"),

@@ -1,6 +1,7 @@
 //! `gpu-dev`, the command.
 
 use anyhow::Result;
+use berth_core::ids::DiskId;
 use berth_core::reservation::Status;
 use berth_lab::real::Key;
 
@@ -131,7 +132,13 @@ fn a_disk_keeps_what_a_job_wrote() -> Result<()> {
 
         user.comes_to_say("disk list", "Available").await?;
         let said = user.says("disk delete work -y").await?;
-        let disk = lab.stack.store().disk(&(user.id.clone(), "work".into())).await?.unwrap().value;
+        let disk = lab
+            .stack
+            .store()
+            .disk(&DiskId { owner: user.id.as_str().into(), name: "work".into() })
+            .await?
+            .unwrap()
+            .value;
         assert!(matches!(disk.state, berth_core::disk::State::Deleted { .. }) && !said.contains("Timed out"), "{said}");
         Ok(())
     })

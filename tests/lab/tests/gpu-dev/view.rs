@@ -32,13 +32,18 @@ async fn until_shown(lab: &RealLab, record_id: &str, status: &str) -> Result<Row
 }
 
 #[test]
-fn the_tick_mends_a_row_and_nothing_moves_one_backwards() -> Result<()> {
+fn the_tick_rewrites_only_a_wrong_row_and_nothing_moves_one_backwards() -> Result<()> {
     with_lab(async |lab| {
         let (user, dynamodb) = (Client::new(lab, "viewed").await?, lab.stack.dynamodb());
         let entry = user.active("-t a100 -g 1 --no-persist").await?;
         let key = AttributeValue::S(entry.id.to_string());
         let keys = lab.wait_for(&entry.id, Status::Active).await?.workload.keys;
         assert!(!format!("{:?}", rows_of(lab, &entry.id).await?).contains(keys.first().unwrap()));
+
+        // A rewrite would change berth_version, which holds the time of the read.
+        let before = until_shown(lab, &entry.id, "active").await?;
+        lab.sandbox.wait_until("a tick has run", async || lab.stack.tick().await).await?;
+        assert_eq!(rows_of(lab, &entry.id).await?, [before]);
 
         dynamodb.delete_item().table_name(TABLE).key("reservation_id", key).send().await?;
         let mut row = until_shown(lab, &entry.id, "active").await?;

@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use berth_cluster::manifests::{self, Manifest, SshKeys};
 use berth_cluster::{ApiServer, Cluster, Installation, Object, Placeholder, SeenPod};
+use berth_core::decide::{self, Change, Lookups, Submission};
 use berth_core::disk::{SeenVolume, Volume};
 use berth_core::fleet::host::Host;
 use berth_core::identity::Caller;
-use berth_core::intake::{self, Arrival};
+use berth_core::ids::DiskId;
 use berth_core::lifecycle::PodState;
 use berth_core::planner::{self, NewHosts};
 use berth_core::pool::Pool;
-use berth_core::request::{Command, Message};
+use berth_core::request::Body;
 use berth_core::reservation::Record;
 use berth_core::settings::Settings;
 use berth_lab::cluster::NAMESPACE;
@@ -128,13 +129,20 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
 
 /// Neither is ever taken for a reservation's own object.
 async fn placeholders_and_claims(cluster: &dyn Cluster, record: &Record) -> Result<()> {
-    let (pools, installation) = (["h100".to_owned()], cluster.installation());
+    let (pools, installation) = (["h100".into()], cluster.installation());
     let hosts = NewHosts { idle_hosts: 0, instance_type: "p5en.48xlarge".into(), count: 1, zone: None };
     let placeholder = &manifests::placeholders(&record.summary, &hosts, &Settings::parse("")?, installation)[0];
     let object = cluster.create(placeholder).await?;
     let volume = Volume { pvc_name: "disk".into(), class: "none".into(), size_gib: 1, source: None, has_data: false };
     for _ in 0..2 {
-        cluster.create_volume(&manifests::volume(&volume, &("dev".into(), "home".into()), installation, None)).await?;
+        cluster
+            .create_volume(&manifests::volume(
+                &volume,
+                &DiskId { owner: "dev".into(), name: "home".into() },
+                installation,
+                None,
+            ))
+            .await?;
     }
 
     assert_eq!(
@@ -160,16 +168,16 @@ fn objects(record: &Record, cluster: &dyn Cluster) -> Result<Vec<Manifest>> {
     Ok(manifests::build(record, cluster.installation(), &SshKeys::generate()?))
 }
 
-/// A record with a claim on one GPU.
+/// A record that has been granted one GPU.
 fn granted(hosts: Vec<Host>) -> Result<Record> {
-    let (settings, at) = (Settings::parse("")?, Timestamp::now());
-    let mut pool = Pool { hosts: hosts.into_iter().map(|host| (host.name.clone(), host)).collect(), ..Pool::default() };
-    let message = Message::parse(&reserve("contract", "h100", 1).to_string())?;
-    let Command::Reserve { request: Ok(request), .. } = message.command else { anyhow::bail!("{message:?}") };
-    let arrival =
-        Arrival { id: "contract".into(), name: None, caller: &Caller::named("dev"), fingerprint: String::new(), at };
-    let mut record = arrival.queued(&request, intake::demand(&request, &pool, &settings)?, request.logins.keys.clone());
+    let settings = Settings::parse("")?;
+    let now = Timestamp::now();
+    let mut pool = Pool::empty(&settings);
+    hosts.into_iter().for_each(|host| pool.hosts.insert(host));
+    let request = Body::parse(&reserve("contract", "h100", 1).to_string())?.into_reserve().command.request;
+    let submission = Submission { id: "contract".into(), name: None, caller: Caller::named("dev"), request };
+    let record = decide::intake(&submission, &Lookups::default(), &pool, &settings, now).into_record();
     pool.update(&record.summary);
-    record.grant(&planner::plan(&pool, &settings, at).starts[0], &settings, at);
-    Ok(record)
+    let start = planner::plan(&pool, &settings, now).starts.remove(0);
+    Ok(decide::decide(&record, Change::Grant(start), &settings, now).into_record())
 }

@@ -70,6 +70,6 @@ async fn an_expired_reservation_leaves_nothing_behind() -> Result<()> {
     let record = lab.sandbox.wait_until("the lease has ended", has_ended).await?;
 
     assert_eq!(record.summary.status(), Status::Expired, "{:?}", record.reason);
-    assert!(record.summary.since >= record.summary.expires_at().unwrap());
+    assert!(record.summary.ended_at().unwrap() >= record.summary.expires_at().unwrap());
     assert_nothing_is_left(&lab, "brief").await
 }

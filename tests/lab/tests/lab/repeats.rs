@@ -1,7 +1,7 @@
 //! SQS delivers at least once, and a repeat must change nothing.
 
 use anyhow::Result;
-use berth_core::intake::derived_id;
+use berth_core::ids::ReservationId;
 use berth_core::reservation::Status;
 use berth_lab::{Delivery, FakeNode, Lab};
 use futures::future::try_join_all;
@@ -45,5 +45,5 @@ async fn a_message_delivered_to_several_processors_at_once_is_served_once() -> R
     let left_on_queue = try_join_all((0..4).map(|_| lab.stack.deliver(&batch))).await?;
 
     assert_eq!(left_on_queue.concat(), [""; 0]);
-    assert_served_once(&lab, &derived_id(&delivery.message_id)).await
+    assert_served_once(&lab, &ReservationId::derived_from(&delivery.message_id.as_str().into())).await
 }

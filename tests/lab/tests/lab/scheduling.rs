@@ -1,7 +1,8 @@
 //! kube-scheduler agrees with the planner, for all the hardware in the catalogue.
 
 use anyhow::{Context, Result};
-use berth_core::fleet::catalogue::{Catalogue, Device, SLICES_PER_GPU};
+use berth_core::fleet::catalogue::{Catalogue, Device};
+use berth_core::fleet::mig::SLICES_PER_GPU;
 use berth_core::reservation::Status;
 use berth_core::settings::Settings;
 use berth_lab::{FakeNode, Lab};
@@ -56,7 +57,7 @@ async fn run_together(nodes: &[FakeNode], cases: &[Case]) -> Result<()> {
             lab.cluster.pods().list(&ListParams::default().labels(&format!("berth.dev/reservation={id}"))).await?;
         assert_eq!((entry.attempts, pods.items.len()), (1, 1), "{id}");
         let pod = pods.items[0].spec.as_ref().context("the pod has no spec")?;
-        assert_eq!(pod.node_name.as_ref(), Some(&entry.seats()[0].host), "{id}");
+        assert_eq!(pod.node_name.as_deref(), Some(entry.seats()[0].host.as_str()), "{id}");
         assert_eq!((limit(pod, &case.resource)?, limit(pod, EFA)?), (case.count, case.efa), "{id}");
         assert_eq!(pod.host_network.unwrap_or_default(), case.efa > 0, "{id}");
     }

@@ -74,7 +74,8 @@ async fn drain(lab: &Lab) -> Result<()> {
         let has_shrunk = async || {
             lab.stack.tick().await?;
             let entries = store.pool(&"h100".into(), &settings).await?.pool.reservations;
-            ensure!(entries.len() < live, "{:?} are left", entries.keys());
+            let entries: Vec<_> = entries.iter().map(|summary| summary.id.clone()).collect();
+            ensure!(entries.len() < live, "{entries:?} are left");
             Ok(entries.len())
         };
         live = lab.sandbox.wait_until("more reservations have ended", has_shrunk).await?;
@@ -114,7 +115,7 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
             assert_eq!(summary.resources.lease.as_secs(), LEASE_SECONDS + extensions as i64 * EXTENSION_SECONDS);
         }
         *outcomes.entry(summary.status().to_string()).or_default() += 1;
-        *outcomes.entry("extended").or_default() += extensions;
+        *outcomes.entry("extended".to_owned()).or_default() += extensions;
     }
     println!("{kills} processes killed; {outcomes:?}");
     assert!(kills >= STORMY_WAVES / 2);

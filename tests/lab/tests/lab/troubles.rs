@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_core::facts::Code;
-use berth_core::intake::derived_id;
+use berth_core::ids::ReservationId;
 use berth_core::reservation::{Record, Status};
 use berth_lab::{Delivery, FakeNode, Fate, Lab};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -153,7 +153,8 @@ async fn a_stranger_changes_nothing_and_the_owner_and_an_admin_can() -> Result<(
     // The short id may yet come to mean a reservation of the sender's own, so that cancel is delivered again.
     assert_eq!(lab.stack.deliver(&attempts).await?, [attempts[1].message_id.clone()]);
     assert_eq!(lab.stack.record(ID).await?.as_ref(), Some(&before));
-    let refusal = lab.wait_for(&derived_id(&attempts[4].message_id), Status::Failed).await?;
+    let refusal =
+        lab.wait_for(&ReservationId::derived_from(&attempts[4].message_id.as_str().into()), Status::Failed).await?;
     assert_eq!(refusal.reason.unwrap().code, Code::IdTaken);
 
     let extension = from("AROADEV:one", &extend);

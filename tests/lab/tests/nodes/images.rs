@@ -174,7 +174,7 @@ async fn a_request_moves_off_a_host_that_cannot_pull_and_has_efa_on_the_pod_netw
     lab.stack.send(request).await?;
 
     let record = lab.wait_for("moves", Status::Active).await?;
-    assert_eq!((record.summary.attempts, &record.summary.seats()[0].host), (2, &lab.nodes[1].name));
+    assert_eq!((record.summary.attempts, record.summary.seats()[0].host.as_str()), (2, lab.nodes[1].name.as_str()));
     let said = format!("{} could not pull the image", lab.nodes[0].name);
     assert!(record.history.iter().any(|event| event.note.message.contains(&said)), "{:#?}", record.history);
 

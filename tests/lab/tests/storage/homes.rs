@@ -39,7 +39,11 @@ fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
         // The reconciler that is following its pod dies. The tick has to take over.
         let third = user.json("berth reserve a10g --disk work --name three --no-wait").await?;
         let has_a_claim = async || {
-            lab.stack.record(id(&third)).await?.and_then(|record| record.summary.allocation()).context("it waits")
+            lab.stack
+                .record(id(&third))
+                .await?
+                .and_then(|record| record.summary.allocation().cloned())
+                .context("it waits")
         };
         lab.sandbox.wait_until("it is granted", has_a_claim).await?;
         assert!(lab.stack.kill_every("reconciler", &lab.sandbox).await? > 0);

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_core::disk::{Disk, State};
+use berth_core::ids::DiskId;
 use jiff::Timestamp;
 
 use crate::{SETTINGS, disk, inside, until_free, with_lab};
@@ -64,7 +65,10 @@ fn a_deleted_disk_is_erased_when_its_time_is_up_and_not_before() -> Result<()> {
         assert!(disk(&user, "old").await?["status"] == "deleted" && lab.folder_of(&claim).exists());
 
         let (store, now) = (lab.stack.store(), Timestamp::now());
-        let stored = store.disk(&(user.id.clone(), "old".into())).await?.context("it has no item")?;
+        let stored = store
+            .disk(&DiskId { owner: user.id.as_str().into(), name: "old".into() })
+            .await?
+            .context("it has no item")?;
         store.swap_disk(&stored, Disk { state: State::Deleted { until: now }, ..stored.value.clone() }, now).await?;
 
         let is_erased = async || {

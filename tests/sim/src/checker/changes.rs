@@ -41,7 +41,7 @@ impl Checker {
         let fixed = |summary: &Summary| {
             (summary.owner.clone(), summary.created_at, summary.resources.gpu_count, summary.resources.nodes)
         };
-        ensure(fixed(was) == fixed(summary), "P10: its owner, its place in line or its size changed")?;
+        ensure(fixed(was) == fixed(summary), "P10: its owner, its place in the queue or its size changed")?;
         ensure(!is_over(was.status()) || was.status() == summary.status(), "P5: it had ended")?;
 
         if after.reason.as_ref().is_some_and(|reason| reason.code == Code::RecordLost) && *reason != after.reason {

@@ -1,7 +1,7 @@
-//! Whether a start or an extension made the first in line wait longer.
+//! Whether a start or an extension made the first in the queue wait longer.
 //!
 //! The promise is about the plan in which it was granted. So it is judged only where the granting instance is known
-//! to have seen the pool as it really is, and by brute force: the first in line depends on claims alone.
+//! to have seen the pool as it really is, and by brute force: the first in the queue depends on claims alone.
 
 use std::collections::BTreeMap;
 
