@@ -32,7 +32,8 @@ fn memory_mib(result: &Value) -> u32 {
 
 #[test]
 fn a_sites_taint_is_tolerated_only_if_the_settings_name_it() {
-    let (nodes, request) = ([tainted(node("a", P5, json!({})), "dedicated")], json!([{"gpu_type": "h100"}]));
+    let nodes = [tainted(node("a", P5, json!({})), "dedicated")];
+    let request = json!([{"gpu_type": "h100"}]);
     let unasked = plan(&nodes, "", request.clone()).remove(0);
     assert!(reason(&unasked).contains("taint dedicated, which is not in hosts.tolerated_taints"), "{unasked}");
     assert!(tolerates(&plan(&nodes, "hosts.tolerated_taints = ['dedicated']", request)[0], "dedicated"));

@@ -37,7 +37,9 @@ fn efa_of_pods(result: &Value, has_hugepages: bool) -> Vec<u32> {
 /// Plans every count of every type on one node, and the whole host on a group too, on hosts that advertise `efa`.
 fn check_every_type_and_count(efa: impl Fn(&InstanceType) -> u32, has_hugepages: bool, mode: &str, group: usize) {
     let settings = Settings::parse("").unwrap();
-    let (mut nodes, mut requests, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut requests = Vec::new();
+    let mut expected = Vec::new();
     for (name, row) in settings.catalogue.types() {
         let usable = if mode == "off" || efa(row) > row.efa { 0 } else { efa(row) };
         let shapes = (row.gpus.min(1)..=row.gpus).map(|count| (count, 1)).chain([(row.gpus, group)]);

@@ -118,7 +118,8 @@ fn thirty_two_devices_of_a_b300_become_sixteen() {
 
 #[test]
 fn the_gate_decides_for_every_type_and_count() {
-    let (mut pods, mut expected) = (Vec::new(), Vec::new());
+    let mut pods = Vec::new();
+    let mut expected = Vec::new();
     for (name, row) in Settings::parse("").unwrap().catalogue.types() {
         for gpus in 1..=row.gpus {
             pods.push(pod(name, &[container(gpus, 3)]));
@@ -180,8 +181,8 @@ fn new_text_follows_the_style_around_it() {
 #[test]
 fn json_stays_json_in_its_own_layout() {
     let job = |resources| pod("p4d.24xlarge", &[json!({"name": "é😀", "resources": resources})]);
-    let (before, after) =
-        (job(json!({"limits": {GPU: "8"}})), job(json!({"limits": {GPU: "8", EFA: "4"}, "requests": {EFA: "4"}})));
+    let before = job(json!({"limits": {GPU: "8"}}));
+    let after = job(json!({"limits": {GPU: "8", EFA: "4"}, "requests": {EFA: "4"}}));
     let forms: [fn(&Value) -> String; 4] = [
         |job| job.to_string().replace('😀', "\\ud83d\\ude00"),
         |job| format!("{job}\n{job}\n"),
@@ -218,7 +219,8 @@ fn each_fault_has_its_code_and_only_sure_ones_are_fixed() {
             json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
         json!({"spec": {"affinity": affinity, "containers": [container(8, 32)]}})
     };
-    let (p5, p5en) = ("p5.48xlarge", "p5en.48xlarge");
+    let p5 = "p5.48xlarge";
+    let p5en = "p5en.48xlarge";
     let sidecar = json!({"restartPolicy": "Always", "resources": {"limits": {EFA: 4}}});
     for (job, outcome, code) in [
         (p4d(&[container(8, 4)]), "ok", "ok"),
@@ -264,7 +266,9 @@ fn each_fault_has_its_code_and_only_sure_ones_are_fixed() {
 #[test]
 fn a_count_that_aws_advises_is_never_raised() {
     let pods = [0, 2, 4, 8, 16, 32].map(|devices| pod("p6e-gb200.36xlarge", &[container(4, devices)]));
-    let (missing, few, many) = ("efa_missing", "efa_too_few", "efa_too_many");
+    let missing = "efa_missing";
+    let few = "efa_too_few";
+    let many = "efa_too_many";
     assert_eq!(
         counts(&templates("", json!(pods), &[])),
         json!([[missing, 4], [few, 4], ["ok", 4], ["ok", 8], ["ok", 16], [many, 4]])

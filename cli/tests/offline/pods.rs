@@ -64,7 +64,8 @@ fn users_text_reaches_the_pod_only_as_data() {
     let request =
         json!({"gpu_type": "h100", "gpu_count": 8, "name": text, "user_id": text, "env": {"NCCL_SOCKET_IFNAME": text}});
     let result = one("p5.48xlarge", "", request);
-    let (pod, secret) = (objects(&result, "Pod")[0], objects(&result, "Secret")[0]);
+    let pod = objects(&result, "Pod")[0];
+    let secret = objects(&result, "Secret")[0];
     let source = &variable(pod, "NCCL_SOCKET_IFNAME").unwrap()["valueFrom"]["secretKeyRef"];
     let holders: Vec<_> = secret["stringData"]
         .as_object()

@@ -78,7 +78,8 @@ fn a_workload_that_can_keep_no_name_may_look_but_not_reserve() {
     let machine = Machine::with("");
     let token = machine.home.path().join("token");
     fs::write(&token, "a token").unwrap();
-    let (role, token) = (ROLE.trim_start_matches("role_arn = "), token.to_str().unwrap());
+    let role = ROLE.trim_start_matches("role_arn = ");
+    let token = token.to_str().unwrap();
     // Not even root can make a folder inside a file.
     let variables = [("AWS_ROLE_ARN", role), ("AWS_WEB_IDENTITY_TOKEN_FILE", token), ("XDG_STATE_HOME", token)];
     assert_eq!(machine.session_names(1, &variables).len(), 1);
@@ -135,7 +136,8 @@ fn a_session_of_aws_login_is_got_from_the_aws_cli() {
 #[test]
 fn the_sdks_own_calls_go_through_a_proxy() {
     let config = format!("[default]\n{ROLE}\nsource_profile = me\nrole_session_name = al\n[profile me]\n{OWN_KEYS}");
-    let (machine, proxy) = (Machine::with(&config), Api::start(aws_reply));
+    let machine = Machine::with(&config);
+    let proxy = Api::start(aws_reply);
     assert_eq!(machine.whoami(&[("HTTP_PROXY", &proxy.url)]).status, Some(0));
     assert_eq!(*machine.aws.requests.lock().unwrap(), [""; 0]);
     assert!(proxy.requests.lock().unwrap()[0].contains("Action=AssumeRole"));
@@ -153,7 +155,8 @@ fn a_role_that_demands_a_code_is_explained() {
 
 #[test]
 fn a_throttled_look_at_the_stack_is_repeated() {
-    let (api, is_first) = (Api::start(aws_reply), AtomicBool::new(true));
+    let api = Api::start(aws_reply);
+    let is_first = AtomicBool::new(true);
     let outputs = format!("<member><OutputKey>ApiUrl</OutputKey><OutputValue>{}</OutputValue></member>", api.url);
     let throttled = "<ErrorResponse><Code>Throttling</Code><Message>Rate exceeded</Message></ErrorResponse>";
     let aws = Api::start(move |_| if is_first.swap(false, Ordering::Relaxed) { throttled } else { &outputs }.into());

@@ -92,7 +92,7 @@ pub struct Drain {
     pub reason: Option<String>,
 }
 
-/// Time held, from hand-over to the end, within a period.
+/// Time held, from becoming active to the end, within a period.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     pub since: Timestamp,

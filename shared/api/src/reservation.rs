@@ -157,7 +157,7 @@ pub struct Details {
     pub history: Vec<Event>,
 }
 
-/// The way in, as the user `dev`.
+/// How to connect by ssh, as the user `dev`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Connection {
     /// What every node's sshd shows.

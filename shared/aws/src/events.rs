@@ -59,7 +59,8 @@ mod tests {
     fn whatever_is_not_a_wake_up_visits_every_pool() {
         let records =
             |bodies: &[&str]| json!({"Records": bodies.iter().map(|body| json!({"body": body})).collect::<Value>()});
-        let (h100, t4) = (r#"{"pools": ["h100"]}"#, r#"{"pools": ["t4"]}"#);
+        let h100 = r#"{"pools": ["h100"]}"#;
+        let t4 = r#"{"pools": ["t4"]}"#;
         assert_eq!(trigger(records(&[h100, t4])), Trigger::Wake(WakeUp::for_pools(["h100".into(), "t4".into()])));
         assert_eq!(trigger(records(&[r#"{"pools": [], "disks": true}"#])), Trigger::Wake(WakeUp::for_disks()));
         assert_eq!(trigger(records(&[h100, "?"])), Trigger::Tick);

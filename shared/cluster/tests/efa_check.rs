@@ -41,7 +41,8 @@ impl Pod {
     }
 
     fn run(&self, mode: &str, seconds: u32, path: &str) -> String {
-        let (root, report) = (self.0.path(), self.0.path().join("report"));
+        let root = self.0.path();
+        let report = self.0.path().join("report");
         let mut script = Command::new("/bin/sh");
         script.arg(in_crate("pod/efa-check.sh")).arg(mode).arg(&report).arg(seconds.to_string());
         script.env_clear().env("PATH", path).env("BERTH_EFA_ROOT", root).env("TMPDIR", root);

@@ -143,41 +143,42 @@ mod tests {
     use crate::fixtures::{World, minutes, seeded};
 
     proptest! {
-        #![proptest_config(seeded())]
+            #![proptest_config(seeded())]
 
-        #[test]
-        fn what_is_advertised_is_what_a_request_gets(
-            earlier in prop::collection::vec((prop::sample::select(vec![1, 2, 4, 8]), 1..9_u32, any::<bool>()), 0..9),
-            (hosts, hours, quota) in (1..4_usize, 1..9_i64, prop::sample::select(vec![8, 16, 999])),
-        ) {
-            let build = || {
-                let mut world = World::h100(hosts, &format!("limits.gpus_per_user = {quota}"));
-                for &(gpus, hours, is_mine) in &earlier {
-                    let user_id = if is_mine { "dev" } else { "other" };
-                    let record = world.request(json!({"gpu_count": gpus, "duration_hours": hours, "user_id": user_id}));
-                    if world.plan().starts.iter().any(|start| start.id == record.summary.id) {
-                        world.grant(record);
+            #[test]
+            fn what_is_advertised_is_what_a_request_gets(
+                earlier in prop::collection::vec((prop::sample::select(vec![1, 2, 4, 8]), 1..9_u32, any::<bool>()), 0..9),
+                (hosts, hours, quota) in (1..4_usize, 1..9_i64, prop::sample::select(vec![8, 16, 999])),
+            ) {
+                let build = || {
+                    let mut world = World::h100(hosts, &format!("limits.gpus_per_user = {quota}"));
+                    for &(gpus, hours, is_mine) in &earlier {
+                        let user_id = if is_mine { "dev" } else { "other" };
+                        let record = world.request(json!({"gpu_count": gpus, "duration_hours": hours, "user_id": user_id}));
+                        if world.plan().starts.iter().any(|start| start.id == record.summary.id) {
+                            world.grant(record);
+                        }
                     }
-                }
-                world
-            };
-            let world = build();
-            let [offer] = &offers((&"h100".into(), &world.pool), &Caller::named("dev"), minutes(hours * 60), &world.settings, world.now)[..] else {
-                panic!("one kind")
-            };
-            let held: u32 = world.pool.reservations.iter().map(|summary| summary.held_slices() / 7).sum();
-            prop_assert_eq!((offer.total, offer.free + held), (hosts as u32 * 8, offer.total));
-            prop_assert!(offer.sizes.len() >= 4);
-            for (resources, outcome) in &offer.sizes {
-                let mut world = build();
-                let fields = json!({"gpu_count": resources.gpu_count, "nodes": resources.nodes, "duration_hours": hours});
-                let (id, plan) = (world.request(fields).summary.id, world.plan());
-                let waits_until = plan.waits.iter().find(|wait| wait.id == id).map(|wait| wait.estimated_start);
-                match outcome {
-                    Outcome::Start(_) => prop_assert_eq!(waits_until, None),
-                    Outcome::Wait(wait) => prop_assert_eq!(waits_until, Some(wait.estimated_start)),
+                    world
+                };
+                let world = build();
+                let [offer] = &offers((&"h100".into(), &world.pool), &Caller::named("dev"), minutes(hours * 60), &world.settings, world.now)[..] else {
+                    panic!("one kind")
+                };
+                let held: u32 = world.pool.reservations.iter().map(|summary| summary.held_slices() / 7).sum();
+                prop_assert_eq!((offer.total, offer.free + held), (hosts as u32 * 8, offer.total));
+                prop_assert!(offer.sizes.len() >= 4);
+                for (resources, outcome) in &offer.sizes {
+                    let mut world = build();
+                    let fields = json!({"gpu_count": resources.gpu_count, "nodes": resources.nodes, "duration_hours": hours});
+                    let id = world.request(fields).summary.id;
+    let plan = world.plan();
+                    let waits_until = plan.waits.iter().find(|wait| wait.id == id).map(|wait| wait.estimated_start);
+                    match outcome {
+                        Outcome::Start(_) => prop_assert_eq!(waits_until, None),
+                        Outcome::Wait(wait) => prop_assert_eq!(waits_until, Some(wait.estimated_start)),
+                    }
                 }
             }
         }
-    }
 }

@@ -50,7 +50,8 @@ pub fn selected<'a>(spec: &Value, nodes: &'a [Node]) -> Vec<&'a Node> {
 }
 
 fn matches_term(term: &Value, node: &Node) -> bool {
-    let (on_labels, on_name) = (items(&term["matchExpressions"]), items(&term["matchFields"]));
+    let on_labels = items(&term["matchExpressions"]);
+    let on_name = items(&term["matchFields"]);
     // In Kubernetes an empty term matches no node.
     on_labels.len() + on_name.len() > 0
         && on_labels.iter().all(|expression| holds(expression, node.label(key_of(expression))))

@@ -93,7 +93,8 @@ fn cancel(target: &str) -> Value {
 #[tokio::test]
 async fn a_group_is_one_record_and_a_cancel_of_any_node_ends_it_in_every_order() {
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
-        let (installation, messages) = (Installation::new("").await, [node(0), node(1), cancel(&id(1))]);
+        let installation = Installation::new("").await;
+        let messages = [node(0), node(1), cancel(&id(1))];
         for step in order {
             installation.send(messages[step].clone()).await;
         }

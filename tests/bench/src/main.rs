@@ -23,7 +23,8 @@ fn main() -> Result<()> {
         None => trace::generate(16_000),
     };
     let [small, large] = plan_times()?;
-    let (berth, strict) = (replay::through_planner(&jobs)?, replay::first_come_first_served(&jobs, HOSTS));
+    let berth = replay::through_planner(&jobs)?;
+    let strict = replay::first_come_first_served(&jobs, HOSTS);
     let unpacked = format!("min; {:.1} if all GPUs were in one host", replay::first_come_first_served(&jobs, 1).mean());
     let figures = json!({
         "plan_growth": [large.as_secs_f64() * 1e3, small.as_secs_f64() * 1e3, "ms"],
@@ -42,7 +43,8 @@ fn plan_times() -> Result<[Duration; 2]> {
         trace::generate(hosts * 10).iter().enumerate().try_for_each(|(number, job)| fleet.submit(number, job))?;
         anyhow::Ok(fleet)
     };
-    let (fleets, mut least) = ([queued(100)?, queued(1000)?], [Duration::MAX; 2]);
+    let fleets = [queued(100)?, queued(1000)?];
+    let mut least = [Duration::MAX; 2];
     for _ in 0..15 {
         for (fleet, least) in fleets.iter().zip(&mut least) {
             let started = Instant::now();

@@ -77,7 +77,8 @@ pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
 ///
 /// The fleet's GPUs are spread over `host_count` hosts. With 1, no GPU is ever idle for want of packing.
 pub fn first_come_first_served(jobs: &[Job], host_count: usize) -> Waits {
-    let (mut free, mut agenda) = (vec![(8 * HOSTS / host_count) as u32; host_count], agenda::<(usize, u32)>(jobs));
+    let mut free = vec![(8 * HOSTS / host_count) as u32; host_count];
+    let mut agenda = agenda::<(usize, u32)>(jobs);
     let (mut line, mut waits): (VecDeque<_>, _) = (jobs.iter().collect(), Vec::new());
     while let Some((now, ended)) = agenda.pop_first() {
         ended.iter().for_each(|&(host, gpus)| free[host] += gpus);

@@ -17,7 +17,8 @@ pub struct GitHub {
 impl GitHub {
     /// Starts the server.
     pub async fn start(sandbox: &Sandbox) -> Result<Self> {
-        let (port, folder) = (sandbox.port()?, sandbox.folder("github")?);
+        let port = sandbox.port()?;
+        let folder = sandbox.folder("github")?;
         let mut server = sandbox.command(tools::PYTHON.program("python").await?);
         server.args(["-m", "http.server", "--bind", "127.0.0.1", &port.to_string()]).current_dir(&folder);
         sandbox.serve("github", &mut server)?;

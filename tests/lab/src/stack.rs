@@ -168,7 +168,8 @@ impl Stack {
 
     /// Sets how soon a request that failed is delivered again, and how often in all.
     pub async fn set_retries(&self, after_seconds: u32, deliveries: u32) -> Result<()> {
-        let (sqs, queue) = (self.sqs(), &self.outputs.request_queue_url);
+        let sqs = self.sqs();
+        let queue = &self.outputs.request_queue_url;
         let redrive = QueueAttributeName::RedrivePolicy;
         let current = sqs.get_queue_attributes().queue_url(queue).attribute_names(redrive.clone()).send().await?;
         let policy = current.attributes().and_then(|all| all.get(&redrive)).context("no dead-letter queue is set")?;

@@ -262,7 +262,8 @@ impl Checker {
     pub fn after_step(&mut self, cluster: &State) {
         self.check_mounts(cluster);
         for (uid, pod) in &cluster.pods {
-            let (object, view) = (&pod.seen.object, &pod.seen.view);
+            let object = &pod.seen.object;
+            let view = &pod.seen.view;
             if view.state == PodState::Ready && !self.unfit.contains(uid) {
                 self.were_ready.insert(member(object));
             }

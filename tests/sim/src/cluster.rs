@@ -164,7 +164,8 @@ impl State {
     /// Binds a pod's claim in its host's zone, and says whether the pod can have it there.
     pub fn bind_volume(&mut self, uid: &str) -> bool {
         let Some(Pod { claim: Some(claim), host, .. }) = self.pods.get(uid) else { return true };
-        let (zone, volume) = (self.hosts.get(host).map(|host| host.zone.clone()), self.volumes.get_mut(claim));
+        let zone = self.hosts.get(host).map(|host| host.zone.clone());
+        let volume = self.volumes.get_mut(claim);
         let Some((volume, _)) = volume.filter(|_| zone.is_some()) else { return false };
         if !volume.is_bound {
             *volume = SeenVolume { is_bound: true, zone: zone.clone() };
@@ -200,7 +201,8 @@ impl State {
         let body = manifest.to_json();
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let number = |value: &Value| value.as_str()?.parse().ok();
-        let (labels, spec) = (&body["metadata"]["labels"], &body["spec"]);
+        let labels = &body["metadata"]["labels"];
+        let spec = &body["spec"];
         let object = Object {
             kind,
             name: manifest.name.clone(),

@@ -135,7 +135,8 @@ impl Table for Link {
 
     async fn query(&self, query: &Query) -> Result<Page, StoreError> {
         self.call(StoreError::unavailable, async {
-            let (world, torn) = (&self.world, self.torn());
+            let world = &self.world;
+            let torn = self.torn();
             if query.after.is_none() {
                 lock(&world.checker).began_reading(self.instance, &query.partition, torn.is_empty(), world.now());
             }

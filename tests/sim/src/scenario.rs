@@ -62,7 +62,8 @@ impl Scenario {
     pub fn new(dice: &mut Rng) -> Self {
         let mut hosts: Vec<_> =
             (0..dice.usize(1..5)).map(|n| host(n, "p5.48xlarge", 8, 32, dice.u8(0..5) == 0)).collect();
-        let (is_autoscaled, has_disks) = (dice.u8(0..4) == 0, dice.u8(0..5) < 2);
+        let is_autoscaled = dice.u8(0..4) == 0;
+        let has_disks = dice.u8(0..5) < 2;
         let a10g_hosts = dice.usize(1..3) - usize::from(is_autoscaled);
         hosts.extend((hosts.len()..hosts.len() + a10g_hosts).map(|n| host(n, "g5.12xlarge", 4, 1, false)));
         let shapes = [("h100", 1, 1), ("h100", 2, 1), ("h100", 4, 1), ("h100", 8, 1), ("h100", 8, 1), ("h100", 8, 2)];
@@ -72,7 +73,8 @@ impl Scenario {
             let disk = (has_disks && dice.u8(0..4) > 0).then(|| DISKS[dice.usize(..5) / 4]);
             Intent::Reserve { gpu_type, gpus, nodes, minutes: dice.i64(1..6), disk }
         };
-        let (mut messages, mut at) = (Vec::new(), 20_000);
+        let mut messages = Vec::new();
+        let mut at = 20_000;
         for n in 0..dice.u32(4..11) {
             // Half of them come in bursts, so that processors race.
             at += if dice.bool() { dice.u64(0..60) } else { dice.u64(0..50_000) };
@@ -80,7 +82,8 @@ impl Scenario {
             let owner = USERS[dice.usize(..if has_disks { 2 } else { 3 })];
             let reservation = format!("{n:08x}-0000-4000-8000-000000000000");
             let mut send = |at, sender, intent| {
-                let (message_id, reservation) = (format!("{}", messages.len()), reservation.clone());
+                let message_id = format!("{}", messages.len());
+                let reservation = reservation.clone();
                 messages.push(Sent { message_id, at: Duration::from_millis(at), sender, reservation, intent });
             };
             send(at, owner, reserve(dice));

@@ -63,7 +63,8 @@ struct Figures(BTreeMap<String, (Value, String)>);
 
 impl Figures {
     fn add(&mut self, key: &str, value: impl Into<Value>, how: &str) {
-        let (mut value, how) = (value.into(), how.to_owned());
+        let mut value = value.into();
+        let how = how.to_owned();
         if value.is_f64() {
             value = value.as_f64().map(|number| (number * 1e4).round() / 1e4).into();
         }
@@ -91,7 +92,8 @@ fn median_millis(times: Vec<Duration>) -> f64 {
 }
 
 pub async fn run(Arguments { json, trace, only }: Arguments) -> Result<()> {
-    let (mut figures, built) = (Figures::default(), OnceCell::new());
+    let mut figures = Figures::default();
+    let built = OnceCell::new();
     let packages = || built.get_or_try_init(build);
     for part in Part::value_variants().iter().filter(|part| only.is_empty() || only.contains(part)) {
         match part {

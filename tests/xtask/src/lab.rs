@@ -157,7 +157,8 @@ async fn serve_until_down(lab: &Lab, options: Options, settings: &str) -> Result
     lab.stack.configure(&format!("{settings}\naccess.admins = [{:?}]", admin.user_id)).await?;
     let description = Description::open(lab, options.real).await?;
 
-    let (path, draft) = (description_path()?, folder()?.join("draft.json"));
+    let path = description_path()?;
+    let draft = folder()?.join("draft.json");
     fs::write(&draft, serde_json::to_vec(&description)?)?;
     fs::rename(draft, &path)?;
     while path.exists() {

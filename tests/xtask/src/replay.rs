@@ -49,7 +49,8 @@ async fn replay(sandbox: &Sandbox, lab: &Description, requests: &[Request]) -> R
 
 /// Serves the processor under `cargo lambda watch`, and says on which port.
 async fn watch(sandbox: &Sandbox, lab: &Description) -> Result<u16> {
-    let (binary, port) = (checkout::build(FUNCTION).await?, sandbox.port()?);
+    let binary = checkout::build(FUNCTION).await?;
+    let port = sandbox.port()?;
     let mut watch = cargo_lambda(sandbox, "watch", port).await?;
     // Left to build the function itself, it would choose other features and compile the AWS SDK again.
     sandbox.serve("cargo-lambda", watch.arg("--only-lambda-apis"))?;

@@ -193,7 +193,8 @@ mod tests {
         assert_eq!(folder.to_string(), "3 files (13 B)");
         fs::write(root.join("edited"), "newer").unwrap();
 
-        let (first, second) = (["./sent", "./edited", "./ignored"], ["./out/new", "./link/x", "../x", "./.git/config"]);
+        let first = ["./sent", "./edited", "./ignored"];
+        let second = ["./out/new", "./link/x", "../x", "./.git/config"];
         folder.unpack(&[archive(&first), archive(&second)].concat()[..], "r", 0).unwrap();
         folder.unpack(&archive(&["./sent"])[..], "r", 1).unwrap();
         assert_eq!(folder.settle("r").unwrap(), "Brought back 2 files, and 4 more to berth-results/r.");

@@ -40,7 +40,8 @@ async fn usage_is_the_time_held_inside_the_period() {
     installation.settle().await;
     installation.call(TWO, "POST /v1/reservations/never-starts/cancel", "").await;
     let (_, ended) = installation.call(ONE, "POST /v1/reservations/a/cancel", "").await;
-    let (start, end) = (time(&ended["started_at"]), time(&ended["ended_at"]));
+    let start = time(&ended["started_at"]);
+    let end = time(&ended["ended_at"]);
     let middle = start + end.duration_since(start) / 2;
     // First while its pods are stopping, and then from the ledger.
     for _ in 0..2 {

@@ -4,7 +4,8 @@ use crate::{Installation, ONE, TWO};
 
 /// Every page's ids, with a space between pages.
 async fn pages(installation: &Installation, query: &str) -> String {
-    let (mut all, mut cursor) = (String::new(), String::new());
+    let mut all = String::new();
+    let mut cursor = String::new();
     loop {
         let page = installation.get(ONE, &format!("/v1/reservations?{query}{cursor}")).await;
         all.extend(page["reservations"].as_array().unwrap().iter().map(|one| one["reservation_id"].as_str().unwrap()));

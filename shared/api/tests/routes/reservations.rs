@@ -26,7 +26,8 @@ async fn a_repeat_is_the_same_reservation_and_a_reused_id_is_refused() {
     assert_eq!((status, &again["created_at"]), (200, &first["created_at"]));
     assert_eq!(installation.refusal(TWO, "POST /v1/reservations", request("a", json!({}))).await, "409 id_taken");
 
-    let (line, body) = ("POST /v1/reservations idempotency-key=k", request("", json!({"reservation_id": null})));
+    let line = "POST /v1/reservations idempotency-key=k";
+    let body = request("", json!({"reservation_id": null}));
     let mut replies = Vec::new();
     for caller in [ONE, ONE, TWO] {
         let (status, reply) = installation.call(caller, line, &body).await;
@@ -90,8 +91,8 @@ async fn a_stranger_sees_who_holds_what_and_can_change_nothing() {
     let installation = Installation::new().await;
     installation.reserve(ONE, "a", json!({"env": {"TOKEN": "hunter2"}, "image": "private/image"})).await;
     installation.settle().await;
-    let (own, seen) =
-        (installation.get(ONE, "/v1/reservations/a").await, installation.get(TWO, "/v1/reservations/a").await);
+    let own = installation.get(ONE, "/v1/reservations/a").await;
+    let seen = installation.get(TWO, "/v1/reservations/a").await;
     assert_eq!(own["details"]["connection"]["endpoints"][0]["port"], 2222);
     assert_eq!(
         (&seen["user_id"], &seen["expires_at"], &seen["details"]),
@@ -140,8 +141,8 @@ async fn an_extension_counts_once_for_each_key_and_never_delays_the_next() {
     let installation = Installation::new().await;
     installation.reserve(ONE, "a", json!({"nodes": 2, "duration_hours": 1})).await;
     installation.settle().await;
-    let (line, body) =
-        (|key| format!("POST /v1/reservations/a/extend idempotency-key={key}"), json!({"extension_hours": 1}));
+    let line = |key| format!("POST /v1/reservations/a/extend idempotency-key={key}");
+    let body = json!({"extension_hours": 1});
     for (key, hours) in [(1, 2.0), (1, 2.0), (2, 3.0)] {
         assert_eq!(installation.call(ONE, &line(key), &body).await.1["duration_hours"], hours);
     }

@@ -43,7 +43,8 @@ impl Disks {
 
 #[test]
 fn limits_and_names_are_enforced() {
-    let (mut disks, dev) = (Disks::new(), Caller::named("dev"));
+    let mut disks = Disks::new();
+    let dev = Caller::named("dev");
     assert_eq!(disks.own("create", "../x"), Err(Code::InvalidRequest));
     assert_eq!(disks.ask(&dev, "create", "big", json!({"size_gib": 501})), Err(Code::OverLimit));
     assert_eq!(disks.ask(&dev, "create", "big", json!({"size": 5})), Err(Code::UnknownField));
@@ -81,7 +82,8 @@ fn a_source_outlasts_its_unfinished_copy() {
     disks.own("create", "a").unwrap();
     disks.1[0] = disks.1[0].after_seeing(Some(&SeenVolume { is_bound: true, zone: Some("b".into()) }));
     let copy = disks.ask(&Caller::named("dev"), "clone", "copy", json!({"source_disk": "a"})).unwrap();
-    let (source, later) = (disks.own("delete", "a").unwrap(), disks.0.now + minutes(100_000));
+    let source = disks.own("delete", "a").unwrap();
+    let later = disks.0.now + minutes(100_000);
     assert_eq!((copy.task([].iter(), later), copy.zone.as_deref()), (Some(DiskTask::Copy), Some("b")));
     assert_eq!(source.task(disks.1.iter(), later), None);
     assert_eq!(copy.obstacle(&"r1".into()).unwrap().code(), Code::DiskBusy);
@@ -89,9 +91,11 @@ fn a_source_outlasts_its_unfinished_copy() {
 
 #[test]
 fn only_an_admin_touches_anothers_disk_and_never_while_it_is_held() {
-    let (mut disks, admin) = (Disks::new(), Caller { is_admin: true, ..Caller::named("ops") });
+    let mut disks = Disks::new();
+    let admin = Caller { is_admin: true, ..Caller::named("ops") };
     let created = disks.own("create", "a").unwrap();
-    let (theirs, gift) = (json!({"owner": "user:dev"}), json!({"owner": "user:dev", "new_owner": "AROA:new"}));
+    let theirs = json!({"owner": "user:dev"});
+    let gift = json!({"owner": "user:dev", "new_owner": "AROA:new"});
     assert_eq!(disks.ask(&Caller::named("other"), "delete", "a", json!({})), Err(Code::NotFound));
     assert_eq!(disks.ask(&Caller::named("other"), "delete", "a", theirs), Err(Code::Forbidden));
     assert_eq!(disks.ask(&Caller::named("dev"), "give", "a", gift.clone()), Err(Code::Forbidden));
@@ -109,7 +113,8 @@ fn only_an_admin_touches_anothers_disk_and_never_while_it_is_held() {
 fn a_request_waits_for_its_disk_and_its_zone_and_blocks_nobody() {
     let mut disks = Disks::new();
     let disk = disks.own("create", "a").unwrap();
-    let (mut world, with_disk) = (disks.0, json!({"gpu_count": 8, "disk_name": "a"}));
+    let mut world = disks.0;
+    let with_disk = json!({"gpu_count": 8, "disk_name": "a"});
     world.host("b").zone = "zone-b".into();
     world.pool.disks.insert(disk.id(), Disk { zone: Some("zone-b".into()), ..disk.clone() });
     let (first, _) = (world.request(with_disk.clone()), world.request(with_disk));

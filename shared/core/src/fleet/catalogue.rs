@@ -193,8 +193,8 @@ impl Catalogue {
 
     /// Reads a request's `gpu_type`, in any letter case and with any spaces.
     pub fn resolve(&self, gpu_type: &str) -> Result<Kind, Refusal> {
-        let spelt: String = gpu_type.to_lowercase().split_whitespace().collect();
-        let name = ec2_name(&spelt);
+        let normalized: String = gpu_type.to_lowercase().split_whitespace().collect();
+        let name = ec2_name(&normalized);
         let (pool, mig_size) = name.split_once("-mig-").map_or((name, None), |(pool, size)| (pool, Some(size)));
         let named_row = self.types.get(name);
         named_row

@@ -183,7 +183,8 @@ fn a_pod_that_nodes_keep_rejecting_is_tried_three_times() {
 
 #[test]
 fn a_pod_that_takes_ten_minutes_is_handed_over_and_one_that_takes_thirty_is_not() {
-    let (mut case, pulling) = (Case::preparing(1), [PodState::Starting(Stage::PullingImage)]);
+    let mut case = Case::preparing(1);
+    let pulling = [PodState::Starting(Stage::PullingImage)];
     case.wait(1);
     assert!(matches!(case.see(&pulling), Step::Update(Change::Progress(_))));
     case.wait(10);

@@ -204,7 +204,8 @@ proptest! {
 
     #[test]
     fn neither_a_later_request_nor_its_start_moves_an_earlier_one(requests in requests(), hosts in 1..5_usize) {
-        let (mut world, mut before) = (World::h100(hosts, ""), Plan::default());
+        let mut world = World::h100(hosts, "");
+let mut before = Plan::default();
         for (gpus, nodes, hours) in requests {
             let record = world.request(json!({"gpu_count": gpus, "nodes": nodes, "duration_hours": hours}));
             let estimates = |plan: &Plan| plan.waits.iter().map(|wait| wait.estimated_start).collect::<Vec<_>>();

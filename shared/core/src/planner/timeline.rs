@@ -16,7 +16,8 @@ impl Timeline {
     pub const EMPTY: &Self = &Self { steps: Vec::new() };
 
     pub fn book(&mut self, from: Second, until: Second, count: u32) {
-        let (first, last) = (self.split_at(from), self.split_at(until));
+        let first = self.split_at(from);
+        let last = self.split_at(until);
         self.steps[first..last].iter_mut().for_each(|(_, booked)| *booked += count);
         self.steps.dedup_by_key(|(_, booked)| *booked);
     }

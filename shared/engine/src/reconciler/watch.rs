@@ -159,7 +159,8 @@ mod tests {
 
     #[test]
     fn a_pool_is_left_only_to_a_watcher_that_can_stay_long_enough() {
-        let (own, now) = (watcher(75, 120), at(30));
+        let own = watcher(75, 120);
+        let now = at(30);
         for (marked, expected) in [
             (None, Choice::TakeOver),
             (Some(watcher(30, 90)), Choice::TakeOver),

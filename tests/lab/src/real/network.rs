@@ -62,7 +62,8 @@ impl Network {
     /// Makes a namespace that has only loopback, on which this port and every node's ssh ports lead to the machine's.
     /// It gives what makes nsenter join it.
     pub async fn island(&self, port: &str) -> Result<OsString> {
-        let (link, mut flag) = (self.sandbox.state().join("island"), OsString::from("--net="));
+        let link = self.sandbox.state().join("island");
+        let mut flag = OsString::from("--net=");
         flag.push(&link);
         let mut holder = self.sandbox.command("unshare");
         holder.args([

@@ -38,7 +38,8 @@ impl RealNode {
         let addresses = network.connect(number).await?;
         let description = description.clone().at(addresses.private);
         let name = description.name();
-        let (folder, logs) = (sandbox.folder(&name)?, sandbox.logs().join(&name));
+        let folder = sandbox.folder(&name)?;
+        let logs = sandbox.logs().join(&name);
         let node = Self { name, private_address: addresses.private, public_address: addresses.public, folder };
         fs::create_dir(&logs)?;
         fs::write(node.folder.join("kubeconfig"), &network.kubeconfig)?;
@@ -111,7 +112,8 @@ impl RealNode {
     /// Does what a cloud provider and the device plugins would, once the kubelet has registered.
     async fn describe(&self, sandbox: &Sandbox, cluster: &Cluster, description: &FakeNode) -> Result<()> {
         let nodes = Api::<Node>::all(cluster.admin.clone());
-        let (name, params) = (&self.name, PatchParams::default());
+        let name = &self.name;
+        let params = PatchParams::default();
         let devices = description.devices.iter().map(|(resource, count)| (resource.clone(), count.to_string().into()));
         let devices: serde_json::Map<_, _> = devices.collect();
         let status = Patch::Merge(json!({"status": {"capacity": devices, "addresses": [

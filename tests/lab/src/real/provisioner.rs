@@ -22,7 +22,8 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 impl RealLab {
     /// Provisions the claims of [`STORAGE_CLASS`] from now on, as their first pod is scheduled.
     pub async fn start_provisioner(&self) -> Result<()> {
-        let (client, root) = (self.cluster.admin.clone(), self.shared.clone());
+        let client = self.cluster.admin.clone();
+        let root = self.shared.clone();
         let class = json!({
             "metadata": {"name": STORAGE_CLASS},
             "provisioner": "lab.invalid/folder",
@@ -57,7 +58,8 @@ async fn provision(client: &Client, root: &Path) -> Result<()> {
         volumes.delete(&volume.name_any(), &DeleteParams::default()).await?;
     }
     for claim in Api::<PersistentVolumeClaim>::all(client.clone()).list(&ListParams::default()).await? {
-        let (name, spec) = (claim.name_any(), claim.spec.clone().context("a claim has no spec")?);
+        let name = claim.name_any();
+        let spec = claim.spec.clone().context("a claim has no spec")?;
         let is_due =
             spec.storage_class_name.as_deref() == Some(STORAGE_CLASS) && known.iter().all(|one| one.name_any() != name);
         let Some(node) = claim.annotations().get("volume.kubernetes.io/selected-node").filter(|_| is_due) else {

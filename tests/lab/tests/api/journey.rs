@@ -59,7 +59,8 @@ fn ctrl_c_in_the_queue_says_what_is_still_held() -> Result<()> {
         let user = lab.user("patient").await?;
         user.run("berth reserve t4 --name first").await?;
         let mut reserve = user.command("berth").args(["reserve", "t4"]).stderr(Stdio::piped()).spawn()?;
-        let (mut screen, mut said) = (BufReader::new(reserve.stderr.take().context("no output")?), String::new());
+        let mut screen = BufReader::new(reserve.stderr.take().context("no output")?);
+        let mut said = String::new();
         lab.sandbox.supervise("it shows its place", async { Ok(screen.read_line(&mut said).await?) }).await?;
         assert!(said.starts_with("Number 1 in the queue, expected at") && said.contains("all are in use"), "{said}");
 

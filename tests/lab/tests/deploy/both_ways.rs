@@ -73,7 +73,8 @@ impl Account {
         });
         let assembly = self.sandbox.state().join("cdk.out");
         let cdk = async |arguments: &[&str]| self.run_cdk(&parameters, arguments).await;
-        let (is_new, assembly) = (!assembly.exists(), assembly.to_string_lossy());
+        let is_new = !assembly.exists();
+        let assembly = assembly.to_string_lossy();
         // As the manual has it: no account or region is named, and the app runs. That leaves the assembly to deploy.
         if is_new {
             cdk(&["bootstrap", "--output", &assembly]).await?;

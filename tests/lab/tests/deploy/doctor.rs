@@ -59,9 +59,11 @@ async fn each_fault_of_a_cluster_is_named_with_its_remedy() -> Result<()> {
 
     // A listener whose queue is full drops packets, as a security group does.
     let [high, low] = lab.sandbox.port()?.to_be_bytes();
-    let (address, socket) = (Ipv4Addr::new(127, high, low, 1), TcpSocket::new_v4()?);
+    let address = Ipv4Addr::new(127, high, low, 1);
+    let socket = TcpSocket::new_v4()?;
     socket.bind((address, 2222).into())?;
-    let (_listener, mut waiting) = (socket.listen(1)?, Vec::new());
+    let _listener = socket.listen(1)?;
+    let mut waiting = Vec::new();
     while let Ok(stream) = tokio::time::timeout(Duration::from_secs(2), TcpStream::connect((address, 2222))).await {
         waiting.push(stream?);
     }
@@ -155,7 +157,8 @@ async fn a_reconciler_in_trouble_is_named_and_a_check_that_cannot_run_is_no_pass
 #[tokio::test]
 async fn functions_that_cannot_sign_in_are_named() -> Result<()> {
     // The authenticator of another lab's cluster does not know this lab's keys, as if the access entries were missing.
-    let (sandbox, other) = (Sandbox::new()?, Sandbox::new()?);
+    let sandbox = Sandbox::new()?;
+    let other = Sandbox::new()?;
     let cluster = Cluster::start(&other).await?;
     let address @ ClusterAddress { endpoint, .. } = &cluster.address;
     let stack = Stack::deploy(&sandbox, address, endpoint).await?;

@@ -9,7 +9,8 @@ use crate::tool;
 
 #[tokio::test]
 async fn the_templates_pass_their_linters() -> Result<()> {
-    let (sandbox, bin) = (Sandbox::new()?, tools::SAM.bin().await?);
+    let sandbox = Sandbox::new()?;
+    let bin = tools::SAM.bin().await?;
     let mut sam = tool(&sandbox, bin.clone(), "sam")?;
     sam.args(["validate", "--lint", "--region", aws::REGION, "--template"]).arg(checkout::path("template.yaml"));
     assert!(command::output(&mut sam).await?.contains("is a valid SAM Template"));
@@ -52,7 +53,8 @@ async fn each_alarm_watches_a_metric_that_exists_and_is_on_the_dashboard() -> Re
     for (name, resource) in resources.as_object().context("no resources")? {
         if resource["Type"] == "AWS::CloudWatch::Alarm" {
             assert!(dashboard.contains(&format!("${{{name}.Arn}}")), "{name}");
-            let (alarm, dimension) = (&resource["Properties"], &resource["Properties"]["Dimensions"][0]);
+            let alarm = &resource["Properties"];
+            let dimension = &resource["Properties"]["Dimensions"][0];
             let subject = dimension["Value"].get("Ref").unwrap_or(&dimension["Value"]["Fn::GetAtt"][0]);
             let words = [&alarm["Namespace"], &alarm["MetricName"], &dimension["Name"], subject];
             watched.push(words.map(|word| word.as_str().unwrap_or_default()).join(" "));

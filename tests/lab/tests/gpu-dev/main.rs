@@ -17,7 +17,8 @@ use berth_lab::{FakeNode, RealLab, User, Version, tools};
 fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()> {
     let start = async || {
         let nodes = ["g5.48xlarge", "p5.48xlarge", "p5.48xlarge"].map(FakeNode::new);
-        let (nodes, parameters) = (nodes.into_iter().collect::<Result<Vec<_>>>()?, ["GpuDev=with-proxy"]);
+        let nodes = nodes.into_iter().collect::<Result<Vec<_>>>()?;
+        let parameters = ["GpuDev=with-proxy"];
         let (lab, _) = tokio::try_join!(RealLab::start_with(&nodes, &parameters), tools::GPU_DEV.bin())?;
         // Made-up hosts, for tests that never log in.
         let sliced = FakeNode::new("p6-b200.48xlarge")?.gpus(6).mig("1g.23gb", 4);
@@ -57,7 +58,8 @@ impl Client {
 
     /// Their reservations that have not ended.
     async fn live(&self) -> Result<Vec<Summary>> {
-        let (store, mut live) = (self.lab.stack.store(), Vec::new());
+        let store = self.lab.stack.store();
+        let mut live = Vec::new();
         for id in store.own_ids(&self.id.as_str().into(), "").await? {
             live.extend(
                 store
@@ -72,7 +74,8 @@ impl Client {
 
     /// Reserves, and gives the one reservation that they then have.
     async fn active(&self, options: &str) -> Result<Summary> {
-        let (said, mut live) = (self.reserve(options).await?, self.live().await?);
+        let said = self.reserve(options).await?;
+        let mut live = self.live().await?;
         ensure!(said.contains("eservation complete!"), "{said}");
         ensure!(live.len() == 1 && live[0].status() == Status::Active, "{said}\n{live:?}");
         Ok(live.remove(0))

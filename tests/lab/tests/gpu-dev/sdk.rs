@@ -28,7 +28,8 @@ sandbox.cancel()
 #[test]
 fn reserve_exec_extend_add_user_and_cancel() -> Result<()> {
     with_lab(async |lab| {
-        let (user, helper) = (Client::new(lab, "scripted").await?, Key::generate(&lab.sandbox).await?);
+        let user = Client::new(lab, "scripted").await?;
+        let helper = Key::generate(&lab.sandbox).await?;
         lab.github.publish("helper", &[&helper.public])?;
         std::fs::write(user.home.join("program.py"), PROGRAM)?;
 

@@ -34,7 +34,8 @@ async fn until_shown(lab: &RealLab, record_id: &str, status: &str) -> Result<Row
 #[test]
 fn the_tick_rewrites_only_a_wrong_row_and_nothing_moves_one_backwards() -> Result<()> {
     with_lab(async |lab| {
-        let (user, dynamodb) = (Client::new(lab, "viewed").await?, lab.stack.dynamodb());
+        let user = Client::new(lab, "viewed").await?;
+        let dynamodb = lab.stack.dynamodb();
         let entry = user.active("-t a100 -g 1 --no-persist").await?;
         let key = AttributeValue::S(entry.id.to_string());
         let keys = lab.wait_for(&entry.id, Status::Active).await?.workload.keys;
@@ -65,7 +66,8 @@ fn the_tick_rewrites_only_a_wrong_row_and_nothing_moves_one_backwards() -> Resul
 fn a_stranger_gets_into_nobodys_list_and_half_a_group_fails() -> Result<()> {
     with_lab(async |lab| {
         let victim = Client::new(lab, "victim").await?;
-        let (posing, half) = ("0a000000-0000-4000-8000-000000000000", "0b000000-0000-4000-8000-000000000000");
+        let posing = "0a000000-0000-4000-8000-000000000000";
+        let half = "0b000000-0000-4000-8000-000000000000";
         let message = |id, user_id| json!({"version": "0.7.16", "reservation_id": id, "user_id": user_id, "gpu_type": "a100", "gpu_count": 8, "github_user": "victim"});
         let mut node = message(half, "mallory");
         node.as_object_mut().unwrap().extend([

@@ -129,7 +129,8 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
 
 /// Neither is ever taken for a reservation's own object.
 async fn placeholders_and_claims(cluster: &dyn Cluster, record: &Record) -> Result<()> {
-    let (pools, installation) = (["h100".into()], cluster.installation());
+    let pools = ["h100".into()];
+    let installation = cluster.installation();
     let hosts = NewHosts { idle_hosts: 0, instance_type: "p5en.48xlarge".into(), count: 1, zone: None };
     let placeholder = &manifests::placeholders(&record.summary, &hosts, &Settings::parse("")?, installation)[0];
     let object = cluster.create(placeholder).await?;

@@ -28,7 +28,8 @@ async fn list(admin: &User) -> Result<Vec<Value>> {
 #[tokio::test]
 async fn a_dead_letter_is_replayed_as_its_senders_and_deleted_only_once_handled() -> Result<()> {
     let lab = Lab::start(&[FakeNode::new("p5.48xlarge")?]).await?;
-    let (outputs, sandbox) = (&lab.stack.outputs, &lab.sandbox);
+    let outputs = &lab.stack.outputs;
+    let sandbox = &lab.sandbox;
     let owner = User::sign_in(sandbox, &lab.stack, "owner", &[&outputs.user_policy_arn]).await?;
     let stranger = User::sign_in(sandbox, &lab.stack, "stranger", &[&outputs.user_policy_arn]).await?;
     let admin = User::sign_in(sandbox, &lab.stack, "admin", &outputs.admin_policies()).await?;
@@ -39,7 +40,8 @@ async fn a_dead_letter_is_replayed_as_its_senders_and_deleted_only_once_handled(
     lab.stack.send_batch(&mixed_batch()).await?;
     let hostile = lab.stack.send(HOSTILE).await?;
     let extension = json!({"type": "extend", "reservation_id": "late", "extension_hours": 1});
-    let (owners, strangers) = (send(&lab, &owner, &extension).await?, send(&lab, &stranger, &extension).await?);
+    let owners = send(&lab, &owner, &extension).await?;
+    let strangers = send(&lab, &stranger, &extension).await?;
 
     // With retries this quick, a slow machine may move the others there too while they are served.
     let have_arrived = async || {

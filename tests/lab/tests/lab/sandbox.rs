@@ -7,9 +7,11 @@ use berth_lab::{GitHub, Sandbox, tools};
 
 #[tokio::test]
 async fn dropping_a_sandbox_ends_what_its_servers_started_and_spares_other_labs() -> Result<()> {
-    let (sandbox, neighbour) = (Sandbox::new()?, Sandbox::new()?);
+    let sandbox = Sandbox::new()?;
+    let neighbour = Sandbox::new()?;
     let spared = GitHub::start(&neighbour).await?;
-    let (port, state) = (sandbox.port()?, sandbox.state().to_owned());
+    let port = sandbox.port()?;
+    let state = sandbox.state().to_owned();
     let mut parent = sandbox.command("sh");
     parent.args(["-c", r#""$0" -m http.server --bind 127.0.0.1 "$1" & wait"#]);
     sandbox.serve("parent", parent.arg(tools::PYTHON.program("python").await?).arg(port.to_string()))?;

@@ -67,7 +67,8 @@ async fn run_together(nodes: &[FakeNode], cases: &[Case]) -> Result<()> {
 /// This covers the CPU types, and one GPU on the types that have only one.
 #[tokio::test]
 async fn every_type_binds_as_a_whole_host() -> Result<()> {
-    let (mut nodes, mut cases) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut cases = Vec::new();
     for (name, row) in catalogue()?.types() {
         nodes.push(FakeNode::new(name)?);
         cases.push(Case::gpus(name, row.gpus, row.efa));
@@ -77,7 +78,8 @@ async fn every_type_binds_as_a_whole_host() -> Result<()> {
 
 #[tokio::test]
 async fn every_type_fits_a_reservation_on_each_of_its_gpus() -> Result<()> {
-    let (mut nodes, mut cases) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut cases = Vec::new();
     for (name, row) in catalogue()?.types().filter(|(_, row)| row.gpus > 1) {
         nodes.push(FakeNode::new(name)?);
         cases.extend((0..row.gpus).map(|_| Case::gpus(name, 1, 0)));
@@ -87,7 +89,8 @@ async fn every_type_fits_a_reservation_on_each_of_its_gpus() -> Result<()> {
 
 #[tokio::test]
 async fn every_mig_profile_binds() -> Result<()> {
-    let (mut nodes, mut cases) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut cases = Vec::new();
     let catalogue = catalogue()?;
     for (name, row) in catalogue.types() {
         for profile in catalogue.mig_profiles(row) {
@@ -100,7 +103,8 @@ async fn every_mig_profile_binds() -> Result<()> {
 
 #[tokio::test]
 async fn the_slices_and_the_whole_gpus_of_one_host_fit_together() -> Result<()> {
-    let (mut node, mut cases) = (FakeNode::new("p5.48xlarge")?.gpus(6), Vec::new());
+    let mut node = FakeNode::new("p5.48xlarge")?.gpus(6);
+    let mut cases = Vec::new();
     for profile in ["1g.10gb", "3g.40gb"] {
         let count = SLICES_PER_GPU / Device::Mig(profile.into()).slices();
         node = node.mig(profile, count);

@@ -29,7 +29,8 @@ async fn refusal(lab: &Lab, selector: &str) -> Result<String> {
 #[tokio::test]
 async fn placeholders_stay_off_a_closed_host_and_no_job_preempts_a_reservation() -> Result<()> {
     let host = FakeNode::new("p5.48xlarge")?;
-    let (name, lab) = (host.name(), Lab::start(&[host]).await?);
+    let name = host.name();
+    let lab = Lab::start(&[host]).await?;
     lab.cluster
         .kubectl(&["taint", "node", &name, "dedicated=gpu:NoSchedule", "vpc.amazonaws.com/efa:NoSchedule"])
         .await?;

@@ -68,7 +68,8 @@ async fn deliver(lab: &Lab, wave: &[Delivery]) -> Vec<Delivery> {
 
 /// Ticks until the pool is empty. Each wait is for progress, so a slow machine is no failure.
 async fn drain(lab: &Lab) -> Result<()> {
-    let (store, settings) = (lab.stack.store(), Settings::parse("")?);
+    let store = lab.stack.store();
+    let settings = Settings::parse("")?;
     let mut live = usize::MAX;
     while live > 0 {
         let has_shrunk = async || {
@@ -88,7 +89,9 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
     let nodes: Vec<_> = (0..8).map(|_| FakeNode::new("p5.48xlarge")).collect::<Result<_>>()?;
     let lab = Lab::start(&nodes).await?;
     let mut dice = fastrand::Rng::with_seed(7);
-    let (mut queue, mut waves, mut kills) = (messages(&mut dice), 0, 0);
+    let mut queue = messages(&mut dice);
+    let mut waves = 0;
+    let mut kills = 0;
 
     while !queue.is_empty() {
         let wave: Vec<_> = queue.drain(..queue.len().min(30)).collect();

@@ -100,8 +100,8 @@ async fn long_reads_come_whole_and_in_order(table: &dyn Table) -> Result<()> {
 
     let backwards: Vec<_> = keys.iter().cloned().chain([head.key]).rev().collect();
     for (prefix, descending, expected) in [("entry#", false, keys), ("", true, backwards)] {
-        let (mut query, mut found) =
-            (Query { partition: "long".into(), prefix: prefix.into(), descending, ..Query::default() }, Vec::new());
+        let mut query = Query { partition: "long".into(), prefix: prefix.into(), descending, ..Query::default() };
+        let mut found = Vec::new();
         loop {
             let page = table.query(&query).await?;
             found.extend(page.items.into_iter().map(|item| item.key));

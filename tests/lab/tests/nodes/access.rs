@@ -18,7 +18,8 @@ fn a_shared_host_admits_only_dev_and_only_by_key() -> Result<()> {
     with_lab(async |lab| {
         let reservation = Reservation::send(lab, "keys", json!({})).await?;
         let login = reservation.login().await?;
-        let (mut record, node) = (reservation.reaches(Status::Active).await?, reservation.node().await?);
+        let mut record = reservation.reaches(Status::Active).await?;
+        let node = reservation.node().await?;
 
         assert_eq!(login.endpoint.address, node.public_address.to_string());
         assert!(login.endpoint.port >= 30_000, "{:?}", login.endpoint);

@@ -75,7 +75,8 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         tokio::spawn({
-            let (lab, cancel) = (self.lab, self.message(&[json!({"type": "cancellation"})]));
+            let lab = self.lab;
+            let cancel = self.message(&[json!({"type": "cancellation"})]);
             async move { lab.stack.send(cancel).await }
         });
     }

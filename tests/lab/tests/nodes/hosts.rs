@@ -15,7 +15,8 @@ fn a_whole_host_is_checked_and_listens_on_2222() -> Result<()> {
         // Not the check's image, so that it gets a look of its own.
         let whole = json!({"gpu_type": WHOLE, "gpu_count": 8, "image": images::OWN_DEV});
         let reservation = Reservation::send(lab, "whole", whole).await?;
-        let (login, record) = (reservation.login().await?, reservation.reaches(Status::Active).await?);
+        let login = reservation.login().await?;
+        let record = reservation.reaches(Status::Active).await?;
 
         assert_eq!(login.endpoint.port, 2222);
         let said = login.run("uname -n; echo $FI_PROVIDER; stat -f -c %T /dev/hugepages /dev/shm").await?;

@@ -42,7 +42,8 @@ fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()
 
 /// What an operator has made beforehand.
 async fn share_a_folder(lab: &RealLab) -> Result<()> {
-    let (size, modes) = (json!({"storage": "1Ti"}), ["ReadWriteMany"]);
+    let size = json!({"storage": "1Ti"});
+    let modes = ["ReadWriteMany"];
     let object = |kind, name, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let folder = json!({"path": lab.folder_of("efs"), "type": "DirectoryOrCreate"});
     let claim =

@@ -24,7 +24,8 @@ fn nobody_reaches_anothers_disk_or_folder_until_an_admin_hands_it_over() -> Resu
         let hers = until_free(lab, &ada, "home").await?;
         assert_ne!(until_free(lab, &bo, "home").await?["claim"], hers["claim"]);
 
-        let (from, to) = (&ada.id, &admin.id);
+        let from = &ada.id;
+        let to = &admin.id;
         for line in [
             "list --everyone".to_owned(),
             format!("delete home --owner {from}"),
@@ -64,7 +65,8 @@ fn a_deleted_disk_is_erased_when_its_time_is_up_and_not_before() -> Result<()> {
         lab.sandbox.wait_until("a tick has run", async || lab.stack.tick().await).await?;
         assert!(disk(&user, "old").await?["status"] == "deleted" && lab.folder_of(&claim).exists());
 
-        let (store, now) = (lab.stack.store(), Timestamp::now());
+        let store = lab.stack.store();
+        let now = Timestamp::now();
         let stored = store
             .disk(&DiskId { owner: user.id.as_str().into(), name: "old".into() })
             .await?

@@ -88,7 +88,8 @@ async fn a_tick_that_runs_out_of_time_has_ended_leases_and_stores_its_report() {
     fixture.reserve("ada", "overdue", json!({})).await;
     fixture.pass(61);
     fixture.cluster.fall_silent(Duration::from_secs(100));
-    let (began, deadline) = (Instant::now(), Deadline::after(Duration::from_mins(2)));
+    let began = Instant::now();
+    let deadline = Deadline::after(Duration::from_mins(2));
 
     fixture.engine.reconcile_until(Trigger::Tick, Duration::ZERO, deadline).await.unwrap_err();
 
@@ -105,7 +106,8 @@ async fn a_woken_reconciler_stops_at_its_deadline() {
     let fixture = Fixture::new(1, "").await;
     fixture.reserve("ada", "mine", json!({})).await;
     fixture.cluster.fall_silent(Duration::from_mins(5));
-    let (began, time) = (Instant::now(), Duration::from_mins(2));
+    let began = Instant::now();
+    let time = Duration::from_mins(2);
 
     let wake_up = Trigger::Wake(WakeUp::for_pools(["h100".into()]));
     let result = fixture.engine.reconcile_until(wake_up, Duration::ZERO, Deadline::after(time)).await;

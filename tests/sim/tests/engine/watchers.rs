@@ -25,7 +25,8 @@ struct Pool {
 
 impl Pool {
     async fn new() -> Self {
-        let (mut fixture, began) = (Fixture::new(2, "").await, Instant::now());
+        let mut fixture = Fixture::new(2, "").await;
+        let began = Instant::now();
         fixture.engine.service.clock = Arc::new(move || released::TIME + began.elapsed());
         let pool = Self { fixture, began };
         pool.request("slow").await;
@@ -43,8 +44,8 @@ impl Pool {
     /// Wakes a reconciler at this time, and returns the time at which it leaves.
     async fn wake_at(&self, second: u64) -> u64 {
         sleep_until(self.at(second)).await;
-        let (trigger, deadline) =
-            (Trigger::Wake(WakeUp::for_pools(["h100".into()])), Deadline::after(Duration::from_mins(2)));
+        let trigger = Trigger::Wake(WakeUp::for_pools(["h100".into()]));
+        let deadline = Deadline::after(Duration::from_mins(2));
         self.fixture.engine.reconcile_until(trigger, WATCH, deadline).await.unwrap();
         self.began.elapsed().as_secs()
     }

@@ -24,7 +24,8 @@ fn fleet() -> Result<Vec<FakeNode>> {
 }
 
 async fn all_are_bound(lab: &Lab) -> Result<()> {
-    let (started, bound) = (Instant::now(), ListParams::default().fields("spec.nodeName!=").match_any());
+    let started = Instant::now();
+    let bound = ListParams::default().fields("spec.nodeName!=").match_any();
     while lab.cluster.pods().list_metadata(&bound).await?.items.len() < REQUESTS {
         ensure!(started.elapsed() < Duration::from_mins(15), "not all pods were bound");
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -39,9 +40,11 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     rig.start("reconciler").await?.invoke(&serde_json::json!({})).await?;
     let messages: Vec<_> = (0..REQUESTS).map(|number| reserve(&format!("burst-{number}"), 1, KEY)).collect();
 
-    let (started, batches) = (Instant::now(), RefCell::new(messages.chunks(10)));
+    let started = Instant::now();
+    let batches = RefCell::new(messages.chunks(10));
     let processing = async |_| {
-        let (mut processor, next) = (rig.start("processor").await?, || batches.borrow_mut().next());
+        let mut processor = rig.start("processor").await?;
+        let next = || batches.borrow_mut().next();
         while let Some(batch) = next() {
             rig.process(&mut processor, batch).await?;
         }
@@ -63,7 +66,8 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         bound = all_are_bound(&lab) => bound?,
         failed = functions => drop(failed?),
     }
-    let (ours, mut records) = (started.elapsed(), Vec::new());
+    let ours = started.elapsed();
+    let mut records = Vec::new();
     eprintln!("The burst took {} AWS calls", rig.aws_calls());
     for number in 0..REQUESTS {
         records.push(lab.stack.record(&format!("burst-{number}")).await?.context("a record is missing")?);

@@ -23,7 +23,9 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     lab.cluster.kubectl(&["create", "serviceaccount", "daemon", "--namespace=kube-system"]).await?;
     let rig = Rig::new(&lab, packages).await?;
     figures.add("zip_mb", zipped_bytes(&rig).await? / 1e6, "");
-    let (mut hosts, mut kube_calls, mut cpu_at_four) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut kube_calls = BTreeMap::new();
+    let mut cpu_at_four = Vec::new();
     let mut most_calls = 0;
     for size in [4, 40, 400, 4000] {
         grow(&lab, &mut hosts, size).await?;
@@ -32,7 +34,8 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         for _ in 0..2 {
             tick.invoke(&json!({})).await?;
         }
-        let (mut pair, mut costs) = (rig.pair().await?, Vec::new());
+        let mut pair = rig.pair().await?;
+        let mut costs = Vec::new();
         for number in 0..=TRIES {
             costs.push(one_reservation(&rig, &mut pair, &format!("of-{size}-number-{number}")).await?);
         }
@@ -101,7 +104,8 @@ async fn one_reservation(rig: &Rig<'_>, pair: &mut Pair, id: &str) -> Result<Cos
 }
 
 async fn cold_starts(rig: &Rig<'_>, warm: &mut Pair, node: &str, figures: &mut Figures) -> Result<()> {
-    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut bare = Vec::new();
     for id in (0..TRIES).map(|number| format!("cold-{number}")) {
         // A token is signed by the second and remembered by the API server, so each start gets a second of its own.
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -39,8 +39,10 @@ pub fn reserve(id: &str, gpu_count: u32, key: &str) -> Delivery {
 impl<'a> Rig<'a> {
     pub async fn new(lab: &'a Lab, packages: &Path) -> Result<Self> {
         lab.cluster.admit("bench", ROOT_KEY, ROOT_KEY)?;
-        let (listener, aws_calls) = (TcpListener::bind("127.0.0.1:0").await?, Arc::default());
-        let (endpoint, packages) = (format!("http://{}", listener.local_addr()?), packages.to_owned());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let aws_calls = Arc::default();
+        let endpoint = format!("http://{}", listener.local_addr()?);
+        let packages = packages.to_owned();
         let ministack = lab.stack.aws.endpoint().replace("http://", "");
         let count = Arc::clone(&aws_calls);
         tokio::spawn(async move {
@@ -88,7 +90,8 @@ impl<'a> Rig<'a> {
 
     /// The wake-ups that are waiting, as one event. They are taken off their queue.
     pub async fn wake_ups(&self) -> Result<Option<Value>> {
-        let (sqs, queue) = (self.lab.stack.sqs(), &self.lab.stack.outputs.wake_queue_url);
+        let sqs = self.lab.stack.sqs();
+        let queue = &self.lab.stack.outputs.wake_queue_url;
         let receive = sqs.receive_message().queue_url(queue).max_number_of_messages(10).visibility_timeout(3600);
         let bodies = receive.send().await?.messages.into_iter().flatten().filter_map(|message| message.body);
         let batch: Vec<_> = bodies.map(Delivery::new).collect();

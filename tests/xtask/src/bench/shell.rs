@@ -15,7 +15,9 @@ use super::{Figures, TRIES, median_millis};
 
 pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     let lab = RealLab::start(&[FakeNode::new("p5.48xlarge")?]).await?;
-    let (rig, mut ours, mut directly) = (Rig::new(&lab, packages).await?, Vec::new(), Vec::new());
+    let rig = Rig::new(&lab, packages).await?;
+    let mut ours = Vec::new();
+    let mut directly = Vec::new();
     rig.start("reconciler").await?.invoke(&serde_json::json!({})).await?;
     for id in (0..TRIES).map(|number| format!("shell-{number}")) {
         let started = Instant::now();
@@ -36,16 +38,20 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
 
 /// Creates the same objects, and tries ssh until it works. Gives that time, and the time until the pod is ready.
 async fn without_berth(lab: &RealLab, rig: &Rig<'_>, mut record: Record) -> Result<(Duration, Duration)> {
-    let (cluster, keys, mut created) = (rig.direct(), SshKeys::generate()?, Vec::new());
+    let cluster = rig.direct();
+    let keys = SshKeys::generate()?;
+    let mut created = Vec::new();
     record.connection.as_mut().context("it has no way in")?.host_key.clone_from(&keys.host.public);
-    let (objects, login) = (same_objects(&record, &cluster, &keys), lab.login(&record, 0)?);
+    let objects = same_objects(&record, &cluster, &keys);
+    let login = lab.login(&record, 0)?;
 
     let started = Instant::now();
     for object in &objects {
         created.push(cluster.create(object).await?);
     }
     login.wait_for("true").await?;
-    let (to_login, pools) = (started.elapsed(), [record.summary.resources.kind.pool.clone()]);
+    let to_login = started.elapsed();
+    let pools = [record.summary.resources.kind.pool.clone()];
     loop {
         let seen = cluster.pods(&pools).await?;
         if seen.pods.iter().any(|pod| pod.view.state == PodState::Ready) {

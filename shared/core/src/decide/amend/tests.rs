@@ -83,7 +83,8 @@ fn an_ended_reservation_stays_as_it_ended() {
 fn a_prefix_must_name_one_uuid() {
     let ids = |ids: &[&str]| ids.iter().map(|&id| id.into()).collect::<Vec<_>>();
     let expand = |target, ids| Target::parse(target).unwrap().expand(ids);
-    let (one, two) = ("7c1e52aa-03b4-4d6e-9a10-5f2b8c9d0e11", "7c1e0000-03b4-4d6e-9a10-5f2b8c9d0e11");
+    let one = "7c1e52aa-03b4-4d6e-9a10-5f2b8c9d0e11";
+    let two = "7c1e0000-03b4-4d6e-9a10-5f2b8c9d0e11";
     assert_eq!(expand("7c1e5", ids(&[one])).unwrap().as_deref(), Some(one));
     assert_eq!(expand("7c1e", ids(&[one, two])).unwrap_err().code(), Code::AmbiguousId);
     assert_eq!(expand("job-1", ids(&["job-10"])).unwrap(), None);
