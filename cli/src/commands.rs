@@ -36,12 +36,22 @@ pub fn ssh_target(reservation: &Reservation, settings: &SshSettings) -> Result<O
         entries::forget(reservation)?;
     }
     let can_log_in = reservation.status == Status::Active && reservation.details.is_some();
-    can_log_in.then(|| SshTarget::open(reservation, settings)).transpose()
+    can_log_in
+        .then(|| SshTarget::open(reservation, settings))
+        .transpose()
 }
 
 /// The error for a command that needs an active reservation, when the reservation has ended.
 fn has_ended(reservation: &Reservation) -> anyhow::Error {
-    let reason = reservation.details.as_ref().and_then(|details| details.reason.as_ref());
+    let reason = reservation
+        .details
+        .as_ref()
+        .and_then(|details| details.reason.as_ref());
     let reason = reason.map_or("", |reason| &reason.message);
-    ApiError::Refused(format!("{} has ended ({}). {reason}", words::title(reservation), reservation.status)).into()
+    ApiError::Refused(format!(
+        "{} has ended ({}). {reason}",
+        words::title(reservation),
+        reservation.status
+    ))
+    .into()
 }

@@ -12,7 +12,13 @@ use crate::files;
 #[command(next_help_heading = "Installation")]
 pub struct Flags {
     /// The CloudFormation stack [default: berth]
-    #[arg(long, global = true, env = "BERTH_STACK", hide_env_values = true, value_name = "NAME")]
+    #[arg(
+        long,
+        global = true,
+        env = "BERTH_STACK",
+        hide_env_values = true,
+        value_name = "NAME"
+    )]
     stack: Option<String>,
     /// The API's URL, which skips the CloudFormation lookup
     #[arg(long, global = true, env = "BERTH_URL", hide_env_values = true)]
@@ -47,9 +53,14 @@ pub struct SshSettings {
 impl Config {
     pub fn load(flags: &Flags) -> Result<Self> {
         let path = folder("XDG_CONFIG_HOME", ".config")?.join("config.toml");
-        let file = if path.exists() { files::read(&path, files::LARGEST_FILE, Self::parse)? } else { Self::default() };
+        let file = if path.exists() {
+            files::read(&path, files::LARGEST_FILE, Self::parse)?
+        } else {
+            Self::default()
+        };
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
-        let unless_set = |variable, value: Option<String>| value.filter(|_| env::var_os(variable).is_none());
+        let unless_set =
+            |variable, value: Option<String>| value.filter(|_| env::var_os(variable).is_none());
         Ok(Self {
             // The file's URL belongs to the file's stack, so --stack overrides both.
             url: given(&flags.url).or(file.url.filter(|_| given(&flags.stack).is_none())),
@@ -62,14 +73,24 @@ impl Config {
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         let mut config: Self = toml::from_str(&berth_input::text(bytes)?)?;
-        let SshSettings { identity_file, jump_host, proxy_command } = &mut config.ssh;
-        ensure!(jump_host.is_none() || proxy_command.is_none(), "give ssh.jump_host or ssh.proxy_command, not both");
+        let SshSettings {
+            identity_file,
+            jump_host,
+            proxy_command,
+        } = &mut config.ssh;
+        ensure!(
+            jump_host.is_none() || proxy_command.is_none(),
+            "give ssh.jump_host or ssh.proxy_command, not both"
+        );
         let mut routes = jump_host.iter().chain(proxy_command.iter());
         ensure!(
             !routes.any(|text| text.contains(['\n', '\r'])),
             "write ssh.jump_host or ssh.proxy_command on one line"
         );
-        if let Some(rest) = identity_file.as_ref().and_then(|path| path.strip_prefix("~").ok()) {
+        if let Some(rest) = identity_file
+            .as_ref()
+            .and_then(|path| path.strip_prefix("~").ok())
+        {
             *identity_file = Some(home()?.join(rest));
         }
         Ok(config)
@@ -86,8 +107,12 @@ pub fn state() -> Result<PathBuf> {
 }
 
 fn folder(variable: &str, in_home: &str) -> Result<PathBuf> {
-    let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Ok(named.map_or_else(|| home().map(|home| home.join(in_home)), Ok)?.join("berth"))
+    let named = env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Ok(named
+        .map_or_else(|| home().map(|home| home.join(in_home)), Ok)?
+        .join("berth"))
 }
 
 #[cfg(test)]
@@ -96,10 +121,24 @@ mod tests {
 
     #[test]
     fn the_manuals_examples_are_read() {
-        let blocks = include_str!("../../docs/command.md").split("```toml").skip(1);
-        let read = |block: &str| Config::parse(block.split("```").next().unwrap().as_bytes()).unwrap().ssh;
-        let [first, second] = &blocks.map(read).collect::<Vec<_>>()[..] else { panic!("two examples") };
+        let blocks = include_str!("../../docs/command.md")
+            .split("```toml")
+            .skip(1);
+        let read = |block: &str| {
+            Config::parse(block.split("```").next().unwrap().as_bytes())
+                .unwrap()
+                .ssh
+        };
+        let [first, second] = &blocks.map(read).collect::<Vec<_>>()[..] else {
+            panic!("two examples")
+        };
         assert_eq!(first.identity_file, Some(home().unwrap().join(".ssh/work")));
-        assert!(second.proxy_command.as_ref().unwrap().contains("portNumber=%p --target"));
+        assert!(
+            second
+                .proxy_command
+                .as_ref()
+                .unwrap()
+                .contains("portNumber=%p --target")
+        );
     }
 }

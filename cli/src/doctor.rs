@@ -76,7 +76,10 @@ enum Check {
 
 impl Check {
     fn reads_the_report(self) -> bool {
-        matches!(self, Self::Table | Self::Settings | Self::Admission | Self::Quarantine)
+        matches!(
+            self,
+            Self::Table | Self::Settings | Self::Admission | Self::Quarantine
+        )
     }
 }
 
@@ -107,58 +110,110 @@ struct Finding {
 /// What a check found. An error means that it could not run.
 type Faults = Result<Vec<String>>;
 
-pub async fn run(Arguments { skip, trial: hardware, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(
+    Arguments {
+        skip,
+        trial: hardware,
+        output,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let settings = async { anyhow::Ok(remote.service().await?.queries().settings().await?.0) };
-    let settings = settings.await.context("cannot read the settings, which needs the stack's admin policy");
+    let settings = settings
+        .await
+        .context("cannot read the settings, which needs the stack's admin policy");
     let health = async { anyhow::Ok(remote.service().await?.queries().health().await?) };
-    let health = health.await.context("cannot read the latest tick's report, which needs the stack's admin policy");
+    let health = health
+        .await
+        .context("cannot read the latest tick's report, which needs the stack's admin policy");
     let kubeconfig = Remote::kubeconfig().await;
     let installation = remote.installation().await;
     let client = needs(&kubeconfig).and_then(|config| Ok(kube::Client::try_from(config.clone())?));
-    let hosts =
-        async { anyhow::Ok(ApiServer::new(needs(&client)?.clone(), needs(&installation)?.clone()).hosts().await?) };
-    let mut hosts = hosts.await.context("cannot list the nodes with your kubeconfig");
+    let hosts = async {
+        anyhow::Ok(
+            ApiServer::new(needs(&client)?.clone(), needs(&installation)?.clone())
+                .hosts()
+                .await?,
+        )
+    };
+    let mut hosts = hosts
+        .await
+        .context("cannot list the nodes with your kubeconfig");
     if let Ok(settings) = &settings {
         let tolerating = |host: Host| host.tolerating(&settings.hosts.tolerated_taints);
         hosts = hosts.map(|hosts| hosts.into_iter().map(tolerating).collect());
     }
-    let fleet = || anyhow::Ok(nodes::Fleet { hosts: needs(&hosts)?, settings: needs(&settings)? });
+    let fleet = || {
+        anyhow::Ok(nodes::Fleet {
+            hosts: needs(&hosts)?,
+            settings: needs(&settings)?,
+        })
+    };
 
     let mut trial = None;
     let mut examine = async |check| -> Faults {
         match check {
-            Check::Reconciler | Check::Table | Check::Settings | Check::Admission | Check::Quarantine => {
+            Check::Reconciler
+            | Check::Table
+            | Check::Settings
+            | Check::Admission
+            | Check::Quarantine => {
                 report::faults(check, needs(&health)?.as_ref(), Timestamp::now())
             }
             Check::DeadLetters => stack::dead_letters(remote).await,
             Check::Kubeconfig => stack::same_cluster(remote, needs(&kubeconfig)?).await,
             Check::Rbac => {
-                access::rbac(needs(&client)?, needs(&installation)?, remote.output("KubernetesGroup").await?).await
+                access::rbac(
+                    needs(&client)?,
+                    needs(&installation)?,
+                    remote.output("KubernetesGroup").await?,
+                )
+                .await
             }
-            Check::PodSecurity => access::pod_security(needs(&client)?, needs(&installation)?, needs(&settings)?).await,
+            Check::PodSecurity => {
+                access::pod_security(needs(&client)?, needs(&installation)?, needs(&settings)?)
+                    .await
+            }
             Check::Priority => {
-                access::priority_classes(needs(&client)?, needs(&installation)?, needs(&settings)?).await
+                access::priority_classes(needs(&client)?, needs(&installation)?, needs(&settings)?)
+                    .await
             }
-            Check::Storage => access::storage(needs(&client)?, needs(&installation)?, needs(&settings)?).await,
+            Check::Storage => {
+                access::storage(needs(&client)?, needs(&installation)?, needs(&settings)?).await
+            }
             Check::InstanceTypes => Ok(fleet()?.instance_types()),
             Check::Hosts => Ok(fleet()?.conditions()),
-            Check::DevicePlugins => Ok(plugins::faults(&fleet()?, &access::daemons(needs(&client)?).await?)),
+            Check::DevicePlugins => Ok(plugins::faults(
+                &fleet()?,
+                &access::daemons(needs(&client)?).await?,
+            )),
             Check::Efa => Ok(fleet()?.efa()),
             Check::Hugepages => Ok(fleet()?.hugepages()),
             Check::NodeDisks => Ok(fleet()?.disks()),
             Check::SshPorts => reach::ssh_ports(&fleet()?, &remote.config.ssh).await,
             Check::Trial => {
                 let hardware = hardware.clone().context("no type is named")?;
-                Ok(trial.insert(trial::run(hardware, remote, needs(&settings)?).await?).faults.clone())
+                Ok(trial
+                    .insert(trial::run(hardware, remote, needs(&settings)?).await?)
+                    .faults
+                    .clone())
             }
         }
     };
-    let is_skipped =
-        |check: Check| skip.contains(&check) || check.reads_the_report() && skip.contains(&Check::Reconciler);
+    let is_skipped = |check: Check| {
+        skip.contains(&check) || check.reads_the_report() && skip.contains(&Check::Reconciler)
+    };
     let mut findings = Vec::new();
-    for &check in Check::value_variants().iter().filter(|&&check| check != Check::Trial || hardware.is_some()) {
+    for &check in Check::value_variants()
+        .iter()
+        .filter(|&&check| check != Check::Trial || hardware.is_some())
+    {
         if is_skipped(check) {
-            findings.push(Finding { check, verdict: Verdict::Skipped, messages: Vec::new() });
+            findings.push(Finding {
+                check,
+                verdict: Verdict::Skipped,
+                messages: Vec::new(),
+            });
             continue;
         }
         let (verdict, messages) = match examine(check).await {
@@ -166,14 +221,27 @@ pub async fn run(Arguments { skip, trial: hardware, output }: Arguments, remote:
             Ok(faults) => (Verdict::Fault, faults),
             Err(error) => (Verdict::NotRun, vec![format!("{error:#}")]),
         };
-        findings.push(Finding { check, verdict, messages });
+        findings.push(Finding {
+            check,
+            verdict,
+            messages,
+        });
     }
     if trial.as_ref().is_some_and(|trial| trial.was_interrupted) {
         return Ok(INTERRUPTED.into());
     }
-    let texts = findings.iter().enumerate().map(|(index, finding)| finding.text(&findings[..index]));
+    let texts = findings
+        .iter()
+        .enumerate()
+        .map(|(index, finding)| finding.text(&findings[..index]));
     let text = || texts.chain(trial.as_ref().map(Trial::text)).collect();
-    output.format.print(&Report { checks: &findings, trial: trial.as_ref() }, text)?;
+    output.format.print(
+        &Report {
+            checks: &findings,
+            trial: trial.as_ref(),
+        },
+        text,
+    )?;
     let any = |verdict| findings.iter().any(|finding| finding.verdict == verdict);
     let status = if any(Verdict::Fault) {
         1
@@ -185,7 +253,8 @@ pub async fn run(Arguments { skip, trial: hardware, output }: Arguments, remote:
     Ok(ExitCode::from(status))
 }
 
-/// Borrows a value that several checks share, or copies its error so that each check can report the error.
+/// Borrows a value that several checks share, or copies its error so that each check can report the
+/// error.
 fn needs<T>(shared: &Result<T>) -> Result<&T> {
     shared.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
@@ -199,18 +268,33 @@ impl Finding {
             Verdict::NotRun => terminal::style("NOT RUN").yellow(),
             Verdict::Skipped => terminal::style("skipped").dim(),
         };
-        let has_same_cause = |other: &&Self| self.verdict == Verdict::NotRun && other.messages == self.messages;
+        let has_same_cause =
+            |other: &&Self| self.verdict == Verdict::NotRun && other.messages == self.messages;
         if let Some(first) = earlier.iter().find(has_same_cause) {
             return format!("{verdict:<8} {} (as for {})\n", self.name(), first.name());
         }
-        let hidden = self.messages.len().checked_sub(MOST_SHOWN).filter(|&hidden| hidden > 0);
-        let more = hidden.map(|hidden| format!("And {}; -o json has them all.", counted(hidden, "more fault")));
+        let hidden = self
+            .messages
+            .len()
+            .checked_sub(MOST_SHOWN)
+            .filter(|&hidden| hidden > 0);
+        let more = hidden.map(|hidden| {
+            format!(
+                "And {}; -o json has them all.",
+                counted(hidden, "more fault")
+            )
+        });
         let messages = self.messages.iter().take(MOST_SHOWN).chain(&more);
-        let messages: String = messages.map(|message| output::labelled("", &printable(message))).collect();
+        let messages: String = messages
+            .map(|message| output::labelled("", &printable(message)))
+            .collect();
         format!("{verdict:<8} {}\n{messages}", self.name())
     }
 
     fn name(&self) -> String {
-        self.check.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        self.check
+            .to_possible_value()
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default()
     }
 }

@@ -65,7 +65,8 @@ changed safely.")]
 /// Where the counts come from.
 #[derive(clap::Args)]
 struct Sources {
-    /// The output of `kubectl get nodes -o json` (or yaml); instance types and EFA counts then come from the nodes
+    /// The output of `kubectl get nodes -o json` (or yaml); instance types and EFA counts then come
+    /// from the nodes
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
     /// The operator's settings, in TOML, for their changes to the catalogue
@@ -80,10 +81,17 @@ impl Sources {
             None => Settings::parse("")?,
         };
         let nodes = match &self.cluster {
-            Some(path) => Some(files::read(path, files::LARGEST_DUMP, berth_efa_lint::read_nodes)?),
+            Some(path) => Some(files::read(
+                path,
+                files::LARGEST_DUMP,
+                berth_efa_lint::read_nodes,
+            )?),
             None => None,
         };
-        Ok(Fleet { catalogue: settings.catalogue, nodes })
+        Ok(Fleet {
+            catalogue: settings.catalogue,
+            nodes,
+        })
     }
 }
 
@@ -102,7 +110,11 @@ struct Unreadable {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     match &arguments.command {
-        Command::Check { sources, output, files } => check(files, &sources.read()?, *output),
+        Command::Check {
+            sources,
+            output,
+            files,
+        } => check(files, &sources.read()?, *output),
         Command::Fix { sources, file } => fix(file, &sources.read()?),
     }
 }
@@ -114,24 +126,41 @@ fn check(paths: &[PathBuf], fleet: &Fleet, format: Format) -> Result<ExitCode> {
         let file = printable(&path.to_string_lossy());
         match files::read(path, files::LARGEST_FILE, Manifest::parse) {
             Ok(manifest) => manifests.push((file, manifest)),
-            Err(error) => errors.push(Unreadable { file, message: printable(&format!("{error:#}")) }),
+            Err(error) => errors.push(Unreadable {
+                file,
+                message: printable(&format!("{error:#}")),
+            }),
         }
     }
-    let report = Report { templates: berth_efa_lint::check(&manifests, fleet), errors };
+    let report = Report {
+        templates: berth_efa_lint::check(&manifests, fleet),
+        errors,
+    };
     for error in &report.errors {
         output::remark(&format!("berth: {}", error.message));
     }
     format.print(&report, || text::describe_check(&report))?;
-    let has_finding = report.templates.iter().any(|entry| entry.outcome == Outcome::Finding);
-    Ok(ExitCode::from(if report.errors.is_empty() { u8::from(has_finding) } else { 2 }))
+    let has_finding = report
+        .templates
+        .iter()
+        .any(|entry| entry.outcome == Outcome::Finding);
+    Ok(ExitCode::from(if report.errors.is_empty() {
+        u8::from(has_finding)
+    } else {
+        2
+    }))
 }
 
 fn fix(path: &Path, fleet: &Fleet) -> Result<ExitCode> {
     let file = printable(&path.to_string_lossy());
     let manifest = files::read(path, files::LARGEST_FILE, Manifest::parse)?;
-    let fixed = berth_efa_lint::fix(&file, &manifest, fleet).with_context(|| format!("cannot fix {file} safely"))?;
+    let fixed = berth_efa_lint::fix(&file, &manifest, fleet)
+        .with_context(|| format!("cannot fix {file} safely"))?;
     output::print_bytes(&fixed.bytes)?;
     output::remark(&text::describe_fix(&fixed.entries));
-    let has_unfixed = fixed.entries.iter().any(|entry| entry.outcome == Outcome::Finding && !entry.fixable);
+    let has_unfixed = fixed
+        .entries
+        .iter()
+        .any(|entry| entry.outcome == Outcome::Finding && !entry.fixable);
     Ok(ExitCode::from(u8::from(has_unfixed)))
 }

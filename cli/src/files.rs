@@ -11,14 +11,19 @@ use berth_core::settings::Settings;
 pub const LARGEST_DUMP: u64 = 1024;
 pub const LARGEST_FILE: u64 = 64;
 
-/// Reads a file, or standard input for `-`, and passes the bytes to `parse`. Any error names the file.
+/// Reads a file, or standard input for `-`, and passes the bytes to `parse`. Any error names the
+/// file.
 pub fn read<T, E: Into<anyhow::Error>>(
     path: &Path,
     limit: u64,
     parse: impl FnOnce(&[u8]) -> Result<T, E>,
 ) -> Result<T> {
     let attempt = || {
-        let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let source: Box<dyn Read> = if path == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
         let mut bytes = Vec::new();
         source.take((limit << 20) + 1).read_to_end(&mut bytes)?;
         ensure!(

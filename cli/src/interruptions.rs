@@ -6,15 +6,22 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// Ctrl-C, a kill, or a closed terminal. Each would otherwise leave the hosts held.
 pub struct Interruptions {
     signals: [Signal; 3],
-    /// Only Ctrl-C is counted. The other signals can arrive twice without user action, as when a terminal closes.
+    /// Only Ctrl-C is counted. The other signals can arrive twice without user action, as when a
+    /// terminal closes.
     pub ctrl_c_count: u32,
 }
 
 impl Interruptions {
     pub fn catch() -> Result<Self> {
-        let signals =
-            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
-        Ok(Self { signals, ctrl_c_count: 0 })
+        let signals = [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ];
+        Ok(Self {
+            signals,
+            ctrl_c_count: 0,
+        })
     }
 
     /// The work's result, or `None` if it was interrupted.

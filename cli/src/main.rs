@@ -23,8 +23,8 @@ use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    avail, changes, dead_letters, disks, hosts, list, repair, replay, reserve, run, settings, shell, timeline, usage,
-    whoami,
+    avail, changes, dead_letters, disks, hosts, list, repair, replay, reserve, run, settings,
+    shell, timeline, usage, whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -77,7 +77,8 @@ enum Command {
     Repair(repair::Arguments),
     DeadLetters(dead_letters::Arguments),
     /// Print completions for a shell.
-    #[command(after_help = "Example:\n  berth completions bash > ~/.local/share/bash-completion/completions/berth")]
+    #[command(after_help = "Example:\n  berth completions bash > \
+                            ~/.local/share/bash-completion/completions/berth")]
     Completions {
         shell: clap_complete::Shell,
     },
@@ -126,17 +127,24 @@ fn report_error(error: &anyhow::Error, status: u8) -> ExitCode {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     if let Some(host) = proxy::requested(std::env::args_os()) {
-        return proxy::run(&host).map_or_else(|error| report_error(&error, ssh::OWN_FAILURE), |()| ExitCode::SUCCESS);
+        return proxy::run(&host).map_or_else(
+            |error| report_error(&error, ssh::OWN_FAILURE),
+            |()| ExitCode::SUCCESS,
+        );
     }
     let cli = Cli::parse();
-    // These commands exit with the status of the user's command, so berth's own failure needs a distinct status.
+    // These commands exit with the status of the user's command, so berth's own failure needs a
+    // distinct status.
     let own_failure = match cli.command {
         Command::Run(_) => Some(run::OWN_FAILURE),
         Command::Ssh(_) => Some(ssh::OWN_FAILURE),
         _ => None,
     };
     dispatch(cli).await.unwrap_or_else(|error| {
-        report_error(&error, own_failure.unwrap_or(if ApiError::is_refusal(&error) { 1 } else { 2 }))
+        report_error(
+            &error,
+            own_failure.unwrap_or(if ApiError::is_refusal(&error) { 1 } else { 2 }),
+        )
     })
 }
 
@@ -148,14 +156,28 @@ mod tests {
     fn every_command_has_examples_and_they_parse() {
         let mut cli = Cli::command();
         cli.build();
-        for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
-            let helps = [command].into_iter().chain(command.get_subcommands()).filter_map(|one| one.get_after_help());
+        for command in cli
+            .get_subcommands()
+            .filter(|command| command.get_name() != "help")
+        {
+            let helps = [command]
+                .into_iter()
+                .chain(command.get_subcommands())
+                .filter_map(|one| one.get_after_help());
             let helps: String = helps.map(|help| format!("{help}\n")).collect();
-            let examples: Vec<_> = helps.lines().filter(|line| line.starts_with("  berth ")).collect();
+            let examples: Vec<_> = helps
+                .lines()
+                .filter(|line| line.starts_with("  berth "))
+                .collect();
             assert!(!examples.is_empty(), "{}", command.get_name());
             for example in examples {
-                let words =
-                    example.trim().split("  ").next().unwrap().split(' ').take_while(|word| !["|", ">"].contains(word));
+                let words = example
+                    .trim()
+                    .split("  ")
+                    .next()
+                    .unwrap()
+                    .split(' ')
+                    .take_while(|word| !["|", ">"].contains(word));
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
         }

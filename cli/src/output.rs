@@ -23,13 +23,23 @@ pub enum Format {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
     /// How to print the result
-    #[arg(short = 'o', long = "output", global = true, default_value = "text", ignore_case = true)]
+    #[arg(
+        short = 'o',
+        long = "output",
+        global = true,
+        default_value = "text",
+        ignore_case = true
+    )]
     pub format: Format,
 }
 
 impl Output {
     /// Prints an API response. In the text format, terminal control characters are escaped first.
-    pub fn show<T: Serialize + DeserializeOwned>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+    pub fn show<T: Serialize + DeserializeOwned>(
+        self,
+        value: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
         let shown = harmless(value)?;
         self.format.print(value, || text(&shown))
     }
@@ -50,9 +60,16 @@ pub fn harmless<T: Serialize + DeserializeOwned>(value: &T) -> Result<T> {
     Ok(serde_json::from_value(value)?)
 }
 
-/// JSON and YAML need not escape every character that a terminal obeys, but in double quotes they may.
+/// JSON and YAML need not escape every character that a terminal obeys, but in double quotes they
+/// may.
 fn fully_escaped(text: &str) -> String {
-    let escape = |c: char| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    let escape = |c: char| {
+        if needs_escape(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(escape).collect()
 }
 
@@ -66,7 +83,9 @@ fn yaml(value: &impl Serialize) -> Result<String> {
         return Ok(plain);
     }
     // Only as a last resort, because a `Value` forgets the order of its fields.
-    Ok(fully_escaped(&serde_saphyr::to_string(&Escapable(&serde_json::to_value(value)?))?))
+    Ok(fully_escaped(&serde_saphyr::to_string(&Escapable(
+        &serde_json::to_value(value)?,
+    ))?))
 }
 
 /// Serializes each string that needs an escape in double quotes.
@@ -75,7 +94,9 @@ struct Escapable<'a>(&'a Value);
 impl Serialize for Escapable<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) if text.contains(needs_escape) => DoubleQuoted(text).serialize(serializer),
+            Value::String(text) if text.contains(needs_escape) => {
+                DoubleQuoted(text).serialize(serializer)
+            }
             Value::Array(items) => serializer.collect_seq(items.iter().map(Escapable)),
             Value::Object(fields) => {
                 serializer.collect_map(fields.iter().map(|(name, value)| (name, Escapable(value))))
@@ -98,12 +119,19 @@ impl Format {
 
 /// Prints a result.
 pub fn print(text: &str) -> Result<()> {
-    if text.is_empty() { Ok(()) } else { print_bytes(format!("{}\n", text.trim_end()).as_bytes()) }
+    if text.is_empty() {
+        Ok(())
+    } else {
+        print_bytes(format!("{}\n", text.trim_end()).as_bytes())
+    }
 }
 
 /// Prints exactly these bytes. A closed pipe, as with `head`, is not an error.
 pub fn print_bytes(bytes: &[u8]) -> Result<()> {
-    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+    match io::stdout()
+        .write_all(bytes)
+        .and_then(|()| io::stdout().flush())
+    {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
@@ -111,8 +139,14 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
 
 /// Prints a message to standard error.
 pub fn remark(text: &str) {
-    let width = console::Term::stderr().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
-    drop(writeln!(io::stderr(), "{}", textwrap::fill(text, by_words(width))));
+    let width = console::Term::stderr()
+        .size_checked()
+        .map_or(usize::MAX, |(_, columns)| columns.into());
+    drop(writeln!(
+        io::stderr(),
+        "{}",
+        textwrap::fill(text, by_words(width))
+    ));
 }
 
 /// The terminal's width. Off a terminal it is the usual 80.
@@ -121,7 +155,9 @@ pub fn width() -> usize {
 }
 
 fn by_words(width: usize) -> textwrap::Options<'static> {
-    textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation)
+    textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
 }
 
 /// A paragraph that fits the terminal.
@@ -132,11 +168,18 @@ pub fn wrapped(text: &str) -> String {
 /// Plain columns. Cells wrap on a terminal only, so a pipe gets whole values.
 pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(heading).add_rows(rows);
+    table
+        .load_style(presets::NOTHING)
+        .set_header(heading)
+        .add_rows(rows);
     if let Some(columns) = terminal::columns() {
-        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(columns);
+        table
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(columns);
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
 
@@ -144,7 +187,12 @@ pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> S
 pub fn labelled(label: &str, text: &str) -> String {
     let first = format!("  {label:<8} ");
     let rest = " ".repeat(first.len());
-    textwrap::fill(text, by_words(width()).initial_indent(&first).subsequent_indent(&rest)) + "\n"
+    textwrap::fill(
+        text,
+        by_words(width())
+            .initial_indent(&first)
+            .subsequent_indent(&rest),
+    ) + "\n"
 }
 
 #[cfg(test)]
@@ -156,10 +204,18 @@ mod tests {
     #[test]
     fn yaml_keeps_every_character_and_prints_none_that_a_terminal_obeys() {
         for c in (char::MIN..='\u{2100}').filter(|c| is_terminal_control(*c)) {
-            let names = [format!("a{c}b"), format!("{c}'\\\""), format!("a\nb {c}\n"), format!("{c} long").repeat(50)];
+            let names = [
+                format!("a{c}b"),
+                format!("{c}'\\\""),
+                format!("a\nb {c}\n"),
+                format!("{c} long").repeat(50),
+            ];
             let value = json!({"reservations": [{"names": names, "count": 8, "none": null}]});
             let printed = yaml(&value).unwrap();
-            assert!(!printed.contains(|c| is_terminal_control(c) && !"\n\t".contains(c)), "{printed:?}");
+            assert!(
+                !printed.contains(|c| is_terminal_control(c) && !"\n\t".contains(c)),
+                "{printed:?}"
+            );
             assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap(), value);
         }
     }

@@ -46,15 +46,20 @@ pub struct Arguments {
     /// How to print the plan
     #[arg(short, long, default_value = "text", ignore_case = true)]
     output: Format,
-    /// Requests as JSON, JSON Lines, YAML or a saved SQS event, planned in order; - is standard input
+    /// Requests as JSON, JSON Lines, YAML or a saved SQS event, planned in order; - is standard
+    /// input
     #[arg(required = true)]
     requests: Vec<PathBuf>,
 }
 
 fn time(text: &str) -> Result<Timestamp> {
-    let time: Timestamp =
-        text.parse().map_err(|_| anyhow::anyhow!("give a time with its zone, such as 2027-01-04T09:00:00Z"))?;
-    ensure!((0..100_000_000_000).contains(&time.as_second()), "give a year from 1970 to 5000");
+    let time: Timestamp = text
+        .parse()
+        .map_err(|_| anyhow::anyhow!("give a time with its zone, such as 2027-01-04T09:00:00Z"))?;
+    ensure!(
+        (0..100_000_000_000).contains(&time.as_second()),
+        "give a year from 1970 to 5000"
+    );
     Ok(time)
 }
 
@@ -94,17 +99,27 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut messages = Vec::new();
     for path in &arguments.requests {
         let found = files::read(path, files::LARGEST_FILE, input::messages)?;
-        messages
-            .extend(found.into_iter().map(|envelope| (format!("{}, {}", path.display(), envelope.place), envelope)));
+        messages.extend(
+            found
+                .into_iter()
+                .map(|envelope| (format!("{}, {}", path.display(), envelope.place), envelope)),
+        );
     }
 
     let mut fleet = Fleet::new(hosts, &settings, now);
     let mut all = fleet.intake(arrivals::read(messages, &settings));
     fleet.admit(&mut all);
 
-    let report = Report { reservations: all.iter().map(Planned::report).collect() };
-    arguments.output.print(&report, || text::describe(&all, &fleet))?;
-    let refusals: Vec<_> = all.iter().filter_map(|one| Some((&one.source, one.record.reason.as_ref()?))).collect();
+    let report = Report {
+        reservations: all.iter().map(Planned::report).collect(),
+    };
+    arguments
+        .output
+        .print(&report, || text::describe(&all, &fleet))?;
+    let refusals: Vec<_> = all
+        .iter()
+        .filter_map(|one| Some((&one.source, one.record.reason.as_ref()?)))
+        .collect();
     for (source, reason) in refusals.iter().filter(|_| arguments.output != Format::Text) {
         output::remark(&format!("berth: {}: {reason}", printable(source)));
     }
@@ -122,16 +137,30 @@ impl Planned {
 
     fn report(&self) -> Reservation<'_> {
         let Self { record, wait, .. } = self;
-        let installation = Installation { name: "berth".to_owned(), namespace: "berth".to_owned() };
+        let installation = Installation {
+            name: "berth".to_owned(),
+            namespace: "berth".to_owned(),
+        };
         let pvc = manifests::new_volume(record, &installation).map(|pvc| serde_json::json!(pvc));
         let objects = manifests::build(record, &installation, &SshKeys::placeholders());
         Reservation {
             reservation_id: &record.summary.id,
             outcome: self.outcome(),
-            hosts: record.summary.seats().iter().map(|seat| seat.host.as_str()).collect(),
-            objects: pvc.into_iter().chain(objects.iter().map(Manifest::to_json)).collect(),
+            hosts: record
+                .summary
+                .seats()
+                .iter()
+                .map(|seat| seat.host.as_str())
+                .collect(),
+            objects: pvc
+                .into_iter()
+                .chain(objects.iter().map(Manifest::to_json))
+                .collect(),
             warnings: record.warnings().collect(),
-            reason: record.reason.clone().or(wait.as_ref().map(|wait| wait.reason.note())),
+            reason: record
+                .reason
+                .clone()
+                .or(wait.as_ref().map(|wait| wait.reason.note())),
             estimated_start: wait.as_ref().and_then(|wait| wait.estimated_start),
         }
     }

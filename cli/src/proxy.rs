@@ -1,4 +1,5 @@
-//! berth under the name `gpu-dev-ssh-proxy`, which is how the gpu-dev client's `submit` and SDK reach a pod.
+//! berth under the name `gpu-dev-ssh-proxy`, which is how the gpu-dev client's `submit` and SDK
+//! reach a pod.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -16,35 +17,58 @@ use crate::config::{Config, Flags};
 
 /// The host that ssh asks for, if this program was started under that name.
 pub fn requested(mut arguments: impl Iterator<Item = OsString>) -> Option<String> {
-    arguments.next().filter(|name| Path::new(name).file_name() == Some("gpu-dev-ssh-proxy".as_ref()))?;
-    Some(arguments.next().unwrap_or_default().to_string_lossy().into_owned())
+    arguments
+        .next()
+        .filter(|name| Path::new(name).file_name() == Some("gpu-dev-ssh-proxy".as_ref()))?;
+    Some(
+        arguments
+            .next()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
-/// Connects standard input and output to the pod's sshd, through the user's jump host or proxy command if set.
+/// Connects standard input and output to the pod's sshd, through the user's jump host or proxy
+/// command if set.
 pub fn run(host: &str) -> Result<()> {
     let address = berth_gpu_dev::proxy::address(host).with_context(|| {
-        format!("{} is not a berth host. For another installation, use the gpu-dev client's own proxy.", quoted(host))
+        format!(
+            "{} is not a berth host. For another installation, use the gpu-dev client's own proxy.",
+            quoted(host)
+        )
     })?;
     let ssh = Config::load(&Flags::default())?.ssh;
     if let Some(jump_host) = ssh.jump_host {
-        let error = Command::new("ssh").args(["-W", &address.to_string(), &format!("ssh://{jump_host}")]).exec();
+        let error = Command::new("ssh")
+            .args(["-W", &address.to_string(), &format!("ssh://{jump_host}")])
+            .exec();
         return Err(error).context(crate::ssh::NOT_INSTALLED);
     }
     if let Some(line) = ssh.proxy_command {
         let ip = address.ip().to_string();
         let port = address.port().to_string();
-        let parts: Vec<_> = line.split("%%").map(|part| part.replace("%h", &ip).replace("%p", &port)).collect();
-        return Err(Command::new("sh").args(["-c", &parts.join("%")]).exec()).context("cannot run ssh.proxy_command");
+        let parts: Vec<_> = line
+            .split("%%")
+            .map(|part| part.replace("%h", &ip).replace("%p", &port))
+            .collect();
+        return Err(Command::new("sh").args(["-c", &parts.join("%")]).exec())
+            .context("cannot run ssh.proxy_command");
     }
-    relay(address)
-        .with_context(|| format!("cannot reach {address}. For private nodes, set ssh.jump_host in berth's config.toml"))
+    relay(address).with_context(|| {
+        format!(
+            "cannot reach {address}. For private nodes, set ssh.jump_host in berth's config.toml"
+        )
+    })
 }
 
 fn relay(address: SocketAddr) -> io::Result<()> {
     let mut incoming = TcpStream::connect_timeout(&address, Duration::from_secs(20))?;
     incoming.set_nodelay(true)?;
     let mut outgoing = incoming.try_clone()?;
-    thread::spawn(move || pump(&mut io::stdin(), &mut outgoing).and(outgoing.shutdown(Shutdown::Write)));
+    thread::spawn(move || {
+        pump(&mut io::stdin(), &mut outgoing).and(outgoing.shutdown(Shutdown::Write))
+    });
     pump(&mut incoming, &mut io::stdout())
 }
 

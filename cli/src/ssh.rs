@@ -1,7 +1,7 @@
 //! The user's own ssh, pointed at a reservation with its host key pinned.
 //!
-//! ssh puts the address into the user's ProxyCommand and runs that in a shell. So every value from the server is
-//! validated here before it reaches ssh or its files.
+//! ssh puts the address into the user's ProxyCommand and runs that in a shell. So every value from
+//! the server is validated here before it reaches ssh or its files.
 
 pub mod entries;
 pub mod keys;
@@ -36,13 +36,30 @@ impl SshTarget {
     pub fn open(reservation: &Reservation, settings: &SshSettings) -> Result<Self> {
         let id = &reservation.reservation_id;
         let title = words::title(reservation);
-        let details = reservation.details.as_ref().with_context(|| words::not_yours(reservation))?;
-        let connection = details.connection.as_ref().with_context(|| format!("{title} is not active"))?;
-        let host_key = PublicKey::from_openssh(&connection.host_key).map(|key| PublicKey::from(key.key_data().clone()));
-        let host_key = host_key.and_then(|key| key.to_openssh()).context("the API returned an invalid host key")?;
-        ensure!(is_label_value(id), "the API returned an invalid reservation id: {}", quoted(id));
+        let details = reservation
+            .details
+            .as_ref()
+            .with_context(|| words::not_yours(reservation))?;
+        let connection = details
+            .connection
+            .as_ref()
+            .with_context(|| format!("{title} is not active"))?;
+        let host_key = PublicKey::from_openssh(&connection.host_key)
+            .map(|key| PublicKey::from(key.key_data().clone()));
+        let host_key = host_key
+            .and_then(|key| key.to_openssh())
+            .context("the API returned an invalid host key")?;
+        ensure!(
+            is_label_value(id),
+            "the API returned an invalid reservation id: {}",
+            quoted(id)
+        );
         for Endpoint { address, .. } in &connection.endpoints {
-            ensure!(is_address(address), "the API returned an invalid address: {}", quoted(address));
+            ensure!(
+                is_address(address),
+                "the API returned an invalid address: {}",
+                quoted(address)
+            );
         }
         let mut options = vec![
             ("User", "dev".to_owned()),
@@ -57,15 +74,31 @@ impl SshTarget {
             options.push(("IdentityFile", as_option(&path)?));
         }
         options.extend(settings.jump_host.clone().map(|host| ("ProxyJump", host)));
-        options.extend(settings.proxy_command.clone().map(|command| ("ProxyCommand", command)));
+        options.extend(
+            settings
+                .proxy_command
+                .clone()
+                .map(|command| ("ProxyCommand", command)),
+        );
         let endpoints = connection.endpoints.clone();
-        let ssh_target = Self { alias: alias(reservation), id: id.clone(), host_key, endpoints, options };
+        let ssh_target = Self {
+            alias: alias(reservation),
+            id: id.clone(),
+            host_key,
+            endpoints,
+            options,
+        };
         entries::write(&ssh_target)?;
         Ok(ssh_target)
     }
 
     /// Builds the ssh command for one node. Without a command line, ssh opens a login shell.
-    pub fn ssh(&self, node: usize, flags: &[&str], line: Option<&str>) -> Result<std::process::Command> {
+    pub fn ssh(
+        &self,
+        node: usize,
+        flags: &[&str],
+        line: Option<&str>,
+    ) -> Result<std::process::Command> {
         let Endpoint { address, port } = self.endpoints.get(node).with_context(|| {
             format!(
                 "there is no node {node}: the reservation has {}, counted from 0.",
@@ -73,20 +106,30 @@ impl SshTarget {
             )
         })?;
         let mut ssh = std::process::Command::new("ssh");
-        ssh.args(self.options.iter().map(|(name, value)| format!("-o{name}={value}")));
-        ssh.args(flags).args(["-p", &port.to_string(), "--", address]).args(line);
+        ssh.args(
+            self.options
+                .iter()
+                .map(|(name, value)| format!("-o{name}={value}")),
+        );
+        ssh.args(flags)
+            .args(["-p", &port.to_string(), "--", address])
+            .args(line);
         Ok(ssh)
     }
 }
 
 pub const NOT_INSTALLED: &str = "cannot run ssh. Install OpenSSH's client";
 
-/// Builds the remote command line. A single argument is run by the remote shell, as with ssh. Several arguments are
-/// quoted, so they reach the program unchanged.
+/// Builds the remote command line. A single argument is run by the remote shell, as with ssh.
+/// Several arguments are quoted, so they reach the program unchanged.
 pub fn shell_line(words: &[String]) -> String {
     match words {
         [line] => line.clone(),
-        _ => words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+        _ => words
+            .iter()
+            .map(|word| shell_word(word))
+            .collect::<Vec<_>>()
+            .join(" "),
     }
 }
 
@@ -96,13 +139,21 @@ pub fn shell_word(word: &str) -> String {
 }
 
 fn alias(reservation: &Reservation) -> String {
-    let name = reservation.name.as_deref().filter(|name| reservation.is_yours && is_label_value(name));
-    format!("berth-{}", name.unwrap_or(words::short_id(&reservation.reservation_id)))
+    let name = reservation
+        .name
+        .as_deref()
+        .filter(|name| reservation.is_yours && is_label_value(name));
+    format!(
+        "berth-{}",
+        name.unwrap_or(words::short_id(&reservation.reservation_id))
+    )
 }
 
 fn is_address(text: &str) -> bool {
     let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
     is_name || text.parse::<std::net::Ipv6Addr>().is_ok()
 }
 
@@ -112,7 +163,9 @@ fn as_option(path: &Path) -> Result<String> {
 }
 
 fn quoted_path(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains(['"', '\n', '\\']) && !text.contains("${"));
+    let text = path
+        .to_str()
+        .filter(|text| !text.contains(['"', '\n', '\\']) && !text.contains("${"));
     Ok(format!(
         "\"{}\"",
         text.with_context(|| format!(
@@ -131,7 +184,17 @@ mod tests {
         for address in ["10.0.0.7", "2001:db8::7", "ip-10-0-0-7.ec2.internal"] {
             assert!(is_address(address), "{address}");
         }
-        for text in ["", "-oProxyCommand=id", "a;id", "$(id)", "`id`", "a b", "a\nHost *", "fe80::1%$(id)", "dev@a"] {
+        for text in [
+            "",
+            "-oProxyCommand=id",
+            "a;id",
+            "$(id)",
+            "`id`",
+            "a b",
+            "a\nHost *",
+            "fe80::1%$(id)",
+            "dev@a",
+        ] {
             assert!(!is_address(text), "{text}");
         }
     }
@@ -139,7 +202,13 @@ mod tests {
     #[test]
     fn several_words_arrive_as_typed() {
         let words = ["printf", "[%s]", "a b", "it's", "$HOME", "`id`", "", "é\n"].map(String::from);
-        let printed = std::process::Command::new("sh").args(["-c", &shell_line(&words)]).output().unwrap();
-        assert_eq!(String::from_utf8(printed.stdout).unwrap(), "[a b][it's][$HOME][`id`][][é\n]");
+        let printed = std::process::Command::new("sh")
+            .args(["-c", &shell_line(&words)])
+            .output()
+            .unwrap();
+        assert_eq!(
+            String::from_utf8(printed.stdout).unwrap(),
+            "[a b][it's][$HOME][`id`][][é\n]"
+        );
     }
 }

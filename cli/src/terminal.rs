@@ -1,4 +1,5 @@
-//! Everything outside a command's data that changes its text output: the time, the time zone, the width and colour.
+//! Everything outside a command's data that changes its text output: the time, the time zone, the
+//! width and colour.
 //!
 //! Unit tests get fixed values, so that snapshots do not depend on where or when they run.
 
@@ -15,7 +16,9 @@ mod source {
 
     /// The terminal's width, or `None` if standard output is not a terminal.
     pub fn columns() -> Option<u16> {
-        console::Term::stdout().size_checked().map(|(_, columns)| columns)
+        console::Term::stdout()
+            .size_checked()
+            .map(|(_, columns)| columns)
     }
 }
 
@@ -28,7 +31,10 @@ mod source {
     }
 
     pub fn now() -> jiff::Zoned {
-        "2027-01-04T14:00:00Z".parse::<jiff::Timestamp>().unwrap().to_zoned(TimeZone::fixed(offset(-5)))
+        "2027-01-04T14:00:00Z"
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .to_zoned(TimeZone::fixed(offset(-5)))
     }
 
     pub fn columns() -> Option<u16> {

@@ -24,16 +24,41 @@ pub struct Arguments {
     output: Output,
 }
 
-pub async fn run(Arguments { gpu_type, hours, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let query = [("gpu_type", gpu_type), ("duration_hours", hours.map(|hours| hours.to_string()))];
-    output.show(&remote.api().await?.get(&["availability"], &query).await?, describe).and(SUCCESS)
+pub async fn run(
+    Arguments {
+        gpu_type,
+        hours,
+        output,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
+    let query = [
+        ("gpu_type", gpu_type),
+        ("duration_hours", hours.map(|hours| hours.to_string())),
+    ];
+    output
+        .show(
+            &remote.api().await?.get(&["availability"], &query).await?,
+            describe,
+        )
+        .and(SUCCESS)
 }
 
-fn describe(Availability { duration_hours, types }: &Availability) -> String {
+fn describe(
+    Availability {
+        duration_hours,
+        types,
+    }: &Availability,
+) -> String {
     if types.is_empty() {
         return "No hosts found.".to_owned();
     }
-    let waits = || types.iter().flat_map(|offer| &offer.sizes).filter_map(|size| size.waiting.as_ref());
+    let waits = || {
+        types
+            .iter()
+            .flat_map(|offer| &offer.sizes)
+            .filter_map(|size| size.waiting.as_ref())
+    };
     let mut why = String::new();
     if waits().any(|waiting| waiting.reason.code == "held_for_earlier") {
         why += "\nSome free GPUs are held for a queued request. Fewer --hours may fit first.";
@@ -41,14 +66,25 @@ fn describe(Availability { duration_hours, types }: &Availability) -> String {
     if waits().any(|waiting| waiting.estimated_start.is_none()) {
         why += "\nTo see why a time is unknown: berth reserve TYPE:COUNT --dry-run";
     }
-    let table = output::table(&["TYPE", "FREE", "FITS NOW", "FITS LATER"], types.iter().map(row));
+    let table = output::table(
+        &["TYPE", "FREE", "FITS NOW", "FITS LATER"],
+        types.iter().map(row),
+    );
     format!(
         "{table}\n\nSizes are GPUs, and 2x8 is two hosts. Times are for a lease of {}.{why}",
         words::hours(*duration_hours)
     )
 }
 
-fn row(Offer { gpu_type, total, free, sizes, .. }: &Offer) -> Vec<String> {
+fn row(
+    Offer {
+        gpu_type,
+        total,
+        free,
+        sizes,
+        ..
+    }: &Offer,
+) -> Vec<String> {
     let (now, later): (Vec<_>, Vec<_>) = sizes.iter().partition(|size| size.waiting.is_none());
     let mut starts = Vec::new();
     for sizes in later.chunk_by(|a, b| start_time(a) == start_time(b)) {
@@ -57,7 +93,12 @@ fn row(Offer { gpu_type, total, free, sizes, .. }: &Offer) -> Vec<String> {
             None => format!("{} unknown", list(sizes)),
         });
     }
-    vec![gpu_type.clone(), format!("{free} of {total}"), or_dash(list(&now)), or_dash(starts.join("\n"))]
+    vec![
+        gpu_type.clone(),
+        format!("{free} of {total}"),
+        or_dash(list(&now)),
+        or_dash(starts.join("\n")),
+    ]
 }
 
 fn start_time(size: &Size) -> Option<String> {
@@ -65,7 +106,11 @@ fn start_time(size: &Size) -> Option<String> {
 }
 
 fn or_dash(text: String) -> String {
-    if text.is_empty() { "-".to_owned() } else { text }
+    if text.is_empty() {
+        "-".to_owned()
+    } else {
+        text
+    }
 }
 
 fn list(sizes: &[&Size]) -> String {
@@ -83,7 +128,8 @@ mod tests {
 
     #[test]
     fn sizes_that_fit_now_and_later() {
-        let availability = serde_json::from_str(include_str!("../../testdata/availability.json")).unwrap();
+        let availability =
+            serde_json::from_str(include_str!("../../testdata/availability.json")).unwrap();
         insta::assert_snapshot!(describe(&availability));
     }
 }

@@ -40,7 +40,10 @@ pub struct Extend {
 
 /// Let someone else log in to a reservation.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth share --github their-login\n  berth share train --key theirs.pub")]
+#[command(
+    after_help = "Examples:\n  berth share --github their-login\n  berth share train --key \
+                  theirs.pub"
+)]
 pub struct Share {
     #[command(flatten)]
     which: Which,
@@ -60,27 +63,79 @@ pub async fn cancel(Cancel { which, output }: Cancel, remote: &Remote) -> Result
     let after = api.cancel(&before.reservation_id).await?;
     ssh_target(&after, &remote.config.ssh)?;
     let text = |after: &Reservation| match before.status.is_ended() {
-        true => format!("{} had already ended ({}).", words::title(after), after.status),
-        false => format!("Cancelled {}, {}.", words::title(after), words::size_of(after)),
+        true => format!(
+            "{} had already ended ({}).",
+            words::title(after),
+            after.status
+        ),
+        false => format!(
+            "Cancelled {}, {}.",
+            words::title(after),
+            words::size_of(after)
+        ),
     };
     output.show(&after, text).and(SUCCESS)
 }
 
-pub async fn extend(Extend { which, hours, force, output }: Extend, remote: &Remote) -> Result<ExitCode> {
+pub async fn extend(
+    Extend {
+        which,
+        hours,
+        force,
+        output,
+    }: Extend,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let api = remote.api().await?;
-    let path = ["reservations", &api.find(&which).await?.reservation_id, "extend"];
-    let extended: Reservation = api.post(&path, &[], Extension { extension_hours: hours, force }).await?;
+    let path = [
+        "reservations",
+        &api.find(&which).await?.reservation_id,
+        "extend",
+    ];
+    let extended: Reservation = api
+        .post(
+            &path,
+            &[],
+            Extension {
+                extension_hours: hours,
+                force,
+            },
+        )
+        .await?;
     let text = |extended: &Reservation| match extended.expires_at {
-        Some(end) => format!("{} now ends at {}.", words::title(extended), words::moment(end)),
-        None => format!("{} will last {}.", words::title(extended), words::hours(extended.duration_hours)),
+        Some(end) => format!(
+            "{} now ends at {}.",
+            words::title(extended),
+            words::moment(end)
+        ),
+        None => format!(
+            "{} will last {}.",
+            words::title(extended),
+            words::hours(extended.duration_hours)
+        ),
     };
     output.show(&extended, text).and(SUCCESS)
 }
 
-pub async fn share(Share { which, key, github, output }: Share, remote: &Remote) -> Result<ExitCode> {
-    let keys = NewKeys { ssh_public_keys: keys::read(&key)?, github_user: github };
+pub async fn share(
+    Share {
+        which,
+        key,
+        github,
+        output,
+    }: Share,
+    remote: &Remote,
+) -> Result<ExitCode> {
+    let keys = NewKeys {
+        ssh_public_keys: keys::read(&key)?,
+        github_user: github,
+    };
     let api = remote.api().await?;
-    let path = ["reservations", &api.find(&which).await?.reservation_id, "keys"];
+    let path = [
+        "reservations",
+        &api.find(&which).await?.reservation_id,
+        "keys",
+    ];
     let shared: Reservation = api.post(&path, &[], keys).await?;
     let ssh_target = ssh_target(&shared, &remote.config.ssh)?;
     let text = |shared: &Reservation| match &ssh_target {
@@ -101,8 +156,14 @@ pub async fn share(Share { which, key, github, output }: Share, remote: &Remote)
 
 /// The ssh commands and host key for a guest. The API shows the connection only to the owner.
 fn invitation(ssh_target: &SshTarget) -> String {
-    let commands: String =
-        ssh_target.endpoints.iter().map(|node| format!("  ssh -p {} dev@{}\n", node.port, node.address)).collect();
+    let commands: String = ssh_target
+        .endpoints
+        .iter()
+        .map(|node| format!("  ssh -p {} dev@{}\n", node.port, node.address))
+        .collect();
     let key = ssh_key::PublicKey::from_openssh(&ssh_target.host_key);
-    commands + &key.map(|key| format!("  host key {}", key.fingerprint(Default::default()))).unwrap_or_default()
+    commands
+        + &key
+            .map(|key| format!("  host key {}", key.fingerprint(Default::default())))
+            .unwrap_or_default()
 }

@@ -1,5 +1,5 @@
-//! `berth dead-letters`. SQS's own redrive gives a message a new id, so a repeat would be obeyed twice, and sends it
-//! in the operator's name. Here a message keeps its id and its sender.
+//! `berth dead-letters`. SQS's own redrive gives a message a new id, so a repeat would be obeyed
+//! twice, and sends it in the operator's name. Here a message keeps its id and its sender.
 
 mod queue;
 
@@ -66,14 +66,24 @@ struct Letters {
 pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let queue = Queue::of(remote).await?;
     match action {
-        Action::List => output.show(&Letters { dead_letters: queue.list().await? }, table).and(SUCCESS),
-        Action::Replay { message_id, skip_cluster_check } => {
-            replay_one(&queue, &message_id, skip_cluster_check, output, remote).await
-        }
+        Action::List => output
+            .show(
+                &Letters {
+                    dead_letters: queue.list().await?,
+                },
+                table,
+            )
+            .and(SUCCESS),
+        Action::Replay {
+            message_id,
+            skip_cluster_check,
+        } => replay_one(&queue, &message_id, skip_cluster_check, output, remote).await,
         Action::Drop { message_id } => {
             let held = queue.take(&message_id).await?;
             queue.delete(&held).await?;
-            let dropped = |letter: &Letter| format!("Dropped {}, which held: {}", letter.message_id, letter.body);
+            let dropped = |letter: &Letter| {
+                format!("Dropped {}, which held: {}", letter.message_id, letter.body)
+            };
             output.show(&held.letter, dropped).and(SUCCESS)
         }
     }
@@ -88,9 +98,19 @@ async fn replay_one(
 ) -> Result<ExitCode> {
     let engine = replay::engine(remote, skip_cluster_check).await?;
     let held = queue.take(message_id).await?;
-    let Letter { message_id, sender, body, .. } = held.letter.clone();
+    let Letter {
+        message_id,
+        sender,
+        body,
+        ..
+    } = held.letter.clone();
     // Without a sender the processor refuses it. It must never become the admin's.
-    let delivery = Delivery { message_id: message_id.into(), sender, body, receive_count: 1 };
+    let delivery = Delivery {
+        message_id: message_id.into(),
+        sender,
+        body,
+        receive_count: 1,
+    };
     berth_aws::log_as_json_to(|| PrintableLog);
     let processed = engine.process_until(&[delivery], Deadline::NONE).await;
     let handled = match processed.map(|mut processed| processed.pop()?.result.ok()) {
@@ -107,8 +127,17 @@ async fn replay_one(
     output::remark("The message has been handled and deleted.");
 
     let reservation = replay::reservation(&engine, &handled).await?;
-    let report = Reservations { reservations: Vec::from_iter(reservation), next_cursor: None };
-    output.show(&report, |report| report.reservations.iter().map(|one| card::card(one, None)).collect())?;
+    let report = Reservations {
+        reservations: Vec::from_iter(reservation),
+        next_cursor: None,
+    };
+    output.show(&report, |report| {
+        report
+            .reservations
+            .iter()
+            .map(|one| card::card(one, None))
+            .collect()
+    })?;
     match handled.refusal {
         Some(refusal) => bail!(ApiError::Refused(printable(&refusal.message))),
         None => SUCCESS,
@@ -127,16 +156,25 @@ fn table(Letters { dead_letters }: &Letters) -> String {
             shortened(&letter.body, BODY_SHOWN),
         ]
     };
-    output::table(&["MESSAGE ID", "AGE", "SENDER", "BODY"], dead_letters.iter().map(row))
+    output::table(
+        &["MESSAGE ID", "AGE", "SENDER", "BODY"],
+        dead_letters.iter().map(row),
+    )
 }
 
-/// Standard error, for a log that may quote a user. JSON leaves some characters that a terminal obeys unescaped.
+/// Standard error, for a log that may quote a user. JSON leaves some characters that a terminal
+/// obeys unescaped.
 struct PrintableLog;
 
 impl Write for PrintableLog {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let lines: Vec<_> = String::from_utf8_lossy(bytes).split('\n').map(printable).collect();
-        io::stderr().write_all(lines.join("\n").as_bytes()).map(|()| bytes.len())
+        let lines: Vec<_> = String::from_utf8_lossy(bytes)
+            .split('\n')
+            .map(printable)
+            .collect();
+        io::stderr()
+            .write_all(lines.join("\n").as_bytes())
+            .map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -68,30 +68,82 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
     let api = remote.api().await?;
     let disk: Disk = match action {
         Action::List { everyone } => {
-            let disks = api.get(&["disks"], &[("everyone", Some(everyone.to_string()))]).await?;
-            return output.show(&disks, |disks| table(disks, everyone)).and(SUCCESS);
+            let disks = api
+                .get(&["disks"], &[("everyone", Some(everyone.to_string()))])
+                .await?;
+            return output
+                .show(&disks, |disks| table(disks, everyone))
+                .and(SUCCESS);
         }
-        Action::Create { name, gib } => api.post(&["disks"], &[], NewDisk { disk_name: name, size_gib: gib }).await?,
-        Action::Clone { source, name } => api.post(&["disks", &source, "clone"], &[], Copy { disk_name: name }).await?,
-        Action::Delete(Named { name, owner }) => api.post(&["disks", &name, "delete"], &[], Whose { owner }).await?,
-        Action::Restore(Named { name, owner }) => api.post(&["disks", &name, "restore"], &[], Whose { owner }).await?,
-        Action::Give { disk: Named { name, owner }, to } => {
-            api.post(&["disks", &name, "give"], &[], Gift { owner, new_owner: to }).await?
+        Action::Create { name, gib } => {
+            api.post(
+                &["disks"],
+                &[],
+                NewDisk {
+                    disk_name: name,
+                    size_gib: gib,
+                },
+            )
+            .await?
+        }
+        Action::Clone { source, name } => {
+            api.post(&["disks", &source, "clone"], &[], Copy { disk_name: name })
+                .await?
+        }
+        Action::Delete(Named { name, owner }) => {
+            api.post(&["disks", &name, "delete"], &[], Whose { owner })
+                .await?
+        }
+        Action::Restore(Named { name, owner }) => {
+            api.post(&["disks", &name, "restore"], &[], Whose { owner })
+                .await?
+        }
+        Action::Give {
+            disk: Named { name, owner },
+            to,
+        } => {
+            api.post(
+                &["disks", &name, "give"],
+                &[],
+                Gift {
+                    owner,
+                    new_owner: to,
+                },
+            )
+            .await?
         }
     };
-    output.show(&disk, |disk| output::wrapped(&sentence(disk))).and(SUCCESS)
+    output
+        .show(&disk, |disk| output::wrapped(&sentence(disk)))
+        .and(SUCCESS)
 }
 
-fn sentence(disk @ Disk { disk_name: name, user_id, size_gib, .. }: &Disk) -> String {
+fn sentence(
+    disk @ Disk {
+        disk_name: name,
+        user_id,
+        size_gib,
+        ..
+    }: &Disk,
+) -> String {
     match disk.erased_at {
         Some(end) => {
-            format!("{name} is deleted. Until {}, `berth disk restore {name}` brings it back.", words::clock(end))
+            format!(
+                "{name} is deleted. Until {}, `berth disk restore {name}` brings it back.",
+                words::clock(end)
+            )
         }
         None if disk.status == "copying" => {
-            format!("{name} is being copied. Leave its source unchanged until `berth disk list` shows it free.")
+            format!(
+                "{name} is being copied. Leave its source unchanged until `berth disk list` shows \
+                 it free."
+            )
         }
         None => {
-            format!("{user_id} has the disk {name}, of {size_gib} GiB. To use it: berth reserve TYPE --disk {name}")
+            format!(
+                "{user_id} has the disk {name}, of {size_gib} GiB. To use it: berth reserve TYPE \
+                 --disk {name}"
+            )
         }
     }
 }
@@ -109,8 +161,17 @@ fn table(Disks { disks }: &Disks, everyone: bool) -> String {
         };
         let zone = disk.zone.clone().unwrap_or("-".into());
         let used = disk.last_used_at.map_or("never".into(), words::clock);
-        let cells = [disk.disk_name.clone(), format!("{} GiB", disk.size_gib), zone, used, status];
-        cells.into_iter().chain(everyone.then(|| disk.owner.clone())).collect()
+        let cells = [
+            disk.disk_name.clone(),
+            format!("{} GiB", disk.size_gib),
+            zone,
+            used,
+            status,
+        ];
+        cells
+            .into_iter()
+            .chain(everyone.then(|| disk.owner.clone()))
+            .collect()
     };
     let heading = ["NAME", "SIZE", "ZONE", "LAST USED", "STATUS", "OWNER"];
     output::table(&heading[..5 + usize::from(everyone)], disks.iter().map(row))

@@ -43,7 +43,14 @@ enum Change {
     Restore { host: String },
 }
 
-pub async fn run(Arguments { change, gpu_type, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(
+    Arguments {
+        change,
+        gpu_type,
+        output,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let api = remote.api().await?;
     let all = api.hosts(gpu_type).await?;
     let changed = match change {
@@ -63,37 +70,60 @@ pub async fn run(Arguments { change, gpu_type, output }: Arguments, remote: &Rem
 
 /// Tells the user if the queue did not fit in the API's reply.
 pub(super) fn remark_on_omitted_bookings(all: &Hosts) {
-    let omitted: u64 = all.hosts.iter().map(|host| u64::from(host.omitted_bookings)).sum();
+    let omitted: u64 = all
+        .hosts
+        .iter()
+        .map(|host| u64::from(host.omitted_bookings))
+        .sum();
     if omitted > 0 {
         output::remark(&format!(
-            "The queue is too long to show in full, so its end is left out ({}). \
-             `berth list --everyone` lists the requests.",
+            "The queue is too long to show in full, so its end is left out ({}). `berth list \
+             --everyone` lists the requests.",
             counted(omitted, "booking")
         ));
     }
 }
 
 /// A host may be named without its domain, as the table shows it.
-async fn post(api: &Api<'_>, all: &Hosts, typed: &str, change: &str, reason: Option<String>) -> Result<Host> {
+async fn post(
+    api: &Api<'_>,
+    all: &Hosts,
+    typed: &str,
+    change: &str,
+    reason: Option<String>,
+) -> Result<Host> {
     let mut names = all.hosts.iter().map(|host| host.name.as_str());
-    let name = names.find(|name| shown_name(name, all) == typed).unwrap_or(typed);
-    api.post(&["hosts", name, change], &[], Drain { reason }).await
+    let name = names
+        .find(|name| shown_name(name, all) == typed)
+        .unwrap_or(typed);
+    api.post(&["hosts", name, change], &[], Drain { reason })
+        .await
 }
 
 fn shown_name<'a>(name: &'a str, all: &Hosts) -> &'a str {
-    let Some((first, domain)) = name.split_once('.') else { return name };
+    let Some((first, domain)) = name.split_once('.') else {
+        return name;
+    };
     let is_shared = |other: &Host| other.name.starts_with(first) && !other.name.ends_with(domain);
-    if all.hosts.iter().any(is_shared) { name } else { first }
+    if all.hosts.iter().any(is_shared) {
+        name
+    } else {
+        first
+    }
 }
 
 fn holders(host: &Host) -> impl Iterator<Item = &berth_api::capacity::Booking> {
-    host.bookings.iter().filter(|booking| booking.status != Status::Queued)
+    host.bookings
+        .iter()
+        .filter(|booking| booking.status != Status::Queued)
 }
 
 fn table(all: &Hosts) -> String {
     let row = |host: &Host| {
-        let lent: u32 =
-            holders(host).filter(|booking| !booking.gpu_type.contains("-mig-")).map(|booking| booking.gpu_count).sum();
+        let lent: u32 = holders(host)
+            .filter(|booking| !booking.gpu_type.contains("-mig-"))
+            .map(|booking| booking.gpu_count)
+            .sum();
         let state = match (&host.closed, holders(host).next()) {
             (Some(_), _) => "closed",
             (None, None) if host.foreign_gpus == 0 => "idle",
@@ -110,7 +140,10 @@ fn table(all: &Hosts) -> String {
         ];
         cells.map(str::to_owned).into()
     };
-    let table = output::table(&["HOST", "TYPE", "ZONE", "GPUS USED", "EFA", "STATE"], all.hosts.iter().map(row));
+    let table = output::table(
+        &["HOST", "TYPE", "ZONE", "GPUS USED", "EFA", "STATE"],
+        all.hosts.iter().map(row),
+    );
     let mut text = table + "\n";
     for host in all.hosts.iter().filter(|host| host.closed.is_some()) {
         text += &format!("\n{}", output::wrapped(&state(host)));
@@ -119,14 +152,28 @@ fn table(all: &Hosts) -> String {
 }
 
 fn state(host: &Host) -> String {
-    let Some(closed) = &host.closed else { return format!("{} is open.", host.name) };
+    let Some(closed) = &host.closed else {
+        return format!("{} is open.", host.name);
+    };
     let opens = host
         .opens_at
-        .map(|at| format!(" Start times assume that the host opens at {}.", words::clock(at)))
+        .map(|at| {
+            format!(
+                " Start times assume that the host opens at {}.",
+                words::clock(at)
+            )
+        })
         .unwrap_or_default();
-    let count = holders(host).map(|booking| &booking.reservation_id).collect::<HashSet<_>>().len();
+    let count = holders(host)
+        .map(|booking| &booking.reservation_id)
+        .collect::<HashSet<_>>()
+        .len();
     let held = match holders(host).map(|booking| booking.until).max() {
-        Some(end) => format!("The host has {}, until {}.", counted(count, "reservation"), words::clock(end)),
+        Some(end) => format!(
+            "The host has {}, until {}.",
+            counted(count, "reservation"),
+            words::clock(end)
+        ),
         None => "The host has no reservations.".to_owned(),
     };
     output::wrapped(&format!("{}{opens} {held}", closed.message))

@@ -36,7 +36,12 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "all")]
     status: Option<String>,
     /// The maximum number to show
-    #[arg(long, default_value = "100", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(
+        long,
+        default_value = "100",
+        value_name = "N",
+        value_parser = clap::value_parser!(u32).range(1..),
+    )]
     limit: u32,
     #[command(flatten)]
     output: Output,
@@ -53,44 +58,86 @@ pub struct Show {
 }
 
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let Arguments { all, everyone, user, gpu_type, status, limit, output } = arguments;
+    let Arguments {
+        all,
+        everyone,
+        user,
+        gpu_type,
+        status,
+        limit,
+        output,
+    } = arguments;
     let everyone = everyone || user.is_some();
-    let status = status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
-    let filter =
-        [("everyone", Some(everyone.to_string())), ("user_id", user), ("gpu_type", gpu_type), ("status", status)];
+    let status =
+        status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
+    let filter = [
+        ("everyone", Some(everyone.to_string())),
+        ("user_id", user),
+        ("gpu_type", gpu_type),
+        ("status", status),
+    ];
     let list = remote.api().await?.list(&filter, limit as usize).await?;
-    list.reservations.iter().filter(|one| one.status.is_ended()).try_for_each(entries::forget)?;
+    list.reservations
+        .iter()
+        .filter(|one| one.status.is_ended())
+        .try_for_each(entries::forget)?;
     output.show(&list, |list| table(list, everyone))?;
     if list.next_cursor.is_some() {
-        output::remark(&format!("These are the first {limit}. Raise --limit for more."));
+        output::remark(&format!(
+            "These are the first {limit}. Raise --limit for more."
+        ));
     }
     SUCCESS
 }
 
 fn table(list: &Reservations, everyone: bool) -> String {
     if list.reservations.is_empty() {
-        return "No reservations. Make one with `berth reserve`; `berth avail` shows what is free.".to_owned();
+        return "No reservations. Make one with `berth reserve`; `berth avail` shows what is free."
+            .to_owned();
     }
-    let ids = words::DistinctIds::new(list.reservations.iter().map(|one| one.reservation_id.as_str()));
+    let ids = words::DistinctIds::new(
+        list.reservations
+            .iter()
+            .map(|one| one.reservation_id.as_str()),
+    );
     let row = |one: &Reservation| {
         let id = ids.shown(&one.reservation_id);
         let name = one.name.as_deref().unwrap_or("-");
         let user = everyone.then(|| shortened(&one.user_id, 24));
         let rest = [words::size_of(one), one.status.to_string(), when(one)];
-        [id.to_owned(), shortened(name, 24)].into_iter().chain(user).chain(rest).collect()
+        [id.to_owned(), shortened(name, 24)]
+            .into_iter()
+            .chain(user)
+            .chain(rest)
+            .collect()
     };
-    let heading: Vec<_> =
-        ["ID", "NAME"].into_iter().chain(everyone.then_some("USER")).chain(["SIZE", "STATUS", "WHEN"]).collect();
+    let heading: Vec<_> = ["ID", "NAME"]
+        .into_iter()
+        .chain(everyone.then_some("USER"))
+        .chain(["SIZE", "STATUS", "WHEN"])
+        .collect();
     output::table(&heading, list.reservations.iter().map(row))
 }
 
 fn when(reservation: &Reservation) -> String {
     match reservation {
-        Reservation { ended_at: Some(end), .. } => format!("ended {}", words::clock(*end)),
-        Reservation { expires_at: Some(end), .. } => format!("ends {}", words::clock(*end)),
-        Reservation { waiting: Some(waiting), .. } => {
-            let start =
-                waiting.estimated_start.map_or("start unknown".into(), |at| format!("starts {}", words::clock(at)));
+        Reservation {
+            ended_at: Some(end),
+            ..
+        } => format!("ended {}", words::clock(*end)),
+        Reservation {
+            expires_at: Some(end),
+            ..
+        } => format!("ends {}", words::clock(*end)),
+        Reservation {
+            waiting: Some(waiting),
+            ..
+        } => {
+            let start = waiting
+                .estimated_start
+                .map_or("start unknown".into(), |at| {
+                    format!("starts {}", words::clock(at))
+                });
             format!("#{}, {start}", waiting.position)
         }
         _ => "starting".to_owned(),
@@ -101,7 +148,13 @@ pub async fn show(Show { which, output }: Show, remote: &Remote) -> Result<ExitC
     let reservation = remote.api().await?.find(&which).await?;
     let ssh_target = ssh_target(&reservation, &remote.config.ssh)?;
     output
-        .show(&reservation, |shown| format!("{}\n{}", card::card(shown, ssh_target.as_ref()), card::history(shown)))
+        .show(&reservation, |shown| {
+            format!(
+                "{}\n{}",
+                card::card(shown, ssh_target.as_ref()),
+                card::history(shown)
+            )
+        })
         .and(SUCCESS)
 }
 

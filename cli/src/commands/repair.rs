@@ -32,7 +32,12 @@ Exit status: 0; 1 if an item is left that cannot be read, or --remove was
 refused.")]
 pub struct Arguments {
     /// First remove this item, as `berth doctor` names it
-    #[arg(long, num_args = 2, value_names = ["PARTITION", "SORT_KEY"], action = clap::ArgAction::Set)]
+    #[arg(
+        long,
+        num_args = 2,
+        value_names = ["PARTITION", "SORT_KEY"],
+        action = clap::ArgAction::Set,
+    )]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     remove: Option<Vec<String>>,
     #[command(flatten)]
@@ -60,33 +65,64 @@ struct Item {
 
 impl From<Key> for Item {
     fn from(Key { partition, sort }: Key) -> Self {
-        Self { partition, sort, body: None, cause: None }
+        Self {
+            partition,
+            sort,
+            body: None,
+            cause: None,
+        }
     }
 }
 
 pub async fn run(Arguments { remove, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let service = remote.service().await?;
-    let (settings, pools) = service.queries().settings().await.map_err(super::settings::explain)?;
+    let (settings, pools) = service
+        .queries()
+        .settings()
+        .await
+        .map_err(super::settings::explain)?;
     let mut removed = None;
     if let Some([partition, sort]) = remove.as_deref() {
-        let key = Key { partition: partition.clone(), sort: sort.clone() };
-        let body = match service.remove_item(&key, &settings).await.context(NEEDS_RIGHTS)? {
+        let key = Key {
+            partition: partition.clone(),
+            sort: sort.clone(),
+        };
+        let body = match service
+            .remove_item(&key, &settings)
+            .await
+            .context(NEEDS_RIGHTS)?
+        {
             Removal::Removed(body) => body,
-            Removal::NotFound => bail!(refusal(&key, "does not exist. `berth doctor` names the bad ones.")),
+            Removal::NotFound => bail!(refusal(
+                &key,
+                "does not exist. `berth doctor` names the bad ones."
+            )),
             Removal::IsReadable => bail!(refusal(&key, "can be read, so it stays.")),
-            Removal::IsSettings => bail!(refusal(&key, "has no good copy. Replace it with `berth config apply`.")),
+            Removal::IsSettings => bail!(refusal(
+                &key,
+                "has no good copy. Replace it with `berth config apply`."
+            )),
             Removal::RecordFirst(record) => {
                 let first = remedy(&record.partition, &record.sort);
-                bail!(refusal(&key, &format!("keeps its hosts from being lent. Restore {record} or, {first}")))
+                bail!(refusal(
+                    &key,
+                    &format!("keeps its hosts from being lent. Restore {record} or, {first}")
+                ))
             }
         };
         // At once, so that it is not lost if the repair then fails.
-        output::remark(&printable(&format!("Removed {key}, which held: {}", body.as_deref().unwrap_or("nothing"))));
+        output::remark(&printable(&format!(
+            "Removed {key}, which held: {}",
+            body.as_deref().unwrap_or("nothing")
+        )));
         removed = Some(Item { body, ..key.into() });
     }
     let repair = service.repair(pools).await.context(NEEDS_RIGHTS)?;
 
-    let unreadable = |BadItem { key, cause, .. }| Item { cause: Some(cause), ..key.into() };
+    let unreadable = |BadItem { key, cause, .. }| Item {
+        cause: Some(cause),
+        ..key.into()
+    };
     let report = Report {
         removed,
         rebuilt: repair.rebuilt.into_iter().map(Item::from).collect(),
@@ -108,20 +144,41 @@ pub fn remedy(partition: &str, sort: &str) -> String {
         ("disks", _) => "to give it up, which leaves its PersistentVolumeClaim unknown to berth",
         _ => "to give it up",
     };
-    format!("{effect}, run: berth repair --remove {} {}", shell_word(partition), shell_word(sort))
+    format!(
+        "{effect}, run: berth repair --remove {} {}",
+        shell_word(partition),
+        shell_word(sort)
+    )
 }
 
 impl Report {
     fn text(&self) -> String {
-        let rebuilt = self.rebuilt.iter().map(|item| format!("Rebuilt {} / {}.", item.partition, item.sort));
-        let unreadable = self.unreadable.iter().map(|Item { partition, sort, cause, .. }| {
-            let cause = cause.as_deref().unwrap_or_default();
-            format!(
-                "{partition} / {sort} cannot be read: {cause}. Restore it from a backup or, {}",
-                remedy(partition, sort)
-            )
-        });
-        let lines: Vec<_> = rebuilt.chain(unreadable).map(|line| printable(&line)).collect();
-        if lines.is_empty() { "Nothing needs repair.".to_owned() } else { lines.join("\n") }
+        let rebuilt = self
+            .rebuilt
+            .iter()
+            .map(|item| format!("Rebuilt {} / {}.", item.partition, item.sort));
+        let unreadable = self.unreadable.iter().map(
+            |Item {
+                 partition,
+                 sort,
+                 cause,
+                 ..
+             }| {
+                let cause = cause.as_deref().unwrap_or_default();
+                format!(
+                    "{partition} / {sort} cannot be read: {cause}. Restore it from a backup or, {}",
+                    remedy(partition, sort)
+                )
+            },
+        );
+        let lines: Vec<_> = rebuilt
+            .chain(unreadable)
+            .map(|line| printable(&line))
+            .collect();
+        if lines.is_empty() {
+            "Nothing needs repair.".to_owned()
+        } else {
+            lines.join("\n")
+        }
     }
 }

@@ -53,17 +53,36 @@ pub struct Arguments {
 
 pub async fn event(Event { which }: Event, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
-    let event: serde_json::Value =
-        api.get(&["reservations", &api.find(&which).await?.reservation_id, "event"], &[]).await?;
+    let event: serde_json::Value = api
+        .get(
+            &[
+                "reservations",
+                &api.find(&which).await?.reservation_id,
+                "event",
+            ],
+            &[],
+        )
+        .await?;
     Format::Json.print(&event, String::new).and(SUCCESS)
 }
 
-pub async fn run(Arguments { file, skip_cluster_check, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(
+    Arguments {
+        file,
+        skip_cluster_check,
+        output,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let envelopes = files::read(&file, files::LARGEST_FILE, input::messages)?;
     let engine = engine(remote, skip_cluster_check).await?;
     let own_id = remote.account.user_id().await?;
     let delivery = |envelope: &input::Envelope| Delivery {
-        message_id: envelope.message_id.clone().unwrap_or_else(|| Uuid::new_v4().to_string()).into(),
+        message_id: envelope
+            .message_id
+            .clone()
+            .unwrap_or_else(|| Uuid::new_v4().to_string())
+            .into(),
         sender: Some(envelope.sender.clone().unwrap_or_else(|| own_id.clone())),
         body: envelope.body.clone(),
         receive_count: 1,
@@ -72,46 +91,69 @@ pub async fn run(Arguments { file, skip_cluster_check, output }: Arguments, remo
     berth_aws::log_as_json_to(std::io::stderr);
     let processed = engine.process_until(&deliveries, Deadline::NONE).await?;
 
-    let mut report = Reservations { reservations: Vec::new(), next_cursor: None };
+    let mut report = Reservations {
+        reservations: Vec::new(),
+        next_cursor: None,
+    };
     let mut is_clean = true;
     for (processed, envelope) in processed.into_iter().zip(&envelopes) {
         let fault = match processed.result {
             Ok(handled) => {
-                report.reservations.extend(reservation(&engine, &handled).await?);
+                report
+                    .reservations
+                    .extend(reservation(&engine, &handled).await?);
                 handled.refusal.map(|refusal| refusal.message)
             }
             Err(Unhandled::Unanswerable(refusal)) => Some(refusal.to_string()),
-            Err(Unhandled::Transient(_)) => Some("It would return to the queue; the log says why.".to_owned()),
+            Err(Unhandled::Transient(_)) => {
+                Some("It would return to the queue; the log says why.".to_owned())
+            }
         };
         if let Some(fault) = fault {
-            output::remark(&format!("berth: {}, {}: {fault}", file.display(), envelope.place));
+            output::remark(&format!(
+                "berth: {}, {}: {fault}",
+                file.display(),
+                envelope.place
+            ));
             is_clean = false;
         }
     }
-    output.show(&report, |report| report.reservations.iter().map(|one| card::card(one, None) + "\n").collect())?;
+    output.show(&report, |report| {
+        report
+            .reservations
+            .iter()
+            .map(|one| card::card(one, None) + "\n")
+            .collect()
+    })?;
     Ok(u8::from(!is_clean).into())
 }
 
 /// The processor's code, on the stack's table and the kubeconfig's cluster.
 pub(super) async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<Engine> {
     let kubeconfig = Remote::kubeconfig().await?;
-    // On another cluster, the engine would store that cluster's hosts, and start other users' requests there.
+    // On another cluster, the engine would store that cluster's hosts, and start other users'
+    // requests there.
     if !skip_cluster_check && let Err(error) = remote.check_same_cluster(&kubeconfig).await {
         bail!(
-            "nothing was replayed: {error:#}\nRun `aws eks update-kubeconfig`. If you reach the stack's cluster \
-             through a tunnel, give --skip-cluster-check."
+            "nothing was replayed: {error:#}\nRun `aws eks update-kubeconfig`. If you reach the \
+             stack's cluster through a tunnel, give --skip-cluster-check."
         );
     }
     let client = kubeconfig.try_into()?;
     let installation = remote.installation().await?;
-    let mut engine = Engine::new(remote.service().await?, Arc::new(ApiServer::new(client, installation)));
+    let mut engine = Engine::new(
+        remote.service().await?,
+        Arc::new(ApiServer::new(client, installation)),
+    );
     berth_gpu_dev::install(&mut engine, remote.table().await?, None);
     Ok(engine)
 }
 
 /// The reservation that a message made or changed, as its sender would see it now.
 pub(super) async fn reservation(engine: &Engine, handled: &Handled) -> Result<Option<Reservation>> {
-    let Some(id) = &handled.reservation else { return Ok(None) };
+    let Some(id) = &handled.reservation else {
+        return Ok(None);
+    };
     let record = engine.service.queries().record(id).await?;
     Ok(record.map(|stored| Reservation::whole(&stored.value, None, &handled.caller)))
 }

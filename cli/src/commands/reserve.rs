@@ -61,7 +61,12 @@ pub struct Wanted {
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
     /// Whether a whole host must have EFA [default: auto]
-    #[arg(long, value_name = "MODE", value_parser = ["auto", "required", "off"], ignore_case = true)]
+    #[arg(
+        long,
+        value_name = "MODE",
+        value_parser = ["auto", "required", "off"],
+        ignore_case = true,
+    )]
     efa: Option<String>,
     /// A label that the host must have
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
@@ -75,37 +80,65 @@ pub struct Wanted {
 }
 
 pub fn hardware(text: &str) -> Result<(String, Option<u32>)> {
-    let Some((name, count)) = text.split_once(':') else { return Ok((text.to_owned(), None)) };
-    Ok((name.to_owned(), Some(count.trim().parse().ok().context("the count is a whole number, as in h100:8")?)))
+    let Some((name, count)) = text.split_once(':') else {
+        return Ok((text.to_owned(), None));
+    };
+    Ok((
+        name.to_owned(),
+        Some(
+            count
+                .trim()
+                .parse()
+                .ok()
+                .context("the count is a whole number, as in h100:8")?,
+        ),
+    ))
 }
 
 pub fn hours(text: &str) -> Result<f64> {
-    let hours = text.trim().trim_end_matches('h').parse().ok().filter(|hours: &f64| hours.is_finite() && *hours > 0.0);
+    let hours = text
+        .trim()
+        .trim_end_matches('h')
+        .parse()
+        .ok()
+        .filter(|hours: &f64| hours.is_finite() && *hours > 0.0);
     hours.context("give a number of hours above 0, such as 4 or 0.5")
 }
 
 fn pair(text: &str) -> Result<(String, String)> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).context("write it as KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .context("write it as KEY=VALUE")
 }
 
 fn variable(text: &str) -> Result<(String, String)> {
     pair(text).or_else(|_| {
-        Ok((text.to_owned(), env::var(text).ok().context("the variable is not set here. Give NAME=VALUE")?))
+        Ok((
+            text.to_owned(),
+            env::var(text)
+                .ok()
+                .context("the variable is not set here. Give NAME=VALUE")?,
+        ))
     })
 }
 
 impl Wanted {
-    /// Builds the request. The client picks the id, so the request can be retried, or cancelled before the reply arrives.
+    /// Builds the request. The client picks the id, so the request can be retried, or cancelled
+    /// before the reply arrives.
     pub async fn request(self, api: &Api<'_>, remote: &Remote) -> Result<(String, NewReservation)> {
         ensure!(
             !remote.account.has_temporary_name,
-            "your AWS session has no name, and berth cannot save a name because your home folder is read-only, so your next \
-             command could not reach the reservation. Set role_session_name in your profile, or AWS_ROLE_SESSION_NAME \
-             for web identity."
+            "your AWS session has no name, and berth cannot save a name because your home folder \
+             is read-only, so your next command could not reach the reservation. Set \
+             role_session_name in your profile, or AWS_ROLE_SESSION_NAME for web identity."
         );
         let name = self.name.map(|name| name.trim().to_owned());
         if let Some(name) = &name
-            && let Some(other) = api.open(false).await?.iter().find(|other| other.name.as_ref() == Some(name))
+            && let Some(other) = api
+                .open(false)
+                .await?
+                .iter()
+                .find(|other| other.name.as_ref() == Some(name))
         {
             let name = quoted(name);
             let id = words::short_id(&other.reservation_id);
@@ -116,7 +149,10 @@ impl Wanted {
         }
         let given = self.node_label.len();
         let node_labels: BTreeMap<_, _> = self.node_label.into_iter().collect();
-        ensure!(node_labels.len() == given, "--node-label names one label twice. Give each once.");
+        ensure!(
+            node_labels.len() == given,
+            "--node-label names one label twice. Give each once."
+        );
         let id = Uuid::new_v4().to_string();
         let request = NewReservation {
             reservation_id: Some(id.clone()),
@@ -143,27 +179,48 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let output = arguments.output;
     let (id, request) = arguments.wanted.request(&api, remote).await?;
     if arguments.dry_run {
-        let preview = api.post(&["reservations"], &[("dry_run", Some("true".into()))], &request).await?;
+        let preview = api
+            .post(
+                &["reservations"],
+                &[("dry_run", Some("true".into()))],
+                &request,
+            )
+            .await?;
         return output.show(&preview, dry_run).and(SUCCESS);
     }
-    let size = words::size(&request.gpu_type, request.gpu_count.unwrap_or(0), request.nodes.unwrap_or(1));
+    let size = words::size(
+        &request.gpu_type,
+        request.gpu_count.unwrap_or(0),
+        request.nodes.unwrap_or(1),
+    );
     let short = words::short_id(&id);
     let still_held = format!(
-        "{short} ({size}) has not been cancelled.\n  log in: berth ssh {short}\n  cancel: berth cancel {short}"
+        "{short} ({size}) has not been cancelled.\n  log in: berth ssh {short}\n  cancel: berth \
+         cancel {short}"
     );
-    let maybe_held =
-        format!("{short} ({size}) may have been reserved.\n  check:  berth list\n  cancel: berth cancel {id}");
+    let maybe_held = format!(
+        "{short} ({size}) may have been reserved.\n  check:  berth list\n  cancel: berth cancel \
+         {id}"
+    );
     let mut is_confirmed = false;
     let reserve = async {
         let reservation: Reservation = api.post(&["reservations"], &[], &request).await?;
         is_confirmed = true;
-        if arguments.no_wait { Ok(reservation) } else { progress::follow(&api, reservation).await }
+        if arguments.no_wait {
+            Ok(reservation)
+        } else {
+            progress::follow(&api, reservation).await
+        }
     };
     let outcome = tokio::select! {
         outcome = reserve => Some(outcome),
         _ = tokio::signal::ctrl_c() => None,
     };
-    let advice = if is_confirmed { &still_held } else { &maybe_held };
+    let advice = if is_confirmed {
+        &still_held
+    } else {
+        &maybe_held
+    };
     let reservation = match outcome {
         Some(Ok(reservation)) => reservation,
         Some(Err(error)) if !is_confirmed && !ApiError::is_transient(&error) => return Err(error),
@@ -176,7 +233,8 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
             return Ok(INTERRUPTED.into());
         }
     };
-    let ssh_target = ssh_target(&reservation, &remote.config.ssh).inspect_err(|_| output::remark(&still_held))?;
+    let ssh_target = ssh_target(&reservation, &remote.config.ssh)
+        .inspect_err(|_| output::remark(&still_held))?;
     if reservation.status.is_ended() {
         output.show(&reservation, |_| String::new())?;
         return Err(has_ended(&reservation));
@@ -186,13 +244,27 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     } else {
         output::labelled(
             "log in",
-            &format!("berth ssh {}, which waits until the reservation is ready", words::handle(&reservation)),
+            &format!(
+                "berth ssh {}, which waits until the reservation is ready",
+                words::handle(&reservation)
+            ),
         )
     };
-    output.show(&reservation, |shown| card::card(shown, ssh_target.as_ref()) + &hint).and(SUCCESS)
+    output
+        .show(&reservation, |shown| {
+            card::card(shown, ssh_target.as_ref()) + &hint
+        })
+        .and(SUCCESS)
 }
 
 fn dry_run(preview: &Reservation) -> String {
-    let verdict = if preview.status == Status::Preparing { "start now" } else { "wait" };
-    format!("The reservation would {verdict}. Nothing was reserved.\n{}", card::facts(preview))
+    let verdict = if preview.status == Status::Preparing {
+        "start now"
+    } else {
+        "wait"
+    };
+    format!(
+        "The reservation would {verdict}. Nothing was reserved.\n{}",
+        card::facts(preview)
+    )
 }

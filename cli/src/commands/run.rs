@@ -60,23 +60,49 @@ enum Outcome {
     Keep(String),
 }
 
-pub async fn run(Arguments { wanted, results, command }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(
+    Arguments {
+        wanted,
+        results,
+        command,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let api = remote.api().await?;
-    // Packed first, so that no GPU sits idle during packing, and unfinished edits made while queued are not run.
+    // Packed first, so that no GPU sits idle during packing, and unfinished edits made while queued
+    // are not run.
     let folder = Folder::pack(&results)?;
     let (id, request) = wanted.request(&api, remote).await?;
     let mut interruptions = Interruptions::catch()?;
-    let created = match interruptions.or(api.post::<Reservation>(&["reservations"], &[], &request)).await {
+    let created = match interruptions
+        .or(api.post::<Reservation>(&["reservations"], &[], &request))
+        .await
+    {
         Some(Err(error)) if !ApiError::is_transient(&error) => return Err(error),
         created => created,
     };
     let outcome = async {
-        let Some(created) = created.transpose()? else { return Ok(Outcome::Release(INTERRUPTED)) };
-        let Some(ready) = interruptions.or(progress::follow(&api, created)).await.transpose()? else {
+        let Some(created) = created.transpose()? else {
             return Ok(Outcome::Release(INTERRUPTED));
         };
-        let ssh_target = ssh_target(&ready, &remote.config.ssh)?.ok_or_else(|| has_ended(&ready))?;
-        work(&Job::new(&ssh_target, &id), &command, &folder, &ready, &api, &mut interruptions).await
+        let Some(ready) = interruptions
+            .or(progress::follow(&api, created))
+            .await
+            .transpose()?
+        else {
+            return Ok(Outcome::Release(INTERRUPTED));
+        };
+        let ssh_target =
+            ssh_target(&ready, &remote.config.ssh)?.ok_or_else(|| has_ended(&ready))?;
+        work(
+            &Job::new(&ssh_target, &id),
+            &command,
+            &folder,
+            &ready,
+            &api,
+            &mut interruptions,
+        )
+        .await
     };
     let outcome = match outcome.await {
         Ok(Outcome::Keep(explanation)) => bail!(explanation),
@@ -99,9 +125,16 @@ async fn work(
     interruptions: &mut Interruptions,
 ) -> Result<Outcome> {
     for warning in ready.details.iter().flat_map(|details| &details.warnings) {
-        output::remark(&format!("Warning: {}", berth_core::text::printable(&warning.message)));
+        output::remark(&format!(
+            "Warning: {}",
+            berth_core::text::printable(&warning.message)
+        ));
     }
-    output::remark(&format!("Copying {folder} to {}, {}.", words::title(ready), words::size_of(ready)));
+    output::remark(&format!(
+        "Copying {folder} to {}, {}.",
+        words::title(ready),
+        words::size_of(ready)
+    ));
     let Some(()) = interruptions.or(job.copy_out(folder)).await.transpose()? else {
         return Ok(Outcome::Release(INTERRUPTED));
     };
@@ -109,13 +142,17 @@ async fn work(
         tokio::select! {
             status = job.run(command) => status,
             () = nearly_over(ready, api) => {
-                output::remark("The lease is nearly over, so berth stops waiting for the command. Next time, raise --hours.");
+                output::remark("The lease is nearly over, so berth stops waiting for the command. \
+                     Next time, raise --hours.");
                 Ok(OUT_OF_TIME)
             }
         }
     };
     let status = interruptions.or(timed).await.unwrap_or_else(|| {
-        output::remark("\nCopying back the files written so far. Ctrl-C again skips that, and those files are lost.");
+        output::remark(
+            "\nCopying back the files written so far. Ctrl-C again skips that, and those files \
+             are lost.",
+        );
         Ok(INTERRUPTED)
     });
     let copied = match interruptions.or(job.copy_back(folder)).await {
@@ -125,12 +162,15 @@ async fn work(
     };
     let failure = match (status, copied) {
         (Ok(status), Ok(())) => return Ok(Outcome::Release(status)),
-        (Ok(status), Err(error)) => {
-            error.context(format!("the command's status was {status}, but not all its results came back"))
-        }
+        (Ok(status), Err(error)) => error.context(format!(
+            "the command's status was {status}, but not all its results came back"
+        )),
         (Err(error), _) => error,
     };
-    let latest = api.reservation(&ready.reservation_id).await.unwrap_or_else(|_| ready.clone());
+    let latest = api
+        .reservation(&ready.reservation_id)
+        .await
+        .unwrap_or_else(|_| ready.clone());
     if latest.status.is_ended() {
         return Err(has_ended(&latest));
     }
@@ -139,28 +179,35 @@ async fn work(
 
 fn explain_kept(failure: &anyhow::Error, job: &Job<'_>, reservation: &Reservation) -> String {
     let title = words::title(reservation);
-    let end = reservation.expires_at.map_or_else(|| "its lease ends".to_owned(), words::moment);
+    let end = reservation
+        .expires_at
+        .map_or_else(|| "its lease ends".to_owned(), words::moment);
     let fetch = job.fetch_commands().join("\n  ");
     let id = words::short_id(&reservation.reservation_id);
     format!(
-        "{failure:#}.\n\
-         {title} is kept, with its files, until {end}.\n\
-         To fetch them (put sudo before tar if some are root's):\n  {fetch}\n\
-         Then, to release its hosts:\n  berth cancel {id}"
+        "{failure:#}.\n{title} is kept, with its files, until {end}.\nTo fetch them (put sudo \
+         before tar if some are root's):\n  {fetch}\nThen, to release its hosts:\n  berth cancel \
+         {id}"
     )
 }
 
-/// Returns shortly before the lease ends, in time to copy the results back. An extension delays the return.
+/// Returns shortly before the lease ends, in time to copy the results back. An extension delays the
+/// return.
 async fn nearly_over(ready: &Reservation, api: &Api<'_>) {
     let margin = Duration::from_secs_f64((ready.duration_hours * 360.0).clamp(0.0, 300.0));
     let mut end = ready.expires_at;
-    while let Some(left) =
-        end.and_then(|end| Duration::try_from(end.duration_since(Timestamp::now())).ok()?.checked_sub(margin))
-    {
+    while let Some(left) = end.and_then(|end| {
+        Duration::try_from(end.duration_since(Timestamp::now()))
+            .ok()?
+            .checked_sub(margin)
+    }) {
         // In steps, because the timer stands still while a laptop sleeps.
         tokio::time::sleep(left.min(Duration::from_mins(1))).await;
         if left <= Duration::from_mins(1) {
-            end = api.reservation(&ready.reservation_id).await.map_or(end, |now| now.expires_at);
+            end = api
+                .reservation(&ready.reservation_id)
+                .await
+                .map_or(end, |now| now.expires_at);
         }
     }
 }
@@ -169,8 +216,11 @@ async fn release(id: &str, api: &Api<'_>, remote: &Remote) -> Result<()> {
     match api.cancel(id).await {
         Ok(ended) => ssh_target(&ended, &remote.config.ssh)
             .map(|_| output::remark(&format!("Released {}.", words::title(&ended)))),
-        // The request never arrived. The server remembers the cancel in case the request arrives late.
+        // The request never arrived. The server remembers the cancel in case the request arrives
+        // late.
         Err(error) if ApiError::is_refusal(&error) => Ok(()),
-        Err(error) => Err(error).context(format!("the hosts may still be held. Run `berth cancel {id}`")),
+        Err(error) => Err(error).context(format!(
+            "the hosts may still be held. Run `berth cancel {id}`"
+        )),
     }
 }

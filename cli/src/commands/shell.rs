@@ -56,28 +56,57 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let found = api.find(&arguments.which).await?;
     ensure!(found.details.is_some(), words::not_yours(&found));
     let reservation = progress::follow(&api, found).await?;
-    let ssh_target = ssh_target(&reservation, &remote.config.ssh)?.ok_or_else(|| has_ended(&reservation))?;
+    let ssh_target =
+        ssh_target(&reservation, &remote.config.ssh)?.ok_or_else(|| has_ended(&reservation))?;
 
-    let mut flags: Vec<_> = arguments.forward.iter().flat_map(|ports| ["-L", ports]).collect();
+    let mut flags: Vec<_> = arguments
+        .forward
+        .iter()
+        .flat_map(|ports| ["-L", ports])
+        .collect();
     flags.extend(arguments.forward_agent.then_some("-A"));
     // With a command, ssh allocates no terminal by default, and top or vim would not work.
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         flags.extend(["-t", "-oLogLevel=ERROR"]);
     }
     let line = (!arguments.command.is_empty()).then(|| ssh::shell_line(&arguments.command));
-    Err(ssh_target.ssh(arguments.node, &flags, line.as_deref())?.exec()).context(ssh::NOT_INSTALLED)
+    Err(ssh_target
+        .ssh(arguments.node, &flags, line.as_deref())?
+        .exec())
+    .context(ssh::NOT_INSTALLED)
 }
 
 pub async fn ssh_config(SshConfig { install }: SshConfig, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
     let mut targets = Vec::new();
-    for active in api.open(false).await?.iter().filter(|one| one.status == Status::Active) {
-        targets.extend(ssh_target(&api.reservation(&active.reservation_id).await?, &remote.config.ssh)?);
+    for active in api
+        .open(false)
+        .await?
+        .iter()
+        .filter(|one| one.status == Status::Active)
+    {
+        targets.extend(ssh_target(
+            &api.reservation(&active.reservation_id).await?,
+            &remote.config.ssh,
+        )?);
     }
     if !install {
-        return output::print_bytes(targets.iter().map(ssh::SshTarget::entry).collect::<String>().as_bytes())
-            .and(SUCCESS);
+        return output::print_bytes(
+            targets
+                .iter()
+                .map(ssh::SshTarget::entry)
+                .collect::<String>()
+                .as_bytes(),
+        )
+        .and(SUCCESS);
     }
-    let aliases: String = targets.iter().map(|ssh_target| format!("\n  ssh {}", ssh_target.alias)).collect();
-    output::print(&format!("{} now includes berth's entries.{aliases}", entries::include()?.display())).and(SUCCESS)
+    let aliases: String = targets
+        .iter()
+        .map(|ssh_target| format!("\n  ssh {}", ssh_target.alias))
+        .collect();
+    output::print(&format!(
+        "{} now includes berth's entries.{aliases}",
+        entries::include()?.display()
+    ))
+    .and(SUCCESS)
 }

@@ -34,7 +34,14 @@ pub struct Arguments {
     output: Output,
 }
 
-pub async fn run(Arguments { gpu_type, hours, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
+pub async fn run(
+    Arguments {
+        gpu_type,
+        hours,
+        output,
+    }: Arguments,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let hosts = remote.api().await?.hosts(gpu_type).await?;
     output.show(&hosts, |hosts| draw(hosts, hours, output::width()))?;
     remark_on_omitted_bookings(&hosts);
@@ -54,25 +61,54 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
     }
     let mut all: Vec<_> = hosts.iter().flat_map(|host| &host.bookings).collect();
     all.sort_by_key(|booking| (booking.from, &booking.reservation_id));
-    let to_last_end = all.iter().map(|booking| booking.until.duration_since(*now).as_secs()).max().unwrap_or(8 * HOUR);
-    let seconds = hours.map_or(to_last_end.max(HOUR), |hours| (hours * 3600.0) as i64).clamp(60, 366 * 24 * HOUR);
-    let margin = hosts.iter().map(|host| name(host).len()).max().unwrap_or_default().clamp(8, LONGEST_NAME) + 3;
-    let scale = Scale { now: *now, seconds, columns: width.saturating_sub(margin).max(20) };
+    let to_last_end = all
+        .iter()
+        .map(|booking| booking.until.duration_since(*now).as_secs())
+        .max()
+        .unwrap_or(8 * HOUR);
+    let seconds = hours
+        .map_or(to_last_end.max(HOUR), |hours| (hours * 3600.0) as i64)
+        .clamp(60, 366 * 24 * HOUR);
+    let margin = hosts
+        .iter()
+        .map(|host| name(host).len())
+        .max()
+        .unwrap_or_default()
+        .clamp(8, LONGEST_NAME)
+        + 3;
+    let scale = Scale {
+        now: *now,
+        seconds,
+        columns: width.saturating_sub(margin).max(20),
+    };
 
-    let groups: Vec<_> = all.chunk_by(|a, b| a.reservation_id == b.reservation_id).collect();
-    let numbers: HashMap<_, _> =
-        groups.iter().zip(1..).map(|(group, n)| (group[0].reservation_id.as_str(), n)).collect();
+    let groups: Vec<_> = all
+        .chunk_by(|a, b| a.reservation_id == b.reservation_id)
+        .collect();
+    let numbers: HashMap<_, _> = groups
+        .iter()
+        .zip(1..)
+        .map(|(group, n)| (group[0].reservation_id.as_str(), n))
+        .collect();
     let mut text = format!("{:margin$}{}\n", "", scale.axis());
     for pool in hosts.chunk_by(|a, b| a.gpu_type == b.gpu_type) {
         text += &format!("{}\n", style(&pool[0].gpu_type).bold());
         for host in pool {
             for (row, line) in scale.rows(host, &numbers).iter().enumerate() {
-                let name = pad_str(if row == 0 { name(host) } else { "" }, margin - 3, Alignment::Left, Some("…"));
+                let name = pad_str(
+                    if row == 0 { name(host) } else { "" },
+                    margin - 3,
+                    Alignment::Left,
+                    Some("…"),
+                );
                 text += &format!("  {name} {line}\n");
             }
         }
     }
-    let closed: Vec<_> = hosts.iter().filter_map(|host| host.closed.as_ref()).collect();
+    let closed: Vec<_> = hosts
+        .iter()
+        .filter_map(|host| host.closed.as_ref())
+        .collect();
     if !closed.is_empty() {
         text += "\n";
     }
@@ -92,33 +128,70 @@ fn name(host: &Host) -> &str {
 fn key(groups: &[&[&Booking]]) -> String {
     let ids = words::DistinctIds::new(groups.iter().map(|group| group[0].reservation_id.as_str()));
     let row = |(group, number): (&&[&Booking], usize)| {
-        let Booking { reservation_id, name, user_id, gpu_type, gpu_count, status, from, until, .. } = group[0];
-        let from = if *status == Status::Queued { words::clock(*from) } else { "now".to_owned() };
-        let name = name.as_deref().map_or_else(|| ids.shown(reservation_id).to_owned(), |name| shortened(name, 24));
+        let Booking {
+            reservation_id,
+            name,
+            user_id,
+            gpu_type,
+            gpu_count,
+            status,
+            from,
+            until,
+            ..
+        } = group[0];
+        let from = if *status == Status::Queued {
+            words::clock(*from)
+        } else {
+            "now".to_owned()
+        };
+        let name = name.as_deref().map_or_else(
+            || ids.shown(reservation_id).to_owned(),
+            |name| shortened(name, 24),
+        );
         let size = words::size(gpu_type, *gpu_count, group.len() as u32);
-        vec![number.to_string(), shortened(user_id, 24), name, size, from, words::clock(*until)]
+        vec![
+            number.to_string(),
+            shortened(user_id, 24),
+            name,
+            size,
+            from,
+            words::clock(*until),
+        ]
     };
-    output::table(&["#", "USER", "RESERVATION", "SIZE", "FROM", "UNTIL"], groups.iter().zip(1..).map(row))
+    output::table(
+        &["#", "USER", "RESERVATION", "SIZE", "FROM", "UNTIL"],
+        groups.iter().zip(1..).map(row),
+    )
 }
 
 impl Scale {
     fn column(&self, time: Timestamp) -> usize {
-        let seconds = time.duration_since(self.now).as_secs().clamp(0, self.seconds);
+        let seconds = time
+            .duration_since(self.now)
+            .as_secs()
+            .clamp(0, self.seconds);
         (seconds * self.columns as i64 / self.seconds) as usize
     }
 
     /// Labels the time axis with as many round local times as fit.
     fn axis(&self) -> String {
-        let steps =
-            [5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10_080, 43_200, 259_200].map(|minutes| minutes * 60);
-        let step =
-            steps.into_iter().find(|step| step * self.columns as i64 / self.seconds >= 9).unwrap_or(self.seconds);
+        let steps = [
+            5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10_080, 43_200, 259_200,
+        ]
+        .map(|minutes| minutes * 60);
+        let step = steps
+            .into_iter()
+            .find(|step| step * self.columns as i64 / self.seconds >= 9)
+            .unwrap_or(self.seconds);
         let now = self.now.as_second();
         let zone = terminal::now().time_zone().clone();
-        let first = now + step - (now + i64::from(zone.to_offset(self.now).seconds())).rem_euclid(step);
+        let first =
+            now + step - (now + i64::from(zone.to_offset(self.now).seconds())).rem_euclid(step);
         let this_year = self.now.to_zoned(zone.clone()).year();
         let mut axis = "now".to_owned();
-        for time in (first..now + self.seconds).step_by(step as usize).filter_map(|at| Timestamp::from_second(at).ok())
+        for time in (first..now + self.seconds)
+            .step_by(step as usize)
+            .filter_map(|at| Timestamp::from_second(at).ok())
         {
             let local = time.to_zoned(zone.clone());
             let column = self.column(time);
@@ -139,24 +212,43 @@ impl Scale {
     /// Draws one host. Reservations that overlap in time get separate rows.
     fn rows(&self, host: &Host, numbers: &HashMap<&str, usize>) -> Vec<String> {
         let mut rows: Vec<(String, usize)> = Vec::new();
-        for booking in host.bookings.iter().filter(|booking| self.column(booking.from) < self.columns) {
+        for booking in host
+            .bookings
+            .iter()
+            .filter(|booking| self.column(booking.from) < self.columns)
+        {
             let from = self.column(booking.from);
             let until = self.column(booking.until);
-            let row = rows.iter().position(|(_, end)| *end <= from).unwrap_or(rows.len());
+            let row = rows
+                .iter()
+                .position(|(_, end)| *end <= from)
+                .unwrap_or(rows.len());
             rows.resize(rows.len().max(row + 1), Default::default());
             let (line, end) = &mut rows[row];
             let length = until.saturating_sub(from).max(1);
             *line += &style("·".repeat(from - *end)).dim().to_string();
-            *line += &bar(booking, numbers.get(booking.reservation_id.as_str()).copied().unwrap_or_default(), length);
+            *line += &bar(
+                booking,
+                numbers
+                    .get(booking.reservation_id.as_str())
+                    .copied()
+                    .unwrap_or_default(),
+                length,
+            );
             *end = from + length;
         }
-        let idle = |(line, end): (String, usize)| line + &style("·".repeat(self.columns - end)).dim().to_string();
+        let idle = |(line, end): (String, usize)| {
+            line + &style("·".repeat(self.columns - end)).dim().to_string()
+        };
         let mut lines: Vec<_> = rows.into_iter().map(idle).collect();
         if host.closed.is_some() {
             lines.push("closed (see below)".to_owned());
         }
         if host.foreign_gpus > 0 {
-            let remark = format!("GPUs in use outside berth: {}", words::gpus_used(host.foreign_gpus, host.gpus));
+            let remark = format!(
+                "GPUs in use outside berth: {}",
+                words::gpus_used(host.foreign_gpus, host.gpus)
+            );
             lines.push(console::truncate_str(&remark, self.columns, "…").into_owned());
         }
         if lines.is_empty() {
@@ -168,13 +260,29 @@ impl Scale {
 
 /// Draws one booking, labelled with its number in the key and, if there is room, its user.
 fn bar(booking: &Booking, number: usize, length: usize) -> String {
-    let labels = [format!("{number} {} ", booking.user_id), format!("{number} "), number.to_string(), String::new()];
-    let fits = |label: &String| console::measure_text_width(label) + usize::from(label.ends_with(' ')) <= length;
+    let labels = [
+        format!("{number} {} ", booking.user_id),
+        format!("{number} "),
+        number.to_string(),
+        String::new(),
+    ];
+    let fits = |label: &String| {
+        console::measure_text_width(label) + usize::from(label.ends_with(' ')) <= length
+    };
     let label = labels.into_iter().find(fits).unwrap_or_default();
-    let fill =
-        if booking.status == Status::Queued { "░" } else { "█" }.repeat(length - console::measure_text_width(&label));
+    let fill = if booking.status == Status::Queued {
+        "░"
+    } else {
+        "█"
+    }
+    .repeat(length - console::measure_text_width(&label));
     let bar = style(label + &fill);
-    if booking.is_yours { bar.green() } else { bar.cyan() }.to_string()
+    if booking.is_yours {
+        bar.green()
+    } else {
+        bar.cyan()
+    }
+    .to_string()
 }
 
 #[cfg(test)]
@@ -196,12 +304,19 @@ mod tests {
             json!({"reservation_id": id, "user_id": "日本", "is_yours": false, "status": status, "gpu_type": "h100",
                 "gpu_count": 4, "from": at(from), "until": at(until)})
         };
-        let bookings = [booking("a", "active", 0, 4), booking("b", "active", 1, 3), booking("c", "queued", 4, 12)];
+        let bookings = [
+            booking("a", "active", 0, 4),
+            booking("b", "active", 1, 3),
+            booking("c", "queued", 4, 12),
+        ];
         let hosts = json!({"now": "2027-01-04T02:00:00Z", "hosts": [{"name": "one.internal", "gpu_type": "h100",
             "instance_type": "", "zone": "", "gpus": 8, "foreign_gpus": 0, "efa_devices": 0, "bookings": bookings}]});
         let chart = draw(&serde_json::from_value(hosts).unwrap(), None, 51);
         let lines: Vec<_> = chart.lines().collect();
-        assert_eq!(lines[2], format!("  one      1 日本 █3 日本 {}", "░".repeat(25)));
+        assert_eq!(
+            lines[2],
+            format!("  one      1 日本 █3 日本 {}", "░".repeat(25))
+        );
         assert_eq!(lines[3], format!("           2 ██{}", "·".repeat(36)));
     }
 }

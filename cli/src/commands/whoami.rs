@@ -25,10 +25,25 @@ pub async fn run(Arguments { output }: Arguments, remote: &Remote) -> Result<Exi
     output.show(&whoami, text).and(SUCCESS)
 }
 
-fn text(Whoami { owner, user_id, arn, is_admin, warnings }: &Whoami) -> String {
+fn text(
+    Whoami {
+        owner,
+        user_id,
+        arn,
+        is_admin,
+        warnings,
+    }: &Whoami,
+) -> String {
     let mut lines = vec![("user", user_id.as_str()), ("owner", owner)];
     lines.extend(arn.iter().map(|arn| ("arn", arn.as_str())));
     lines.push(("admin", if *is_admin { "yes" } else { "no" }));
-    lines.extend(warnings.iter().map(|warning| ("warning", warning.message.as_str())));
-    lines.iter().map(|(label, text)| labelled(label, text)).collect()
+    lines.extend(
+        warnings
+            .iter()
+            .map(|warning| ("warning", warning.message.as_str())),
+    );
+    lines
+        .iter()
+        .map(|(label, text)| labelled(label, text))
+        .collect()
 }

@@ -32,7 +32,10 @@ pub(super) fn describe_fix(entries: &[Entry]) -> String {
 }
 
 fn count(entries: &[Entry], outcome: Outcome) -> usize {
-    entries.iter().filter(|entry| entry.outcome == outcome).count()
+    entries
+        .iter()
+        .filter(|entry| entry.outcome == outcome)
+        .count()
 }
 
 fn count_fixable(entries: &[Entry]) -> usize {
@@ -41,12 +44,28 @@ fn count_fixable(entries: &[Entry]) -> usize {
 
 fn describe_entries(entries: &[Entry], change_label: &str) -> String {
     let not_ok = entries.iter().filter(|entry| entry.outcome != Outcome::Ok);
-    not_ok.map(|entry| describe_entry(entry, change_label)).collect()
+    not_ok
+        .map(|entry| describe_entry(entry, change_label))
+        .collect()
 }
 
 fn describe_entry(entry: &Entry, change_label: &str) -> String {
-    let Entry { file, line, kind, name, path, outcome, reason, changes, .. } = entry;
-    let object: String = [kind, name].into_iter().flatten().map(|word| format!(" {word}")).collect();
+    let Entry {
+        file,
+        line,
+        kind,
+        name,
+        path,
+        outcome,
+        reason,
+        changes,
+        ..
+    } = entry;
+    let object: String = [kind, name]
+        .into_iter()
+        .flatten()
+        .map(|word| format!(" {word}"))
+        .collect();
     let mut text = format!("{file}:{line}:{object}\n");
     if !path.is_empty() {
         text += &labelled("template", path);
@@ -55,9 +74,21 @@ fn describe_entry(entry: &Entry, change_label: &str) -> String {
         Outcome::NotJudged => labelled("skipped", &format!("Not judged. {}", reason.message)),
         _ => labelled("finding", &reason.message),
     };
-    for Change { container, section, from, to, .. } in changes {
-        let was = from.map(|from| format!(" (was {from})")).unwrap_or_default();
-        text += &labelled(change_label, &format!("{EFA}: {to}{was} in the {section} of {}", quoted(container)));
+    for Change {
+        container,
+        section,
+        from,
+        to,
+        ..
+    } in changes
+    {
+        let was = from
+            .map(|from| format!(" (was {from})"))
+            .unwrap_or_default();
+        text += &labelled(
+            change_label,
+            &format!("{EFA}: {to}{was} in the {section} of {}", quoted(container)),
+        );
     }
     text + "\n"
 }

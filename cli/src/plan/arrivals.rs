@@ -15,11 +15,24 @@ pub struct Arrival {
     pub submission: Submission,
 }
 
-/// Each request in order. The messages of a gpu-dev group are one request, where the first of them stood.
+/// Each request in order. The messages of a gpu-dev group are one request, where the first of them
+/// stood.
 pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arrival> {
     let mut arrivals: Vec<Arrival> = Vec::new();
     let mut gpu_dev = Reader::default();
-    for ((source, Envelope { message_id, sender, body, .. }), number) in messages.into_iter().zip(1..) {
+    for (
+        (
+            source,
+            Envelope {
+                message_id,
+                sender,
+                body,
+                ..
+            },
+        ),
+        number,
+    ) in messages.into_iter().zip(1..)
+    {
         let message_id = MessageId::from(message_id.unwrap_or_else(|| format!("plan/{number}")));
         let caller = |user_id: Option<&str>| match &sender {
             Some(sender) => Caller::new(sender, user_id, &settings.access),
@@ -31,19 +44,24 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
             caller: caller(None),
             request: Err(refusal),
         };
-        let submission = match gpu_dev.read(&body, &message_id, sender.as_deref(), caller, settings) {
+        let submission = match gpu_dev.read(&body, &message_id, sender.as_deref(), caller, settings)
+        {
             Reading::Request(submission) => submission,
             Reading::Regrouped(submission) => {
-                if let Some(earlier) = arrivals.iter_mut().find(|earlier| earlier.submission.id == submission.id) {
+                if let Some(earlier) = arrivals
+                    .iter_mut()
+                    .find(|earlier| earlier.submission.id == submission.id)
+                {
                     earlier.submission = submission;
                 }
                 continue;
             }
             Reading::NotARequest => refused(not_a_reservation()),
             Reading::Foreign => match Message::parse(&body) {
-                Ok(Message { user_id, command: Command::Reserve(reserve) }) => {
-                    Submission::new(reserve, &message_id, caller(user_id.as_deref()))
-                }
+                Ok(Message {
+                    user_id,
+                    command: Command::Reserve(reserve),
+                }) => Submission::new(reserve, &message_id, caller(user_id.as_deref())),
                 Ok(_) => refused(not_a_reservation()),
                 Err(refusal) => refused(refusal),
             },
@@ -54,5 +72,9 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
 }
 
 fn not_a_reservation() -> Refusal {
-    Note::new(Code::Unsupported, "berth plan reads only reservations. Take this message out of the file.").into()
+    Note::new(
+        Code::Unsupported,
+        "berth plan reads only reservations. Take this message out of the file.",
+    )
+    .into()
 }

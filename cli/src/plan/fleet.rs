@@ -1,4 +1,5 @@
-//! The pools of a cluster dump, in memory, with the functions' own intake and admission applied to them.
+//! The pools of a cluster dump, in memory, with the functions' own intake and admission applied to
+//! them.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -31,18 +32,35 @@ impl<'a> Fleet<'a> {
         let mut pools = BTreeMap::new();
         for host in hosts {
             if let Some(row) = settings.catalogue.get(&host.instance_type) {
-                let pool = pools.entry(row.model.clone()).or_insert_with(|| Pool::empty(settings));
-                pool.hosts.insert(host.tolerating(&settings.hosts.tolerated_taints));
+                let pool = pools
+                    .entry(row.model.clone())
+                    .or_insert_with(|| Pool::empty(settings));
+                pool.hosts
+                    .insert(host.tolerating(&settings.hosts.tolerated_taints));
             }
         }
-        Self { pools, settings, now, held: BTreeMap::new(), starts: HashMap::new(), waits: HashMap::new() }
+        Self {
+            pools,
+            settings,
+            now,
+            held: BTreeMap::new(),
+            starts: HashMap::new(),
+            waits: HashMap::new(),
+        }
     }
 
     /// Gives each request its record, and queues those that are accepted. A repeat counts once.
     pub fn intake(&mut self, arrivals: Vec<Arrival>) -> Vec<Planned> {
         let mut all: Vec<Planned> = Vec::new();
         let mut places = HashMap::<_, usize>::new();
-        for (Arrival { source, mut submission }, number) in arrivals.into_iter().zip(1..) {
+        for (
+            Arrival {
+                source,
+                mut submission,
+            },
+            number,
+        ) in arrivals.into_iter().zip(1..)
+        {
             if let Some(&place) = places.get(&submission.id) {
                 if submission.as_repeat_of(all[place].record.clone()).is_some() {
                     continue;
@@ -50,8 +68,13 @@ impl<'a> Fleet<'a> {
                 submission = submission.refiled(&format!("plan/taken/{number}").into());
             }
             places.insert(submission.id.clone(), all.len());
-            let record = self.intake_one(&submission, self.now + SignedDuration::from_nanos(number));
-            all.push(Planned { source, record, wait: None });
+            let record =
+                self.intake_one(&submission, self.now + SignedDuration::from_nanos(number));
+            all.push(Planned {
+                source,
+                record,
+                wait: None,
+            });
         }
         all
     }
@@ -63,17 +86,29 @@ impl<'a> Fleet<'a> {
             None => &mut empty(),
         };
         let decision = decide::intake(submission, &Lookups::default(), pool, self.settings, at);
-        pool.disks.extend(decision.effects().new_disk.clone().map(|disk| (disk.id(), disk)));
+        pool.disks.extend(
+            decision
+                .effects()
+                .new_disk
+                .clone()
+                .map(|disk| (disk.id(), disk)),
+        );
         let mut record = decision.into_record();
         // A dump has no disks, so every disk looks new.
-        record.notices.retain(|warning| warning.code != Code::NewDisk);
+        record
+            .notices
+            .retain(|warning| warning.code != Code::NewDisk);
         pool.update(&record.summary);
         record
     }
 
-    /// Admits the requests in the order of their arrival, which is the order in which they take quotas and disks.
+    /// Admits the requests in the order of their arrival, which is the order in which they take
+    /// quotas and disks.
     pub fn admit(&mut self, all: &mut [Planned]) {
-        for Planned { record, wait, .. } in all.iter_mut().filter(|one| one.record.summary.status() == Status::Queued) {
+        for Planned { record, wait, .. } in all
+            .iter_mut()
+            .filter(|one| one.record.summary.status() == Status::Queued)
+        {
             if self.needs_new_plan(&record.summary) {
                 self.plan(&record.summary.resources.kind.pool);
             }
@@ -84,30 +119,45 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// A pool's plan holds until a grant in another pool takes the disk or the quota that it counted on.
+    /// A pool's plan holds until a grant in another pool takes the disk or the quota that it
+    /// counted on.
     fn needs_new_plan(&self, request: &Summary) -> bool {
-        let is_planned = self.starts.contains_key(&request.id) || self.waits.contains_key(&request.id);
-        let is_within_quota = request.resources.is_within_quota(self.held_by(&request.owner), &self.settings.limits);
+        let is_planned =
+            self.starts.contains_key(&request.id) || self.waits.contains_key(&request.id);
+        let is_within_quota = request
+            .resources
+            .is_within_quota(self.held_by(&request.owner), &self.settings.limits);
         !is_planned || request.resources.disk.is_some() || !is_within_quota
     }
 
     fn plan(&mut self, name: &PoolName) {
-        let Some(pool) = self.pools.get_mut(name) else { return };
+        let Some(pool) = self.pools.get_mut(name) else {
+            return;
+        };
         let here = pool.reservations.held_by_owner();
-        let elsewhere = |(owner, held): (&OwnerId, &u32)| (owner.clone(), held - here.get(owner).unwrap_or(&0));
+        let elsewhere =
+            |(owner, held): (&OwnerId, &u32)| (owner.clone(), held - here.get(owner).unwrap_or(&0));
         pool.held_elsewhere = self.held.iter().map(elsewhere).collect();
         let plan = planner::plan(pool, self.settings, self.now);
         self.starts.retain(|id, _| !pool.reservations.contains(id));
-        self.starts.extend(plan.starts.into_iter().map(|start| (start.id.clone(), start)));
-        self.waits.extend(plan.waits.into_iter().map(|wait| (wait.id.clone(), wait)));
+        self.starts.extend(
+            plan.starts
+                .into_iter()
+                .map(|start| (start.id.clone(), start)),
+        );
+        self.waits
+            .extend(plan.waits.into_iter().map(|wait| (wait.id.clone(), wait)));
     }
 
     fn grant(&mut self, record: &mut Record, start: &Start) {
         let held = self.held_by(&record.summary.owner);
-        let Some(decision) = decide::admit(record, start, held, self.settings, self.now) else { return };
+        let Some(decision) = decide::admit(record, start, held, self.settings, self.now) else {
+            return;
+        };
         *record = decision.into_record();
         let summary = &record.summary;
-        self.held.insert(summary.owner.clone(), held + summary.held_slices());
+        self.held
+            .insert(summary.owner.clone(), held + summary.held_slices());
         for (name, pool) in &mut self.pools {
             if Some(name) == summary.pool() {
                 pool.update(summary);

@@ -1,4 +1,5 @@
-//! The user's AWS account. Two small calls do not justify the build time of two more SDKs, so they are signed here.
+//! The user's AWS account. Two small calls do not justify the build time of two more SDKs, so they
+//! are signed here.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -19,7 +20,11 @@ use tokio::sync::Mutex;
 use super::api::{ApiError, retrying};
 
 const TIME_LIMIT: Duration = Duration::from_secs(35);
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub struct Account {
     pub sdk: SdkConfig,
@@ -29,15 +34,22 @@ pub struct Account {
     remedy: String,
     /// The session name could not be saved, so the next command will run as a different owner.
     pub has_temporary_name: bool,
-    /// Cached, since loading can run a program or call SSO. Credentials can expire during a long wait in the queue.
+    /// Cached, since loading can run a program or call SSO. Credentials can expire during a long
+    /// wait in the queue.
     credentials: Mutex<Option<Credentials>>,
 }
 
 impl Account {
     pub(super) fn new(sdk: SdkConfig, remedy: &str) -> Result<Self> {
-        let region = sdk.region().context("no AWS region is set. Give --region, or set one in your AWS profile.")?;
-        let http = reqwest::Client::builder().timeout(TIME_LIMIT).redirect(Policy::none());
-        let http = http.user_agent(concat!("berth/", env!("CARGO_PKG_VERSION"))).build()?;
+        let region = sdk
+            .region()
+            .context("no AWS region is set. Give --region, or set one in your AWS profile.")?;
+        let http = reqwest::Client::builder()
+            .timeout(TIME_LIMIT)
+            .redirect(Policy::none());
+        let http = http
+            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .build()?;
         Ok(Self {
             region: region.to_string(),
             sdk,
@@ -51,39 +63,86 @@ impl Account {
     async fn credentials(&self) -> Result<Credentials> {
         let mut known = self.credentials.lock().await;
         let soon = SystemTime::now() + Duration::from_mins(2);
-        if let Some(fresh) = known.as_ref().filter(|known| known.expiry().is_none_or(|end| end > soon)) {
+        if let Some(fresh) = known
+            .as_ref()
+            .filter(|known| known.expiry().is_none_or(|end| end > soon))
+        {
             return Ok(fresh.clone());
         }
         let remedy = &self.remedy;
-        match self.sdk.credentials_provider().context(remedy.clone())?.provide_credentials().await {
+        match self
+            .sdk
+            .credentials_provider()
+            .context(remedy.clone())?
+            .provide_credentials()
+            .await
+        {
             Ok(credentials) => Ok(known.insert(credentials).clone()),
-            Err(CredentialsError::CredentialsNotLoaded(_)) => bail!("no AWS credentials found. {remedy}."),
-            Err(error) => Err(anyhow!(error).context(format!("your AWS credentials cannot be used. {remedy}"))),
+            Err(CredentialsError::CredentialsNotLoaded(_)) => {
+                bail!("no AWS credentials found. {remedy}.")
+            }
+            Err(error) => {
+                Err(anyhow!(error)
+                    .context(format!("your AWS credentials cannot be used. {remedy}")))
+            }
         }
     }
 
     /// The request with a SigV4 signature for this service.
-    pub(super) async fn signed(&self, service: &str, mut request: http::Request<Vec<u8>>) -> Result<reqwest::Request> {
+    pub(super) async fn signed(
+        &self,
+        service: &str,
+        mut request: http::Request<Vec<u8>>,
+    ) -> Result<reqwest::Request> {
         let identity = self.credentials().await?.into();
-        let signer = SigningParams::builder().identity(&identity).region(&self.region).name(service);
-        let signer = signer.time(SystemTime::now()).settings(SigningSettings::default()).build()?;
-        let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let signer = SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name(service);
+        let signer = signer
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()?;
+        let headers = request
+            .headers()
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let body = SignableBody::Bytes(request.body());
-        let signable = SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers, body)?;
+        let signable = SignableRequest::new(
+            request.method().as_str(),
+            request.uri().to_string(),
+            headers,
+            body,
+        )?;
         let (signature, _) = sign(signable, &signer.into())?.into_parts();
         signature.apply_to_request_http1x(&mut request);
         Ok(request.try_into()?)
     }
 
     /// Calls a service that takes a form and answers in XML.
-    async fn ask<T>(&self, service: &str, form: &[(&str, &str)], read: impl Fn(Node) -> T) -> Result<T> {
-        let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    async fn ask<T>(
+        &self,
+        service: &str,
+        form: &[(&str, &str)],
+        read: impl Fn(Node) -> T,
+    ) -> Result<T> {
+        let domain = if self.region.starts_with("cn-") {
+            "amazonaws.com.cn"
+        } else {
+            "amazonaws.com"
+        };
         let usual = format!("https://{service}.{}.{domain}/", self.region);
         let attempt = async || {
             let post = http::Request::post(self.sdk.endpoint_url().unwrap_or(&usual));
             let post = post.header("content-type", "application/x-www-form-urlencoded");
-            let request = self.signed(service, post.body(encoded(form).into_bytes())?).await?;
-            let reply = self.http.execute(request).await.map_err(|error| ApiError::Transient(with_causes(&error)))?;
+            let request = self
+                .signed(service, post.body(encoded(form).into_bytes())?)
+                .await?;
+            let reply = self
+                .http
+                .execute(request)
+                .await
+                .map_err(|error| ApiError::Transient(with_causes(&error)))?;
             let status = reply.status();
             let text = reply.text().await?;
             let Ok(document) = Document::parse(&text) else {
@@ -93,23 +152,46 @@ impl Account {
                 return Ok(read(document.root()));
             }
             let message = text_of(document.root(), "Message").unwrap_or_else(|| status.to_string());
-            let is_transient =
-                status.is_server_error() || text_of(document.root(), "Code").as_deref() == Some("Throttling");
-            Err(if is_transient { ApiError::Transient(message).into() } else { anyhow!(message) })
+            let is_transient = status.is_server_error()
+                || text_of(document.root(), "Code").as_deref() == Some("Throttling");
+            Err(if is_transient {
+                ApiError::Transient(message).into()
+            } else {
+                anyhow!(message)
+            })
         };
         retrying(attempt).await
     }
 
     pub(super) async fn stack_outputs(&self, stack: &str) -> Result<BTreeMap<String, String>> {
-        let form = [("Action", "DescribeStacks"), ("Version", "2010-05-15"), ("StackName", stack)];
-        let output = |member: Node| Some((text_of(member, "OutputKey")?, text_of(member, "OutputValue")?));
-        let outputs =
-            |root: Node| root.descendants().filter(|node| node.has_tag_name("member")).filter_map(output).collect();
+        let form = [
+            ("Action", "DescribeStacks"),
+            ("Version", "2010-05-15"),
+            ("StackName", stack),
+        ];
+        let output = |member: Node| {
+            Some((
+                text_of(member, "OutputKey")?,
+                text_of(member, "OutputValue")?,
+            ))
+        };
+        let outputs = |root: Node| {
+            root.descendants()
+                .filter(|node| node.has_tag_name("member"))
+                .filter_map(output)
+                .collect()
+        };
         self.credentials().await?;
-        self.ask("cloudformation", &form, outputs).await.map_err(|cause| {
-            let remedy = "Name berth's stack and region with --stack and --region, or its API with --url.";
-            anyhow!("cannot look up the stack {stack} in {}: {cause:#}. {remedy}", self.region)
-        })
+        self.ask("cloudformation", &form, outputs)
+            .await
+            .map_err(|cause| {
+                let remedy = "Name berth's stack and region with --stack and --region, or its API \
+                              with --url.";
+                anyhow!(
+                    "cannot look up the stack {stack} in {}: {cause:#}. {remedy}",
+                    self.region
+                )
+            })
     }
 
     /// Who AWS says the user is.
@@ -124,12 +206,17 @@ impl Account {
     async fn caller_identity(&self, field: &str) -> Result<String> {
         let form = [("Action", "GetCallerIdentity"), ("Version", "2011-06-15")];
         let value = self.ask("sts", &form, |root| text_of(root, field)).await;
-        value.context("STS GetCallerIdentity failed")?.context("STS GetCallerIdentity returned no identity")
+        value
+            .context("STS GetCallerIdentity failed")?
+            .context("STS GetCallerIdentity returned no identity")
     }
 }
 
 fn text_of(node: Node, tag: &str) -> Option<String> {
-    node.descendants().find(|inner| inner.has_tag_name(tag))?.text().map(str::to_owned)
+    node.descendants()
+        .find(|inner| inner.has_tag_name(tag))?
+        .text()
+        .map(str::to_owned)
 }
 
 /// Percent-encodes one component of a URL.
@@ -139,5 +226,9 @@ pub(super) fn escaped(text: &str) -> String {
 
 /// Encodes pairs as a query string or form body.
 pub(super) fn encoded(pairs: &[(&str, impl AsRef<str>)]) -> String {
-    pairs.iter().map(|(name, value)| format!("{name}={}", escaped(value.as_ref()))).collect::<Vec<_>>().join("&")
+    pairs
+        .iter()
+        .map(|(name, value)| format!("{name}={}", escaped(value.as_ref())))
+        .collect::<Vec<_>>()
+        .join("&")
 }

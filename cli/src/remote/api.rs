@@ -38,21 +38,48 @@ pub type Pairs<'a> = [(&'a str, Option<String>)];
 
 impl<'a> Api<'a> {
     pub(super) fn new(account: &'a Account, url: &str) -> Result<Self> {
-        let wrong =
-            || format!("{url} is not the API's URL. Give the stack's output ApiUrl, which begins with https://");
+        let wrong = || {
+            format!(
+                "{url} is not the API's URL. Give the stack's output ApiUrl, which \
+                 begins with https://"
+            )
+        };
         let parsed = Url::parse(url).with_context(wrong)?;
-        let host = parsed.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        ensure!(parsed.scheme() == "https" || parsed.scheme() == "http" && is_local, wrong());
-        Ok(Self { account, base: parsed.as_str().trim_end_matches('/').to_owned() })
+        let host = parsed
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
+        let is_local = host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback());
+        ensure!(
+            parsed.scheme() == "https" || parsed.scheme() == "http" && is_local,
+            wrong()
+        );
+        Ok(Self {
+            account,
+            base: parsed.as_str().trim_end_matches('/').to_owned(),
+        })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Pairs<'_>) -> Result<T> {
-        self.call(Method::GET, &self.url(path, query), Vec::new()).await
+        self.call(Method::GET, &self.url(path, query), Vec::new())
+            .await
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], query: &Pairs<'_>, body: impl Serialize) -> Result<T> {
-        self.call(Method::POST, &self.url(path, query), serde_json::to_vec(&body)?).await
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &Pairs<'_>,
+        body: impl Serialize,
+    ) -> Result<T> {
+        self.call(
+            Method::POST,
+            &self.url(path, query),
+            serde_json::to_vec(&body)?,
+        )
+        .await
     }
 
     pub async fn reservation(&self, id: &str) -> Result<Reservation> {
@@ -60,17 +87,29 @@ impl<'a> Api<'a> {
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Reservation> {
-        self.post(&["reservations", id, "cancel"], &[], serde_json::json!({})).await
+        self.post(&["reservations", id, "cancel"], &[], serde_json::json!({}))
+            .await
     }
 
     /// Follows the pages until there are `most`, and says whether there may be more.
     pub async fn list(&self, filter: &Pairs<'_>, most: usize) -> Result<Reservations> {
-        let mut all = Reservations { reservations: Vec::new(), next_cursor: None };
+        let mut all = Reservations {
+            reservations: Vec::new(),
+            next_cursor: None,
+        };
         loop {
             let limit = (most - all.reservations.len()).min(500).to_string();
-            let query = [filter, &[("limit", Some(limit)), ("cursor", all.next_cursor)]].concat();
+            let query = [
+                filter,
+                &[("limit", Some(limit)), ("cursor", all.next_cursor)],
+            ]
+            .concat();
             let page: Reservations = self.get(&["reservations"], &query).await?;
-            all.reservations.retain(|old| page.reservations.iter().all(|new| new.reservation_id != old.reservation_id));
+            all.reservations.retain(|old| {
+                page.reservations
+                    .iter()
+                    .all(|new| new.reservation_id != old.reservation_id)
+            });
             all.reservations.extend(page.reservations);
             all.next_cursor = page.next_cursor;
             if all.next_cursor.is_none() || all.reservations.len() >= most {
@@ -84,7 +123,9 @@ impl<'a> Api<'a> {
         let filter = ("gpu_type", gpu_type);
         let mut all: Hosts = self.get(&["hosts"], std::slice::from_ref(&filter)).await?;
         while let Some(cursor) = all.next_cursor.take() {
-            let page: Hosts = self.get(&["hosts"], &[filter.clone(), ("cursor", Some(cursor))]).await?;
+            let page: Hosts = self
+                .get(&["hosts"], &[filter.clone(), ("cursor", Some(cursor))])
+                .await?;
             all.hosts.extend(page.hosts);
             all.next_cursor = page.next_cursor;
         }
@@ -93,7 +134,8 @@ impl<'a> Api<'a> {
 
     /// The sums over every page of a period.
     pub async fn usage(&self, period: &Pairs<'_>) -> Result<Usage> {
-        // An older API refuses `paged`, so it is sent only for a period that has been refused without it.
+        // An older API refuses `paged`, so it is sent only for a period that has been refused
+        // without it.
         let refusal = match self.get(&["usage"], period).await {
             Err(error) if ApiError::is_refusal(&error) => error,
             result => return result,
@@ -113,17 +155,37 @@ impl<'a> Api<'a> {
 
     fn url(&self, path: &[&str], query: &Pairs) -> String {
         let path: Vec<_> = path.iter().map(|part| escaped(part)).collect();
-        let query: Vec<_> = query.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?))).collect();
-        format!("{}/v1/{}{}{}", self.base, path.join("/"), if query.is_empty() { "" } else { "?" }, encoded(&query))
+        let query: Vec<_> = query
+            .iter()
+            .filter_map(|(name, value)| Some((*name, value.as_ref()?)))
+            .collect();
+        format!(
+            "{}/v1/{}{}{}",
+            self.base,
+            path.join("/"),
+            if query.is_empty() { "" } else { "?" },
+            encoded(&query)
+        )
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: Method, url: &str, body: Vec<u8>) -> Result<T> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: &str,
+        body: Vec<u8>,
+    ) -> Result<T> {
         let key = Uuid::new_v4().to_string();
         let attempt = async || {
-            let request = http::Request::builder().method(&method).uri(url).header("idempotency-key", &key);
-            let request = request.header("content-type", "application/json").body(body.clone())?;
+            let request = http::Request::builder()
+                .method(&method)
+                .uri(url)
+                .header("idempotency-key", &key);
+            let request = request
+                .header("content-type", "application/json")
+                .body(body.clone())?;
             let request = self.account.signed("lambda", request).await?;
-            let lost = |error: reqwest::Error| ApiError::Transient(with_causes(&error.without_url()));
+            let lost =
+                |error: reqwest::Error| ApiError::Transient(with_causes(&error.without_url()));
             let reply = self.account.http.execute(request).await.map_err(lost)?;
             read(reply.status(), &reply.bytes().await.map_err(lost)?)
         };
@@ -133,7 +195,12 @@ impl<'a> Api<'a> {
 
 /// Retries a call a few times while it fails with a transient error.
 pub(super) async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    Backoff::new(FIRST_PAUSE).retry(|| attempt(), |error, tries| ApiError::is_transient(error) && tries < TRIES).await
+    Backoff::new(FIRST_PAUSE)
+        .retry(
+            || attempt(),
+            |error, tries| ApiError::is_transient(error) && tries < TRIES,
+        )
+        .await
 }
 
 impl ApiError {
@@ -148,19 +215,29 @@ impl ApiError {
 
 fn read<T: DeserializeOwned>(status: StatusCode, body: &[u8]) -> Result<T> {
     if status.is_success() {
-        return serde_json::from_slice(body).context("the reply is not from berth's API. Check --url or --stack");
+        return serde_json::from_slice(body)
+            .context("the reply is not from berth's API. Check --url or --stack");
     }
     let problem = serde_json::from_slice::<Problem>(body).map(|problem| problem.detail);
-    let other = || format!("{status} {}", shortened(String::from_utf8_lossy(body).trim(), 200));
+    let other = || {
+        format!(
+            "{status} {}",
+            shortened(String::from_utf8_lossy(body).trim(), 200)
+        )
+    };
     Err(match problem {
         _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
             ApiError::Transient(problem.unwrap_or_else(|_| other())).into()
         }
         Ok(detail) => ApiError::Refused(detail).into(),
         Err(_) if status == StatusCode::FORBIDDEN => anyhow!(
-            "AWS denied access to the API: {}\nSign in again, or ask the operator for berth's user policy.",
+            "AWS denied access to the API: {}\nSign in again, or ask the operator for berth's \
+             user policy.",
             other()
         ),
-        Err(_) => anyhow!("the reply is not from berth's API: {}\nCheck --url or --stack.", other()),
+        Err(_) => anyhow!(
+            "the reply is not from berth's API: {}\nCheck --url or --stack.",
+            other()
+        ),
     })
 }

@@ -14,15 +14,25 @@ use super::account::Account;
 use super::profiles::{SignIn, WebIdentity};
 use crate::config::{self, Config};
 
-const DEFAULT_REMEDY: &str = "Sign in, as with `aws login` or `aws sso login`, or choose a profile with --profile";
+const DEFAULT_REMEDY: &str =
+    "Sign in, as with `aws login` or `aws sso login`, or choose a profile with --profile";
 
-/// The account as the SDK finds it, but under a session name that stays the same from one command to the next.
+/// The account as the SDK finds it, but under a session name that stays the same from one command
+/// to the next.
 pub(super) async fn load(config: &Config) -> Result<Account> {
     let usual = usual_config(config).await;
     let selected = config.profile.clone().map(Into::into);
-    let profiles = aws_config::profile::load(&Fs::real(), &Env::real(), &EnvConfigFiles::default(), selected).await;
+    let profiles = aws_config::profile::load(
+        &Fs::real(),
+        &Env::real(),
+        &EnvConfigFiles::default(),
+        selected,
+    )
+    .await;
     // A file that does not parse is for the SDK to report.
-    let (Ok(profiles), false) = (profiles, are_in_environment()) else { return Account::new(usual, DEFAULT_REMEDY) };
+    let (Ok(profiles), false) = (profiles, are_in_environment()) else {
+        return Account::new(usual, DEFAULT_REMEDY);
+    };
 
     let mut sign_in = SignIn::of(&profiles, web_identity());
     let remedy = remedy(&sign_in);
@@ -31,7 +41,9 @@ pub(super) async fn load(config: &Config) -> Result<Account> {
         let name = match own_name(&usual, &sign_in, &remedy).await? {
             Some(name) => name,
             // Reads need no stable name, so a read-only home folder blocks only new reservations.
-            None => name_of_this_machine().inspect_err(|_| has_temporary_name = true).unwrap_or_else(|_| new_name()),
+            None => name_of_this_machine()
+                .inspect_err(|_| has_temporary_name = true)
+                .unwrap_or_else(|_| new_name()),
         };
         sign_in.name_session(&name);
     }
@@ -48,8 +60,8 @@ fn remedy(sign_in: &SignIn) -> String {
     let profile = &sign_in.selected;
     if sign_in.asks_for_mfa {
         format!(
-            "berth cannot ask for an MFA code, so let the AWS CLI do it: use a second profile with \
-             `credential_process = aws configure export-credentials --profile {profile}`"
+            "berth cannot ask for an MFA code, so let the AWS CLI do it: use a second profile \
+             with `credential_process = aws configure export-credentials --profile {profile}`"
         )
     } else if sign_in.is_by_web_identity() {
         "Check AWS_ROLE_ARN, and the file that AWS_WEB_IDENTITY_TOKEN_FILE names".to_owned()
@@ -68,7 +80,15 @@ async fn usual_config(config: &Config) -> SdkConfig {
     if let Some(profile) = &config.profile {
         loader = loader.profile_name(profile);
     }
-    let of_url = || config.url.as_deref()?.split_once(".lambda-url.")?.1.split('.').next();
+    let of_url = || {
+        config
+            .url
+            .as_deref()?
+            .split_once(".lambda-url.")?
+            .1
+            .split('.')
+            .next()
+    };
     if let Some(region) = of_url().or(config.region.as_deref()) {
         loader = loader.region(Region::new(region.to_owned()));
     }
@@ -77,9 +97,16 @@ async fn usual_config(config: &Config) -> SdkConfig {
 
 /// The same region and endpoints, with the credentials of this profile.
 async fn with_profile(usual: &SdkConfig, profile: &str, additions: &str) -> SdkConfig {
-    let files = EnvConfigFiles::builder().include_default_config_file(true).include_default_credentials_file(true);
-    let files = files.with_contents(EnvConfigFileKind::Config, additions).build();
-    let loader = berth_aws::config_loader().profile_files(files).profile_name(profile).region(usual.region().cloned());
+    let files = EnvConfigFiles::builder()
+        .include_default_config_file(true)
+        .include_default_credentials_file(true);
+    let files = files
+        .with_contents(EnvConfigFileKind::Config, additions)
+        .build();
+    let loader = berth_aws::config_loader()
+        .profile_files(files)
+        .profile_name(profile)
+        .region(usual.region().cloned());
     let mut config = usual.to_builder();
     config.set_credentials_provider(loader.load().await.credentials_provider());
     config.build()
@@ -90,24 +117,36 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn web_identity() -> Option<WebIdentity> {
-    let identity =
-        WebIdentity { role_arn: variable("AWS_ROLE_ARN")?, token_file: variable("AWS_WEB_IDENTITY_TOKEN_FILE")? };
-    variable("AWS_ROLE_SESSION_NAME").is_none().then_some(identity)
+    let identity = WebIdentity {
+        role_arn: variable("AWS_ROLE_ARN")?,
+        token_file: variable("AWS_WEB_IDENTITY_TOKEN_FILE")?,
+    };
+    variable("AWS_ROLE_SESSION_NAME")
+        .is_none()
+        .then_some(identity)
 }
 
-/// The user's own name with AWS, which is the same on every machine, and is what a role that enforces its session
-/// names usually demands. A workload has no such name.
+/// The user's own name with AWS, which is the same on every machine, and is what a role that
+/// enforces its session names usually demands. A workload has no such name.
 async fn own_name(usual: &SdkConfig, sign_in: &SignIn, remedy: &str) -> Result<Option<String>> {
     let (None, Some(source)) = (&sign_in.inherited_name, &sign_in.source) else {
         return Ok(sign_in.inherited_name.clone());
     };
-    let arn = Account::new(with_profile(usual, source, &sign_in.additions).await, remedy)?.arn().await?;
+    let arn = Account::new(
+        with_profile(usual, source, &sign_in.additions).await,
+        remedy,
+    )?
+    .arn()
+    .await?;
     let name = arn.rsplit(['/', ':']).next().unwrap_or_default();
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_+=,.@-".contains(c));
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_+=,.@-".contains(c));
     Ok((is_plain && !is_generated_session(name)).then(|| name.to_owned()))
 }
 
-/// The name ends in a timestamp, as the SDK's names do, so the server still warns that the name is generated.
+/// The name ends in a timestamp, as the SDK's names do, so the server still warns that the name is
+/// generated.
 fn new_name() -> String {
     format!("berth-session-{}", Timestamp::now().as_nanosecond())
 }

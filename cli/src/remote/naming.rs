@@ -1,4 +1,5 @@
-//! Finds the reservation that the user means: by name, by id prefix, or as the user's only reservation.
+//! Finds the reservation that the user means: by name, by id prefix, or as the user's only
+//! reservation.
 
 use anyhow::Result;
 use berth_api::reservation::Reservation;
@@ -24,7 +25,10 @@ pub struct Which {
 impl Api<'_> {
     /// The reservations that have not ended.
     pub async fn open(&self, everyone: bool) -> Result<Vec<Reservation>> {
-        let filter = [("status", Some("queued,preparing,active".into())), ("everyone", Some(everyone.to_string()))];
+        let filter = [
+            ("status", Some("queued,preparing,active".into())),
+            ("everyone", Some(everyone.to_string())),
+        ];
         Ok(self.list(&filter, usize::MAX).await?.reservations)
     }
 
@@ -44,22 +48,30 @@ impl Api<'_> {
         if let Some(id) = word.strip_prefix(WHOLE_ID).filter(|id| is_label_value(id)) {
             return self.by_whole_id(id).await;
         }
-        // A prefix of a few characters can match an old UUID by chance, so require at least a short id.
+        // A prefix of a few characters can match an old UUID by chance, so require at least a short
+        // id.
         if word.len() >= words::SHORT_ID_LENGTH {
-            let ended: Vec<_> = recent.iter().filter(|one| uuid_begins_with(one, word)).collect();
+            let ended: Vec<_> = recent
+                .iter()
+                .filter(|one| uuid_begins_with(one, word))
+                .collect();
             if let Some(id) = the_one(&ended, word)? {
                 return self.by_whole_id(id).await;
             }
         }
-        // Anyone can choose an id that is the start of another user's, so among others' a whole id does not win.
+        // Anyone can choose an id that is the start of another user's, so among others' a whole id
+        // does not win.
         let others = self.open(true).await?;
-        let matches = others.iter().filter(|one| one.reservation_id == word || uuid_begins_with(one, word));
+        let matches = others
+            .iter()
+            .filter(|one| one.reservation_id == word || uuid_begins_with(one, word));
         match the_one(&matches.collect::<Vec<_>>(), word)? {
             Some(id) => self.by_whole_id(id).await,
             None if is_label_value(word) => self.reservation(word).await,
-            None => {
-                Err(refusal(&format!("Reservation {} not found. Run `berth list --all` to see yours.", quoted(word))))
-            }
+            None => Err(refusal(&format!(
+                "Reservation {} not found. Run `berth list --all` to see yours.",
+                quoted(word)
+            ))),
         }
     }
 
@@ -69,7 +81,8 @@ impl Api<'_> {
         if found.reservation_id != id {
             let other = &found.reservation_id;
             return Err(refusal(&format!(
-                "The API reads {id} as a prefix of your reservation {other}. If you mean that reservation, give its full id."
+                "The API reads {id} as a prefix of your reservation {other}. If you mean that \
+                 reservation, give its full id."
             )));
         }
         Ok(found)
@@ -89,14 +102,21 @@ fn uuid_begins_with(reservation: &Reservation, word: &str) -> bool {
 /// Among the user's own, a whole id or a name wins over the start of an id.
 fn own_matches<'a>(own: &'a [Reservation], word: &str) -> Vec<&'a Reservation> {
     let named: Vec<_> = own.iter().filter(|one| is_named(one, word)).collect();
-    if named.is_empty() { own.iter().filter(|one| uuid_begins_with(one, word)).collect() } else { named }
+    if named.is_empty() {
+        own.iter()
+            .filter(|one| uuid_begins_with(one, word))
+            .collect()
+    } else {
+        named
+    }
 }
 
 fn the_only_one(own: &[Reservation]) -> Result<&str> {
     match own {
-        [] => {
-            Err(refusal("You have no reservation. Make one with `berth reserve`; `berth list --all` shows ended ones."))
-        }
+        [] => Err(refusal(
+            "You have no reservation. Make one with `berth reserve`; `berth list --all` shows \
+             ended ones.",
+        )),
         [one] => Ok(&one.reservation_id),
         _ => Err(refusal(&format!(
             "You have several reservations: {}. Name one.",
@@ -108,11 +128,22 @@ fn the_only_one(own: &[Reservation]) -> Result<&str> {
 fn the_one<'a>(matches: &[&'a Reservation], word: &str) -> Result<Option<&'a str>> {
     if matches.len() > 1 {
         let choice = |one: &&Reservation| {
-            let mark = if one.reservation_id == word { WHOLE_ID } else { "" };
-            format!("{mark}{} (owner {})", one.reservation_id, printable(&one.owner))
+            let mark = if one.reservation_id == word {
+                WHOLE_ID
+            } else {
+                ""
+            };
+            format!(
+                "{mark}{} (owner {})",
+                one.reservation_id,
+                printable(&one.owner)
+            )
         };
         let choices = first_choices(matches.iter().map(choice));
-        return Err(refusal(&format!("{} is ambiguous: it could be {choices}. Name one.", quoted(word))));
+        return Err(refusal(&format!(
+            "{} is ambiguous: it could be {choices}. Name one.",
+            quoted(word)
+        )));
     }
     Ok(matches.first().map(|one| one.reservation_id.as_str()))
 }

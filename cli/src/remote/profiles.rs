@@ -1,13 +1,20 @@
-//! What berth adds to the user's AWS profiles, in memory, so that they work and always give the same owner.
+//! What berth adds to the user's AWS profiles, in memory, so that they work and always give the
+//! same owner.
 //!
-//! A role's session name is part of the owner's id. Where a profile names none, the SDK makes up a new one in every
-//! process, and each `berth` command would be someone else.
+//! A role's session name is part of the owner's id. Where a profile names none, the SDK makes up a
+//! new one in every process, and each `berth` command would be someone else.
 
 use aws_config::profile::{Profile, ProfileSet};
 
 /// A profile with any of these has credentials of its own.
-const CREDENTIAL_KEYS: [&str; 6] =
-    ["role_arn", "aws_access_key_id", "credential_process", "sso_session", "sso_start_url", "login_session"];
+const CREDENTIAL_KEYS: [&str; 6] = [
+    "role_arn",
+    "aws_access_key_id",
+    "credential_process",
+    "sso_session",
+    "sso_start_url",
+    "login_session",
+];
 const LOGIN_PROFILE: &str = "berth-aws-login";
 const OWN_KEYS_PROFILE: &str = "berth-own-keys";
 const WEB_IDENTITY_PROFILE: &str = "berth-web-identity";
@@ -43,19 +50,30 @@ impl SignIn {
         let selected = profiles.selected_profile();
         let source_of = |profile: &&Profile| {
             let name = profile.get("role_arn").and(profile.get("source_profile"))?;
-            profiles.get_profile(name).filter(|source| source.name() != profile.name())
+            profiles
+                .get_profile(name)
+                .filter(|source| source.name() != profile.name())
         };
-        let chain: Vec<_> =
-            std::iter::successors(profiles.get_profile(selected), source_of).take(LONGEST_CHAIN).collect();
+        let chain: Vec<_> = std::iter::successors(profiles.get_profile(selected), source_of)
+            .take(LONGEST_CHAIN)
+            .collect();
         let has = |key| profiles.get(key).is_some();
         let mut sign_in = Self {
             selected: selected.to_owned(),
             profile: selected.to_owned(),
             additions: String::new(),
             lacks_session_name: has("role_arn") && !has("role_session_name"),
-            source: chain.last().filter(|last| last.get("role_arn").is_none()).map(|last| last.name().to_owned()),
-            inherited_name: chain.iter().find_map(|profile| profile.get("role_session_name")).map(str::to_owned),
-            asks_for_mfa: chain.iter().any(|profile| profile.get("mfa_serial").is_some()),
+            source: chain
+                .last()
+                .filter(|last| last.get("role_arn").is_none())
+                .map(|last| last.name().to_owned()),
+            inherited_name: chain
+                .iter()
+                .find_map(|profile| profile.get("role_session_name"))
+                .map(str::to_owned),
+            asks_for_mfa: chain
+                .iter()
+                .any(|profile| profile.get("mfa_serial").is_some()),
         };
         if let [before @ .., last] = chain.as_slice()
             && last.get("login_session").is_some()
@@ -63,11 +81,16 @@ impl SignIn {
         {
             sign_in.use_aws_cli(last.name(), before.last().map(|role| role.name()));
         }
-        if let Some(last) = chain.last().filter(|last| last.get("source_profile") == Some(last.name())) {
+        if let Some(last) = chain
+            .last()
+            .filter(|last| last.get("source_profile") == Some(last.name()))
+        {
             sign_in.use_keys_alone(last);
         }
-        if let Some(WebIdentity { role_arn, token_file }) =
-            web_identity.filter(|_| !CREDENTIAL_KEYS.into_iter().any(has))
+        if let Some(WebIdentity {
+            role_arn,
+            token_file,
+        }) = web_identity.filter(|_| !CREDENTIAL_KEYS.into_iter().any(has))
         {
             sign_in.additions = section(WEB_IDENTITY_PROFILE, "role_arn", &role_arn)
                 + &section(WEB_IDENTITY_PROFILE, "web_identity_token_file", &token_file);
@@ -77,11 +100,12 @@ impl SignIn {
         sign_in
     }
 
-    /// The AWS CLI, which made the session of `aws login`, also renews it. The SDK's own support for that needs
-    /// another service client and a second stack of cryptography.
+    /// The AWS CLI, which made the session of `aws login`, also renews it. The SDK's own support
+    /// for that needs another service client and a second stack of cryptography.
     fn use_aws_cli(&mut self, login: &str, role: Option<&str>) {
         // The SDK ignores a profile whose name has a character that a shell would obey.
-        let command = format!("aws configure export-credentials --format process --profile {login}");
+        let command =
+            format!("aws configure export-credentials --format process --profile {login}");
         self.additions += &section(LOGIN_PROFILE, "credential_process", &command);
         self.source = Some(LOGIN_PROFILE.to_owned());
         match role {
@@ -92,10 +116,20 @@ impl SignIn {
 
     /// A profile can be its own source. The SDK then gives only the role's credentials for it.
     fn use_keys_alone(&mut self, profile: &Profile) {
-        for key in ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"] {
-            self.additions.extend(profile.get(key).map(|value| section(OWN_KEYS_PROFILE, key, value)));
+        for key in [
+            "aws_access_key_id",
+            "aws_secret_access_key",
+            "aws_session_token",
+        ] {
+            self.additions.extend(
+                profile
+                    .get(key)
+                    .map(|value| section(OWN_KEYS_PROFILE, key, value)),
+            );
         }
-        self.source = profile.get("aws_access_key_id").map(|_| OWN_KEYS_PROFILE.to_owned());
+        self.source = profile
+            .get("aws_access_key_id")
+            .map(|_| OWN_KEYS_PROFILE.to_owned());
     }
 
     pub fn is_by_web_identity(&self) -> bool {

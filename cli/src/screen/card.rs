@@ -19,38 +19,87 @@ struct Login<'a> {
 /// Everything about a reservation except its history.
 pub fn card(reservation: &Reservation, ssh_target: Option<&SshTarget>) -> String {
     let mut text = heading(reservation) + &facts(reservation);
-    if let Some(SshTarget { alias, endpoints, .. }) = ssh_target {
-        text += &login(reservation, &Login { alias, nodes: endpoints.len(), is_installed: entries::are_included() });
+    if let Some(SshTarget {
+        alias, endpoints, ..
+    }) = ssh_target
+    {
+        text += &login(
+            reservation,
+            &Login {
+                alias,
+                nodes: endpoints.len(),
+                is_installed: entries::are_included(),
+            },
+        );
     }
     text
 }
 
 fn heading(reservation: &Reservation) -> String {
-    format!("{}  {}\n", terminal::style(words::title(reservation)).bold(), words::status(reservation.status))
+    format!(
+        "{}  {}\n",
+        terminal::style(words::title(reservation)).bold(),
+        words::status(reservation.status)
+    )
 }
 
-fn login(reservation: &Reservation, Login { alias, nodes, is_installed }: &Login) -> String {
-    let others = if *nodes > 1 { format!(" [--node 0..{}]", nodes - 1) } else { String::new() };
-    let after = if *is_installed { "" } else { ", after `berth ssh-config --install`" };
-    labelled("log in", &format!("berth ssh {}{others}", words::handle(reservation)))
-        + &labelled("alias", &format!("{alias} in VS Code, rsync or scp{after}"))
+fn login(
+    reservation: &Reservation,
+    Login {
+        alias,
+        nodes,
+        is_installed,
+    }: &Login,
+) -> String {
+    let others = if *nodes > 1 {
+        format!(" [--node 0..{}]", nodes - 1)
+    } else {
+        String::new()
+    };
+    let after = if *is_installed {
+        ""
+    } else {
+        ", after `berth ssh-config --install`"
+    };
+    labelled(
+        "log in",
+        &format!("berth ssh {}{others}", words::handle(reservation)),
+    ) + &labelled("alias", &format!("{alias} in VS Code, rsync or scp{after}"))
 }
 
 pub fn facts(reservation: &Reservation) -> String {
-    let Reservation { user_id, status, waiting, details, .. } = reservation;
+    let Reservation {
+        user_id,
+        status,
+        waiting,
+        details,
+        ..
+    } = reservation;
     let mut lines = Vec::new();
     lines.extend((!reservation.is_yours).then(|| ("user", user_id.clone())));
     if reservation.nodes > 0 {
         lines.push((
             "size",
-            format!("{} for {}", words::size_of(reservation), words::hours(reservation.duration_hours)),
+            format!(
+                "{} for {}",
+                words::size_of(reservation),
+                words::hours(reservation.duration_hours)
+            ),
         ));
     }
-    lines.extend(reservation.hosts.iter().filter(|_| !status.is_ended()).map(|host| ("host", placement(host))));
+    lines.extend(
+        reservation
+            .hosts
+            .iter()
+            .filter(|_| !status.is_ended())
+            .map(|host| ("host", placement(host))),
+    );
     if let Some(waiting) = waiting {
         let start = waiting
             .estimated_start
-            .map_or("start time unknown".into(), |at| format!("expected at {}", words::moment(at)));
+            .map_or("start time unknown".into(), |at| {
+                format!("expected at {}", words::moment(at))
+            });
         lines.push(("queue", format!("number {}, {start}", waiting.position)));
         lines.push(("reason", waiting.reason.message.clone()));
     }
@@ -59,23 +108,46 @@ pub fn facts(reservation: &Reservation) -> String {
         (None, Some(end)) => lines.push(("ends", words::moment(end))),
         (None, None) => {}
     }
-    if let Some(Details { progress, reason, warnings, efa_verdict, image, .. }) = details {
+    if let Some(Details {
+        progress,
+        reason,
+        warnings,
+        efa_verdict,
+        image,
+        ..
+    }) = details
+    {
         lines.extend(reason.iter().map(|note| ("reason", note.message.clone())));
         lines.extend(progress.iter().map(|note| ("now", note.message.clone())));
         lines.extend(image.iter().map(|image| ("image", short_image(image))));
         lines.extend(efa_verdict.iter().map(|note| ("efa", note.message.clone())));
-        lines.extend(warnings.iter().map(|note| ("warning", note.message.clone())));
+        lines.extend(
+            warnings
+                .iter()
+                .map(|note| ("warning", note.message.clone())),
+        );
         if *status == Status::Active {
-            let on = if reservation.nodes > 1 { " on node 0" } else { "" };
-            let kept =
-                reservation.disk_name.as_ref().map(|disk| format!("Only /home/dev{on} is kept, on the disk {disk}."));
+            let on = if reservation.nodes > 1 {
+                " on node 0"
+            } else {
+                ""
+            };
+            let kept = reservation
+                .disk_name
+                .as_ref()
+                .map(|disk| format!("Only /home/dev{on} is kept, on the disk {disk}."));
             lines.push((
                 "files",
-                kept.unwrap_or("Deleted when the reservation ends, so copy out what you need.".into()),
+                kept.unwrap_or(
+                    "Deleted when the reservation ends, so copy out what you need.".into(),
+                ),
             ));
         }
     }
-    lines.iter().map(|(label, text)| labelled(label, text)).collect()
+    lines
+        .iter()
+        .map(|(label, text)| labelled(label, text))
+        .collect()
 }
 
 /// An image reference cannot wrap, so a long reference is shown without its registry and path.
@@ -86,19 +158,39 @@ fn short_image(reference: &str) -> String {
     }
 }
 
-fn placement(Placement { host, instance_type, zone, cpu_millis, memory_mib, efa_devices }: &Placement) -> String {
-    let efa = if *efa_devices == 0 { "no EFA".to_owned() } else { counted(*efa_devices, "EFA device") };
+fn placement(
+    Placement {
+        host,
+        instance_type,
+        zone,
+        cpu_millis,
+        memory_mib,
+        efa_devices,
+    }: &Placement,
+) -> String {
+    let efa = if *efa_devices == 0 {
+        "no EFA".to_owned()
+    } else {
+        counted(*efa_devices, "EFA device")
+    };
     let cpus = if *cpu_millis < 10_000 {
         format!("{:.1}", f64::from(*cpu_millis) / 1000.0)
     } else {
         (cpu_millis / 1000).to_string()
     };
-    format!("{host}\n{instance_type} in {zone}: {cpus} CPUs, {} GiB, {efa}", memory_mib / 1024)
+    format!(
+        "{host}\n{instance_type} in {zone}: {cpus} CPUs, {} GiB, {efa}",
+        memory_mib / 1024
+    )
 }
 
 pub fn history(reservation: &Reservation) -> String {
     let mut text = String::new();
-    for event in reservation.details.iter().flat_map(|details| &details.history) {
+    for event in reservation
+        .details
+        .iter()
+        .flat_map(|details| &details.history)
+    {
         let line = match &event.by {
             Some(caller) if *caller != reservation.owner => format!("{} ({caller})", event.message),
             _ => event.message.clone(),
@@ -115,8 +207,12 @@ mod tests {
     use super::*;
 
     fn reservation(status: Status) -> Reservation {
-        let list: Reservations = serde_json::from_str(include_str!("../../testdata/reservations.json")).unwrap();
-        list.reservations.into_iter().find(|reservation| reservation.status == status).unwrap()
+        let list: Reservations =
+            serde_json::from_str(include_str!("../../testdata/reservations.json")).unwrap();
+        list.reservations
+            .into_iter()
+            .find(|reservation| reservation.status == status)
+            .unwrap()
     }
 
     #[test]
@@ -128,8 +224,19 @@ mod tests {
     #[test]
     fn active_group() {
         let active = reservation(Status::Active);
-        let login = login(&active, &Login { alias: "berth-train", nodes: 2, is_installed: false });
-        insta::assert_snapshot!(format!("{}{login}\n{}", card(&active, None), history(&active)));
+        let login = login(
+            &active,
+            &Login {
+                alias: "berth-train",
+                nodes: 2,
+                is_installed: false,
+            },
+        );
+        insta::assert_snapshot!(format!(
+            "{}{login}\n{}",
+            card(&active, None),
+            history(&active)
+        ));
     }
 
     #[test]

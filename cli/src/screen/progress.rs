@@ -34,10 +34,18 @@ pub async fn follow_while(
     is_worth_waiting: impl Fn(&Reservation) -> bool,
 ) -> Result<Reservation> {
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-    spinner.set_style(ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}")?);
-    let mut display = Display { spinner, last_update: String::new(), last_event: None };
+    spinner.set_style(ProgressStyle::with_template(
+        "{spinner} {wide_msg} {elapsed}",
+    )?);
+    let mut display = Display {
+        spinner,
+        last_update: String::new(),
+        last_event: None,
+    };
     let mut pause = Duration::from_millis(150);
-    while matches!(reservation.status, Status::Queued | Status::Preparing) && is_worth_waiting(&reservation) {
+    while matches!(reservation.status, Status::Queued | Status::Preparing)
+        && is_worth_waiting(&reservation)
+    {
         display.show(&reservation);
         let longest = Duration::from_secs(if reservation.waiting.is_some() { 5 } else { 1 });
         pause = (pause * 3 / 2).min(longest);
@@ -45,7 +53,9 @@ pub async fn follow_while(
         match api.reservation(&reservation.reservation_id).await {
             Ok(now) => reservation = now,
             // A laptop can lose its network during a long wait in the queue.
-            Err(error) if ApiError::is_transient(&error) => display.tell(&format!("Retrying: {error}")),
+            Err(error) if ApiError::is_transient(&error) => {
+                display.tell(&format!("Retrying: {error}"))
+            }
             Err(error) => return Err(error),
         }
     }
@@ -58,7 +68,11 @@ impl Display {
     }
 
     fn show(&mut self, reservation: &Reservation) {
-        for event in reservation.details.iter().flat_map(|details| &details.history) {
+        for event in reservation
+            .details
+            .iter()
+            .flat_map(|details| &details.history)
+        {
             if Some(event.at) > self.last_event && !ROUTINE.contains(&event.code.as_str()) {
                 self.tell(&event.message);
                 self.last_event = Some(event.at);
@@ -85,15 +99,29 @@ impl Display {
 fn progress_line(reservation: &Reservation) -> String {
     match (&reservation.waiting, reservation.hosts.first()) {
         (Some(waiting), _) => {
-            let start = waiting.estimated_start.map(|at| format!(", expected at {}", words::clock(at)));
-            format!("Number {} in the queue{}", waiting.position, start.unwrap_or_default())
+            let start = waiting
+                .estimated_start
+                .map(|at| format!(", expected at {}", words::clock(at)));
+            format!(
+                "Number {} in the queue{}",
+                waiting.position,
+                start.unwrap_or_default()
+            )
         }
         (None, Some(first)) if reservation.status == Status::Preparing => {
             let host = first.host.split('.').next().unwrap_or_default();
-            let more =
-                if reservation.nodes > 1 { format!(" and {} more", reservation.nodes - 1) } else { String::new() };
-            let progress = reservation.details.as_ref().and_then(|details| details.progress.as_ref());
-            let step = progress.map(|step| format!(": {}", step.message)).unwrap_or_default();
+            let more = if reservation.nodes > 1 {
+                format!(" and {} more", reservation.nodes - 1)
+            } else {
+                String::new()
+            };
+            let progress = reservation
+                .details
+                .as_ref()
+                .and_then(|details| details.progress.as_ref());
+            let step = progress
+                .map(|step| format!(": {}", step.message))
+                .unwrap_or_default();
             format!("Starting on {host}{more}{step}")
         }
         _ => "Starting".to_owned(),

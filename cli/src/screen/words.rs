@@ -11,7 +11,11 @@ use crate::terminal;
 pub const SHORT_ID_LENGTH: usize = 8;
 
 pub fn short_id(id: &str) -> &str {
-    if uuid::Uuid::try_parse(id).is_ok() { start_of(id) } else { id }
+    if uuid::Uuid::try_parse(id).is_ok() {
+        start_of(id)
+    } else {
+        id
+    }
 }
 
 fn start_of(id: &str) -> &str {
@@ -32,39 +36,74 @@ impl<'a> DistinctIds<'a> {
 
     /// The short id, or the whole id if another id in the table has the same prefix.
     pub fn shown<'b>(&self, id: &'b str) -> &'b str {
-        if self.0.get(start_of(id)).is_some_and(|count| *count > 1) { id } else { short_id(id) }
+        if self.0.get(start_of(id)).is_some_and(|count| *count > 1) {
+            id
+        } else {
+            short_id(id)
+        }
     }
 }
 
 /// "train (3f2a9c1b)".
 pub fn title(reservation: &Reservation) -> String {
     let id = short_id(&reservation.reservation_id);
-    printable(&reservation.name.as_ref().map_or_else(|| id.to_owned(), |name| format!("{name} ({id})")))
+    printable(
+        &reservation
+            .name
+            .as_ref()
+            .map_or_else(|| id.to_owned(), |name| format!("{name} ({id})")),
+    )
 }
 
 /// The name or short id that selects the reservation on the command line.
 pub fn handle(reservation: &Reservation) -> String {
-    let name = reservation.name.as_deref().filter(|name| berth_core::names::is_label_value(name));
-    printable(name.filter(|_| reservation.is_yours).unwrap_or(short_id(&reservation.reservation_id)))
+    let name = reservation
+        .name
+        .as_deref()
+        .filter(|name| berth_core::names::is_label_value(name));
+    printable(
+        name.filter(|_| reservation.is_yours)
+            .unwrap_or(short_id(&reservation.reservation_id)),
+    )
 }
 
 pub fn not_yours(reservation: &Reservation) -> String {
-    format!("{} is not yours. Ask {} or an admin.", title(reservation), printable(&reservation.user_id))
+    format!(
+        "{} is not yours. Ask {} or an admin.",
+        title(reservation),
+        printable(&reservation.user_id)
+    )
 }
 
 /// "h100:8", as it is typed, and "2 x h100:8" for a group.
 pub fn size(gpu_type: &str, gpu_count: u32, nodes: u32) -> String {
-    let one = if gpu_count == 0 { gpu_type.to_owned() } else { format!("{gpu_type}:{gpu_count}") };
-    printable(&if nodes > 1 { format!("{nodes} x {one}") } else { one })
+    let one = if gpu_count == 0 {
+        gpu_type.to_owned()
+    } else {
+        format!("{gpu_type}:{gpu_count}")
+    };
+    printable(&if nodes > 1 {
+        format!("{nodes} x {one}")
+    } else {
+        one
+    })
 }
 
 pub fn size_of(reservation: &Reservation) -> String {
-    size(&reservation.gpu_type, reservation.gpu_count, reservation.nodes)
+    size(
+        &reservation.gpu_type,
+        reservation.gpu_count,
+        reservation.nodes,
+    )
 }
 
 /// "3 of 8". A host that has lost GPUs can have more in use than it still reports.
 pub fn gpus_used(used: u32, reported: u32) -> String {
-    if used > reported { format!("{used} (host reports {reported})") } else { format!("{used} of {reported}") }
+    if used > reported {
+        format!("{used} (host reports {reported})")
+    } else {
+        format!("{used} of {reported}")
+    }
 }
 
 pub fn hours(hours: f64) -> String {
@@ -89,7 +128,10 @@ fn clock_at(time: Timestamp, now: &Zoned) -> String {
 
 /// "3h 59m", up to or since a time.
 pub fn distance(time: Timestamp) -> String {
-    let seconds = time.duration_since(terminal::now().timestamp()).as_secs().abs();
+    let seconds = time
+        .duration_since(terminal::now().timestamp())
+        .as_secs()
+        .abs();
     match (seconds + 30) / 60 {
         0 | 1 => format!("{seconds}s"),
         minutes @ ..2880 => span(SignedDuration::from_mins(minutes)),
@@ -101,7 +143,11 @@ pub fn distance(time: Timestamp) -> String {
 pub fn moment(time: Timestamp) -> String {
     let at = clock(time);
     let distance = distance(time);
-    if time > terminal::now().timestamp() { format!("{at} (in {distance})") } else { format!("{at} ({distance} ago)") }
+    if time > terminal::now().timestamp() {
+        format!("{at} (in {distance})")
+    } else {
+        format!("{at} ({distance} ago)")
+    }
 }
 
 pub fn status(status: Status) -> String {
@@ -123,7 +169,10 @@ mod tests {
 
     #[test]
     fn a_date_has_its_year_unless_the_year_is_obvious() {
-        let now = "2026-12-30T12:00:00Z".parse::<Timestamp>().unwrap().to_zoned(TimeZone::UTC);
+        let now = "2026-12-30T12:00:00Z"
+            .parse::<Timestamp>()
+            .unwrap()
+            .to_zoned(TimeZone::UTC);
         for (time, shown) in [
             ("2026-12-30T16:52:00Z", "16:52"),
             ("2027-01-01T16:52:00Z", "Fri 16:52"),

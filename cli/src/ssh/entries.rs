@@ -29,9 +29,17 @@ fn entry_file(alias: &str) -> Result<PathBuf> {
 impl SshTarget {
     /// Returns the ssh config entries for all nodes.
     pub fn entry(&self) -> String {
-        let shared: String = self.options.iter().map(|(name, value)| format!("  {name} {value}\n")).collect();
+        let shared: String = self
+            .options
+            .iter()
+            .map(|(name, value)| format!("  {name} {value}\n"))
+            .collect();
         let node = |(rank, endpoint): (usize, &berth_api::reservation::Endpoint)| {
-            let first = if rank == 0 { format!("{} ", self.alias) } else { String::new() };
+            let first = if rank == 0 {
+                format!("{} ", self.alias)
+            } else {
+                String::new()
+            };
             format!(
                 "Host {first}{}.{rank}\n  HostName {}\n  Port {}\n{shared}",
                 self.alias, endpoint.address, endpoint.port
@@ -42,17 +50,21 @@ impl SshTarget {
 }
 
 pub(super) fn write(ssh_target: &SshTarget) -> Result<()> {
-    replace(&known_hosts(&ssh_target.id)?, &format!("berth-{} {}\n", ssh_target.id, ssh_target.host_key))?;
+    replace(
+        &known_hosts(&ssh_target.id)?,
+        &format!("berth-{} {}\n", ssh_target.id, ssh_target.host_key),
+    )?;
     replace(&entry_file(&ssh_target.alias)?, &ssh_target.entry())
 }
 
-/// Removes an ended reservation's files. A leftover file is harmless, since the pinned key matches no other pod.
+/// Removes an ended reservation's files. A leftover file is harmless, since the pinned key matches
+/// no other pod.
 pub fn forget(ended: &Reservation) -> Result<()> {
     let id = &ended.reservation_id;
     let entry = entry_file(&alias(ended))?;
     if is_label_value(id) && fs::remove_file(known_hosts(id)?).is_ok() {
-        let is_its_own =
-            fs::read_to_string(&entry).is_ok_and(|text| text.contains(&format!("HostKeyAlias berth-{id}\n")));
+        let is_its_own = fs::read_to_string(&entry)
+            .is_ok_and(|text| text.contains(&format!("HostKeyAlias berth-{id}\n")));
         if is_its_own {
             fs::remove_file(entry)?;
         }
@@ -61,7 +73,10 @@ pub fn forget(ended: &Reservation) -> Result<()> {
 }
 
 fn include_line() -> Result<String> {
-    Ok(format!("Include {}", quoted_path(&folder()?.join("*.conf"))?))
+    Ok(format!(
+        "Include {}",
+        quoted_path(&folder()?.join("*.conf"))?
+    ))
 }
 
 fn user_config() -> Result<PathBuf> {
@@ -70,18 +85,32 @@ fn user_config() -> Result<PathBuf> {
 
 /// Whether the user's ssh config includes berth's entries.
 pub fn are_included() -> bool {
-    let check = || Ok::<_, anyhow::Error>(fs::read_to_string(user_config()?)?.contains(&include_line()?));
+    let check =
+        || Ok::<_, anyhow::Error>(fs::read_to_string(user_config()?)?.contains(&include_line()?));
     check().unwrap_or_default()
 }
 
-/// Adds one line to the top of the user's ssh config: further down it would belong to the `Host` above it.
+/// Adds one line to the top of the user's ssh config: further down it would belong to the `Host`
+/// above it.
 pub fn include() -> Result<PathBuf> {
     let path = user_config()?;
     let add = || {
         make_parent(&path)?;
-        let old = fs::read(&path).or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(e) })?;
-        // Written in place and never truncated, so that a symbolic link to the user's dotfiles is kept.
-        let mut file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(&path)?;
+        let old = fs::read(&path).or_else(|e| {
+            if e.kind() == ErrorKind::NotFound {
+                Ok(Vec::new())
+            } else {
+                Err(e)
+            }
+        })?;
+        // Written in place and never truncated, so that a symbolic link to the user's dotfiles is
+        // kept.
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path)?;
         anyhow::Ok(file.write_all(&[include_line()?.as_bytes(), b"\n\n", &old].concat())?)
     };
     if !are_included() {
@@ -92,11 +121,15 @@ pub fn include() -> Result<PathBuf> {
 
 fn make_parent(path: &Path) -> Result<&Path> {
     let parent = path.parent().context("the path has no parent folder")?;
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(parent)?;
     Ok(parent)
 }
 
-/// Writes a file that only the user can read. The write is atomic, since another ssh may be reading the file.
+/// Writes a file that only the user can read. The write is atomic, since another ssh may be reading
+/// the file.
 pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
     let write = || {
         let mut file = NamedTempFile::new_in(make_parent(path)?)?;

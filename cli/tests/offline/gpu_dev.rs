@@ -14,10 +14,35 @@ fn a_group_is_one_result_in_any_order_and_half_of_one_is_rejected() {
             "node_index": index, "total_nodes": 2, "total_gpu_count": 16,
         })
     };
-    let results = plan(&nodes, "", json!([part("whole", 1), part("half", 0), part("whole", 0), part("whole", 1)]));
+    let results = plan(
+        &nodes,
+        "",
+        json!([
+            part("whole", 1),
+            part("half", 0),
+            part("whole", 0),
+            part("whole", 1)
+        ]),
+    );
 
-    let outcomes: Vec<_> = results.iter().map(|one| json!([one["reservation_id"], one["outcome"]])).collect();
-    assert_eq!(outcomes, [json!(["whole", "placed"]), json!(["half", "rejected"])]);
-    assert_eq!(objects(&results[0], "Pod").iter().filter(|pod| limit(pod, EFA).is_some()).count(), 2);
-    assert!(results[0]["warnings"].to_string().contains("no storage for disks"));
+    let outcomes: Vec<_> = results
+        .iter()
+        .map(|one| json!([one["reservation_id"], one["outcome"]]))
+        .collect();
+    assert_eq!(
+        outcomes,
+        [json!(["whole", "placed"]), json!(["half", "rejected"])]
+    );
+    assert_eq!(
+        objects(&results[0], "Pod")
+            .iter()
+            .filter(|pod| limit(pod, EFA).is_some())
+            .count(),
+        2
+    );
+    assert!(
+        results[0]["warnings"]
+            .to_string()
+            .contains("no storage for disks")
+    );
 }

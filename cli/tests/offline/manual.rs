@@ -13,34 +13,60 @@ fn page(name: &str) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let names = fs::read_dir(root().join("docs")).unwrap().map(|file| file.unwrap().file_name());
-    let names = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
+    let names = fs::read_dir(root().join("docs"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name());
+    let names = names
+        .map(|name| format!("docs/{}", name.display()))
+        .filter(|name| name.ends_with(".md"));
     names.chain(["README.md".to_owned()]).collect()
 }
 
 fn blocks(name: &str, language: &str) -> Vec<String> {
     let text = page(name);
     let fenced = text.split("```").skip(1).step_by(2);
-    fenced.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
+    fenced
+        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+        .collect()
 }
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let anchor = |heading: &str| {
-        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        let words = heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-");
         words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
     };
     for name in pages() {
-        assert!(name == "README.md" || page("README.md").contains(&format!("({name})")), "nothing leads to {name}");
+        assert!(
+            name == "README.md" || page("README.md").contains(&format!("({name})")),
+            "nothing leads to {name}"
+        );
         let text = page(&name);
-        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        let links = text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap());
         for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let path = root().join(&name);
-            let path = if file.is_empty() { path } else { path.with_file_name(file) };
+            let path = if file.is_empty() {
+                path
+            } else {
+                path.with_file_name(file)
+            };
             assert!(path.exists(), "{name}: {link}");
-            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == heading);
-            assert!(heading.is_empty() || has_heading(fs::read_to_string(path).unwrap()), "{name}: {link}");
+            let has_heading = |text: String| {
+                text.lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            assert!(
+                heading.is_empty() || has_heading(fs::read_to_string(path).unwrap()),
+                "{name}: {link}"
+            );
         }
     }
 }
@@ -53,10 +79,25 @@ fn every_berth_line_has_only_commands_and_flags_that_exist() {
     let examples: Vec<_> = scripts.lines().filter(is_example).collect();
     assert!(examples.len() > 10);
     for example in examples {
-        let unquoted = example.split('\'').step_by(2).collect::<Vec<_>>().join("quoted");
-        let words = unquoted.split_whitespace().skip(1).take_while(|word| !["|", ">", "#", "--"].contains(word));
-        let output = Command::new(env!("CARGO_BIN_EXE_berth")).args(words).arg("--help").output().unwrap();
-        assert!(output.status.success(), "{example}: {}", String::from_utf8_lossy(&output.stderr));
+        let unquoted = example
+            .split('\'')
+            .step_by(2)
+            .collect::<Vec<_>>()
+            .join("quoted");
+        let words = unquoted
+            .split_whitespace()
+            .skip(1)
+            .take_while(|word| !["|", ">", "#", "--"].contains(word));
+        let output = Command::new(env!("CARGO_BIN_EXE_berth"))
+            .args(words)
+            .arg("--help")
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{example}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 }
 
@@ -64,12 +105,27 @@ fn every_berth_line_has_only_commands_and_flags_that_exist() {
 fn the_readmes_plan_and_the_example_request_are_placed() {
     let folder = tempfile::tempdir().unwrap();
     let nodes = [node("a", "p5.48xlarge", json!({}))];
-    fs::write(folder.path().join("cluster.json"), json!({"kind": "List", "items": nodes}).to_string()).unwrap();
+    fs::write(
+        folder.path().join("cluster.json"),
+        json!({"kind": "List", "items": nodes}).to_string(),
+    )
+    .unwrap();
     std::os::unix::fs::symlink(root().join("events"), folder.path().join("events")).unwrap();
     let script = blocks("README.md", "sh").concat();
-    let words = script.lines().find_map(|line| line.strip_prefix("berth ")).unwrap().split(' ');
-    let output = Command::new(env!("CARGO_BIN_EXE_berth")).current_dir(&folder).args(words).output().unwrap();
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("placed"), "{output:?}");
+    let words = script
+        .lines()
+        .find_map(|line| line.strip_prefix("berth "))
+        .unwrap()
+        .split(' ');
+    let output = Command::new(env!("CARGO_BIN_EXE_berth"))
+        .current_dir(&folder)
+        .args(words)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stdout).contains("placed"),
+        "{output:?}"
+    );
 
     let request: Value = serde_json::from_str(&blocks("docs/requests.md", "json")[0]).unwrap();
     assert_eq!(plan(&nodes, "", json!([request]))[0]["outcome"], "placed");
@@ -79,8 +135,9 @@ fn the_readmes_plan_and_the_example_request_are_placed() {
 fn the_settings_on_other_pages_are_valid() {
     for name in ["docs/autoscaling.md", "docs/storage.md"] {
         assert!(
-            Settings::parse(&blocks(name, "toml").concat())
-                .is_ok_and(|set| { !set.hosts.autoscaled.is_empty() || !set.pods.mounts.is_empty() }),
+            Settings::parse(&blocks(name, "toml").concat()).is_ok_and(|set| {
+                !set.hosts.autoscaled.is_empty() || !set.pods.mounts.is_empty()
+            }),
             "{name}"
         );
     }

@@ -1,4 +1,5 @@
-//! Snapshots of the text that `berth plan` and `berth efa` print. Into a pipe, it is 80 columns wide and has no colour.
+//! Snapshots of the text that `berth plan` and `berth efa` print. Into a pipe, it is 80 columns
+//! wide and has no colour.
 
 use super::other_jobs::{HYPERPOD, SEVERAL, efa, without_efa};
 use super::*;

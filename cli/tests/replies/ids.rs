@@ -24,19 +24,28 @@ fn api_with(all: Vec<Value>) -> Api {
             return json!({"reservations": all.iter().filter(is_listed).collect::<Vec<_>>()});
         }
         let id = request.split('/').nth(3).unwrap();
-        all.iter().find(|one| one["reservation_id"] == id).unwrap().clone()
+        all.iter()
+            .find(|one| one["reservation_id"] == id)
+            .unwrap()
+            .clone()
     })
 }
 
 fn cancelled(api: &Api) -> Vec<String> {
     let requests = api.requests.lock().unwrap();
-    let ids = requests.iter().filter_map(|line| line.strip_prefix("POST /v1/reservations/")?.strip_suffix("/cancel"));
+    let ids = requests.iter().filter_map(|line| {
+        line.strip_prefix("POST /v1/reservations/")?
+            .strip_suffix("/cancel")
+    });
     ids.map(str::to_owned).collect()
 }
 
 #[test]
 fn an_admin_is_told_that_it_is_ambiguous_and_can_name_either() {
-    let api = api_with(vec![reservation(UUID, "ada", "queued"), reservation(SHORT, "bo", "queued")]);
+    let api = api_with(vec![
+        reservation(UUID, "ada", "queued"),
+        reservation(SHORT, "bo", "queued"),
+    ]);
 
     let ran = api.berth(&format!("cancel {SHORT}"));
 
@@ -51,7 +60,10 @@ fn an_admin_is_told_that_it_is_ambiguous_and_can_name_either() {
 #[test]
 fn the_start_of_the_users_own_uuid_wins_even_after_it_has_ended() {
     for status in ["queued", "expired"] {
-        let api = api_with(vec![reservation(UUID, "me", status), reservation(SHORT, "bo", "queued")]);
+        let api = api_with(vec![
+            reservation(UUID, "me", status),
+            reservation(SHORT, "bo", "queued"),
+        ]);
         let ran = api.berth(&format!("cancel {SHORT}"));
         assert_eq!(cancelled(&api), [UUID], "{ran:?}");
     }
@@ -65,7 +77,11 @@ fn no_two_rows_of_a_list_show_the_same_id() {
 
     let table = api.berth("list --everyone").out;
 
-    let shown: Vec<_> = table.lines().skip(1).filter_map(|row| row.split(' ').next()).collect();
+    let shown: Vec<_> = table
+        .lines()
+        .skip(1)
+        .filter_map(|row| row.split(' ').next())
+        .collect();
     assert_eq!(shown, [UUID, SHORT, twin, "7c1e52aa"]);
 }
 
@@ -74,6 +90,9 @@ fn no_format_prints_a_character_that_reorders_the_screen() {
     let api = api_with(vec![reservation(UUID, "bo", "queued")]);
     for format in ["text", "json", "yaml"] {
         let printed = api.berth(&format!("list --everyone -o {format}")).out;
-        assert!(printed.contains("202e") && !printed.contains('\u{202e}'), "{printed:?}");
+        assert!(
+            printed.contains("202e") && !printed.contains('\u{202e}'),
+            "{printed:?}"
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! The built command against a scripted API on loopback, for replies that a lab would be slow to bring about.
+//! The built command against a scripted API on loopback, for replies that a lab would be slow to
+//! bring about.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod ids;
@@ -28,10 +29,14 @@ struct Ran {
 }
 
 impl Api {
-    /// `reply` is given a request's method and path. A reply with a `detail` is sent as a refusal, and a string as it is.
+    /// `reply` is given a request's method and path. A reply with a `detail` is sent as a refusal,
+    /// and a string as it is.
     fn start(reply: impl Fn(&str) -> Value + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let api = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let api = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let requests = Arc::clone(&api.requests);
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -39,10 +44,24 @@ impl Api {
                 let body = reply(&request);
                 requests.lock().unwrap().push(request);
                 let (status, body) = match body.as_str() {
-                    Some(xml) => (if xml.starts_with("<ErrorResponse>") { 400 } else { 200 }, xml.to_owned()),
-                    None => (if body["detail"].is_string() { 422 } else { 200 }, body.to_string()),
+                    Some(xml) => (
+                        if xml.starts_with("<ErrorResponse>") {
+                            400
+                        } else {
+                            200
+                        },
+                        xml.to_owned(),
+                    ),
+                    None => (
+                        if body["detail"].is_string() { 422 } else { 200 },
+                        body.to_string(),
+                    ),
                 };
-                write!(stream, "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}").unwrap();
+                write!(
+                    stream,
+                    "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}"
+                )
+                .unwrap();
             }
         });
         api
@@ -71,18 +90,31 @@ impl Ran {
     fn of(berth: &mut Command) -> Self {
         let output = berth.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Self {
+            status: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 }
 
 fn read_request(stream: &TcpStream) -> String {
     let mut reader = BufReader::new(stream);
-    let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let head: Vec<_> = reader
+        .by_ref()
+        .lines()
+        .map(Result::unwrap)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).unwrap();
     let line = head[0].strip_suffix(" HTTP/1.1").unwrap();
-    let form = String::from_utf8(body).ok().filter(|body| body.starts_with("Action="));
+    let form = String::from_utf8(body)
+        .ok()
+        .filter(|body| body.starts_with("Action="));
     form.map_or_else(|| line.to_owned(), |form| format!("{line} {form}"))
 }
 

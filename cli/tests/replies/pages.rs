@@ -15,8 +15,12 @@ fn host(name: &str, gpus: u32, omitted_bookings: u32) -> Value {
 
 fn two_pages_of_hosts() -> Api {
     Api::start(|request| match request {
-        "GET /v1/hosts?gpu_type=h100" => json!({"now": NOW, "hosts": [host("first", 8, 2)], "next_cursor": "next"}),
-        "GET /v1/hosts?gpu_type=h100&cursor=next" => json!({"now": NOW, "hosts": [host("second", 6, 3)]}),
+        "GET /v1/hosts?gpu_type=h100" => {
+            json!({"now": NOW, "hosts": [host("first", 8, 2)], "next_cursor": "next"})
+        }
+        "GET /v1/hosts?gpu_type=h100&cursor=next" => {
+            json!({"now": NOW, "hosts": [host("second", 6, 3)]})
+        }
         _ => refusal(request),
     })
 }
@@ -26,7 +30,10 @@ fn every_page_of_hosts_is_shown_and_a_cut_is_named() {
     let api = two_pages_of_hosts();
     for line in ["timeline h100", "hosts --type h100 -o json"] {
         let ran = api.berth(line);
-        assert!(ran.out.contains("first") && ran.out.contains("second"), "{ran:?}");
+        assert!(
+            ran.out.contains("first") && ran.out.contains("second"),
+            "{ran:?}"
+        );
         assert!(ran.err.contains("left out (5 bookings)"), "{ran:?}");
     }
 }
@@ -34,7 +41,10 @@ fn every_page_of_hosts_is_shown_and_a_cut_is_named() {
 #[test]
 fn a_host_that_has_lost_gpus_is_not_shown_as_overfull() {
     let table = two_pages_of_hosts().berth("hosts --type h100").out;
-    assert!(table.contains("8 of 8") && table.contains("8 (host reports 6)"), "{table}");
+    assert!(
+        table.contains("8 of 8") && table.contains("8 (host reports 6)"),
+        "{table}"
+    );
 }
 
 fn usage(rows: &[(&str, u32)], next_cursor: Option<&str>) -> Value {
@@ -55,7 +65,14 @@ fn usage_is_the_sum_of_its_pages() {
     });
     let ran = api.berth("usage -o csv");
     let rows: Vec<_> = ran.out.lines().skip(1).collect();
-    assert_eq!(rows, [r#""bo","bo","h100",2,7.0000,2.0000"#, r#""ada","ada","h100",1,5.0000,1.0000"#], "{ran:?}");
+    assert_eq!(
+        rows,
+        [
+            r#""bo","bo","h100",2,7.0000,2.0000"#,
+            r#""ada","ada","h100",1,5.0000,1.0000"#
+        ],
+        "{ran:?}"
+    );
 }
 
 #[test]

@@ -18,7 +18,11 @@ async fn main() -> Result<(), Error> {
     let engine = &engine;
     lambda_runtime::run(service_fn(|event: LambdaEvent<SqsEvent>| async move {
         let deadline = Deadline::of_lambda(event.context.deadline());
-        events::batch_reply(engine.process_until(&events::deliveries(event.payload)?, deadline).await)
+        events::batch_reply(
+            engine
+                .process_until(&events::deliveries(event.payload)?, deadline)
+                .await,
+        )
     }))
     .await
 }

@@ -1,4 +1,5 @@
-//! The function behind the schedule and the wake-up queue. It carries reservations from start to end.
+//! The function behind the schedule and the wake-up queue. It carries reservations from start to
+//! end.
 // The engine's futures nest deeper than the default allows.
 #![recursion_limit = "256"]
 
@@ -20,11 +21,17 @@ async fn main() -> Result<(), Error> {
     lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async move {
         let deadline = Deadline::of_lambda(event.context.deadline());
         let trigger = events::trigger(event.payload);
-        match engine.reconcile_until(trigger.clone(), watch, deadline).await {
+        match engine
+            .reconcile_until(trigger.clone(), watch, deadline)
+            .await
+        {
             // A wake-up is not worth delivering again, since the tick will come first.
             Err(error) if trigger == Trigger::Tick => Err(with_causes(&error)),
             Err(error) => {
-                tracing::warn!(error = with_causes(&error), "The wake-up failed. The next tick will do the work.");
+                tracing::warn!(
+                    error = with_causes(&error),
+                    "The wake-up failed. The next tick will do the work."
+                );
                 Ok(())
             }
             Ok(()) => Ok(()),

@@ -24,7 +24,8 @@ pub struct Offer {
     pub hosts: usize,
     /// GPUs, MIG slices or CPU hosts.
     pub total: u32,
-    /// In nobody's hands, though perhaps held for a request that waits. `sizes` says what can be had.
+    /// In nobody's hands, though perhaps held for a request that waits. `sizes` says what can be
+    /// had.
     pub free: u32,
     pub sizes: Vec<Size>,
 }
@@ -99,7 +100,8 @@ pub struct Usage {
     pub until: Timestamp,
     /// The largest first.
     pub rows: Vec<UsageRow>,
-    /// Only with `paged=true`. Unless it is null, add the following pages' rows to these, by owner and type.
+    /// Only with `paged=true`. Unless it is null, add the following pages' rows to these, by owner
+    /// and type.
     pub next_cursor: Option<String>,
 }
 
@@ -132,6 +134,7 @@ impl Usage {
             }
         }
         self.rows = sums.into_values().collect();
-        self.rows.sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours));
+        self.rows
+            .sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours));
     }
 }

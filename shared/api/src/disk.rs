@@ -85,7 +85,11 @@ impl From<&disk::Disk> for Disk {
             claim: disk.volume.pvc_name.clone(),
             created_at: disk.created_at,
             last_used_at: disk.last_used_at,
-            erased_at: if let State::Deleted { until } = disk.state { Some(until) } else { None },
+            erased_at: if let State::Deleted { until } = disk.state {
+                Some(until)
+            } else {
+                None
+            },
         }
     }
 }

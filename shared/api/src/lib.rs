@@ -1,7 +1,7 @@
 //! berth's HTTP API. The types here are its JSON, and what `berth -o json` prints.
 //!
-//! They are apart from the stored types on purpose: a field reaches a caller only by being named here.
-//! Fields and codes may be added, and none is renamed or removed.
+//! They are apart from the stored types on purpose: a field reaches a caller only by being named
+//! here. Fields and codes may be added, and none is renamed or removed.
 
 pub mod capacity;
 pub mod disk;
@@ -49,6 +49,9 @@ pub struct Problem {
 
 impl From<&berth_core::facts::Note> for Note {
     fn from(note: &berth_core::facts::Note) -> Self {
-        Self { code: note.code.to_string(), message: note.message.clone() }
+        Self {
+            code: note.code.to_string(),
+            message: note.message.clone(),
+        }
     }
 }

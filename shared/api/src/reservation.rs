@@ -73,7 +73,18 @@ pub struct NewKeys {
 }
 
 /// `queued`, `preparing`, `active`, and then one of the three ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -242,8 +253,13 @@ impl Reservation {
 
     /// All that this caller may see.
     pub fn whole(record: &Record, wait: Option<&Wait>, caller: &Caller) -> Self {
-        let details = caller.acts_for(&record.summary.owner).then(|| Details::from(record));
-        Self { details, ..Self::summary(&record.summary, wait, caller) }
+        let details = caller
+            .acts_for(&record.summary.owner)
+            .then(|| Details::from(record));
+        Self {
+            details,
+            ..Self::summary(&record.summary, wait, caller)
+        }
     }
 }
 
@@ -262,26 +278,49 @@ impl From<&Seat> for Placement {
 
 impl From<&Wait> for Waiting {
     fn from(wait: &Wait) -> Self {
-        Self { position: wait.position, reason: (&wait.reason.note()).into(), estimated_start: wait.estimated_start }
+        Self {
+            position: wait.position,
+            reason: (&wait.reason.note()).into(),
+            estimated_start: wait.estimated_start,
+        }
     }
 }
 
 impl From<&Record> for Details {
     fn from(record: &Record) -> Self {
-        let Record { summary, workload, .. } = record;
+        let Record {
+            summary, workload, ..
+        } = record;
         let allocation = summary.allocation();
-        let progress = summary.state.allocation_in_use().and_then(|allocation| allocation.progress.as_ref());
-        let endpoint = |one: &reservation::Endpoint| Endpoint { address: one.address.clone(), port: one.port };
+        let progress = summary
+            .state
+            .allocation_in_use()
+            .and_then(|allocation| allocation.progress.as_ref());
+        let endpoint = |one: &reservation::Endpoint| Endpoint {
+            address: one.address.clone(),
+            port: one.port,
+        };
         let event = |one: &reservation::HistoryItem| {
             let Note { code, message } = (&one.note).into();
-            Event { at: one.at, by: one.by.clone().map(String::from), code, message }
+            Event {
+                at: one.at,
+                by: one.by.clone().map(String::from),
+                code,
+                message,
+            }
         };
         Self {
-            progress: progress.map(|progress| Note { code: progress.stage.to_string(), message: progress.to_string() }),
+            progress: progress.map(|progress| Note {
+                code: progress.stage.to_string(),
+                message: progress.to_string(),
+            }),
             reason: record.reason.as_ref().map(Note::from),
             warnings: record.warnings().map(Note::from).collect(),
             efa_verdict: record.efa_verdict.as_ref().map(Note::from),
-            image: workload.image.clone().or_else(|| Some(allocation?.default_image.reference.clone())),
+            image: workload
+                .image
+                .clone()
+                .or_else(|| Some(allocation?.default_image.reference.clone())),
             env_names: workload.env.keys().cloned().collect(),
             ssh_public_keys: workload.keys.iter().cloned().collect(),
             github_users: workload.github_users.iter().cloned().collect(),

@@ -34,7 +34,10 @@ use self::problem::Failure;
 use crate::Problem;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "berth", description = "GPU reservations on an EKS cluster."), components(schemas(Problem)))]
+#[openapi(
+    info(title = "berth", description = "GPU reservations on an EKS cluster."),
+    components(schemas(Problem))
+)]
 struct Document;
 
 /// Every route. A request is refused unless an [`Identity`] is among its extensions.
@@ -64,25 +67,42 @@ pub fn router(service: ReservationService) -> Router {
     router
         .route("/v1/openapi.json", get(async |_: Call| Json(document)))
         .fallback(async move || Failure::new(StatusCode::NOT_FOUND, "no_route", no_route))
-        .method_not_allowed_fallback(async move || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "no_route", no_method))
+        .method_not_allowed_fallback(async move || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "no_route", no_method)
+        })
         .layer(DefaultBodyLimit::max(LARGEST_MESSAGE))
         .layer(middleware::from_fn(deadline::answer_in_time))
         .with_state(Arc::new(service))
 }
 
 fn describe_what_all_routes_share(document: &mut openapi::OpenApi) {
-    let signature = ApiKeyValue::with_description("Authorization", "AWS Signature Version 4, for the service lambda.");
+    let signature = ApiKeyValue::with_description(
+        "Authorization",
+        "AWS Signature Version 4, for the service lambda.",
+    );
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("iam", SecurityScheme::ApiKey(ApiKey::Header(signature)));
     document.security = Some(vec![SecurityRequirement::new("iam", [""; 0])]);
     document.info.license = None;
 
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
-    let operations = document.paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post));
+    let operations = document
+        .paths
+        .paths
+        .values_mut()
+        .flat_map(|path| path.get.iter_mut().chain(&mut path.post));
     for operation in operations {
-        for (status, meaning) in [("4XX", "Refused."), ("503", "Try again. A change may have been made.")] {
-            let response = ResponseBuilder::new().description(meaning).content(problem::MEDIA_TYPE, content.clone());
-            operation.responses.responses.insert(status.to_owned(), response.build().into());
+        for (status, meaning) in [
+            ("4XX", "Refused."),
+            ("503", "Try again. A change may have been made."),
+        ] {
+            let response = ResponseBuilder::new()
+                .description(meaning)
+                .content(problem::MEDIA_TYPE, content.clone());
+            operation
+                .responses
+                .responses
+                .insert(status.to_owned(), response.build().into());
         }
     }
 }

@@ -10,12 +10,17 @@ use crate::wake_queue;
 
 /// A batch from the request queue, in the order of sending.
 pub fn deliveries(mut event: SqsEvent) -> Result<Vec<Delivery>, Cause> {
-    event.records.sort_by_key(|record| number::<u64>(record, "SentTimestamp"));
+    event
+        .records
+        .sort_by_key(|record| number::<u64>(record, "SentTimestamp"));
     let mut deliveries = Vec::new();
     for mut record in event.records {
         deliveries.push(Delivery {
             receive_count: number(&record, "ApproximateReceiveCount").unwrap_or(1),
-            message_id: record.message_id.ok_or("a record of the event has no messageId")?.into(),
+            message_id: record
+                .message_id
+                .ok_or("a record of the event has no messageId")?
+                .into(),
             sender: record.attributes.remove("SenderId"),
             body: record.body.unwrap_or_default(),
         });
@@ -28,7 +33,9 @@ fn number<T: FromStr>(record: &SqsMessage, attribute: &str) -> Option<T> {
 }
 
 /// The reply that leaves the unhandled messages on the queue.
-pub fn batch_reply(processed: Result<Vec<Processed>, EngineError>) -> Result<SqsBatchResponse, Cause> {
+pub fn batch_reply(
+    processed: Result<Vec<Processed>, EngineError>,
+) -> Result<SqsBatchResponse, Cause> {
     let processed = processed.map_err(|error| with_causes(&error))?;
     let unhandled = processed.into_iter().filter(|one| one.result.is_err());
     let mut response = SqsBatchResponse::default();
@@ -38,7 +45,9 @@ pub fn batch_reply(processed: Result<Vec<Processed>, EngineError>) -> Result<Sqs
 
 /// A batch from the wake-up queue is one wake-up. Any other event is a tick.
 pub fn trigger(event: Value) -> Trigger {
-    let Ok(event) = serde_json::from_value::<SqsEvent>(event) else { return Trigger::Tick };
+    let Ok(event) = serde_json::from_value::<SqsEvent>(event) else {
+        return Trigger::Tick;
+    };
     let mut all = WakeUp::default();
     for record in event.records {
         match record.body.as_deref().and_then(wake_queue::decode) {
@@ -57,12 +66,21 @@ mod tests {
 
     #[test]
     fn whatever_is_not_a_wake_up_visits_every_pool() {
-        let records =
-            |bodies: &[&str]| json!({"Records": bodies.iter().map(|body| json!({"body": body})).collect::<Value>()});
+        let records = |bodies: &[&str]| {
+            json!({"Records": bodies.iter().map(|body| json!({
+            "body": body,
+        })).collect::<Value>()})
+        };
         let h100 = r#"{"pools": ["h100"]}"#;
         let t4 = r#"{"pools": ["t4"]}"#;
-        assert_eq!(trigger(records(&[h100, t4])), Trigger::Wake(WakeUp::for_pools(["h100".into(), "t4".into()])));
-        assert_eq!(trigger(records(&[r#"{"pools": [], "disks": true}"#])), Trigger::Wake(WakeUp::for_disks()));
+        assert_eq!(
+            trigger(records(&[h100, t4])),
+            Trigger::Wake(WakeUp::for_pools(["h100".into(), "t4".into()]))
+        );
+        assert_eq!(
+            trigger(records(&[r#"{"pools": [], "disks": true}"#])),
+            Trigger::Wake(WakeUp::for_disks())
+        );
         assert_eq!(trigger(records(&[h100, "?"])), Trigger::Tick);
         assert_eq!(trigger(json!({"source": "aws.events"})), Trigger::Tick);
     }

@@ -12,7 +12,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(4);
 /// Twice what a reservation may hold, so a reply that is cut here is still refused as too large.
 const LONGEST_REPLY: usize = 128 << 10;
 
-/// The client is made on first use, since loading the root certificates would slow every cold start.
+/// The client is made on first use, since loading the root certificates would slow every cold
+/// start.
 #[derive(Default)]
 pub(super) struct GitHubOverHttp(OnceLock<Client>);
 
@@ -27,7 +28,10 @@ impl GitHub for GitHubOverHttp {
                 .build()
                 .map(|new| self.0.get_or_init(|| new))?,
         };
-        let reply = client.get(format!("{}/{user}.keys", base_url.trim_end_matches('/'))).send().await?;
+        let reply = client
+            .get(format!("{}/{user}.keys", base_url.trim_end_matches('/')))
+            .send()
+            .await?;
         if reply.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }

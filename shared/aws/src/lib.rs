@@ -11,4 +11,6 @@ mod wiring;
 
 pub use self::logs::{log_as_json, log_as_json_to};
 pub use self::sdk::config_loader;
-pub use self::wiring::{engine_from_env, service, service_from_env, table, table_from_env, watch_from_env};
+pub use self::wiring::{
+    engine_from_env, service, service_from_env, table, table_from_env, watch_from_env,
+};

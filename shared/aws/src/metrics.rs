@@ -1,4 +1,5 @@
-//! CloudWatch's embedded metric format: a line of the log becomes a metric, with no call and no permission.
+//! CloudWatch's embedded metric format: a line of the log becomes a metric, with no call and no
+//! permission.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -9,7 +10,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(super) fn to_standard_output(installation: String) -> Meter {
-    Arc::new(move |pool, figures| drop(writeln!(io::stdout(), "{}", line(&installation, pool, figures))))
+    Arc::new(move |pool, figures| {
+        drop(writeln!(
+            io::stdout(),
+            "{}",
+            line(&installation, pool, figures)
+        ))
+    })
 }
 
 fn line(installation: &str, pool: Option<&str>, figures: &[(Metric, f64)]) -> Value {
@@ -21,12 +28,16 @@ fn line(installation: &str, pool: Option<&str>, figures: &[(Metric, f64)]) -> Va
     }
     let mut declared = Vec::new();
     for (metric, value) in figures {
-        let is_time = matches!(metric, Metric::WaitSeconds | Metric::ReadySeconds | Metric::OverdueSeconds);
+        let is_time = matches!(
+            metric,
+            Metric::WaitSeconds | Metric::ReadySeconds | Metric::OverdueSeconds
+        );
         let unit = if is_time { "Seconds" } else { "Count" };
         declared.push(json!({"Name": metric.to_string(), "Unit": unit}));
         line[metric.to_string()] = json!(value);
     }
     let directive = json!({"Namespace": "berth", "Dimensions": [dimensions], "Metrics": declared});
-    line["_aws"] = json!({"Timestamp": Timestamp::now().as_millisecond(), "CloudWatchMetrics": [directive]});
+    line["_aws"] =
+        json!({"Timestamp": Timestamp::now().as_millisecond(), "CloudWatchMetrics": [directive]});
     line
 }

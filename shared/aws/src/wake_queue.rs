@@ -1,4 +1,5 @@
-//! The wake-up queue. Its messages are internal, and one that a version misreads costs only the time to the next tick.
+//! The wake-up queue. Its messages are internal, and one that a version misreads costs only the
+//! time to the next tick.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,8 +19,16 @@ struct Body {
 }
 
 pub(crate) fn decode(body: &str) -> Option<WakeUp> {
-    let Body { pools, disks, refresh } = serde_json::from_str(body).ok()?;
-    Some(WakeUp { pools, disks, refresh })
+    let Body {
+        pools,
+        disks,
+        refresh,
+    } = serde_json::from_str(body).ok()?;
+    Some(WakeUp {
+        pools,
+        disks,
+        refresh,
+    })
 }
 
 pub(crate) struct WakeQueue {
@@ -29,9 +38,25 @@ pub(crate) struct WakeQueue {
 
 #[async_trait]
 impl Waker for WakeQueue {
-    async fn wake(&self, WakeUp { pools, disks, refresh }: WakeUp, delay: Duration) -> Result<(), Cause> {
-        let body = serde_json::to_string(&Body { pools, disks, refresh })?;
-        let mut request = self.client.send_message().queue_url(&self.url).message_body(body);
+    async fn wake(
+        &self,
+        WakeUp {
+            pools,
+            disks,
+            refresh,
+        }: WakeUp,
+        delay: Duration,
+    ) -> Result<(), Cause> {
+        let body = serde_json::to_string(&Body {
+            pools,
+            disks,
+            refresh,
+        })?;
+        let mut request = self
+            .client
+            .send_message()
+            .queue_url(&self.url)
+            .message_body(body);
         if !delay.is_zero() {
             request = request.delay_seconds(delay.as_secs().try_into()?);
         }

@@ -20,7 +20,10 @@ const DEFAULT_WATCH: Duration = Duration::from_secs(45);
 
 /// The DynamoDB table of this name.
 pub fn table(config: &SdkConfig, name: &str) -> Arc<dyn Table> {
-    Arc::new(DynamoTable::new(aws_sdk_dynamodb::Client::new(config), name))
+    Arc::new(DynamoTable::new(
+        aws_sdk_dynamodb::Client::new(config),
+        name,
+    ))
 }
 
 pub fn table_from_env(config: &SdkConfig) -> Result<Arc<dyn Table>, Cause> {
@@ -28,12 +31,22 @@ pub fn table_from_env(config: &SdkConfig) -> Result<Arc<dyn Table>, Cause> {
 }
 
 /// A reservation service on this table and wake-up queue.
-pub fn service(config: &SdkConfig, table: Arc<dyn Table>, wake_queue_url: &str) -> ReservationService {
-    let waker = WakeQueue { client: aws_sdk_sqs::Client::new(config), url: wake_queue_url.to_owned() };
+pub fn service(
+    config: &SdkConfig,
+    table: Arc<dyn Table>,
+    wake_queue_url: &str,
+) -> ReservationService {
+    let waker = WakeQueue {
+        client: aws_sdk_sqs::Client::new(config),
+        url: wake_queue_url.to_owned(),
+    };
     ReservationService::new(table, Arc::new(GitHubOverHttp::default()), Arc::new(waker))
 }
 
-pub fn service_from_env(config: &SdkConfig, table: Arc<dyn Table>) -> Result<ReservationService, Cause> {
+pub fn service_from_env(
+    config: &SdkConfig,
+    table: Arc<dyn Table>,
+) -> Result<ReservationService, Cause> {
     Ok(service(config, table, &required("BERTH_WAKE_QUEUE_URL")?))
 }
 
@@ -42,13 +55,19 @@ pub async fn engine_from_env(config: &SdkConfig, table: Arc<dyn Table>) -> Resul
     let installation = installation_from_env()?;
     let meter = metrics::to_standard_output(installation.name.clone());
     let cluster = ApiServer::new(kubernetes_from_env(config).await?, installation);
-    Ok(Engine { meter: Some(meter), ..Engine::new(service, Arc::new(cluster)) })
+    Ok(Engine {
+        meter: Some(meter),
+        ..Engine::new(service, Arc::new(cluster))
+    })
 }
 
 /// How long one reconciler follows starting and ending pods.
 pub fn watch_from_env() -> Result<Duration, Cause> {
-    let seconds = optional("BERTH_WATCH_SECONDS").map(|seconds| seconds.parse::<u16>()).transpose();
-    let seconds = seconds.map_err(|cause| format!("BERTH_WATCH_SECONDS must be a number of seconds: {cause}"))?;
+    let seconds = optional("BERTH_WATCH_SECONDS")
+        .map(|seconds| seconds.parse::<u16>())
+        .transpose();
+    let seconds = seconds
+        .map_err(|cause| format!("BERTH_WATCH_SECONDS must be a number of seconds: {cause}"))?;
     Ok(seconds.map_or(DEFAULT_WATCH, |seconds| Duration::from_secs(seconds.into())))
 }
 
@@ -58,15 +77,22 @@ fn installation_from_env() -> Result<Installation, Cause> {
         let rule = "1 to 63 letters, digits and -_. with a letter or digit at each end";
         return Err(format!("BERTH_INSTALLATION must be {rule}").into());
     }
-    Ok(Installation { name, namespace: optional("BERTH_NAMESPACE").unwrap_or_else(|| "berth".to_owned()) })
+    Ok(Installation {
+        name,
+        namespace: optional("BERTH_NAMESPACE").unwrap_or_else(|| "berth".to_owned()),
+    })
 }
 
 /// EKS if the environment names an endpoint, and otherwise the kubeconfig's cluster.
 async fn kubernetes_from_env(config: &SdkConfig) -> Result<kube::Client, Cause> {
     let Some(endpoint) = optional("BERTH_CLUSTER_ENDPOINT") else {
-        let kubeconfig = kube::Config::from_kubeconfig(&Default::default()).await.map_err(|cause| {
-            format!("BERTH_CLUSTER_ENDPOINT is not set, and there is no usable kubeconfig: {cause}")
-        })?;
+        let kubeconfig = kube::Config::from_kubeconfig(&Default::default())
+            .await
+            .map_err(|cause| {
+                format!(
+                    "BERTH_CLUSTER_ENDPOINT is not set, and there is no usable kubeconfig: {cause}"
+                )
+            })?;
         return Ok(kubeconfig.try_into()?);
     };
     let cluster = EksCluster {
@@ -75,9 +101,12 @@ async fn kubernetes_from_env(config: &SdkConfig) -> Result<kube::Client, Cause> 
         endpoint,
         certificate_authority: required("BERTH_CLUSTER_CA")?,
     };
-    let credentials = config.credentials_provider().ok_or("there are no AWS credentials")?;
-    let client = eks::client(cluster, credentials)
-        .map_err(|cause| format!("BERTH_CLUSTER_ENDPOINT or BERTH_CLUSTER_CA is not as EKS gives it: {cause}"))?;
+    let credentials = config
+        .credentials_provider()
+        .ok_or("there are no AWS credentials")?;
+    let client = eks::client(cluster, credentials).map_err(|cause| {
+        format!("BERTH_CLUSTER_ENDPOINT or BERTH_CLUSTER_CA is not as EKS gives it: {cause}")
+    })?;
     Ok(client)
 }
 

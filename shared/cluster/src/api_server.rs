@@ -11,7 +11,9 @@ use berth_core::reservation::Record;
 use futures::TryStreamExt;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation};
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams,
+};
 use kube::core::Request;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -19,7 +21,10 @@ use serde_json::{Value, json};
 use crate::inventory::{Usage, bare_host};
 use crate::manifests::{self, Manifest, PersistentVolumeClaim};
 use crate::wire::{AnyObject, List, Node, Pod, Pvc};
-use crate::{Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod, labels, observe};
+use crate::{
+    Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod, labels,
+    observe,
+};
 
 /// Bounds memory on a large cluster.
 const PAGE_SIZE: u32 = 500;
@@ -43,7 +48,10 @@ pub struct ApiServer {
 impl ApiServer {
     /// Uses a client from a kubeconfig or from [`crate::eks::client`].
     pub fn new(client: kube::Client, installation: Installation) -> Self {
-        Self { client, installation }
+        Self {
+            client,
+            installation,
+        }
     }
 
     fn collection(&self, kind: ObjectKind) -> Request {
@@ -52,11 +60,17 @@ impl ApiServer {
             ObjectKind::Service => "services",
             ObjectKind::Pod => "pods",
         };
-        Request::new(format!("/api/v1/namespaces/{}/{plural}", self.installation.namespace))
+        Request::new(format!(
+            "/api/v1/namespaces/{}/{plural}",
+            self.installation.namespace
+        ))
     }
 
     fn pvcs(&self) -> Request {
-        Request::new(format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.installation.namespace))
+        Request::new(format!(
+            "/api/v1/namespaces/{}/persistentvolumeclaims",
+            self.installation.namespace
+        ))
     }
 
     fn installation_selector(&self) -> String {
@@ -65,11 +79,19 @@ impl ApiServer {
 
     /// Selects this installation's objects whose `label` names one of the pools.
     fn pool_selector(&self, label: &str, pools: &[PoolName]) -> String {
-        format!("{},{label} in ({})", self.installation_selector(), pools.join(","))
+        format!(
+            "{},{label} in ({})",
+            self.installation_selector(),
+            pools.join(",")
+        )
     }
 
     /// Sends one request. The `expected` status codes return `None` rather than an error.
-    async fn call<T: DeserializeOwned>(&self, call: Call, expected: &[u16]) -> Result<Option<T>, ClusterError> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        expected: &[u16],
+    ) -> Result<Option<T>, ClusterError> {
         let request = call.map_err(ClusterError::unavailable)?;
         let is_create = request.method() == http::Method::POST;
         let response = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await;
@@ -80,7 +102,9 @@ impl ApiServer {
         };
         match status.code {
             code if expected.contains(&code) => Ok(None),
-            code if is_create && is_refusal(code, &status.message) => Err(ClusterError::Refused(status.message)),
+            code if is_create && is_refusal(code, &status.message) => {
+                Err(ClusterError::Refused(status.message))
+            }
             UNAUTHORIZED => Err(ClusterError::NotSignedIn(status.message)),
             FORBIDDEN => Err(ClusterError::Forbidden(status.message)),
             _ => Err(ClusterError::unavailable(kube::Error::Api(status))),
@@ -98,7 +122,9 @@ impl ApiServer {
         loop {
             let list: Option<List<T>> = self.call(page(&selection), &[]).await?;
             let Some(List { metadata, items }) = list else {
-                return Err(ClusterError::unavailable("empty response to a list request"));
+                return Err(ClusterError::unavailable(
+                    "empty response to a list request",
+                ));
             };
             items.into_iter().flatten().for_each(&mut take);
             if metadata.next_page.is_empty() {
@@ -112,30 +138,63 @@ impl ApiServer {
         let mut usage = Usage::default();
         let not_ours = format!("{}!={}", labels::INSTALLATION, self.installation.name);
         let foreign = ListParams::default().fields(fields).labels(&not_ours);
-        self.list(|page| Request::new("/api/v1/pods").list(page), foreign, |pod| usage.add(&pod)).await?;
+        self.list(
+            |page| Request::new("/api/v1/pods").list(page),
+            foreign,
+            |pod| usage.add(&pod),
+        )
+        .await?;
         Ok(usage)
     }
 
-    /// Applies a JSON patch. Does nothing if the pod is gone, has another UID, or fails one of the patch's tests.
-    async fn patch(&self, pod: &Object, mut operations: Vec<PatchOperation>) -> Result<(), ClusterError> {
+    /// Applies a JSON patch. Does nothing if the pod is gone, has another UID, or fails one of the
+    /// patch's tests.
+    async fn patch(
+        &self,
+        pod: &Object,
+        mut operations: Vec<PatchOperation>,
+    ) -> Result<(), ClusterError> {
         operations.insert(0, test_operation(&["metadata", "uid"], &pod.uid));
         let patch = Patch::<()>::Json(json_patch::Patch(operations));
-        let call = self.collection(ObjectKind::Pod).patch(&pod.name, &PatchParams::default(), &patch);
-        self.call::<IgnoredAny>(call, &[NOT_FOUND, INVALID]).await.map(drop)
+        let call =
+            self.collection(ObjectKind::Pod)
+                .patch(&pod.name, &PatchParams::default(), &patch);
+        self.call::<IgnoredAny>(call, &[NOT_FOUND, INVALID])
+            .await
+            .map(drop)
     }
 
-    async fn delete_within(&self, object: &Object, grace_period_seconds: Option<u32>) -> Result<(), ClusterError> {
-        let preconditions = Some(Preconditions { uid: Some(object.uid.clone()), resource_version: None });
-        let params = DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::default() };
+    async fn delete_within(
+        &self,
+        object: &Object,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<(), ClusterError> {
+        let preconditions = Some(Preconditions {
+            uid: Some(object.uid.clone()),
+            resource_version: None,
+        });
+        let params = DeleteParams {
+            preconditions,
+            grace_period_seconds,
+            ..DeleteParams::default()
+        };
         let call = self.collection(object.kind).delete(&object.name, &params);
-        self.call::<IgnoredAny>(call, &[NOT_FOUND, CONFLICT]).await.map(drop)
+        self.call::<IgnoredAny>(call, &[NOT_FOUND, CONFLICT])
+            .await
+            .map(drop)
     }
 
     async fn watch(&self, pools: &[PoolName], since: &PodList) -> Result<(), ClusterError> {
         let selection = WatchParams::default().labels(&self.pool_selector(labels::POOL, pools));
-        let call = self.collection(ObjectKind::Pod).watch(&selection, &since.version);
+        let call = self
+            .collection(ObjectKind::Pod)
+            .watch(&selection, &since.version);
         let request = call.map_err(ClusterError::unavailable)?;
-        let events = self.client.request_events::<Pod>(request).await.map_err(ClusterError::unavailable)?;
+        let events = self
+            .client
+            .request_events::<Pod>(request)
+            .await
+            .map_err(ClusterError::unavailable)?;
         let mut events = pin!(events);
         while let Some(event) = events.try_next().await.map_err(ClusterError::unavailable)? {
             let needs_action = match event {
@@ -153,25 +212,36 @@ impl ApiServer {
     }
 }
 
-/// An exhausted NodePort range and an unreachable webhook are reported as internal errors, but persist until an
-/// operator fixes them.
+/// An exhausted NodePort range and an unreachable webhook are reported as internal errors, but
+/// persist until an operator fixes them.
 fn is_refusal(code: u16, message: &str) -> bool {
-    let is_persistent = ["range is full", "failed calling webhook"].iter().any(|phrase| message.contains(phrase));
+    let is_persistent = ["range is full", "failed calling webhook"]
+        .iter()
+        .any(|phrase| message.contains(phrase));
     [BAD_REQUEST, FORBIDDEN, NOT_FOUND, INVALID].contains(&code) || is_persistent
 }
 
 fn object(kind: ObjectKind, AnyObject { metadata, spec }: &AnyObject) -> Option<Object> {
-    observe::object(kind, metadata, spec.ports.first().and_then(|port| port.node_port))
+    observe::object(
+        kind,
+        metadata,
+        spec.ports.first().and_then(|port| port.node_port),
+    )
 }
 
 fn placeholder(pod: Pod) -> Option<Placeholder> {
     let object = observe::object(ObjectKind::Pod, &pod.metadata, None)?;
     let is_spent = observe::has_finished(&pod.status);
     let host = Some(pod.spec.node_name).filter(|name| !name.is_empty());
-    Some(Placeholder { object, is_spent, host: host.map(HostName::from) })
+    Some(Placeholder {
+        object,
+        is_spent,
+        host: host.map(HostName::from),
+    })
 }
 
-/// Validation is strict, so that the API server rejects a field that it does not know rather than dropping the field.
+/// Validation is strict, so that the API server rejects a field that it does not know rather than
+/// dropping the field.
 fn post(collection: &Request, body: &Value) -> Call {
     http::Request::post(format!("{}?fieldValidation=Strict", collection.url_path))
         .header("content-type", "application/json")
@@ -180,15 +250,23 @@ fn post(collection: &Request, body: &Value) -> Call {
 }
 
 fn test_operation(path: &[&str], expected: &str) -> PatchOperation {
-    PatchOperation::Test(TestOperation { path: pointer(path), value: expected.into() })
+    PatchOperation::Test(TestOperation {
+        path: pointer(path),
+        value: expected.into(),
+    })
 }
 
 fn add_operation(path: &[&str], value: Value) -> PatchOperation {
-    PatchOperation::Add(AddOperation { path: pointer(path), value })
+    PatchOperation::Add(AddOperation {
+        path: pointer(path),
+        value,
+    })
 }
 
 fn remove_operation(path: &[&str]) -> PatchOperation {
-    PatchOperation::Remove(RemoveOperation { path: pointer(path) })
+    PatchOperation::Remove(RemoveOperation {
+        path: pointer(path),
+    })
 }
 
 fn pointer(path: &[&str]) -> PointerBuf {
@@ -204,7 +282,10 @@ impl Cluster for ApiServer {
     async fn hosts(&self) -> Result<Vec<Host>, ClusterError> {
         let mut hosts = Vec::new();
         let nodes = |page: &ListParams| Request::new("/api/v1/nodes").list(page);
-        self.list(nodes, ListParams::default(), |node| hosts.extend(bare_host(node))).await?;
+        self.list(nodes, ListParams::default(), |node| {
+            hosts.extend(bare_host(node))
+        })
+        .await?;
         let usage = self.foreign_usage(UNFINISHED).await?;
         for host in &mut hosts {
             usage.charge(host);
@@ -214,10 +295,17 @@ impl Cluster for ApiServer {
 
     async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError> {
         let call = Request::new("/api/v1/nodes").get(name, &GetParams::default());
-        let Some(node) = self.call::<Node>(call, &[NOT_FOUND]).await? else { return Ok(None) };
+        let Some(node) = self.call::<Node>(call, &[NOT_FOUND]).await? else {
+            return Ok(None);
+        };
         // A node that has lost its instance type label still exists, and so do its pods.
-        let mut host = bare_host(node).unwrap_or_else(|| Host { name: name.to_owned(), ..Host::default() });
-        let usage = self.foreign_usage(&format!("spec.nodeName={name},{UNFINISHED}")).await?;
+        let mut host = bare_host(node).unwrap_or_else(|| Host {
+            name: name.to_owned(),
+            ..Host::default()
+        });
+        let usage = self
+            .foreign_usage(&format!("spec.nodeName={name},{UNFINISHED}"))
+            .await?;
         usage.charge(&mut host);
         Ok(Some(host))
     }
@@ -225,18 +313,27 @@ impl Cluster for ApiServer {
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {
         let kind = manifest.kind();
         let collection = self.collection(kind);
-        let mut created = self.call(post(&collection, &manifest.to_json()), &[CONFLICT]).await;
+        let mut created = self
+            .call(post(&collection, &manifest.to_json()), &[CONFLICT])
+            .await;
         if let Err(ClusterError::Refused(refusal)) = &created
             && let Some(without_class) = manifest.without_missing_class(refusal, &self.installation)
         {
-            created = self.call(post(&collection, &without_class.to_json()), &[CONFLICT]).await;
+            created = self
+                .call(post(&collection, &without_class.to_json()), &[CONFLICT])
+                .await;
         }
         let found = match created? {
             Some(created) => Some(created),
-            None => self.call(collection.get(&manifest.name, &GetParams::default()), &[]).await?,
+            None => {
+                self.call(collection.get(&manifest.name, &GetParams::default()), &[])
+                    .await?
+            }
         };
         match found.and_then(|found| object(kind, &found)) {
-            Some(object) if manifest.label(labels::RESERVATION) == Some(&object.reservation) => Ok(object),
+            Some(object) if manifest.label(labels::RESERVATION) == Some(&object.reservation) => {
+                Ok(object)
+            }
             _ => Err(ClusterError::Refused(format!(
                 "{kind} {} already exists and does not belong to this reservation",
                 manifest.name
@@ -255,9 +352,15 @@ impl Cluster for ApiServer {
 
     async fn refresh(&self, pod: &SeenPod, record: &Record) -> Result<(), ClusterError> {
         let seen_revision = pod.view.shell_revision.to_string();
-        let mut operations = vec![test_operation(&["metadata", "annotations", labels::SHELL_REVISION], &seen_revision)];
+        let mut operations = vec![test_operation(
+            &["metadata", "annotations", labels::SHELL_REVISION],
+            &seen_revision,
+        )];
         for (name, value) in manifests::live_annotations(record) {
-            operations.push(add_operation(&["metadata", "annotations", name], value.into()));
+            operations.push(add_operation(
+                &["metadata", "annotations", name],
+                value.into(),
+            ));
         }
         self.patch(&pod.object, operations).await
     }
@@ -266,21 +369,37 @@ impl Cluster for ApiServer {
         let mut pods = Vec::new();
         let selection = ListParams::default().labels(&self.pool_selector(labels::POOL, pools));
         let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);
-        let version = self.list(page, selection, |pod| pods.extend(observe::pod(&pod))).await?;
+        let version = self
+            .list(page, selection, |pod| pods.extend(observe::pod(&pod)))
+            .await?;
         Ok(PodList { pods, version })
     }
 
-    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
-        tokio::time::timeout(limit, self.watch(pools, since)).await.unwrap_or(Ok(()))
+    async fn await_change(
+        &self,
+        pools: &[PoolName],
+        since: &PodList,
+        limit: Duration,
+    ) -> Result<(), ClusterError> {
+        tokio::time::timeout(limit, self.watch(pools, since))
+            .await
+            .unwrap_or(Ok(()))
     }
 
-    async fn secret_or_service(&self, kind: ObjectKind, name: &str) -> Result<Option<Object>, ClusterError> {
+    async fn secret_or_service(
+        &self,
+        kind: ObjectKind,
+        name: &str,
+    ) -> Result<Option<Object>, ClusterError> {
         let call = self.collection(kind).get(name, &GetParams::default());
         let found = self.call(call, &[NOT_FOUND]).await?;
         Ok(found.and_then(|found| object(kind, &found)))
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
+    async fn secrets_and_services(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError> {
         let mut selector = self.installation_selector();
         if let Some(id) = reservation {
             selector += &format!(",{}={id}", labels::RESERVATION);
@@ -288,9 +407,15 @@ impl Cluster for ApiServer {
         let selection = ListParams::default().labels(&selector);
         let mut found = Vec::new();
         let secrets = |page: &ListParams| self.collection(ObjectKind::Secret).list_metadata(page);
-        self.list(secrets, selection.clone(), |item| found.extend(object(ObjectKind::Secret, &item))).await?;
+        self.list(secrets, selection.clone(), |item| {
+            found.extend(object(ObjectKind::Secret, &item))
+        })
+        .await?;
         let services = |page: &ListParams| self.collection(ObjectKind::Service).list(page);
-        self.list(services, selection, |item| found.extend(object(ObjectKind::Service, &item))).await?;
+        self.list(services, selection, |item| {
+            found.extend(object(ObjectKind::Service, &item))
+        })
+        .await?;
         Ok(found)
     }
 
@@ -306,28 +431,38 @@ impl Cluster for ApiServer {
 
     async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
         let mut found = Vec::new();
-        let selection = ListParams::default().labels(&self.pool_selector(labels::PLACEHOLDER, pools));
+        let selection =
+            ListParams::default().labels(&self.pool_selector(labels::PLACEHOLDER, pools));
         let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);
-        self.list(page, selection, |pod| found.extend(placeholder(pod))).await?;
+        self.list(page, selection, |pod| found.extend(placeholder(pod)))
+            .await?;
         Ok(found)
     }
 
     async fn volume(&self, pvc_name: &str) -> Result<Option<SeenVolume>, ClusterError> {
         let call = self.pvcs().get(pvc_name, &GetParams::default());
-        let Some(pvc) = self.call::<Pvc>(call, &[NOT_FOUND]).await? else { return Ok(None) };
+        let Some(pvc) = self.call::<Pvc>(call, &[NOT_FOUND]).await? else {
+            return Ok(None);
+        };
         if pvc.metadata.deletion_timestamp.is_some() {
             return Ok(None);
         }
         if pvc.spec.volume_name.is_empty() {
             return Ok(Some(SeenVolume::default()));
         }
-        let call = Request::new("/api/v1/persistentvolumes").get(&pvc.spec.volume_name, &GetParams::default());
+        let call = Request::new("/api/v1/persistentvolumes")
+            .get(&pvc.spec.volume_name, &GetParams::default());
         let volume = self.call(call, &[NOT_FOUND]).await?;
-        Ok(Some(SeenVolume { is_bound: true, zone: volume.and_then(observe::zone) }))
+        Ok(Some(SeenVolume {
+            is_bound: true,
+            zone: volume.and_then(observe::zone),
+        }))
     }
 
     async fn create_volume(&self, pvc: &PersistentVolumeClaim) -> Result<(), ClusterError> {
-        self.call::<IgnoredAny>(post(&self.pvcs(), &json!(pvc)), &[CONFLICT]).await.map(drop)
+        self.call::<IgnoredAny>(post(&self.pvcs(), &json!(pvc)), &[CONFLICT])
+            .await
+            .map(drop)
     }
 
     async fn delete_volume(&self, pvc_name: &str) -> Result<(), ClusterError> {

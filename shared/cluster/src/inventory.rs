@@ -16,13 +16,22 @@ use crate::wire::{self, Node};
 /// The resource that NVIDIA's device plugin advertises for a GPU.
 pub const GPU: &str = "nvidia.com/gpu";
 /// The conditions that EKS's node monitoring agent sets.
-const HEALTH_CONDITIONS: [&str; 5] =
-    ["AcceleratedHardwareReady", "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"];
+const HEALTH_CONDITIONS: [&str; 5] = [
+    "AcceleratedHardwareReady",
+    "ContainerRuntimeReady",
+    "KernelReady",
+    "NetworkingReady",
+    "StorageReady",
+];
 const MIB: f64 = (1 << 20) as f64;
 
-/// Returns each of a host's allocatable amounts, with the resource's name and the size of berth's unit.
+/// Returns each of a host's allocatable amounts, with the resource's name and the size of berth's
+/// unit.
 fn stocks(host: &mut Host) -> impl Iterator<Item = (&str, f64, &mut Allocatable)> {
-    let devices = host.devices.values_mut().map(|Devices { resource, stock }| (resource.as_str(), 1.0, stock));
+    let devices = host
+        .devices
+        .values_mut()
+        .map(|Devices { resource, stock }| (resource.as_str(), 1.0, stock));
     devices.chain([
         (EFA, 1.0, &mut host.efa),
         ("cpu", 0.001, &mut host.cpu_millis),
@@ -36,17 +45,42 @@ fn stocks(host: &mut Host) -> impl Iterator<Item = (&str, f64, &mut Allocatable)
 /// Converts a node to a host with no pods. Returns `None` if the node has no instance type label.
 pub(crate) fn bare_host(node: Node) -> Option<Host> {
     let label = |key: &str| node.metadata.labels.get(key).map(String::as_str);
-    let address = |kind| node.status.addresses.iter().find(|one| one.kind == kind).map(|one| one.address.clone());
-    let instance_type = label("node.kubernetes.io/instance-type").or(label("beta.kubernetes.io/instance-type"))?;
-    let zone = label("topology.kubernetes.io/zone").or(label("failure-domain.beta.kubernetes.io/zone"));
+    let address = |kind| {
+        node.status
+            .addresses
+            .iter()
+            .find(|one| one.kind == kind)
+            .map(|one| one.address.clone())
+    };
+    let instance_type =
+        label("node.kubernetes.io/instance-type").or(label("beta.kubernetes.io/instance-type"))?;
+    let zone =
+        label("topology.kubernetes.io/zone").or(label("failure-domain.beta.kubernetes.io/zone"));
     let product = label("nvidia.com/gpu.product").unwrap_or_default();
     let device = |resource: &String| {
-        // With MIG's `single` strategy, slices are advertised under the resource name of whole GPUs.
-        let whole = product.split_once("-MIG-").map_or(WHOLE_GPUS, |(_, profile)| profile);
-        let key = if resource == GPU { whole } else { resource.strip_prefix(MIG_RESOURCE_PREFIX)? };
-        Some((key.to_owned(), Devices { resource: resource.clone(), stock: Allocatable::default() }))
+        // With MIG's `single` strategy, slices are advertised under the resource name of whole
+        // GPUs.
+        let whole = product
+            .split_once("-MIG-")
+            .map_or(WHOLE_GPUS, |(_, profile)| profile);
+        let key = if resource == GPU {
+            whole
+        } else {
+            resource.strip_prefix(MIG_RESOURCE_PREFIX)?
+        };
+        Some((
+            key.to_owned(),
+            Devices {
+                resource: resource.clone(),
+                stock: Allocatable::default(),
+            },
+        ))
     };
-    let repelling = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    let repelling = node
+        .spec
+        .taints
+        .iter()
+        .filter(|taint| taint.effect != "PreferNoSchedule");
     let mut host = Host {
         name: node.metadata.name.as_str().into(),
         instance_type: ec2_name(instance_type).to_owned(),
@@ -59,27 +93,53 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
         devices: node.status.allocatable.keys().filter_map(device).collect(),
         shares_gpus: product.ends_with("-SHARED")
             || label("nvidia.com/gpu.sharing-strategy").is_some_and(|strategy| strategy != "none")
-            || node.status.allocatable.get("nvidia.com/gpu.shared").is_some_and(|shared| shared.0 > 0.0),
-        labels: node.metadata.labels.into_iter().filter(|(key, _)| host::keeps_label(key)).collect(),
+            || node
+                .status
+                .allocatable
+                .get("nvidia.com/gpu.shared")
+                .is_some_and(|shared| shared.0 > 0.0),
+        labels: node
+            .metadata
+            .labels
+            .into_iter()
+            .filter(|(key, _)| host::keeps_label(key))
+            .collect(),
         ..Host::default()
     };
     for (resource, unit, stock) in stocks(&mut host) {
-        stock.total = node.status.allocatable.get(resource).map_or(0, |amount| (amount.0 / unit + 1e-6) as u32);
+        stock.total = node
+            .status
+            .allocatable
+            .get(resource)
+            .map_or(0, |amount| (amount.0 / unit + 1e-6) as u32);
     }
     Some(host.tolerating(&BTreeSet::new()))
 }
 
 /// Ignores taints, since their meaning depends on the settings.
-fn condition(Node { metadata, spec, status }: &Node) -> Condition {
+fn condition(
+    Node {
+        metadata,
+        spec,
+        status,
+    }: &Node,
+) -> Condition {
     const HYPERPOD_HEALTH: &str = "sagemaker.amazonaws.com/node-health-status";
     let ready = wire::condition(&status.conditions, "Ready");
-    let is_false =
-        |kind: &&str| wire::condition(&status.conditions, kind).is_some_and(|health| health.status == "False");
+    let is_false = |kind: &&str| {
+        wire::condition(&status.conditions, kind).is_some_and(|health| health.status == "False")
+    };
     if spec.unschedulable || metadata.deletion_timestamp.is_some() {
         Condition::Cordoned
     } else if ready.is_none_or(|ready| ready.status != "True") {
-        Condition::NotReady { since: ready.and_then(|ready| ready.last_transition_time) }
-    } else if metadata.labels.get(HYPERPOD_HEALTH).is_some_and(|health| health.starts_with("Unschedulable")) {
+        Condition::NotReady {
+            since: ready.and_then(|ready| ready.last_transition_time),
+        }
+    } else if metadata
+        .labels
+        .get(HYPERPOD_HEALTH)
+        .is_some_and(|health| health.starts_with("Unschedulable"))
+    {
         Condition::Unhealthy(HYPERPOD_HEALTH.to_owned())
     } else if let Some(kind) = HEALTH_CONDITIONS.into_iter().find(is_false) {
         Condition::Unhealthy(kind.to_owned())

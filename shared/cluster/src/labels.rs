@@ -1,4 +1,5 @@
-//! The names of berth's labels, annotations and containers. Running pods carry them, so they must never be renamed.
+//! The names of berth's labels, annotations and containers. Running pods carry them, so they must
+//! never be renamed.
 
 pub const INSTALLATION: &str = "berth.dev/installation";
 pub const POOL: &str = "berth.dev/pool";

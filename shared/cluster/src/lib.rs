@@ -1,4 +1,5 @@
-//! berth's side of Kubernetes: reads nodes as hosts, writes reservations as objects, and authenticates to EKS.
+//! berth's side of Kubernetes: reads nodes as hosts, writes reservations as objects, and
+//! authenticates to EKS.
 
 #[cfg(feature = "api-server")]
 pub mod eks;
@@ -82,9 +83,11 @@ pub struct PodList {
 }
 
 impl PodList {
-    /// Whether the pod has changed since this list in a way that may need action. Normal startup stages need none.
+    /// Whether the pod has changed since this list in a way that may need action. Normal startup
+    /// stages need none.
     pub fn finds_news_in(&self, pod: &SeenPod) -> bool {
-        !matches!(pod.view.state, PodState::Gated | PodState::Starting(_)) && !self.pods.contains(pod)
+        !matches!(pod.view.state, PodState::Gated | PodState::Starting(_))
+            && !self.pods.contains(pod)
     }
 }
 
@@ -127,20 +130,33 @@ pub trait Cluster: Send + Sync {
     /// Removes the pod's scheduling gate. Does nothing if the pod was deleted or replaced.
     async fn open_gate(&self, pod: &Object) -> Result<(), ClusterError>;
 
-    /// Writes the record's ssh keys and expiry to the pod, unless the pod's revision has changed since it was read.
+    /// Writes the record's ssh keys and expiry to the pod, unless the pod's revision has changed
+    /// since it was read.
     async fn refresh(&self, pod: &SeenPod, record: &Record) -> Result<(), ClusterError>;
 
     /// Lists the reservations' pods in these pools.
     async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError>;
 
     /// Returns when one of the pods has changed in a way that needs action, or after `limit`.
-    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError>;
+    async fn await_change(
+        &self,
+        pools: &[PoolName],
+        since: &PodList,
+        limit: Duration,
+    ) -> Result<(), ClusterError>;
 
     /// Reads one of berth's Secrets or Services.
-    async fn secret_or_service(&self, kind: ObjectKind, name: &str) -> Result<Option<Object>, ClusterError>;
+    async fn secret_or_service(
+        &self,
+        kind: ObjectKind,
+        name: &str,
+    ) -> Result<Option<Object>, ClusterError>;
 
     /// Lists the Secrets and Services of one reservation, or of all reservations.
-    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError>;
+    async fn secrets_and_services(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError>;
 
     /// Deletes the object with this UID, if it still exists.
     async fn delete(&self, object: &Object) -> Result<(), ClusterError>;

@@ -68,7 +68,11 @@ impl Manifest {
     }
 
     fn pod(metadata: ObjectMeta, spec: PodSpec) -> Self {
-        let pod = Pod { metadata, spec: Some(spec), status: None };
+        let pod = Pod {
+            metadata,
+            spec: Some(spec),
+            status: None,
+        };
         Self::new(Body::Pod(Box::new(pod)))
     }
 
@@ -104,10 +108,18 @@ impl Manifest {
         }
     }
 
-    /// Returns the pod without its PriorityClass, if the API server refused the pod because that class is missing. An
-    /// upgrade adds the class, and reservations must keep starting until the operator has applied it.
-    pub fn without_missing_class(&self, refusal: &str, installation: &Installation) -> Option<Self> {
-        if !refusal.contains(&format!("no PriorityClass with name {} ", priority_class(installation))) {
+    /// Returns the pod without its PriorityClass, if the API server refused the pod because that
+    /// class is missing. An upgrade adds the class, and reservations must keep starting until the
+    /// operator has applied it.
+    pub fn without_missing_class(
+        &self,
+        refusal: &str,
+        installation: &Installation,
+    ) -> Option<Self> {
+        if !refusal.contains(&format!(
+            "no PriorityClass with name {} ",
+            priority_class(installation)
+        )) {
             return None;
         }
         let mut manifest = self.clone();
@@ -127,10 +139,12 @@ impl Manifest {
     }
 }
 
-/// The objects of the record's allocation, in order of creation. The Secret is first, because a pod whose Secret is
-/// missing hangs without an error.
+/// The objects of the record's allocation, in order of creation. The Secret is first, because a pod
+/// whose Secret is missing hangs without an error.
 pub fn build(record: &Record, installation: &Installation, keys: &SshKeys) -> Vec<Manifest> {
-    let Some(attempt) = Attempt::of(record, installation) else { return Vec::new() };
+    let Some(attempt) = Attempt::of(record, installation) else {
+        return Vec::new();
+    };
     let mut manifests = vec![secret::build(&attempt, keys)];
     manifests.extend(service::build_all(&attempt));
     for (rank, seat) in attempt.allocation.seats.iter().enumerate() {
@@ -144,9 +158,12 @@ pub fn priority_class(installation: &Installation) -> String {
     format!("berth-reservation.{}", installation.namespace)
 }
 
-/// The Services of the record's allocation. Once the reservation is active, they request the NodePorts that it had.
+/// The Services of the record's allocation. Once the reservation is active, they request the
+/// NodePorts that it had.
 pub fn services(record: &Record, installation: &Installation) -> Vec<Manifest> {
-    let Some(attempt) = Attempt::of(record, installation) else { return Vec::new() };
+    let Some(attempt) = Attempt::of(record, installation) else {
+        return Vec::new();
+    };
     service::build_all(&attempt)
 }
 
@@ -172,30 +189,48 @@ pub fn login_objects(summary: &Summary, installation: &Installation) -> Vec<(Obj
     objects
 }
 
-/// The PVC of the record's disk, if the disk has no data yet. The PVC is created before the attempt's objects and
-/// outlives them.
+/// The PVC of the record's disk, if the disk has no data yet. The PVC is created before the
+/// attempt's objects and outlives them.
 pub fn new_volume(record: &Record, installation: &Installation) -> Option<PersistentVolumeClaim> {
     let home = record.summary.home().filter(|home| !home.has_data)?;
     let disk_id = record.summary.disk_id()?;
     Some(volume(home, &disk_id, installation, None))
 }
 
-/// The annotations that change while a pod runs. The pod reads them as files, and one patch updates them together.
+/// The annotations that change while a pod runs. The pod reads them as files, and one patch updates
+/// them together.
 pub(crate) fn live_annotations(record: &Record) -> [(&'static str, String); 3] {
-    let authorized_keys = record.workload.keys.iter().map(|key| format!("{key}\n")).collect();
-    let expires_at = record.summary.expires_at().map(|end| end.as_second().to_string());
+    let authorized_keys = record
+        .workload
+        .keys
+        .iter()
+        .map(|key| format!("{key}\n"))
+        .collect();
+    let expires_at = record
+        .summary
+        .expires_at()
+        .map(|end| end.as_second().to_string());
     [
         (labels::AUTHORIZED_KEYS, authorized_keys),
         (labels::EXPIRES_AT, expires_at.unwrap_or_default()),
-        (labels::SHELL_REVISION, record.summary.shell_revision.to_string()),
+        (
+            labels::SHELL_REVISION,
+            record.summary.shell_revision.to_string(),
+        ),
     ]
 }
 
 fn ranks_on_pod_network(summary: &Summary) -> impl Iterator<Item = usize> {
-    summary.seats().iter().enumerate().filter(|(_, seat)| !seat.on_host_network()).map(|(rank, _)| rank)
+    summary
+        .seats()
+        .iter()
+        .enumerate()
+        .filter(|(_, seat)| !seat.on_host_network())
+        .map(|(rank, _)| rank)
 }
 
-/// Tolerates the usual taints of GPU nodes, the operator's taints, and taints named after a device in `limits`.
+/// Tolerates the usual taints of GPU nodes, the operator's taints, and taints named after a device
+/// in `limits`.
 fn tolerations(operator_taints: &BTreeSet<String>, limits: &Quantities) -> Vec<Toleration> {
     let devices = limits.keys().filter(|resource| resource.contains('/'));
     let mut keys = BTreeSet::from(taints::ALWAYS_TOLERATED);
@@ -205,11 +240,18 @@ fn tolerations(operator_taints: &BTreeSet<String>, limits: &Quantities) -> Vec<T
 }
 
 fn toleration(key: &str) -> Toleration {
-    Toleration { key: Some(key.into()), operator: Some("Exists".into()), ..Default::default() }
+    Toleration {
+        key: Some(key.into()),
+        operator: Some("Exists".into()),
+        ..Default::default()
+    }
 }
 
 fn pull_secrets(names: &[String]) -> Vec<LocalObjectReference> {
-    names.iter().map(|name| LocalObjectReference { name: name.clone() }).collect()
+    names
+        .iter()
+        .map(|name| LocalObjectReference { name: name.clone() })
+        .collect()
 }
 
 fn count(devices: u32) -> Quantity {
@@ -225,12 +267,21 @@ fn strings(items: &[&str]) -> Vec<String> {
 }
 
 fn string_map(pairs: &[(&str, &str)]) -> StringMap {
-    pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+    pairs
+        .iter()
+        .map(|&(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
 }
 
 /// The id's prefix is for people. The hash separates installations, and ids that share a prefix.
 fn attempt_name(summary: &Summary, installation: &Installation) -> String {
-    let prefix: String = summary.id.to_lowercase().chars().filter(char::is_ascii_alphanumeric).take(8).collect();
+    let prefix: String = summary
+        .id
+        .to_lowercase()
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .take(8)
+        .collect();
     let hash = hash(&format!("{}/{}", installation.name, summary.id));
     format!("berth-{prefix}-{hash}-{}", summary.attempts)
 }
@@ -270,7 +321,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn image(&self) -> &str {
-        self.record.workload.image.as_ref().unwrap_or(&self.allocation.default_image.reference)
+        self.record
+            .workload
+            .image
+            .as_ref()
+            .unwrap_or(&self.allocation.default_image.reference)
     }
 
     /// One process for each GPU, or one on a CPU host.
@@ -284,7 +339,10 @@ impl<'a> Attempt<'a> {
     }
 
     fn peer_domain(&self) -> String {
-        format!("{}.{}.svc.cluster.local", self.name, self.installation.namespace)
+        format!(
+            "{}.{}.svc.cluster.local",
+            self.name, self.installation.namespace
+        )
     }
 
     /// All members have the same instance type and EFA grant, so they use the same port.

@@ -12,7 +12,11 @@ const UNUSABLE_IMAGE_EXIT: i32 = 78;
 const TOLERATED_RESTARTS: u32 = 1;
 
 /// Returns `None` if the object lacks berth's labels.
-pub(crate) fn object(kind: ObjectKind, metadata: &Metadata, node_port: Option<u16>) -> Option<Object> {
+pub(crate) fn object(
+    kind: ObjectKind,
+    metadata: &Metadata,
+    node_port: Option<u16>,
+) -> Option<Object> {
     let number = |label| metadata.labels.get(label)?.parse().ok();
     Some(Object {
         kind,
@@ -29,7 +33,11 @@ pub(crate) fn object(kind: ObjectKind, metadata: &Metadata, node_port: Option<u1
 pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
     let object = object(ObjectKind::Pod, &pod.metadata, None)?;
     let shell = pod.status.container_statuses.first();
-    let revision = pod.metadata.annotations.get(labels::SHELL_REVISION).and_then(|revision| revision.parse().ok());
+    let revision = pod
+        .metadata
+        .annotations
+        .get(labels::SHELL_REVISION)
+        .and_then(|revision| revision.parse().ok());
     let efa_check = init_container(pod, labels::EFA_CHECK);
     // When the reservation runs the operator's image, the EFA check is also the image check.
     let image_check = init_container(pod, labels::IMAGE_CHECK).or(efa_check);
@@ -48,7 +56,10 @@ pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
 }
 
 fn init_container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
-    pod.status.init_container_statuses.iter().find(|container| container.name == name)
+    pod.status
+        .init_container_statuses
+        .iter()
+        .find(|container| container.name == name)
 }
 
 /// The termination message of a check that exited successfully.
@@ -61,27 +72,59 @@ pub(crate) fn has_finished(status: &PodStatus) -> bool {
     matches!(status.phase.as_str(), "Failed" | "Succeeded")
 }
 
-fn state(Pod { metadata, spec, status }: &Pod) -> PodState {
-    let condition = |kind, value: &str| wire::condition(&status.conditions, kind).filter(|found| found.status == value);
-    let disruption = condition("DisruptionTarget", "True").map(|cause| describe(&cause.reason, &cause.message));
-    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+fn state(
+    Pod {
+        metadata,
+        spec,
+        status,
+    }: &Pod,
+) -> PodState {
+    let condition = |kind, value: &str| {
+        wire::condition(&status.conditions, kind).filter(|found| found.status == value)
+    };
+    let disruption =
+        condition("DisruptionTarget", "True").map(|cause| describe(&cause.reason, &cause.message));
+    let mut containers = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses);
     if metadata.deletion_timestamp.is_some() {
         PodState::Terminating(disruption)
     } else if has_finished(status) {
-        let own_reason = (!status.reason.is_empty()).then(|| describe(&status.reason, &status.message));
-        PodState::Stopped(own_reason.or(disruption).unwrap_or_else(|| status.phase.clone()))
-    } else if spec.scheduling_gates.iter().any(|gate| gate.name == labels::FENCE) {
+        let own_reason =
+            (!status.reason.is_empty()).then(|| describe(&status.reason, &status.message));
+        PodState::Stopped(
+            own_reason
+                .or(disruption)
+                .unwrap_or_else(|| status.phase.clone()),
+        )
+    } else if spec
+        .scheduling_gates
+        .iter()
+        .any(|gate| gate.name == labels::FENCE)
+    {
         PodState::Gated
     } else if condition("Ready", "True").is_some() {
         PodState::Ready
     } else if spec.node_name.is_empty() {
-        let refusal = condition("PodScheduled", "False").filter(|cause| cause.reason == "Unschedulable");
-        refusal.map_or(PodState::Starting(Stage::Scheduling), |cause| PodState::Unschedulable(cause.message.clone()))
+        let refusal =
+            condition("PodScheduled", "False").filter(|cause| cause.reason == "Unschedulable");
+        refusal.map_or(PodState::Starting(Stage::Scheduling), |cause| {
+            PodState::Unschedulable(cause.message.clone())
+        })
     } else if let Some(failure) = containers.find_map(container_failure) {
         failure
-    } else if status.container_statuses.iter().any(|shell| shell.state.running.is_some()) {
+    } else if status
+        .container_statuses
+        .iter()
+        .any(|shell| shell.state.running.is_some())
+    {
         PodState::Starting(Stage::StartingShell)
-    } else if status.init_container_statuses.iter().any(|check| check.state.running.is_some()) {
+    } else if status
+        .init_container_statuses
+        .iter()
+        .any(|check| check.state.running.is_some())
+    {
         PodState::Starting(Stage::CheckingEfa)
     } else if condition("PodReadyToStartContainers", "False").is_some() {
         PodState::Starting(Stage::MountingVolumes)
@@ -90,8 +133,8 @@ fn state(Pod { metadata, spec, status }: &Pod) -> PodState {
     }
 }
 
-/// The volume's zone, if it can attach in exactly one. CSI drivers use their own topology keys, such as
-/// topology.ebs.csi.aws.com/zone.
+/// The volume's zone, if it can attach in exactly one. CSI drivers use their own topology keys,
+/// such as topology.ebs.csi.aws.com/zone.
 pub(crate) fn zone(volume: Volume) -> Option<String> {
     let terms = volume.spec.node_affinity.required.node_selector_terms;
     let mut zones = BTreeSet::new();
@@ -100,14 +143,25 @@ pub(crate) fn zone(volume: Volume) -> Option<String> {
             zones.extend(requirement.values);
         }
     }
-    if zones.len() == 1 { zones.pop_first() } else { None }
+    if zones.len() == 1 {
+        zones.pop_first()
+    } else {
+        None
+    }
 }
 
 fn container_failure(container: &ContainerStatus) -> Option<PodState> {
-    if let Some(Cause { reason, message, .. }) = &container.state.waiting {
+    if let Some(Cause {
+        reason, message, ..
+    }) = &container.state.waiting
+    {
         match reason.as_str() {
-            "ErrImagePull" | "ImagePullBackOff" => return Some(PodState::ImageError(message.clone())),
-            "InvalidImageName" | "ErrImageNeverPull" => return Some(PodState::UnusableImage(message.clone())),
+            "ErrImagePull" | "ImagePullBackOff" => {
+                return Some(PodState::ImageError(message.clone()));
+            }
+            "InvalidImageName" | "ErrImageNeverPull" => {
+                return Some(PodState::UnusableImage(message.clone()));
+            }
             _ => {}
         }
     }
@@ -115,9 +169,12 @@ fn container_failure(container: &ContainerStatus) -> Option<PodState> {
     if exit.exit_code == UNUSABLE_IMAGE_EXIT {
         return Some(PodState::UnusableImage(exit.message.clone()));
     }
-    // The runtime has no error code for a missing shell, and other start errors may be the host's fault.
+    // The runtime has no error code for a missing shell, and other start errors may be the host's
+    // fault.
     if exit.reason == "StartError" && exit.message.contains("stat /bin/sh: no such file") {
-        return Some(PodState::UnusableImage("it lacks /bin/sh. Use an image that has a shell.".into()));
+        return Some(PodState::UnusableImage(
+            "it lacks /bin/sh. Use an image that has a shell.".into(),
+        ));
     }
     if exit.exit_code != 0 && container.restart_count > TOLERATED_RESTARTS {
         let reason = format!("{}, exit code {}", exit.reason, exit.exit_code);
@@ -127,11 +184,19 @@ fn container_failure(container: &ContainerStatus) -> Option<PodState> {
 }
 
 fn last_exit(container: &ContainerStatus) -> Option<&Cause> {
-    container.state.terminated.as_ref().or(container.last_state.terminated.as_ref())
+    container
+        .state
+        .terminated
+        .as_ref()
+        .or(container.last_state.terminated.as_ref())
 }
 
 fn describe(reason: &str, message: &str) -> String {
-    if message.is_empty() { reason.to_owned() } else { format!("{reason}: {}", message.trim()) }
+    if message.is_empty() {
+        reason.to_owned()
+    } else {
+        format!("{reason}: {}", message.trim())
+    }
 }
 
 #[cfg(test)]
@@ -141,30 +206,62 @@ mod tests {
     use super::*;
 
     fn bound(status: Value) -> PodState {
-        state(&serde_json::from_value(json!({"spec": {"nodeName": "a"}, "status": status})).unwrap())
+        state(
+            &serde_json::from_value(json!({"spec": {"nodeName": "a"}, "status": status})).unwrap(),
+        )
     }
 
     #[test]
     fn a_kubelets_reports_are_told_apart() {
-        let shell = |status: Value| bound(json!({"phase": "Pending", "containerStatuses": [status]}));
+        let shell =
+            |status: Value| bound(json!({"phase": "Pending", "containerStatuses": [status]}));
         let stopped = |code, restarts| {
             let exit = json!({"exitCode": code, "reason": "Error", "message": "no sshd"});
-            shell(json!({"restartCount": restarts, "state": {"running": {}}, "lastState": {"terminated": exit}}))
+            shell(json!({
+                "restartCount": restarts,
+                "state": {"running": {}},
+                "lastState": {"terminated": exit},
+            }))
         };
-        let waiting = |reason| shell(json!({"state": {"waiting": {"reason": reason, "message": "not found"}}}));
-        assert_eq!(waiting("ContainerCreating"), PodState::Starting(Stage::PullingImage));
-        assert_eq!(waiting("ImagePullBackOff"), PodState::ImageError("not found".into()));
-        assert_eq!(waiting("InvalidImageName"), PodState::UnusableImage("not found".into()));
+        let waiting = |reason| {
+            shell(json!({"state": {"waiting": {"reason": reason, "message": "not found"}}}))
+        };
+        assert_eq!(
+            waiting("ContainerCreating"),
+            PodState::Starting(Stage::PullingImage)
+        );
+        assert_eq!(
+            waiting("ImagePullBackOff"),
+            PodState::ImageError("not found".into())
+        );
+        assert_eq!(
+            waiting("InvalidImageName"),
+            PodState::UnusableImage("not found".into())
+        );
         assert_eq!(stopped(78, 0), PodState::UnusableImage("no sshd".into()));
         assert_eq!(stopped(1, 1), PodState::Starting(Stage::StartingShell));
-        assert_eq!(stopped(1, 2), PodState::Crashing("Error, exit code 1: no sshd".into()));
+        assert_eq!(
+            stopped(1, 2),
+            PodState::Crashing("Error, exit code 1: no sshd".into())
+        );
     }
 
     #[test]
     fn a_failed_pod_is_not_ready_whatever_its_conditions_say() {
         let ready = json!([{"type": "Ready", "status": "True"}]);
-        assert_eq!(bound(json!({"phase": "Running", "conditions": ready})), PodState::Ready);
-        let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "low on disk", "conditions": ready});
-        assert_eq!(bound(evicted), PodState::Stopped("Evicted: low on disk".into()));
+        assert_eq!(
+            bound(json!({"phase": "Running", "conditions": ready})),
+            PodState::Ready
+        );
+        let evicted = json!({
+            "phase": "Failed",
+            "reason": "Evicted",
+            "message": "low on disk",
+            "conditions": ready,
+        });
+        assert_eq!(
+            bound(evicted),
+            PodState::Stopped("Evicted: low on disk".into())
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! The few fields of Kubernetes objects that berth reads.
 //!
-//! A real Node is some 10 kB and a Pod more. Skipping the rest keeps a list of thousands small and quick to parse.
+//! A real Node is some 10 kB and a Pod more. Skipping the rest keeps a list of thousands small and
+//! quick to parse.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,9 @@ macro_rules! partial {
     )*};
 }
 
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
@@ -117,26 +120,53 @@ pub struct Quantity(pub f64);
 
 impl Quantity {
     fn parse(text: &str) -> Option<Self> {
-        const DECIMAL: [(&str, i32); 9] =
-            [("n", -9), ("u", -6), ("m", -3), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
-        const BINARY: [(&str, i32); 6] = [("Ki", 10), ("Mi", 20), ("Gi", 30), ("Ti", 40), ("Pi", 50), ("Ei", 60)];
-        let (number, scale) =
-            split_unit(text, &BINARY, 2.0).or_else(|| split_unit(text, &DECIMAL, 10.0)).unwrap_or((text, 1.0));
+        const DECIMAL: [(&str, i32); 9] = [
+            ("n", -9),
+            ("u", -6),
+            ("m", -3),
+            ("k", 3),
+            ("M", 6),
+            ("G", 9),
+            ("T", 12),
+            ("P", 15),
+            ("E", 18),
+        ];
+        const BINARY: [(&str, i32); 6] = [
+            ("Ki", 10),
+            ("Mi", 20),
+            ("Gi", 30),
+            ("Ti", 40),
+            ("Pi", 50),
+            ("Ei", 60),
+        ];
+        let (number, scale) = split_unit(text, &BINARY, 2.0)
+            .or_else(|| split_unit(text, &DECIMAL, 10.0))
+            .unwrap_or((text, 1.0));
         let number: f64 = number.parse().ok()?;
         number.is_finite().then_some(Self(number * scale))
     }
 }
 
-/// Returns the text before the unit and the unit's multiplier, if the text ends in one of the units.
+/// Returns the text before the unit and the unit's multiplier, if the text ends in one of the
+/// units.
 fn split_unit<'a>(text: &'a str, units: &[(&str, i32)], base: f64) -> Option<(&'a str, f64)> {
-    units.iter().find_map(|(unit, power)| Some((text.strip_suffix(unit)?, base.powi(*power))))
+    units
+        .iter()
+        .find_map(|(unit, power)| Some((text.strip_suffix(unit)?, base.powi(*power))))
 }
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        let parsed = value.as_f64().map(Self).or_else(|| Self::parse(value.as_str()?));
-        parsed.ok_or_else(|| D::Error::custom(format!("{value} is not a quantity such as \"8\", \"500m\" or \"2Gi\"")))
+        let parsed = value
+            .as_f64()
+            .map(Self)
+            .or_else(|| Self::parse(value.as_str()?));
+        parsed.ok_or_else(|| {
+            D::Error::custom(format!(
+                "{value} is not a quantity such as \"8\", \"500m\" or \"2Gi\""
+            ))
+        })
     }
 }
 
@@ -146,8 +176,10 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_quantity_is_read() {
-        let read = ["8", "1500m", "1.5Gi", "4Ki", "1k", "12e6", "2E", "lots", "inf", ""]
-            .map(|q| Quantity::parse(q).map(|q| q.0));
+        let read = [
+            "8", "1500m", "1.5Gi", "4Ki", "1k", "12e6", "2E", "lots", "inf", "",
+        ]
+        .map(|q| Quantity::parse(q).map(|q| q.0));
         let expected = [8.0, 1.5, 1_610_612_736.0, 4096.0, 1000.0, 12e6, 2e18].map(Some);
         assert_eq!((&read[..7], &read[7..]), (&expected[..], &[None; 3][..]));
     }

@@ -22,7 +22,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-const SSH_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
+const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
 const OWNER: &str = "AROAEXAMPLE:ada";
 /// Pinned, so that a new default image in the catalogue changes no snapshot.
 const IMAGES: &str = r#"
@@ -48,13 +49,21 @@ const CUSTOM_SETTINGS: &str = r#"
 
 #[test]
 fn one_gpu() {
-    let record = granted(json!({"gpu_type": "h100", "gpu_count": 1}), "p5.48xlarge", &settings(""));
+    let record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 1}),
+        "p5.48xlarge",
+        &settings(""),
+    );
     assert_yaml_snapshot!(objects(&record));
 }
 
 #[test]
 fn whole_efa_host() {
-    let record = granted(json!({"gpu_type": "h100", "gpu_count": 8}), "p5.48xlarge", &settings(""));
+    let record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 8}),
+        "p5.48xlarge",
+        &settings(""),
+    );
     assert_yaml_snapshot!(objects(&record));
 }
 
@@ -63,9 +72,14 @@ fn group_with_disk_and_shared_mounts() {
     let request = json!({"gpu_type": "h100", "gpu_count": 8, "nodes": 2});
     let mut record = granted(request, "p5.48xlarge", &settings(CUSTOM_SETTINGS));
     record.workload.image = Some("ada/train:latest".into());
-    record.workload.env.insert("TOKEN".into(), "$(secret)".into());
+    record
+        .workload
+        .env
+        .insert("TOKEN".into(), "$(secret)".into());
     record.summary.resources.disk = Some("home".into());
-    let State::Preparing { allocation } = &mut record.summary.state else { panic!("{record:?}") };
+    let State::Preparing { allocation } = &mut record.summary.state else {
+        panic!("{record:?}")
+    };
     allocation.home = Some(volume(None));
 
     let pvc = manifests::new_volume(&record, &installation()).unwrap();
@@ -75,52 +89,114 @@ fn group_with_disk_and_shared_mounts() {
 
 #[test]
 fn cloned_pvc() {
-    let disk_id = DiskId { owner: OWNER.into(), name: "copy".into() };
-    let pvc = manifests::volume(&volume(Some("berth-disk-0")), &disk_id, &installation(), Some("host-a"));
+    let disk_id = DiskId {
+        owner: OWNER.into(),
+        name: "copy".into(),
+    };
+    let pvc = manifests::volume(
+        &volume(Some("berth-disk-0")),
+        &disk_id,
+        &installation(),
+        Some("host-a"),
+    );
     assert_yaml_snapshot!(without_nulls(pvc));
 }
 
 #[test]
 fn cpu_host() {
-    let record = granted(json!({"gpu_type": "cpu-x86", "gpu_count": 0}), "c7i.8xlarge", &settings(""));
+    let record = granted(
+        json!({"gpu_type": "cpu-x86", "gpu_count": 0}),
+        "c7i.8xlarge",
+        &settings(""),
+    );
     assert_yaml_snapshot!(objects(&record));
 }
 
 #[test]
 fn recreated_service_keeps_its_port_unless_told_otherwise() {
-    let mut record = granted(json!({"gpu_type": "h100", "gpu_count": 1}), "p5.48xlarge", &settings(""));
-    let endpoint = Endpoint { address: "10.0.0.1".into(), port: 30022 };
-    record.connection = Some(Connection { host_key: String::new(), endpoints: vec![endpoint] });
+    let mut record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 1}),
+        "p5.48xlarge",
+        &settings(""),
+    );
+    let endpoint = Endpoint {
+        address: "10.0.0.1".into(),
+        port: 30022,
+    };
+    record.connection = Some(Connection {
+        host_key: String::new(),
+        endpoints: vec![endpoint],
+    });
 
     let service = manifests::services(&record, &installation()).remove(0);
     assert_eq!(redacted(&service)["spec"]["ports"][0]["nodePort"], 30022);
     let ports = &redacted(&service.on_any_port())["spec"]["ports"];
-    assert_eq!(ports, &json!([{"name": "ssh", "port": 22, "targetPort": 22}]));
+    assert_eq!(
+        ports,
+        &json!([{"name": "ssh", "port": 22, "targetPort": 22}])
+    );
 }
 
 #[test]
 fn priority_class_is_dropped_only_when_it_is_missing() {
-    let record = granted(json!({"gpu_type": "h100", "gpu_count": 1}), "p5.48xlarge", &settings(""));
+    let record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 1}),
+        "p5.48xlarge",
+        &settings(""),
+    );
     let objects = manifests::build(&record, &installation(), &keys());
-    let [secret, _service, pod] = objects.as_slice() else { panic!("{objects:?}") };
+    let [secret, _service, pod] = objects.as_slice() else {
+        panic!("{objects:?}")
+    };
     let missing = "no PriorityClass with name berth-reservation.gpus was found";
 
     let mut expected = redacted(pod);
-    expected["spec"].as_object_mut().unwrap().remove("priorityClassName").unwrap();
+    expected["spec"]
+        .as_object_mut()
+        .unwrap()
+        .remove("priorityClassName")
+        .unwrap();
     let without_class = pod.without_missing_class(missing, &installation()).unwrap();
     assert_eq!(redacted(&without_class), expected);
-    assert!(without_class.without_missing_class(missing, &installation()).is_none());
-    assert!(pod.without_missing_class("exceeded quota", &installation()).is_none());
-    assert!(secret.without_missing_class(missing, &installation()).is_none());
+    assert!(
+        without_class
+            .without_missing_class(missing, &installation())
+            .is_none()
+    );
+    assert!(
+        pod.without_missing_class("exceeded quota", &installation())
+            .is_none()
+    );
+    assert!(
+        secret
+            .without_missing_class(missing, &installation())
+            .is_none()
+    );
 }
 
 #[test]
 fn group_placeholders() {
     let mut settings = settings(CUSTOM_SETTINGS);
-    let mut record = granted(json!({"gpu_type": "h100", "gpu_count": 8, "nodes": 2}), "p5.48xlarge", &settings);
-    settings.hosts.selector.insert("team".into(), "research".into());
-    record.summary.resources.node_labels.insert("rack".into(), "7".into());
-    let hosts = NewHosts { instance_type: "p5.48xlarge".into(), count: 2, idle_hosts: 0, zone: Some("zone-a".into()) };
+    let mut record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 8, "nodes": 2}),
+        "p5.48xlarge",
+        &settings,
+    );
+    settings
+        .hosts
+        .selector
+        .insert("team".into(), "research".into());
+    record
+        .summary
+        .resources
+        .node_labels
+        .insert("rack".into(), "7".into());
+    let hosts = NewHosts {
+        instance_type: "p5.48xlarge".into(),
+        count: 2,
+        idle_hosts: 0,
+        zone: Some("zone-a".into()),
+    };
 
     let pods = manifests::placeholders(&record.summary, &hosts, &settings, &installation());
     assert_yaml_snapshot!(pods.iter().map(redacted).collect::<Vec<_>>());
@@ -129,8 +205,17 @@ fn group_placeholders() {
 #[test]
 fn cpu_placeholder() {
     let settings = settings("");
-    let record = granted(json!({"gpu_type": "cpu-x86", "gpu_count": 0}), "c7i.8xlarge", &settings);
-    let hosts = NewHosts { instance_type: "c7i.8xlarge".into(), count: 1, idle_hosts: 0, zone: None };
+    let record = granted(
+        json!({"gpu_type": "cpu-x86", "gpu_count": 0}),
+        "c7i.8xlarge",
+        &settings,
+    );
+    let hosts = NewHosts {
+        instance_type: "c7i.8xlarge".into(),
+        count: 1,
+        idle_hosts: 0,
+        zone: None,
+    };
 
     let pods = manifests::placeholders(&record.summary, &hosts, &settings, &installation());
     assert_yaml_snapshot!(pods.iter().map(redacted).collect::<Vec<_>>());
@@ -139,7 +224,11 @@ fn cpu_placeholder() {
 #[test]
 fn keep_off_marker() {
     let settings = settings("");
-    let marker = manifests::keep_off_marker(&host("host-a", "p5.48xlarge", &settings), &settings, &installation());
+    let marker = manifests::keep_off_marker(
+        &host("host-a", "p5.48xlarge", &settings),
+        &settings,
+        &installation(),
+    );
     assert_yaml_snapshot!(redacted(&marker.unwrap()));
 }
 
@@ -151,9 +240,19 @@ fn granted(mut request: Value, instance_type: &str, settings: &Settings) -> Reco
         pool.hosts.insert(host(name, instance_type, settings));
     }
     request["ssh_public_keys"] = json!([SSH_KEY]);
-    let request = Body::parse(&request.to_string()).unwrap().into_reserve().command.request;
-    let submission = Submission { id: "Snapshot-1".into(), name: None, caller: Caller::named(OWNER), request };
-    let record = decide::intake(&submission, &Lookups::default(), &pool, settings, at).into_record();
+    let request = Body::parse(&request.to_string())
+        .unwrap()
+        .into_reserve()
+        .command
+        .request;
+    let submission = Submission {
+        id: "Snapshot-1".into(),
+        name: None,
+        caller: Caller::named(OWNER),
+        request,
+    };
+    let record =
+        decide::intake(&submission, &Lookups::default(), &pool, settings, at).into_record();
     pool.update(&record.summary);
     let start = planner::plan(&pool, settings, at).starts.remove(0);
     decide::decide(&record, Change::Grant(start), settings, at).into_record()
@@ -170,33 +269,56 @@ fn settings(toml: &str) -> Settings {
 }
 
 fn installation() -> Installation {
-    Installation { name: "prod".into(), namespace: "gpus".into() }
+    Installation {
+        name: "prod".into(),
+        namespace: "gpus".into(),
+    }
 }
 
 fn keys() -> SshKeys {
     SshKeys {
-        host: KeyPair { private: "private host key".into(), public: "public host key".into() },
-        peer: KeyPair { private: "private peer key".into(), public: "public peer key".into() },
+        host: KeyPair {
+            private: "private host key".into(),
+            public: "public host key".into(),
+        },
+        peer: KeyPair {
+            private: "private peer key".into(),
+            public: "public peer key".into(),
+        },
     }
 }
 
 fn volume(source: Option<&str>) -> Volume {
     let source = source.map(str::to_owned);
-    Volume { pvc_name: "berth-disk-1".into(), class: "gp3".into(), size_gib: 200, source, has_data: false }
+    Volume {
+        pvc_name: "berth-disk-1".into(),
+        class: "gp3".into(),
+        size_gib: 200,
+        source,
+        has_data: false,
+    }
 }
 
 fn objects(record: &Record) -> Vec<Value> {
-    manifests::build(record, &installation(), &keys()).iter().map(redacted).collect()
+    manifests::build(record, &installation(), &keys())
+        .iter()
+        .map(redacted)
+        .collect()
 }
 
-/// Replaces the text of each file from pod/ with its path, so that editing a script changes no snapshot.
+/// Replaces the text of each file from pod/ with its path, so that editing a script changes no
+/// snapshot.
 fn redacted(manifest: &Manifest) -> Value {
     let mut object = without_nulls(manifest.to_json());
     let pod_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("pod");
     if let Some(Value::Object(files)) = object.get_mut("stringData") {
         for (name, text) in files {
             if let Ok(source) = std::fs::read_to_string(pod_folder.join(name)) {
-                *text = text.as_str().unwrap().replace(&source, &format!("[pod/{name}]")).into();
+                *text = text
+                    .as_str()
+                    .unwrap()
+                    .replace(&source, &format!("[pod/{name}]"))
+                    .into();
             }
         }
     }

@@ -1,4 +1,5 @@
-//! What could be reserved, and when. Each answer is the planner's own for such a request, so it can be had.
+//! What could be reserved, and when. Each answer is the planner's own for such a request, so it can
+//! be had.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,8 +38,18 @@ pub fn offers(
     settings: &Settings,
     now: Timestamp,
 ) -> Vec<Offer> {
-    let query = Query { pool, lent: pool.reservations.lent(), caller, lease, settings, now };
-    kinds(name, pool, settings).into_iter().filter_map(|(kind, device)| query.offer(kind, device)).collect()
+    let query = Query {
+        pool,
+        lent: pool.reservations.lent(),
+        caller,
+        lease,
+        settings,
+        now,
+    };
+    kinds(name, pool, settings)
+        .into_iter()
+        .filter_map(|(kind, device)| query.offer(kind, device))
+        .collect()
 }
 
 struct Query<'a> {
@@ -53,21 +64,29 @@ struct Query<'a> {
 impl Query<'_> {
     /// `device` is the kind's key in a host's devices. A CPU type has none.
     fn offer(&self, kind: Kind, device: Option<&str>) -> Option<Offer> {
-        let hosts: Vec<_> = self.pool.hosts_of(&kind, &self.settings.catalogue).collect();
+        let hosts: Vec<_> = self
+            .pool
+            .hosts_of(&kind, &self.settings.catalogue)
+            .collect();
         let mut host_sizes: Vec<_> = hosts.iter().map(|host| stock(host, device).total).collect();
         let total = host_sizes.iter().sum();
         host_sizes.extend(self.launchable_sizes(&kind, &hosts));
         if host_sizes.is_empty() {
             return None;
         }
-        let requests: Vec<_> =
-            usual_sizes(&host_sizes).filter_map(|(gpu_count, nodes)| self.request(&kind, gpu_count, nodes)).collect();
+        let requests: Vec<_> = usual_sizes(&host_sizes)
+            .filter_map(|(gpu_count, nodes)| self.request(&kind, gpu_count, nodes))
+            .collect();
         let outcomes = planner::probe(self.pool, &requests, self.settings, self.now);
         Some(Offer {
             hosts: hosts.len(),
             total,
             free: hosts.iter().map(|host| self.free(host, device)).sum(),
-            sizes: requests.into_iter().map(|request| request.resources).zip(outcomes).collect(),
+            sizes: requests
+                .into_iter()
+                .map(|request| request.resources)
+                .zip(outcomes)
+                .collect(),
             kind: kind.clone(),
         })
     }
@@ -76,7 +95,11 @@ impl Query<'_> {
         if planner::host_status(host, self.pool, self.settings, self.now) != HostStatus::Open {
             return 0;
         }
-        let lent = self.lent.get(&(host.name.as_str(), device)).copied().unwrap_or_default();
+        let lent = self
+            .lent
+            .get(&(host.name.as_str(), device))
+            .copied()
+            .unwrap_or_default();
         stock(host, device).free().saturating_sub(lent)
     }
 
@@ -85,8 +108,14 @@ impl Query<'_> {
         let mut sizes = Vec::new();
         for (instance_type, row, ceiling) in self.settings.autoscaled() {
             if row.model == kind.pool && !matches!(kind.device, Device::Mig(_)) {
-                let there = present.iter().filter(|host| host.instance_type == instance_type).count();
-                sizes.extend(std::iter::repeat_n(row.gpus.max(1), (ceiling as usize).saturating_sub(there)));
+                let there = present
+                    .iter()
+                    .filter(|host| host.instance_type == instance_type)
+                    .count();
+                sizes.extend(std::iter::repeat_n(
+                    row.gpus.max(1),
+                    (ceiling as usize).saturating_sub(there),
+                ));
             }
         }
         sizes
@@ -94,26 +123,53 @@ impl Query<'_> {
 
     fn request(&self, kind: &Kind, gpu_count: u32, nodes: u32) -> Option<Summary> {
         let gpu_type = kind.name.clone();
-        let request = Request { gpu_type, gpu_count: Some(gpu_count), nodes, lease: self.lease, ..Request::default() };
+        let request = Request {
+            gpu_type,
+            gpu_count: Some(gpu_count),
+            nodes,
+            lease: self.lease,
+            ..Request::default()
+        };
         let resources = resources_for(&request, self.pool, self.settings).ok()?;
-        Some(queued_summary(ReservationId::default(), self.caller, resources, self.now))
+        Some(queued_summary(
+            ReservationId::default(),
+            self.caller,
+            resources,
+            self.now,
+        ))
     }
 }
 
 /// A CPU host counts as one device.
 fn stock(host: &Host, device: Option<&str>) -> Allocatable {
     match device {
-        Some(key) => host.devices.get(key).map(|devices| devices.stock).unwrap_or_default(),
-        None => Allocatable { total: 1, foreign: 0 },
+        Some(key) => host
+            .devices
+            .get(key)
+            .map(|devices| devices.stock)
+            .unwrap_or_default(),
+        None => Allocatable {
+            total: 1,
+            foreign: 0,
+        },
     }
 }
 
 /// The pool's model and each MIG profile that a host has, with their keys in a host's devices.
-fn kinds<'a>(name: &PoolName, pool: &'a Pool, settings: &Settings) -> BTreeMap<Kind, Option<&'a str>> {
+fn kinds<'a>(
+    name: &PoolName,
+    pool: &'a Pool,
+    settings: &Settings,
+) -> BTreeMap<Kind, Option<&'a str>> {
     let mut names = BTreeSet::from([(name.to_string(), WHOLE_GPUS)]);
     for host in pool.hosts.selected() {
-        let Some(row) = settings.catalogue.get(&host.instance_type) else { continue };
-        names.extend(host.mig_profiles().map(|profile| (format!("{}-mig-{profile}", row.model), profile.as_str())));
+        let Some(row) = settings.catalogue.get(&host.instance_type) else {
+            continue;
+        };
+        names.extend(
+            host.mig_profiles()
+                .map(|profile| (format!("{}-mig-{profile}", row.model), profile.as_str())),
+        );
     }
     let mut kinds = BTreeMap::new();
     for (name, key) in names {
@@ -129,9 +185,15 @@ fn kinds<'a>(name: &PoolName, pool: &'a Pool, settings: &Settings) -> BTreeMap<K
 fn usual_sizes(host_sizes: &[u32]) -> impl Iterator<Item = (u32, u32)> + use<> {
     let largest = host_sizes.iter().copied().max().unwrap_or_default().max(1);
     let count = host_sizes.iter().filter(|&&size| size == largest).count();
-    let parts = [1, 2, 4, 8, 16].into_iter().filter(move |&gpus| gpus < largest);
-    let groups = [1, 2, 4, 8].into_iter().filter(move |&nodes| nodes == 1 || nodes as usize <= count);
-    parts.map(|gpus| (gpus, 1)).chain(groups.map(move |nodes| (largest, nodes)))
+    let parts = [1, 2, 4, 8, 16]
+        .into_iter()
+        .filter(move |&gpus| gpus < largest);
+    let groups = [1, 2, 4, 8]
+        .into_iter()
+        .filter(move |&nodes| nodes == 1 || nodes as usize <= count);
+    parts
+        .map(|gpus| (gpus, 1))
+        .chain(groups.map(move |nodes| (largest, nodes)))
 }
 
 #[cfg(test)]
@@ -154,7 +216,11 @@ mod tests {
                     let mut world = World::h100(hosts, &format!("limits.gpus_per_user = {quota}"));
                     for &(gpus, hours, is_mine) in &earlier {
                         let user_id = if is_mine { "dev" } else { "other" };
-                        let record = world.request(json!({"gpu_count": gpus, "duration_hours": hours, "user_id": user_id}));
+                        let record = world.request(json!({
+                            "gpu_count": gpus,
+                            "duration_hours": hours,
+                            "user_id": user_id,
+                        }));
                         if world.plan().starts.iter().any(|start| start.id == record.summary.id) {
                             world.grant(record);
                         }
@@ -170,7 +236,11 @@ mod tests {
                 prop_assert!(offer.sizes.len() >= 4);
                 for (resources, outcome) in &offer.sizes {
                     let mut world = build();
-                    let fields = json!({"gpu_count": resources.gpu_count, "nodes": resources.nodes, "duration_hours": hours});
+                    let fields = json!({
+                        "gpu_count": resources.gpu_count,
+                        "nodes": resources.nodes,
+                        "duration_hours": hours,
+                    });
                     let id = world.request(fields).summary.id;
     let plan = world.plan();
                     let waits_until = plan.waits.iter().find(|wait| wait.id == id).map(|wait| wait.estimated_start);

@@ -1,8 +1,9 @@
 //! The one way in which a reservation comes to be, or changes.
 //!
-//! [`intake`] makes a record from a submission, and [`decide`] applies a [`Change`] to a record. Both return a
-//! [`Decision`]: the new record, its effects on capacity, quota and disks, and its events. Nothing else can make a
-//! `Decision`, and the store commits nothing else, so the functions, dry runs and `berth plan` cannot differ.
+//! [`intake`] makes a record from a submission, and [`decide`] applies a [`Change`] to a record.
+//! Both return a [`Decision`]: the new record, its effects on capacity, quota and disks, and its
+//! events. Nothing else can make a `Decision`, and the store commits nothing else, so the
+//! functions, dry runs and `berth plan` cannot differ.
 
 pub mod amend;
 

@@ -22,8 +22,8 @@ pub struct Sku {
 
 /// Whether a pod gets EFA. Nothing else in berth decides that.
 ///
-/// A host's EFA devices serve all its GPUs, so they go only to a pod that has all its GPUs. There is no
-/// node count here: one whole host is built exactly like each member of a group.
+/// A host's EFA devices serve all its GPUs, so they go only to a pod that has all its GPUs. There
+/// is no node count here: one whole host is built exactly like each member of a group.
 pub fn pod_uses_efa(sku: &Sku, gpu_count: u32) -> bool {
     sku.efa_count > 0 && sku.max_gpus > 0 && gpu_count == sku.max_gpus
 }
@@ -40,19 +40,35 @@ impl Sku {
     /// The catalogue's row, on a host with nothing missing.
     pub fn ideal(row: &InstanceType, resources: &Resources) -> Self {
         let applies = resources.kind.device == Device::Gpu && resources.efa != EfaMode::Off;
-        Self { max_gpus: row.gpus, efa_count: if applies { row.efa } else { 0 } }
+        Self {
+            max_gpus: row.gpus,
+            efa_count: if applies { row.efa } else { 0 },
+        }
     }
 
     /// The row as this host really offers it.
     pub fn offered(row: &InstanceType, host: &Host, resources: &Resources) -> Self {
         let ideal = Self::ideal(row, resources);
-        // Some of too many devices are not EFA, and Kubernetes would not let us choose which we get.
-        Self { efa_count: if host.efa.total > ideal.efa_count { 0 } else { host.efa.free() }, ..ideal }
+        // Some of too many devices are not EFA, and Kubernetes would not let us choose which we
+        // get.
+        Self {
+            efa_count: if host.efa.total > ideal.efa_count {
+                0
+            } else {
+                host.efa.free()
+            },
+            ..ideal
+        }
     }
 }
 
 /// The gate's answer for one pod on one host.
-pub(crate) fn grant(row: &InstanceType, host: &Host, resources: &Resources, host_network: bool) -> Option<EfaGrant> {
+pub(crate) fn grant(
+    row: &InstanceType,
+    host: &Host,
+    resources: &Resources,
+    host_network: bool,
+) -> Option<EfaGrant> {
     let sku = Sku::offered(row, host, resources);
     pod_uses_efa(&sku, resources.gpu_count).then(|| EfaGrant {
         devices: sku.efa_count,
@@ -64,7 +80,11 @@ pub(crate) fn grant(row: &InstanceType, host: &Host, resources: &Resources, host
 /// The devices that the request would get from a flawless host of this type.
 pub(crate) fn expected_efa(row: &InstanceType, resources: &Resources) -> u32 {
     let sku = Sku::ideal(row, resources);
-    if pod_uses_efa(&sku, resources.gpu_count) { sku.efa_count } else { 0 }
+    if pod_uses_efa(&sku, resources.gpu_count) {
+        sku.efa_count
+    } else {
+        0
+    }
 }
 
 /// Whether the request should wait rather than run on this type without EFA.
@@ -81,10 +101,22 @@ pub fn why_none(row: &InstanceType, host: &Host, resources: &Resources) -> NoEfa
         _ if resources.efa == EfaMode::Off => NoEfa::TurnedOff,
         Device::Mig(_) => NoEfa::MigSlice,
         _ if row.efa == 0 || row.gpus == 0 => NoEfa::TypeHasNone { instance_type },
-        _ if expected_efa(row, resources) == 0 => NoEfa::NotWholeHost { instance_type, gpus: row.gpus },
-        _ if advertised > row.efa => NoEfa::TooManyAdvertised { host, instance_type, advertised, most: row.efa },
+        _ if expected_efa(row, resources) == 0 => NoEfa::NotWholeHost {
+            instance_type,
+            gpus: row.gpus,
+        },
+        _ if advertised > row.efa => NoEfa::TooManyAdvertised {
+            host,
+            instance_type,
+            advertised,
+            most: row.efa,
+        },
         _ if advertised > 0 => NoEfa::HeldByOtherPods { host },
-        _ => NoEfa::NoneAdvertised { host, instance_type, most: row.efa },
+        _ => NoEfa::NoneAdvertised {
+            host,
+            instance_type,
+            most: row.efa,
+        },
     }
 }
 
@@ -98,15 +130,27 @@ pub(crate) fn warnings(
     let expected = expected_efa(row, resources);
     let mut warnings = Vec::new();
     match grant {
-        Some(EfaGrant { devices, hugepages_mib, .. }) => {
+        Some(EfaGrant {
+            devices,
+            hugepages_mib,
+            ..
+        }) => {
             if devices < row.enough_efa() {
-                warnings.push(Warning::PartialEfa { host: host.name.clone(), devices, expected });
+                warnings.push(Warning::PartialEfa {
+                    host: host.name.clone(),
+                    devices,
+                    expected,
+                });
             }
             if hugepages_mib == 0 {
-                warnings.push(Warning::NoHugepages { host: host.name.clone() });
+                warnings.push(Warning::NoHugepages {
+                    host: host.name.clone(),
+                });
             }
         }
-        None if expected > 0 => warnings.push(Warning::EfaUnavailable(why_none(row, host, resources))),
+        None if expected > 0 => {
+            warnings.push(Warning::EfaUnavailable(why_none(row, host, resources)))
+        }
         None if resources.efa == EfaMode::Auto && resources.nodes > 1 => {
             warnings.push(Warning::TcpOnly(why_none(row, host, resources)));
         }

@@ -1,7 +1,8 @@
-//! Turns [`crate::facts`] into codes and sentences. No other module of this crate words a refusal, a wait reason, a
-//! warning or an event.
+//! Turns [`crate::facts`] into codes and sentences. No other module of this crate words a refusal,
+//! a wait reason, a warning or an event.
 //!
-//! A sentence names what happened, the cause and the way out. Each fact gets `note()`, `code()` and `Display` here.
+//! A sentence names what happened, the cause and the way out. Each fact gets `note()`, `code()` and
+//! `Display` here.
 
 mod efa;
 mod event;
@@ -17,7 +18,8 @@ use std::fmt;
 
 pub use self::event::fate_of_files;
 use crate::facts::{
-    Code, EfaVerdict, Event, Failure, NoEfa, Note, Obstacle, Progress, QuarantineCause, Refusal, WaitReason, Warning,
+    Code, EfaVerdict, Event, Failure, NoEfa, Note, Obstacle, Progress, QuarantineCause, Refusal,
+    WaitReason, Warning,
 };
 
 macro_rules! explained {

@@ -1,4 +1,5 @@
-//! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see [`crate::explain`].
+//! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see
+//! [`crate::explain`].
 
 mod efa;
 mod event;
@@ -18,8 +19,8 @@ pub use self::few::Few;
 pub use self::note::{Code, Note};
 pub use self::obstacle::{Obstacle, ObstacleCause};
 pub use self::refusal::{
-    AccessError, ChangeError, DiskError, Expected, Found, KeyError, LabelFault, MessageError, Refusal, RequestError,
-    RequiredField, UnusableKey, VariableFault,
+    AccessError, ChangeError, DiskError, Expected, Found, KeyError, LabelFault, MessageError,
+    Refusal, RequestError, RequiredField, UnusableKey, VariableFault,
 };
 pub use self::status::{Progress, Stage, Status};
 pub use self::wait::{Delay, HostGroup, Unit, WaitReason, Wanted};

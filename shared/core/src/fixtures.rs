@@ -15,10 +15,15 @@ use crate::reservation::{Connection, Record, State};
 use crate::sample;
 use crate::settings::Settings;
 
-pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
+pub const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
 
 pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 pub fn minutes(count: i64) -> SignedDuration {
@@ -26,8 +31,14 @@ pub fn minutes(count: i64) -> SignedDuration {
 }
 
 pub fn ready() -> Change {
-    let connection = Connection { host_key: String::new(), endpoints: Vec::new() };
-    Change::MarkReady { connection, checked: Checked::default() }
+    let connection = Connection {
+        host_key: String::new(),
+        endpoints: Vec::new(),
+    };
+    Change::MarkReady {
+        connection,
+        checked: Checked::default(),
+    }
 }
 
 /// A pool, its settings and its clock.
@@ -44,9 +55,16 @@ impl World {
         let settings = Settings::parse(settings).unwrap();
         let mut pool = Pool::empty(&settings);
         for (instance_type, name) in instance_types.iter().zip('a'..) {
-            pool.hosts.insert(sample::host(&name.to_string(), instance_type, &settings.catalogue).unwrap());
+            pool.hosts.insert(
+                sample::host(&name.to_string(), instance_type, &settings.catalogue).unwrap(),
+            );
         }
-        Self { pool, settings, now: "2027-01-04T09:00:00Z".parse().unwrap(), arrivals: 0 }
+        Self {
+            pool,
+            settings,
+            now: "2027-01-04T09:00:00Z".parse().unwrap(),
+            arrivals: 0,
+        }
     }
 
     /// This many p5.48xlarge.
@@ -65,9 +83,14 @@ impl World {
     /// Puts a request in the queue. Its id is r1, r2... and its type h100 unless it says otherwise.
     pub fn try_request(&mut self, fields: Value) -> Result<Record, Note> {
         let mut body = json!({"gpu_type": "h100", "user_id": "dev", "ssh_public_keys": [KEY]});
-        body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let Message { user_id, command } = Message::parse(&body.to_string()).map_err(|refusal| refusal.note())?;
-        let Command::Reserve(reserve) = command else { panic!("not a reservation") };
+        body.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
+        let Message { user_id, command } =
+            Message::parse(&body.to_string()).map_err(|refusal| refusal.note())?;
+        let Command::Reserve(reserve) = command else {
+            panic!("not a reservation")
+        };
         let number = self.arrivals + 1;
         let submission = Submission {
             id: format!("r{number}").into(),
@@ -75,7 +98,10 @@ impl World {
             caller: Caller::named(&user_id.unwrap_or_default()),
             request: reserve.request,
         };
-        let lookups = Lookups { disks: self.pool.disks.values().cloned().collect(), ..Lookups::default() };
+        let lookups = Lookups {
+            disks: self.pool.disks.values().cloned().collect(),
+            ..Lookups::default()
+        };
         let at = self.now + SignedDuration::from_nanos(number);
         let record = intake(&submission, &lookups, &self.pool, &self.settings, at).into_record();
         if let Some(refusal) = record.refusal() {
@@ -113,7 +139,12 @@ impl World {
 
     /// Grants a request that the planner starts.
     pub fn grant(&mut self, mut record: Record) -> Record {
-        let start = self.plan().starts.into_iter().find(|start| start.id == record.summary.id).unwrap();
+        let start = self
+            .plan()
+            .starts
+            .into_iter()
+            .find(|start| start.id == record.summary.id)
+            .unwrap();
         self.apply(&mut record, Change::Grant(start));
         record
     }

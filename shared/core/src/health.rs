@@ -1,10 +1,12 @@
-//! The latest tick's report. It is kept in the table, where an operator's own access cannot mask what it says.
+//! The latest tick's report. It is kept in the table, where an operator's own access cannot mask
+//! what it says.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::ids::{HostName, PoolName, ReservationId};
 
-/// Ticks are a minute apart. A longer gap between two answers from the API server may hide an outage.
+/// Ticks are a minute apart. A longer gap between two answers from the API server may hide an
+/// outage.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(90);
 
 /// How one tick fared.
@@ -71,8 +73,9 @@ pub enum Problem {
 
 /// For how long berth has been in touch with the API server.
 ///
-/// While the API server is down, no kubelet can report that a pod has started or stopped. So the time limits that
-/// blame a host count from the end of the last outage, if that is later than their own start.
+/// While the API server is down, no kubelet can report that a pod has started or stopped. So the
+/// time limits that blame a host count from the end of the last outage, if that is later than their
+/// own start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reachability {
     since: Timestamp,
@@ -81,15 +84,24 @@ pub struct Reachability {
 
 impl Reachability {
     /// As after an outage.
-    pub const UNKNOWN: Self = Self { since: Timestamp::UNIX_EPOCH, last_answer: Timestamp::UNIX_EPOCH };
+    pub const UNKNOWN: Self = Self {
+        since: Timestamp::UNIX_EPOCH,
+        last_answer: Timestamp::UNIX_EPOCH,
+    };
 
     /// What the latest tick knew.
     pub fn from_report(health: Option<&Health>) -> Self {
-        let known = health.and_then(|health| Some(Self { since: health.reachable_since?, last_answer: health.at }));
+        let known = health.and_then(|health| {
+            Some(Self {
+                since: health.reachable_since?,
+                last_answer: health.at,
+            })
+        });
         known.unwrap_or(Self::UNKNOWN)
     }
 
-    /// Takes in an answer that the API server gave between these times, and returns the time to count from.
+    /// Takes in an answer that the API server gave between these times, and returns the time to
+    /// count from.
     pub fn answered(&mut self, asked_at: Timestamp, now: Timestamp) -> Timestamp {
         if now.duration_since(self.last_answer) > LONGEST_GAP {
             self.since = now;
@@ -114,7 +126,9 @@ mod tests {
             problems: Vec::new(),
             audited_up_to: None,
         };
-        let since = |health: Option<Health>, now| Reachability::from_report(health.as_ref()).answered(at(660), at(now));
+        let since = |health: Option<Health>, now| {
+            Reachability::from_report(health.as_ref()).answered(at(660), at(now))
+        };
         assert_eq!(since(Some(report(Some(at(0)))), 661), at(0));
         assert_eq!(since(Some(report(Some(at(0)))), 720), at(720));
         assert_eq!(since(Some(report(None)), 661), at(661));

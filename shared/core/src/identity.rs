@@ -15,22 +15,31 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// `sender` is SQS's `SenderId` or a function URL's `userId`; `named` is the message's `user_id`.
+    /// `sender` is SQS's `SenderId` or a function URL's `userId`; `named` is the message's
+    /// `user_id`.
     pub fn new(sender: &str, named: Option<&str>, access: &Access) -> Self {
         let is_in = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, sender));
         match named {
             Some(user_id) if is_in(&access.trusted_senders) => Self::named(user_id),
             _ => Self {
                 owner: sender.into(),
-                user_id: named.or(sender.rsplit(':').next()).unwrap_or(sender).to_owned(),
+                user_id: named
+                    .or(sender.rsplit(':').next())
+                    .unwrap_or(sender)
+                    .to_owned(),
                 is_admin: is_in(&access.admins),
             },
         }
     }
 
-    /// A user for whom a trusted sender vouches. No AWS id begins with `user:`, so no name can pose as one.
+    /// A user for whom a trusted sender vouches. No AWS id begins with `user:`, so no name can pose
+    /// as one.
     pub fn named(user_id: &str) -> Self {
-        Self { owner: format!("user:{user_id}").into(), user_id: user_id.to_owned(), is_admin: false }
+        Self {
+            owner: format!("user:{user_id}").into(),
+            user_id: user_id.to_owned(),
+            is_admin: false,
+        }
     }
 
     /// Refuses anyone but an admin.
@@ -38,7 +47,10 @@ impl Caller {
         if self.is_admin {
             return Ok(());
         }
-        Err(AccessError::NotAdmin { caller: self.owner.clone() }.into())
+        Err(AccessError::NotAdmin {
+            caller: self.owner.clone(),
+        }
+        .into())
     }
 
     /// The name of a role's session, if an SDK generated it and so will not use it again.
@@ -49,13 +61,16 @@ impl Caller {
 
     /// The warning for such a session.
     pub fn generated_session_warning(&self) -> Option<Warning> {
-        self.generated_session().map(|session| Warning::GeneratedSession { session })
+        self.generated_session()
+            .map(|session| Warning::GeneratedSession { session })
     }
 
     /// Refuses such a session a new reservation or disk, where the settings ask for that.
     pub fn must_have_lasting_name(&self, access: &Access) -> Result<(), Refusal> {
         match self.generated_session() {
-            Some(session) if access.refuse_generated_sessions => Err(AccessError::GeneratedSession { session }.into()),
+            Some(session) if access.refuse_generated_sessions => {
+                Err(AccessError::GeneratedSession { session }.into())
+            }
             _ => Ok(()),
         }
     }
@@ -66,17 +81,26 @@ impl Caller {
     }
 }
 
-/// SDKs end the names that they make up with the Unix time in seconds, milliseconds or nanoseconds, as in
-/// `botocore-session-1798197855`. Go's is the nanoseconds alone. A shorter number alone may be a person's.
+/// SDKs end the names that they make up with the Unix time in seconds, milliseconds or nanoseconds,
+/// as in `botocore-session-1798197855`. Go's is the nanoseconds alone. A shorter number alone may
+/// be a person's.
 pub fn is_generated_session(name: &str) -> bool {
     let (prefix, time) = name.rsplit_once('-').unwrap_or(("", name));
-    let lengths: &[usize] = if prefix.is_empty() { &[19] } else { &[10, 13, 19] };
-    lengths.contains(&time.len()) && time.starts_with(['1', '2']) && time.bytes().all(|byte| byte.is_ascii_digit())
+    let lengths: &[usize] = if prefix.is_empty() {
+        &[19]
+    } else {
+        &[10, 13, 19]
+    };
+    lengths.contains(&time.len())
+        && time.starts_with(['1', '2'])
+        && time.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// Whether an entry of `access.admins` or `access.trusted_senders` covers this sender.
 pub fn matches(pattern: &str, sender: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == sender, |role| sender.starts_with(role))
+    pattern
+        .strip_suffix('*')
+        .map_or(pattern == sender, |role| sender.starts_with(role))
 }
 
 #[cfg(test)]
@@ -85,7 +109,15 @@ mod tests {
 
     fn caller(sender: &str, named: Option<&str>) -> Caller {
         let admins = vec!["AROAOPS:*".into(), "AIDAROOT".into()];
-        Caller::new(sender, named, &Access { admins, trusted_senders: vec!["AROABOT:*".into()], ..Access::default() })
+        Caller::new(
+            sender,
+            named,
+            &Access {
+                admins,
+                trusted_senders: vec!["AROABOT:*".into()],
+                ..Access::default()
+            },
+        )
     }
 
     #[test]
@@ -106,8 +138,11 @@ mod tests {
 
     #[test]
     fn only_a_name_that_ends_in_the_time_is_taken_for_generated() {
-        let is_warned =
-            |session: &str| caller(&format!("AROADEV:{session}"), None).generated_session_warning().is_some();
+        let is_warned = |session: &str| {
+            caller(&format!("AROADEV:{session}"), None)
+                .generated_session_warning()
+                .is_some()
+        };
         let of_sdks = [
             "assume-role-from-profile-1798197855861",
             "web-identity-token-1798197855861",
@@ -116,18 +151,28 @@ mod tests {
         ];
         assert_eq!(of_sdks.map(is_warned), [true; 4]);
         assert_eq!(
-            ["ada", "ada@example.com", "ada-2", "1234567890", "i-0123456789abcdef0", ""].map(is_warned),
+            [
+                "ada",
+                "ada@example.com",
+                "ada-2",
+                "1234567890",
+                "i-0123456789abcdef0",
+                ""
+            ]
+            .map(is_warned),
             [false; 6]
         );
         assert_eq!(
-            caller("AROABOT:botocore-session-1798197855", Some("ci-1798197855")).generated_session_warning(),
+            caller("AROABOT:botocore-session-1798197855", Some("ci-1798197855"))
+                .generated_session_warning(),
             None
         );
     }
 
     #[test]
     fn admins_are_matched_whole_or_by_role() {
-        let admins = ["AROAOPS:any", "AIDAROOT", "AROAOPS2:any", "AIDAROOT2"].map(|id| caller(id, None).is_admin);
+        let admins = ["AROAOPS:any", "AIDAROOT", "AROAOPS2:any", "AIDAROOT2"]
+            .map(|id| caller(id, None).is_admin);
         assert_eq!(admins, [true, true, false, false]);
     }
 }

@@ -1,4 +1,5 @@
-//! One type for each kind of id, so that the compiler refuses an owner where a reservation is meant.
+//! One type for each kind of id, so that the compiler refuses an owner where a reservation is
+//! meant.
 //!
 //! An id reads as a `str`. It is not validated here, because stored ids must always open.
 

@@ -1,12 +1,12 @@
 //! berth's decisions, as pure functions: no I/O, clock, AWS SDK or Kubernetes client.
 //!
-//! A [`request`] is parsed and becomes a [`reservation`]. The [`planner`] lays the reservations of a [`pool`] on a
-//! timeline of its hosts, and asks [`efa`] what each pod gets. [`lifecycle`] reads the pods and names the next step.
-//! Every change to a reservation goes through [`decide`]. Decisions state [`facts`], and [`explain`] alone turns facts
-//! into sentences.
+//! A [`request`] is parsed and becomes a [`reservation`]. The [`planner`] lays the reservations of
+//! a [`pool`] on a timeline of its hosts, and asks [`efa`] what each pod gets. [`lifecycle`] reads
+//! the pods and names the next step. Every change to a reservation goes through [`decide`].
+//! Decisions state [`facts`], and [`explain`] alone turns facts into sentences.
 //!
-//! Each group below imports only from itself and the groups above it, and no two modules import each other. A test
-//! checks that.
+//! Each group below imports only from itself and the groups above it, and no two modules import
+//! each other. A test checks that.
 
 // Vocabulary.
 pub mod explain;

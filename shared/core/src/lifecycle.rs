@@ -1,7 +1,7 @@
 //! What to do next about a reservation, given its pods.
 //!
-//! The reservation must be read before the pods are listed, and a step taken only if it is still the same. Otherwise
-//! "no pod" could mean "not created yet" where it is taken to mean "gone".
+//! The reservation must be read before the pods are listed, and a step taken only if it is still
+//! the same. Otherwise "no pod" could mean "not created yet" where it is taken to mean "gone".
 
 mod blame;
 mod efa_verdict;
@@ -30,7 +30,10 @@ pub fn overdue(summary: &Summary, settings: &Settings, now: Timestamp) -> Option
         State::Active { lease, .. } => (lease.expires_at <= now).then_some(Change::Expire),
         State::Queued { queued_at, .. } => {
             // Retries while it is paused are part of one wait.
-            let waiting_since = summary.pause.as_ref().map_or(*queued_at, |pause| pause.first_paused_at);
+            let waiting_since = summary
+                .pause
+                .as_ref()
+                .map_or(*queued_at, |pause| pause.first_paused_at);
             let limit = settings.limits.longest_wait;
             (waiting_since + limit <= now).then_some(Change::Fail(Failure::WaitedTooLong { limit }))
         }
@@ -40,18 +43,30 @@ pub fn overdue(summary: &Summary, settings: &Settings, now: Timestamp) -> Option
 
 /// The next step for a reservation.
 ///
-/// `now` is when the pods were asked for. A later time would hold an invocation's own delay against a host.
+/// `now` is when the pods were asked for. A later time would hold an invocation's own delay against
+/// a host.
 pub fn next_step(summary: &Summary, seen: Observed, settings: &Settings, now: Timestamp) -> Step {
     let timing = &settings.timing;
     match &summary.state {
-        State::Preparing { allocation } => starting::next_step(summary, allocation, seen, timing, now),
+        State::Preparing { allocation } => {
+            starting::next_step(summary, allocation, seen, timing, now)
+        }
         State::Active { allocation, .. } => running::next_step(summary, allocation, seen),
-        State::Queued { releasing: Some(allocation), .. } | State::Ended { releasing: Some(allocation), .. } => {
-            stopping::next_step(summary, allocation, seen, timing, now)
+        State::Queued {
+            releasing: Some(allocation),
+            ..
         }
-        State::Refused { .. } | State::Queued { releasing: None, .. } | State::Ended { releasing: None, .. } => {
-            Step::Nothing
+        | State::Ended {
+            releasing: Some(allocation),
+            ..
+        } => stopping::next_step(summary, allocation, seen, timing, now),
+        State::Refused { .. }
+        | State::Queued {
+            releasing: None, ..
         }
+        | State::Ended {
+            releasing: None, ..
+        } => Step::Nothing,
     }
 }
 

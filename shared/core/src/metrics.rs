@@ -29,29 +29,48 @@ pub enum Metric {
     FailedMessages,
 }
 
-/// A pool as it stands. One with neither hosts nor reservations has no figures, since each metric is paid for.
+/// A pool as it stands. One with neither hosts nor reservations has no figures, since each metric
+/// is paid for.
 pub fn of_pool(pool: &Pool, settings: &Settings) -> Vec<(Metric, f64)> {
     if pool.hosts.is_empty() && pool.reservations.is_empty() {
         return Vec::new();
     }
-    let all = pool.hosts.selected().fold(0.0, |all, host| all + gpus_of(host, settings));
-    let holders = pool.reservations.iter().filter(|summary| summary.allocation().is_some());
+    let all = pool
+        .hosts
+        .selected()
+        .fold(0.0, |all, host| all + gpus_of(host, settings));
+    let holders = pool
+        .reservations
+        .iter()
+        .filter(|summary| summary.allocation().is_some());
     let held = holders.fold(0.0, |held, summary| held + summary.resources.gpus());
     let queued = pool.reservations.queue().len() as f64;
-    vec![(Metric::QueueDepth, queued), (Metric::Gpus, all), (Metric::GpusInUse, held)]
+    vec![
+        (Metric::QueueDepth, queued),
+        (Metric::Gpus, all),
+        (Metric::GpusInUse, held),
+    ]
 }
 
 /// A MIG slice counts as its part of a GPU.
 fn gpus_of(host: &Host, settings: &Settings) -> f64 {
-    let per_gpu = settings.catalogue.get(&host.instance_type).map_or(SLICES_PER_GPU, InstanceType::slices_per_gpu);
-    let slices = host.devices.iter().map(|(key, devices)| mig_slices(key).unwrap_or(per_gpu) * devices.stock.total);
+    let per_gpu = settings
+        .catalogue
+        .get(&host.instance_type)
+        .map_or(SLICES_PER_GPU, InstanceType::slices_per_gpu);
+    let slices = host
+        .devices
+        .iter()
+        .map(|(key, devices)| mig_slices(key).unwrap_or(per_gpu) * devices.stock.total);
     f64::from(slices.sum::<u32>()) / f64::from(per_gpu)
 }
 
 /// What an event measures.
 pub fn of_event(event: &PublishedEvent) -> Option<(Metric, f64)> {
     match event.note.code {
-        Code::Granted if event.attempts == 1 => Some((Metric::WaitSeconds, event.elapsed?.as_secs_f64())),
+        Code::Granted if event.attempts == 1 => {
+            Some((Metric::WaitSeconds, event.elapsed?.as_secs_f64()))
+        }
         Code::HandedOver => Some((Metric::ReadySeconds, event.elapsed?.as_secs_f64())),
         Code::EfaFault => Some((Metric::EfaFaults, 1.0)),
         _ => None,
@@ -70,7 +89,9 @@ mod tests {
 
     /// What the change's only event measures.
     fn measured(world: &World, record: &Record, change: Change) -> Option<(Metric, f64)> {
-        let [event] = &decide(record, change, &world.settings, world.now).events(1)[..] else { panic!() };
+        let [event] = &decide(record, change, &world.settings, world.now).events(1)[..] else {
+            panic!()
+        };
         of_event(event)
     }
 
@@ -85,7 +106,11 @@ mod tests {
         world.ask(8, 1.0);
         assert_eq!(
             of_pool(&world.pool, &world.settings),
-            [(Metric::QueueDepth, 1.0), (Metric::Gpus, 8.0), (Metric::GpusInUse, 3.0)]
+            [
+                (Metric::QueueDepth, 1.0),
+                (Metric::Gpus, 8.0),
+                (Metric::GpusInUse, 3.0)
+            ]
         );
     }
 
@@ -96,15 +121,33 @@ mod tests {
         assert_eq!(measured(&world, &record, Change::Expire), None);
         world.now = record.summary.created_at + minutes(2);
         let grant = Change::Grant(world.plan().starts.remove(0));
-        assert_eq!(measured(&world, &record, grant), Some((Metric::WaitSeconds, 120.0)));
+        assert_eq!(
+            measured(&world, &record, grant),
+            Some((Metric::WaitSeconds, 120.0))
+        );
 
         let record = world.grant(record);
         world.now += minutes(1);
-        assert_eq!(measured(&world, &record, ready()), Some((Metric::ReadySeconds, 60.0)));
+        assert_eq!(
+            measured(&world, &record, ready()),
+            Some((Metric::ReadySeconds, 60.0))
+        );
 
-        let fault = EfaFault::LoopbackFailed { devices: Few::of(&[]) };
-        let cause = Failure::EfaFault { host: "a".into(), fault };
-        let failure = Change::FailAttempt(FailedAttempt { hosts: Vec::new(), cause, blame: Blame::Host });
-        assert_eq!(measured(&world, &record, failure), Some((Metric::EfaFaults, 1.0)));
+        let fault = EfaFault::LoopbackFailed {
+            devices: Few::of(&[]),
+        };
+        let cause = Failure::EfaFault {
+            host: "a".into(),
+            fault,
+        };
+        let failure = Change::FailAttempt(FailedAttempt {
+            hosts: Vec::new(),
+            cause,
+            blame: Blame::Host,
+        });
+        assert_eq!(
+            measured(&world, &record, failure),
+            Some((Metric::EfaFaults, 1.0))
+        );
     }
 }

@@ -9,7 +9,8 @@ pub fn is_label_value(text: &str) -> bool {
         && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
 }
 
-/// Whether Kubernetes takes this as a label's key: a name, after an optional DNS subdomain and a slash.
+/// Whether Kubernetes takes this as a label's key: a name, after an optional DNS subdomain and a
+/// slash.
 pub fn is_label_key(text: &str) -> bool {
     match text.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_value(name),
@@ -29,5 +30,8 @@ pub(crate) fn is_dns_subdomain(text: &str) -> bool {
 
 /// Whether it has only the characters of an image's reference.
 pub(crate) fn is_image_reference(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c))
 }

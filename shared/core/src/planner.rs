@@ -1,7 +1,7 @@
 //! Who starts now, and why and until when the others wait.
 //!
-//! Leases have known ends, so every request can be laid on a timeline in arrival order, each in the first gap that
-//! holds it. A later request can then start early only where it delays nobody.
+//! Leases have known ends, so every request can be laid on a timeline in arrival order, each in the
+//! first gap that holds it. A later request can then start early only where it delays nobody.
 //!
 //! `queue` has the steps. It uses, from the bottom up:
 //!

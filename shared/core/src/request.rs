@@ -10,7 +10,9 @@ mod json;
 mod reserve;
 
 pub use self::body::{AmendmentKind, Body, LARGEST_MESSAGE};
-pub use self::command::{Amend, Amendment, Command, DEFAULT_LEASE, Message, Request, Reserve, Target};
+pub use self::command::{
+    Amend, Amendment, Command, DEFAULT_LEASE, Message, Request, Reserve, Target,
+};
 pub use self::disks::DiskAction;
 
 #[cfg(test)]

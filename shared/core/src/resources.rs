@@ -25,7 +25,9 @@ pub struct Resources {
 }
 
 /// A request's `efa`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum EfaMode {
     #[default]
@@ -57,7 +59,9 @@ impl Resources {
     /// Whether an owner who holds `held` sevenths of a GPU may have these resources as well.
     pub fn is_within_quota(&self, held: u32, limits: &Limits) -> bool {
         match limits.gpus_per_user {
-            Some(quota) if self.slices() > 0 => held + self.slices() <= u32::from(quota) * SLICES_PER_GPU,
+            Some(quota) if self.slices() > 0 => {
+                held + self.slices() <= u32::from(quota) * SLICES_PER_GPU
+            }
             _ => true,
         }
     }
@@ -69,6 +73,10 @@ impl Resources {
             Device::Gpu => (self.gpu_count, Unit::Gpus),
             Device::Mig(_) => (self.gpu_count, Unit::MigSlices),
         };
-        Wanted { gpu_type: self.kind.name.clone(), count, unit }
+        Wanted {
+            gpu_type: self.kind.name.clone(),
+            count,
+            unit,
+        }
     }
 }

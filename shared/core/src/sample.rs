@@ -1,4 +1,5 @@
-//! A host, a reservation and an EFA report that exist nowhere: for asking a cluster what it would make of one, and for tests.
+//! A host, a reservation and an EFA report that exist nowhere: for asking a cluster what it would
+//! make of one, and for tests.
 
 use jiff::Timestamp;
 
@@ -18,7 +19,10 @@ use crate::settings::Settings;
 pub fn host(name: &str, instance_type: &str, catalogue: &Catalogue) -> Option<Host> {
     let row = catalogue.get(instance_type)?;
     let stock = |total| Allocatable { total, foreign: 0 };
-    let gpus = Devices { resource: "nvidia.com/gpu".into(), stock: stock(row.gpus) };
+    let gpus = Devices {
+        resource: "nvidia.com/gpu".into(),
+        stock: stock(row.gpus),
+    };
     Some(Host {
         name: name.into(),
         instance_type: instance_type.into(),
@@ -33,10 +37,13 @@ pub fn host(name: &str, instance_type: &str, catalogue: &Catalogue) -> Option<Ho
     })
 }
 
-/// A reservation that has just been granted a whole host with EFA, the most that berth asks of a cluster. It asks for
-/// little CPU and memory, so that no quota is in its way.
+/// A reservation that has just been granted a whole host with EFA, the most that berth asks of a
+/// cluster. It asks for little CPU and memory, so that no quota is in its way.
 pub fn whole_host(settings: &Settings) -> Option<Record> {
-    let (name, row) = settings.catalogue.types().find(|(_, row)| row.gpus > 0 && row.efa > 0)?;
+    let (name, row) = settings
+        .catalogue
+        .types()
+        .find(|(_, row)| row.gpus > 0 && row.efa > 0)?;
     let mut host = host("sample", name, &settings.catalogue)?;
     host.cpu_millis.total = 1000;
     host.memory_mib.total = 1024;
@@ -46,8 +53,19 @@ pub fn whole_host(settings: &Settings) -> Option<Record> {
 
     let now = Timestamp::UNIX_EPOCH;
     let kind = settings.catalogue.resolve(name).ok()?;
-    let resources = Resources { kind, gpu_count: row.gpus, nodes: 1, lease: DEFAULT_LEASE, ..Resources::default() };
-    let request = Record::bare(queued_summary("sample".into(), &Caller::named("sample"), resources, now));
+    let resources = Resources {
+        kind,
+        gpu_count: row.gpus,
+        nodes: 1,
+        lease: DEFAULT_LEASE,
+        ..Resources::default()
+    };
+    let request = Record::bare(queued_summary(
+        "sample".into(),
+        &Caller::named("sample"),
+        resources,
+        now,
+    ));
 
     let mut pool = Pool::empty(settings);
     pool.hosts.insert(host);
@@ -60,6 +78,8 @@ pub fn whole_host(settings: &Settings) -> Option<Record> {
 
 /// The EFA check's report of a flawless host and image, for stand-ins of the kubelet.
 pub fn flawless_report(devices: u32) -> String {
-    let lines: String = (0..devices).map(|n| format!("device efa_{n}\nloopback efa_{n} 0 81920\n")).collect();
+    let lines: String = (0..devices)
+        .map(|n| format!("device efa_{n}\nloopback efa_{n} 0 81920\n"))
+        .collect();
     format!("berth-efa 1\n{lines}loopback {CONTROL} 103 unknown\nmemlock unlimited\nend\n")
 }

@@ -58,21 +58,50 @@ pub enum SettingsError {
 impl Settings {
     /// Reads and checks a settings document. The empty one gives the defaults.
     pub fn parse(text: &str) -> Result<Self, SettingsError> {
-        let Document { limits, timing, access, hosts, efa, storage, pods, catalogue } = toml::from_str(text)?;
+        let Document {
+            limits,
+            timing,
+            access,
+            hosts,
+            efa,
+            storage,
+            pods,
+            catalogue,
+        } = toml::from_str(text)?;
         let catalogue = Catalogue::with(catalogue)?;
-        let mut settings = Self { limits, timing, access, hosts, efa, storage, pods, catalogue, harms: Vec::new() };
+        let mut settings = Self {
+            limits,
+            timing,
+            access,
+            hosts,
+            efa,
+            storage,
+            pods,
+            catalogue,
+            harms: Vec::new(),
+        };
         if let Some(fault) = settings.fault() {
             return Err(SettingsError::Value(fault));
         }
         settings.harms = harm::clamp_times(&mut settings.timing);
-        settings.harms.extend(harm::bad_names(&settings.efa, &settings.catalogue, &settings.hosts));
+        settings.harms.extend(harm::bad_names(
+            &settings.efa,
+            &settings.catalogue,
+            &settings.hosts,
+        ));
         Ok(settings)
     }
 
     /// Each autoscaled type, with its row and its ceiling.
     pub fn autoscaled(&self) -> impl Iterator<Item = (&str, &InstanceType, u32)> {
         let types = self.hosts.autoscaled.iter();
-        types.filter_map(|(name, ceiling)| Some((ec2_name(name), self.catalogue.get(name)?, u32::from(*ceiling))))
+        types.filter_map(|(name, ceiling)| {
+            Some((
+                ec2_name(name),
+                self.catalogue.get(name)?,
+                u32::from(*ceiling),
+            ))
+        })
     }
 
     /// Whether any type of this pool is autoscaled.
@@ -81,44 +110,69 @@ impl Settings {
     }
 
     fn fault(&self) -> Option<&'static str> {
-        let Self { limits, timing, access, hosts, .. } = self;
+        let Self {
+            limits,
+            timing,
+            access,
+            hosts,
+            ..
+        } = self;
         let mut identities = access.admins.iter().chain(&access.trusted_senders);
         [
             (
-                [limits.longest_lease, limits.longest_wait, timing.start_limit].iter().any(SignedDuration::is_zero),
-                "limits.longest_lease, limits.longest_wait and timing.start_limit must be above zero",
+                [
+                    limits.longest_lease,
+                    limits.longest_wait,
+                    timing.start_limit,
+                ]
+                .iter()
+                .any(SignedDuration::is_zero),
+                "limits.longest_lease, limits.longest_wait and timing.start_limit must be above \
+                 zero",
             ),
             (
                 limits.longest_lease > limits.longest_lifetime,
-                "limits.longest_lease is above limits.longest_lifetime: lower the first or raise the second",
+                "limits.longest_lease is above limits.longest_lifetime: lower the first or raise \
+                 the second",
             ),
             (
                 limits.keep_records < DAY * 15,
-                "limits.keep_records must be 15d or more: SQS can hold a message for 14 days, and only the record \
-                 stops a late copy from starting the reservation again",
+                "limits.keep_records must be 15d or more: SQS can hold a message for 14 days, and \
+                 only the record stops a late copy from starting the reservation again",
             ),
             (
-                !["https://", "http://"].iter().any(|scheme| access.github_url.starts_with(scheme)),
+                !["https://", "http://"]
+                    .iter()
+                    .any(|scheme| access.github_url.starts_with(scheme)),
                 "access.github_url must begin with https:// or http://",
             ),
             (
-                identities.any(|id| id.is_empty() || id.starts_with("arn:") || id.trim_end_matches(":*").contains('*')),
-                "access.admins and access.trusted_senders take the UserId that `aws sts get-caller-identity` \
-                 prints, or ROLE_ID:* for every session of a role; not an ARN or another pattern",
+                identities.any(|id| {
+                    id.is_empty()
+                        || id.starts_with("arn:")
+                        || id.trim_end_matches(":*").contains('*')
+                }),
+                "access.admins and access.trusted_senders take the UserId that `aws sts \
+                 get-caller-identity` prints, or ROLE_ID:* for every session of a role; not an \
+                 ARN or another pattern",
             ),
             (
                 hosts.selector.keys().any(|label| !host::keeps_label(label)),
-                "hosts.selector names a beta, feature-discovery or timestamp label, which berth does not keep: \
-                 use another label",
+                "hosts.selector names a beta, feature-discovery or timestamp label, which berth \
+                 does not keep: use another label",
             ),
             (
-                hosts.tolerated_taints.iter().any(|key| !is_label_key(key) || key.starts_with("node.kubernetes.io/")),
-                "hosts.tolerated_taints takes keys alone, such as \"dedicated\", and none under node.kubernetes.io/, \
-                 which tell of a node's health",
+                hosts
+                    .tolerated_taints
+                    .iter()
+                    .any(|key| !is_label_key(key) || key.starts_with("node.kubernetes.io/")),
+                "hosts.tolerated_taints takes keys alone, such as \"dedicated\", and none under \
+                 node.kubernetes.io/, which tell of a node's health",
             ),
             (
                 self.autoscaled().count() < hosts.autoscaled.len(),
-                "hosts.autoscaled takes instance types of the catalogue, in quotes: { \"p5.48xlarge\" = 4 }",
+                "hosts.autoscaled takes instance types of the catalogue, in quotes: { \
+                 \"p5.48xlarge\" = 4 }",
             ),
         ]
         .into_iter()
@@ -134,26 +188,50 @@ mod tests {
     #[test]
     fn one_value_can_be_set_alone() {
         let settings = Settings::parse("limits.longest_lease = \"1d 12h\"").unwrap();
-        assert_eq!(settings.limits.longest_lease, SignedDuration::from_hours(36));
+        assert_eq!(
+            settings.limits.longest_lease,
+            SignedDuration::from_hours(36)
+        );
         assert_eq!(settings.limits.longest_lifetime, DAY * 14);
     }
 
     #[test]
     fn the_manual_gives_the_defaults_and_examples_that_work() {
-        let blocks = include_str!("../../../docs/settings.md").split("```toml").skip(1);
-        let examples: Vec<_> =
-            blocks.map(|block| Settings::parse(block.split("```").next().unwrap()).unwrap()).collect();
-        assert_eq!(format!("{:?}", examples[0]), format!("{:?}", Settings::parse("").unwrap()));
-        assert_eq!(examples.last().unwrap().catalogue.get("m7i.8xlarge").unwrap().model, "cpu-x86");
+        let blocks = include_str!("../../../docs/settings.md")
+            .split("```toml")
+            .skip(1);
+        let examples: Vec<_> = blocks
+            .map(|block| Settings::parse(block.split("```").next().unwrap()).unwrap())
+            .collect();
+        assert_eq!(
+            format!("{:?}", examples[0]),
+            format!("{:?}", Settings::parse("").unwrap())
+        );
+        assert_eq!(
+            examples
+                .last()
+                .unwrap()
+                .catalogue
+                .get("m7i.8xlarge")
+                .unwrap()
+                .model,
+            "cpu-x86"
+        );
     }
 
     #[test]
     fn faults_name_the_setting_and_the_way_out() {
         for (text, fault) in [
-            ("[limits]\nlongest_leese = \"1h\"", "expected one of `longest_lease`"),
+            (
+                "[limits]\nlongest_leese = \"1h\"",
+                "expected one of `longest_lease`",
+            ),
             ("limits.longest_lease = 8", "such as \"90s\""),
             ("limits.longest_lease = \"-8h\"", "such as \"90s\""),
-            ("limits.longest_lease = \"30d\"", "above limits.longest_lifetime"),
+            (
+                "limits.longest_lease = \"30d\"",
+                "above limits.longest_lifetime",
+            ),
             ("limits.keep_records = \"1d\"", "15d or more"),
             ("access.admins = [\"arn:aws:iam::1:user/a\"]", "not an ARN"),
             ("access.trusted_senders = [\"*\"]", "not an ARN"),

@@ -11,14 +11,22 @@ pub fn is_terminal_control(c: char) -> bool {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_terminal_control(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if is_terminal_control(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }
 
 /// At most `limit` bytes of the text, and a mark if any were cut.
 pub fn shortened(text: &str, limit: usize) -> String {
-    if text.len() <= limit { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]) }
+    if text.len() <= limit {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(limit)])
+    }
 }
 
 /// A user's value, to be named in a message.
@@ -58,7 +66,9 @@ pub fn at_most(most: usize, items: impl IntoIterator<Item = String>, separator: 
 /// The known name that was most likely meant.
 pub(crate) fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     let typed = shortened(typed, 80).to_lowercase();
-    known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(&typed, &name.as_ref().to_lowercase()))
+    known
+        .into_iter()
+        .min_by_key(|name| strsim::damerau_levenshtein(&typed, &name.as_ref().to_lowercase()))
 }
 
 #[cfg(test)]
@@ -67,7 +77,10 @@ mod tests {
 
     #[test]
     fn escapes_are_spelt_out_and_letters_kept() {
-        assert_eq!(printable("é\u{1b}[2J\n\u{9b}\u{202e}日本"), "é\\u{1b}[2J\\n\\u{9b}\\u{202e}日本");
+        assert_eq!(
+            printable("é\u{1b}[2J\n\u{9b}\u{202e}日本"),
+            "é\\u{1b}[2J\\n\\u{9b}\\u{202e}日本"
+        );
     }
 
     #[test]

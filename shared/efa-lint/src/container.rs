@@ -18,7 +18,8 @@ const OTHER_ACCELERATORS: [&str; 3] = ["aws.amazon.com/neuron", "amd.com/gpu", "
 pub struct Container {
     pub name: String,
     pub resources: Path,
-    /// False for an init container that exits. The kubelet reuses its devices for the other containers.
+    /// False for an init container that exits. The kubelet reuses its devices for the other
+    /// containers.
     pub lasts: bool,
     pub gpus: u32,
     /// The EFA count in each of [`SECTIONS`].
@@ -39,7 +40,9 @@ impl Container {
 
 /// Whether GPUs are named anywhere in a value.
 pub fn names_gpus(value: &Value) -> bool {
-    children(value).into_iter().any(|(key, child)| key == GPU || names_gpus(child))
+    children(value)
+        .into_iter()
+        .any(|(key, child)| key == GPU || names_gpus(child))
 }
 
 /// Whether a container in one of [`CONTAINER_LISTS`] runs for as long as its pod.
@@ -49,7 +52,10 @@ pub fn lasts(list: &str, container: &Value) -> bool {
 
 /// A whole number of devices, quoted or not. Kubernetes reads a null as 0.
 pub fn count(value: &Value) -> Option<u32> {
-    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).or(value.is_null().then_some(0.0))?;
+    let number = value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok())
+        .or(value.is_null().then_some(0.0))?;
     (number.fract() == 0.0 && (0.0..=1e6).contains(&number)).then_some(number as u32)
 }
 
@@ -72,11 +78,21 @@ pub fn containers(pod: &Pod) -> Result<Vec<Container>, Reason> {
                 gpus: gpu_limit.or(gpu_request).unwrap_or(0),
                 efa: amounts(resources, EFA, name)?,
             });
-            let mut asked = SECTIONS.iter().flat_map(|section| children(&resources[section]));
-            let is_other = |key: &str| OTHER_ACCELERATORS.iter().any(|prefix| key.starts_with(prefix));
-            if let Some((key, _)) = asked.find(|(key, amount)| is_other(key) && count(amount) != Some(0)) {
-                let text =
-                    format!("It asks for {}, and berth checks only NVIDIA GPUs. Check it by hand.", quoted(&key));
+            let mut asked = SECTIONS
+                .iter()
+                .flat_map(|section| children(&resources[section]));
+            let is_other = |key: &str| {
+                OTHER_ACCELERATORS
+                    .iter()
+                    .any(|prefix| key.starts_with(prefix))
+            };
+            if let Some((key, _)) =
+                asked.find(|(key, amount)| is_other(key) && count(amount) != Some(0))
+            {
+                let text = format!(
+                    "It asks for {}, and berth checks only NVIDIA GPUs. Check it by hand.",
+                    quoted(&key)
+                );
                 return Err(Code::OtherDevices.says(text));
             }
         }
@@ -89,15 +105,19 @@ fn amounts(resources: &Value, resource: &str, container: &str) -> Result<[Option
         let container = quoted(container);
         let value = printable(&shortened(&value.to_string(), 80));
         Code::UnreadableCount.says(format!(
-            "In container {container}, {what} is {value}, not {wanted}. Fix the value, or fill in the placeholders first."
+            "In container {container}, {what} is {value}, not {wanted}. Fix the value, or fill in \
+             the placeholders first."
         ))
     };
     let [limit, request] = SECTIONS.map(|section| {
         let mut mappings = [("resources", resources), (section, &resources[section])].into_iter();
-        if let Some((what, value)) = mappings.find(|(_, value)| !value.is_object() && !value.is_null()) {
+        if let Some((what, value)) =
+            mappings.find(|(_, value)| !value.is_object() && !value.is_null())
+        {
             return Err(unreadable(what, value, "a mapping"));
         }
-        // A blank count of GPUs is a placeholder that came out empty, and must not pass as "no GPUs".
+        // A blank count of GPUs is a placeholder that came out empty, and must not pass as "no
+        // GPUs".
         let read = |value: &Value| {
             let number = count(value).filter(|_| resource != GPU || !value.is_null());
             number.ok_or_else(|| unreadable(resource, value, "a number of devices"))

@@ -20,11 +20,16 @@ pub struct Edit {
 
 /// The edits that set the count in a container's `limits` or `requests`.
 pub fn set(text: &str, resources: &Node, section: &str, count: u32) -> Option<Vec<Edit>> {
-    let find = |name| SECTIONS.iter().find_map(|section| resources.get(section)?.1.get(name));
+    let find = |name| {
+        SECTIONS
+            .iter()
+            .find_map(|section| resources.get(section)?.1.get(name))
+    };
     let (model_key, model_value) = find(GPU).or_else(|| find(EFA))?;
     let key_quote = quote(text, model_key);
     let value_quote = quote(text, model_value.resolved());
-    let is_compact = text.get(model_key.span.end..model_value.span.start) == Some(":") && !key_quote.is_empty();
+    let is_compact =
+        text.get(model_key.span.end..model_value.span.start) == Some(":") && !key_quote.is_empty();
     let space = if is_compact { "" } else { " " };
     let key = |name: &str| format!("{key_quote}{name}{key_quote}:");
     let entry = format!("{}{space}{value_quote}{count}{value_quote}", key(EFA));
@@ -33,7 +38,8 @@ pub fn set(text: &str, resources: &Node, section: &str, count: u32) -> Option<Ve
         let (last_key, _) = resources.entries().next_back()?;
         let name = key(section);
         let outer = indent(text, last_key);
-        let inner = indent(text, model_key).filter(|inner| outer.is_some_and(|outer| inner.len() > outer.len()));
+        let inner = indent(text, model_key)
+            .filter(|inner| outer.is_some_and(|outer| inner.len() > outer.len()));
         let whole = match outer.zip(inner) {
             Some((_, inner)) if is_block(resources) => format!("{name}\n{inner}{entry}"),
             Some((outer, inner)) => format!("{name} {{\n{inner}{entry}\n{outer}}}"),
@@ -50,7 +56,9 @@ pub fn set(text: &str, resources: &Node, section: &str, count: u32) -> Option<Ve
             let quote = quote(text, old.resolved());
             replace(old, format!("{quote}{count}{quote}"))
         }
-        None if matches!(amounts.resolved().shape, Shape::Scalar(_)) => replace(amounts, format!("{{{entry}}}")),
+        None if matches!(amounts.resolved().shape, Shape::Scalar(_)) => {
+            replace(amounts, format!("{{{entry}}}"))
+        }
         None => append(text, amounts.resolved(), &entry, space),
     }
 }
@@ -62,7 +70,9 @@ fn append(text: &str, mapping: &Node, entry: &str, space: &str) -> Option<Vec<Ed
         return Some(vec![insert(mapping.span.start + 1, entry.to_owned())]);
     };
     let end = value.span.end;
-    let Some(indent) = indent(text, key) else { return Some(vec![insert(end, format!(",{space}{entry}"))]) };
+    let Some(indent) = indent(text, key) else {
+        return Some(vec![insert(end, format!(",{space}{entry}"))]);
+    };
     let rest = text.get(end..)?.split('\n').next()?;
     let line_end = end + rest.len();
     let line = format!("\n{indent}{entry}");
@@ -76,16 +86,27 @@ fn append(text: &str, mapping: &Node, entry: &str, space: &str) -> Option<Vec<Ed
 }
 
 fn edit(Range { start, end }: Range<usize>, within: &Node, text: String) -> Edit {
-    Edit { start, end, mapping_start: Reverse(within.span.start), text }
+    Edit {
+        start,
+        end,
+        mapping_start: Reverse(within.span.start),
+        text,
+    }
 }
 
 fn is_block(node: &Node) -> bool {
-    matches!(node.resolved().shape, Shape::Mapping(_, StructureStyle::Block))
+    matches!(
+        node.resolved().shape,
+        Shape::Mapping(_, StructureStyle::Block)
+    )
 }
 
 fn quote(text: &str, scalar: &Node) -> &'static str {
     let written = text.get(scalar.span.clone()).unwrap_or_default();
-    ["\"", "'"].into_iter().find(|quote| written.starts_with(quote)).unwrap_or_default()
+    ["\"", "'"]
+        .into_iter()
+        .find(|quote| written.starts_with(quote))
+        .unwrap_or_default()
 }
 
 /// Returns the indentation of a key, or `None` if the key does not start its line.

@@ -27,7 +27,11 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn without_facts(reason: Reason) -> Self {
-        Self { facts: Facts::default(), reason, changes: Vec::new() }
+        Self {
+            facts: Facts::default(),
+            reason,
+            changes: Vec::new(),
+        }
     }
 
     /// Keeps the finding, but leaves the change to the user.
@@ -40,9 +44,13 @@ impl Verdict {
 
 pub fn judge(pod: &Pod, fleet: &Fleet) -> Verdict {
     let mut facts = Facts::default();
-    let (mut reason, changes) = compare(pod, fleet, &mut facts).unwrap_or_else(|reason| (reason, Vec::new()));
+    let (mut reason, changes) =
+        compare(pod, fleet, &mut facts).unwrap_or_else(|reason| (reason, Vec::new()));
     let deciding = placeholder::deciding(&pod.spec, fleet.nodes.is_some());
-    match (reason.code.outcome(), deciding.or_else(|| placeholder::in_request(&pod.spec))) {
+    match (
+        reason.code.outcome(),
+        deciding.or_else(|| placeholder::in_request(&pod.spec)),
+    ) {
         (_, None) => {}
         (Outcome::NotJudged, Some(_)) if reason.code == Code::UnreadableCount => {}
         (Outcome::NotJudged, Some(text)) => reason.append(&placeholder::reason(text).message),
@@ -53,30 +61,49 @@ pub fn judge(pod: &Pod, fleet: &Fleet) -> Verdict {
     if let Some(origin) = &pod.origin {
         reason.append(origin);
     }
-    let mut verdict = Verdict { facts, reason, changes };
+    let mut verdict = Verdict {
+        facts,
+        reason,
+        changes,
+    };
     if pod.needs_another_file {
         verdict.withhold_changes(
-            "It refers to an object in another file. Give `berth efa fix` both files as one, with --- between them.",
+            "It refers to an object in another file. Give `berth efa fix` both files as one, with \
+             --- between them.",
         );
     }
     verdict
 }
 
 fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<Change>), Reason> {
-    facts.instance_types = selectors::instance_types(&pod.spec).into_iter().flatten().map(str::to_owned).collect();
+    facts.instance_types = selectors::instance_types(&pod.spec)
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .collect();
     if let Some(obstacle) = &pod.obstacle {
         return Err(obstacle.clone());
     }
     let containers = container::containers(pod)?;
     let total = |amount: fn(&Container) -> u32| {
-        containers.iter().filter(|container| container.lasts).map(amount).fold(0, u32::saturating_add)
+        containers
+            .iter()
+            .filter(|container| container.lasts)
+            .map(amount)
+            .fold(0, u32::saturating_add)
     };
     let gpus = total(|container| container.gpus);
-    let asked = containers.iter().map(Container::devices).fold(total(Container::devices), u32::max);
+    let asked = containers
+        .iter()
+        .map(Container::devices)
+        .fold(total(Container::devices), u32::max);
     facts.gpus = Some(gpus);
     facts.efa_requested = Some(asked);
     let Offer { devices, why } = match (gpus, asked) {
-        (0, 0) => Offer { devices: 0, why: "It has no whole GPU, so it needs no EFA.".to_owned() },
+        (0, 0) => Offer {
+            devices: 0,
+            why: "It has no whole GPU, so it needs no EFA.".to_owned(),
+        },
         _ => offer(pod, gpus, total(Container::devices), fleet, facts)?,
     };
     facts.efa_expected = Some(devices);
@@ -87,49 +114,92 @@ fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<C
              Put the GPUs in one container, or share out {EFA}: {devices} so that each has some."
         ))
     })?;
-    let changes: Vec<_> = containers.iter().zip(shares).flat_map(|(one, share)| changes(one, share)).collect();
+    let changes: Vec<_> = containers
+        .iter()
+        .zip(shares)
+        .flat_map(|(one, share)| changes(one, share))
+        .collect();
     let has = counted(asked, "EFA device");
     let (code, fault) = match total(Container::devices) {
         _ if changes.is_empty() => return Ok((Code::Ok.says(why), changes)),
-        _ if asked > 0 && devices == 0 => {
-            (Code::EfaUnwanted, format!("It asks for {has}, but should have none, and use TCP between hosts."))
-        }
-        _ if asked > devices => (Code::EfaTooMany, format!("It asks for {has}, so it may never start.")),
+        _ if asked > 0 && devices == 0 => (
+            Code::EfaUnwanted,
+            format!("It asks for {has}, but should have none, and use TCP between hosts."),
+        ),
+        _ if asked > devices => (
+            Code::EfaTooMany,
+            format!("It asks for {has}, so it may never start."),
+        ),
         0 if devices > 0 => {
-            let condition = if pod.has_peers { "" } else { "if it talks to pods on other hosts, " };
-            (Code::EfaMissing, format!("It asks for no EFA, so {condition}NCCL silently runs on TCP."))
+            let condition = if pod.has_peers {
+                ""
+            } else {
+                "if it talks to pods on other hosts, "
+            };
+            (
+                Code::EfaMissing,
+                format!("It asks for no EFA, so {condition}NCCL silently runs on TCP."),
+            )
         }
-        some if some < devices => (Code::EfaTooFew, format!("It asks for only {some}, so it has less bandwidth.")),
-        _ if containers.iter().any(Container::is_unequal) => {
-            (Code::EfaUnequal, "Its EFA request has no equal limit, which Kubernetes refuses.".to_owned())
-        }
-        _ => (Code::EfaMisplaced, "A container without GPUs holds devices that the one with GPUs needs.".to_owned()),
+        some if some < devices => (
+            Code::EfaTooFew,
+            format!("It asks for only {some}, so it has less bandwidth."),
+        ),
+        _ if containers.iter().any(Container::is_unequal) => (
+            Code::EfaUnequal,
+            "Its EFA request has no equal limit, which Kubernetes refuses.".to_owned(),
+        ),
+        _ => (
+            Code::EfaMisplaced,
+            "A container without GPUs holds devices that the one with GPUs needs.".to_owned(),
+        ),
     };
     Ok((code.says(format!("{why} {fault}")), changes))
 }
 
-/// Returns the expected count on the types that the pod can run on. Types that come from nodes are put in `facts`.
-fn offer(pod: &Pod, gpus: u32, asked: u32, fleet: &Fleet, facts: &mut Facts) -> Result<Offer, Reason> {
+/// Returns the expected count on the types that the pod can run on. Types that come from nodes are
+/// put in `facts`.
+fn offer(
+    pod: &Pod,
+    gpus: u32,
+    asked: u32,
+    fleet: &Fleet,
+    facts: &mut Facts,
+) -> Result<Offer, Reason> {
     let landing = landing::find(pod, asked, fleet.nodes.as_deref())?;
     let offer = fleet.common_offer(&landing, gpus, asked);
-    let types: Vec<_> = landing.types.keys().map(|name| (*name).to_owned()).collect();
+    let types: Vec<_> = landing
+        .types
+        .keys()
+        .map(|name| (*name).to_owned())
+        .collect();
     if types == facts.instance_types {
         return offer;
     }
-    let source = format!("In this cluster it can land on {}.", at_most(5, types.clone(), ", "));
+    let source = format!(
+        "In this cluster it can land on {}.",
+        at_most(5, types.clone(), ", ")
+    );
     if facts.instance_types.is_empty() {
         facts.instance_types = types;
     }
     offer
-        .map(|Offer { devices, why }| Offer { devices, why: format!("{source} {why}") })
+        .map(|Offer { devices, why }| Offer {
+            devices,
+            why: format!("{source} {why}"),
+        })
         .map_err(|Reason { code, message }| code.says(format!("{source} {message}")))
 }
 
 /// The devices that each container should have. `None` where only the user can choose.
 fn shares(containers: &[Container], devices: u32) -> Option<Vec<u32>> {
-    let users: Vec<_> =
-        containers.iter().filter(|container| container.lasts && container.gpus > 0).map(Container::devices).collect();
-    let is_shared_out = !users.contains(&0) && users.iter().copied().fold(0, u32::saturating_add) == devices;
+    let users: Vec<_> = containers
+        .iter()
+        .filter(|container| container.lasts && container.gpus > 0)
+        .map(Container::devices)
+        .collect();
+    let is_shared_out =
+        !users.contains(&0) && users.iter().copied().fold(0, u32::saturating_add) == devices;
     let share = |one: &Container| match one.gpus {
         _ if !one.lasts => Some(one.devices().min(devices)),
         0 => Some(0),
@@ -144,11 +214,15 @@ fn changes(container: &Container, to: u32) -> impl Iterator<Item = Change> {
     let is_needed = move |(section, from): &(&str, Option<u32>)| {
         is_wrong && *from != Some(to) && (*section, *from, to) != ("requests", None, 0)
     };
-    SECTIONS.into_iter().zip(container.efa).filter(is_needed).map(move |(section, from)| Change {
-        resources: container.resources.clone(),
-        container: container.name.clone(),
-        section,
-        from,
-        to,
-    })
+    SECTIONS
+        .into_iter()
+        .zip(container.efa)
+        .filter(is_needed)
+        .map(move |(section, from)| Change {
+            resources: container.resources.clone(),
+            container: container.name.clone(),
+            section,
+            from,
+            to,
+        })
 }

@@ -1,8 +1,9 @@
-//! Checks and fixes the EFA requests of Kubernetes manifests that berth did not write. This crate does no I/O.
+//! Checks and fixes the EFA requests of Kubernetes manifests that berth did not write. This crate
+//! does no I/O.
 //!
-//! [`check`] finds each pod template, works out the instance types that the pod can run on, and compares the pod's
-//! EFA request with the count that [`berth_core::efa`] gives for those types. [`fix`] writes the right counts into
-//! the manifest's text, and leaves every other byte as it was.
+//! [`check`] finds each pod template, works out the instance types that the pod can run on, and
+//! compares the pod's EFA request with the count that [`berth_core::efa`] gives for those types.
+//! [`fix`] writes the right counts into the manifest's text, and leaves every other byte as it was.
 
 mod claims;
 mod container;
@@ -33,8 +34,8 @@ pub use self::report::{Code, Entry, Outcome, Reason};
 pub use self::selectors::instance_types;
 pub use self::syntax::SyntaxError;
 
-/// Returns one entry for each pod template. Each manifest comes with its file name, and may refer to objects in the
-/// other manifests.
+/// Returns one entry for each pod template. Each manifest comes with its file name, and may refer
+/// to objects in the other manifests.
 pub fn check(manifests: &[(String, Manifest)], fleet: &Fleet) -> Vec<Entry> {
     let definitions = objects::definitions(manifests.iter().map(|(_, manifest)| &manifest.values));
     let mut entries = Vec::new();

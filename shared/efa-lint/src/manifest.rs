@@ -15,10 +15,15 @@ pub enum ManifestError {
     #[error("{place} is not a Kubernetes object. Check that this is the right file.")]
     NotAnObject { place: String },
     #[error("in {place}")]
-    Json { place: String, source: serde_json::Error },
+    Json {
+        place: String,
+        source: serde_json::Error,
+    },
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
-    #[error("{0} If the file is a template for Helm, Jinja, envsubst or the like, render it first.")]
+    #[error(
+        "{0} If the file is a template for Helm, Jinja, envsubst or the like, render it first."
+    )]
     Unrendered(Box<Self>),
 }
 
@@ -26,13 +31,13 @@ pub enum ManifestError {
 #[derive(Debug, thiserror::Error)]
 pub enum FixError {
     #[error(
-        "the resources on line {line} are written in a form that berth cannot edit. \
-         Edit them by hand, with the counts that `berth efa check` gives."
+        "the resources on line {line} are written in a form that berth cannot edit. Edit them by \
+         hand, with the counts that `berth efa check` gives."
     )]
     UnsupportedSyntax { line: usize },
     #[error(
-        "the value on line {line} is shared through a YAML anchor by places that need different values. \
-         Give each place its own copy, with the counts that `berth efa check` gives."
+        "the value on line {line} is shared through a YAML anchor by places that need different \
+         values. Give each place its own copy, with the counts that `berth efa check` gives."
     )]
     SharedAnchor { line: usize },
 }
@@ -55,7 +60,11 @@ pub struct Change {
 impl Change {
     /// The path of the count.
     pub(crate) fn path(&self) -> Path {
-        [&self.resources[..], &[self.section.to_owned(), EFA.to_owned()]].concat()
+        [
+            &self.resources[..],
+            &[self.section.to_owned(), EFA.to_owned()],
+        ]
+        .concat()
     }
 }
 
@@ -84,36 +93,51 @@ impl Manifest {
             values,
             bytes: bytes.to_vec(),
             line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
-            tree: Node { span: 0..text.len(), shape: syntax::Shape::Sequence(objects) },
+            tree: Node {
+                span: 0..text.len(),
+                shape: syntax::Shape::Sequence(objects),
+            },
             text,
         })
     }
 
     /// Returns the line of the last step of the path that exists.
     pub(crate) fn line(&self, path: &[String]) -> usize {
-        let at = self.tree.along(path).last().map_or(0, |(key, _)| key.span.start);
+        let at = self
+            .tree
+            .along(path)
+            .last()
+            .map_or(0, |(key, _)| key.span.start);
         self.line_ends.partition_point(|end| *end < at) + 1
     }
 
-    /// Returns the file with the changes applied. The result is parsed again, to verify that no other value changed.
+    /// Returns the file with the changes applied. The result is parsed again, to verify that no
+    /// other value changed.
     pub(crate) fn apply(&self, changes: &[&Change]) -> Result<Vec<u8>, FixError> {
-        let Some(first) = changes.first() else { return Ok(self.bytes.clone()) };
+        let Some(first) = changes.first() else {
+            return Ok(self.bytes.clone());
+        };
         let edits = self.edits(changes)?;
         // An edit that goes wrong in a file with aliases has most likely changed an anchored value.
         let wrong_at = |path: &[String]| {
             if self.text.contains('*') {
-                FixError::SharedAnchor { line: self.line(path) }
+                FixError::SharedAnchor {
+                    line: self.line(path),
+                }
             } else {
                 self.unsupported(first)
             }
         };
-        let bytes = splice::apply(&self.bytes, &self.text, &edits).ok_or_else(|| wrong_at(&first.resources))?;
+        let bytes = splice::apply(&self.bytes, &self.text, &edits)
+            .ok_or_else(|| wrong_at(&first.resources))?;
         let result = values(&bytes).map_err(|_| wrong_at(&first.resources))?;
 
         let mut expected = self.values.clone();
         for change in changes {
             let path = change.path();
-            let written = path.iter().try_fold(&result, |value, step| child(value, step));
+            let written = path
+                .iter()
+                .try_fold(&result, |value, step| child(value, step));
             let written = written.filter(|value| container::count(value) == Some(change.to));
             let written = written.ok_or_else(|| wrong_at(&path))?;
             *slot(&mut expected, &path).ok_or_else(|| self.unsupported(change))? = written.clone();
@@ -129,7 +153,8 @@ impl Manifest {
         let mut edits = Vec::new();
         for change in changes {
             let resources = self.tree.along(&change.resources).pop();
-            let found = resources.and_then(|(_, node)| edit::set(&self.text, node, change.section, change.to));
+            let found = resources
+                .and_then(|(_, node)| edit::set(&self.text, node, change.section, change.to));
             edits.extend(found.ok_or_else(|| self.unsupported(change))?);
         }
         // Templates that share an anchor and need the same count produce the same edit.
@@ -139,17 +164,25 @@ impl Manifest {
     }
 
     fn unsupported(&self, change: &Change) -> FixError {
-        FixError::UnsupportedSyntax { line: self.line(&change.resources) }
+        FixError::UnsupportedSyntax {
+            line: self.line(&change.resources),
+        }
     }
 }
 
 /// A placeholder can break the syntax, or stand for a whole object.
 fn may_be_unrendered(error: &ManifestError) -> bool {
-    !matches!(error, ManifestError::Json { .. } | ManifestError::Input(InputError::Empty))
+    !matches!(
+        error,
+        ManifestError::Json { .. } | ManifestError::Input(InputError::Empty)
+    )
 }
 
 fn values(bytes: &[u8]) -> Result<Value, ManifestError> {
-    berth_input::documents(bytes)?.into_iter().map(parse_object).collect()
+    berth_input::documents(bytes)?
+        .into_iter()
+        .map(parse_object)
+        .collect()
 }
 
 fn parse_object(Document { place, json }: Document) -> Result<Value, ManifestError> {
@@ -162,8 +195,15 @@ fn parse_object(Document { place, json }: Document) -> Result<Value, ManifestErr
 /// Returns the children of a mapping or list, each with its key or index.
 pub fn children(value: &Value) -> Vec<(String, &Value)> {
     match value {
-        Value::Object(map) => map.iter().map(|(key, child)| (key.clone(), child)).collect(),
-        Value::Array(items) => items.iter().enumerate().map(|(index, child)| (index.to_string(), child)).collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, child)| (key.clone(), child))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, child)| (index.to_string(), child))
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -175,17 +215,26 @@ pub fn items(list: &Value) -> &[Value] {
 
 /// The keys and values of a mapping. Anything else has none.
 pub fn fields(mapping: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    mapping.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+    mapping
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.as_str(), value))
 }
 
 /// A path continued by the steps of a JSON pointer, such as `/spec/trainer`.
 pub fn below(path: &[String], pointer: &str) -> Path {
-    path.iter().cloned().chain(pointer.split('/').skip(1).map(str::to_owned)).collect()
+    path.iter()
+        .cloned()
+        .chain(pointer.split('/').skip(1).map(str::to_owned))
+        .collect()
 }
 
 /// Returns the child at a key or index.
 pub fn child<'a>(value: &'a Value, step: &str) -> Option<&'a Value> {
-    value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))
+    value
+        .get(step)
+        .or_else(|| value.get(step.parse::<usize>().ok()?))
 }
 
 /// Returns the value at a path, and creates missing keys on the way.

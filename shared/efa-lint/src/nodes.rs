@@ -12,7 +12,10 @@ use serde_json::value::RawValue;
 
 use crate::manifest::{fields, items};
 
-pub const TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+pub const TYPE_LABELS: [&str; 2] = [
+    "node.kubernetes.io/instance-type",
+    "beta.kubernetes.io/instance-type",
+];
 
 /// One node of a cluster dump.
 pub struct Node {
@@ -20,7 +23,8 @@ pub struct Node {
     labels: BTreeMap<String, String>,
     pub(crate) taints: Vec<Taint>,
     pub(crate) allocatable: BTreeMap<String, f64>,
-    /// The node as a host with all its EFA devices free. `None` if the node has no instance type label.
+    /// The node as a host with all its EFA devices free. `None` if the node has no instance type
+    /// label.
     pub(crate) host: Option<Host>,
 }
 
@@ -33,12 +37,19 @@ pub struct Taint {
 impl Node {
     /// The two [`TYPE_LABELS`] are interchangeable.
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        if TYPE_LABELS.contains(&key) { self.instance_type() } else { self.labels.get(key).map(String::as_str) }
+        if TYPE_LABELS.contains(&key) {
+            self.instance_type()
+        } else {
+            self.labels.get(key).map(String::as_str)
+        }
     }
 
     /// The instance type, spelled as in the label.
     pub(crate) fn instance_type(&self) -> Option<&str> {
-        TYPE_LABELS.iter().find_map(|key| self.labels.get(*key)).map(String::as_str)
+        TYPE_LABELS
+            .iter()
+            .find_map(|key| self.labels.get(*key))
+            .map(String::as_str)
     }
 }
 
@@ -68,20 +79,28 @@ struct Outline<'a> {
 pub fn read_nodes(bytes: &[u8]) -> Result<Vec<Node>, InputError> {
     let mut hosts = HashMap::new();
     for mut host in berth_input::hosts(bytes)? {
-        // The pods that hold EFA devices now may be an earlier run of this job, and will be gone when the job starts.
+        // The pods that hold EFA devices now may be an earlier run of this job, and will be gone
+        // when the job starts.
         host.efa.foreign = 0;
         hosts.insert(host.name.to_string(), host);
     }
     let mut nodes = Vec::new();
     for document in berth_input::documents(bytes)? {
         let outer: Outline = serde_json::from_str(&document.json).map_err(InputError::Json)?;
-        let listed = outer.items.map(|items| items.into_iter().map(RawValue::get).collect());
+        let listed = outer
+            .items
+            .map(|items| items.into_iter().map(RawValue::get).collect());
         for json in listed.unwrap_or_else(|| vec![document.json.as_str()]) {
             // A NodeList does not repeat the kind on each item.
-            let kind =
-                serde_json::from_str::<Outline>(json).map_err(InputError::Json)?.kind.or_else(|| outer.kind.clone());
+            let kind = serde_json::from_str::<Outline>(json)
+                .map_err(InputError::Json)?
+                .kind
+                .or_else(|| outer.kind.clone());
             if matches!(kind.as_deref(), Some("Node" | "NodeList")) {
-                nodes.push(node(&serde_json::from_str(json).map_err(InputError::Json)?, &hosts));
+                nodes.push(node(
+                    &serde_json::from_str(json).map_err(InputError::Json)?,
+                    &hosts,
+                ));
             }
         }
     }
@@ -94,7 +113,9 @@ fn node(object: &Value, hosts: &HashMap<String, Host>) -> Node {
     let taints = items(&object["spec"]["taints"]).iter();
     let amounts = fields(&object["status"]["allocatable"]);
     Node {
-        labels: fields(&object["metadata"]["labels"]).map(|(key, value)| (key.to_owned(), text(value))).collect(),
+        labels: fields(&object["metadata"]["labels"])
+            .map(|(key, value)| (key.to_owned(), text(value)))
+            .collect(),
         taints: taints
             .map(|taint| Taint {
                 key: text(&taint["key"]),
@@ -102,7 +123,9 @@ fn node(object: &Value, hosts: &HashMap<String, Host>) -> Node {
                 effect: text(&taint["effect"]),
             })
             .collect(),
-        allocatable: amounts.filter_map(|(resource, amount)| Some((resource.to_owned(), quantity(amount)?))).collect(),
+        allocatable: amounts
+            .filter_map(|(resource, amount)| Some((resource.to_owned(), quantity(amount)?)))
+            .collect(),
         host: hosts.get(&name).cloned(),
         name,
     }

@@ -31,7 +31,12 @@ pub struct Lookup<'a> {
 /// The objects of several files that others may refer to.
 pub fn definitions<'a>(files: impl Iterator<Item = &'a Value>) -> Vec<Object<'a>> {
     let all = files.flat_map(|values| unlisted(values, &[]));
-    all.filter(is_referred_to).map(|object| Object { path: Path::new(), ..object }).collect()
+    all.filter(is_referred_to)
+        .map(|object| Object {
+            path: Path::new(),
+            ..object
+        })
+        .collect()
 }
 
 fn is_referred_to(object: &Object) -> bool {
@@ -60,29 +65,45 @@ impl Object<'_> {
 impl<'a> Lookup<'a> {
     pub fn new(values: &'a Value, in_any_file: &'a [Object<'a>]) -> Self {
         let objects = unlisted(values, &[]);
-        let own = objects.iter().filter(|object| is_referred_to(object)).cloned().collect();
-        Self { objects, own, in_any_file }
+        let own = objects
+            .iter()
+            .filter(|object| is_referred_to(object))
+            .cloned()
+            .collect();
+        Self {
+            objects,
+            own,
+            in_any_file,
+        }
     }
 
     /// The object of this kind and name that `user` means.
     pub fn named(&self, kind: &str, name: &str, user: &Value) -> Option<&Object<'a>> {
-        self.find(user, |object| object["kind"] == kind && object["metadata"]["name"] == name)
+        self.find(user, |object| {
+            object["kind"] == kind && object["metadata"]["name"] == name
+        })
     }
 
     /// The file's own last match, which kubectl applies last. Other files count only if they agree.
     pub fn find(&self, user: &Value, is_wanted: impl Fn(&Value) -> bool) -> Option<&Object<'a>> {
-        let matches = |object: &&Object| is_wanted(object.value) && may_share_namespace(object.value, user);
+        let matches =
+            |object: &&Object| is_wanted(object.value) && may_share_namespace(object.value, user);
         self.own.iter().rfind(matches).or_else(|| {
             let mut found = self.in_any_file.iter().filter(matches);
             let first = found.next()?;
-            found.all(|other| other.value["spec"] == first.value["spec"]).then_some(first)
+            found
+                .all(|other| other.value["spec"] == first.value["spec"])
+                .then_some(first)
         })
     }
 }
 
 /// An object that names no namespace may be applied to any.
 fn may_share_namespace(object: &Value, user: &Value) -> bool {
-    let is_cluster_wide = object["kind"] == "ClusterTrainingRuntime" || object["kind"] == "DeviceClass";
-    let namespaces = object["metadata"]["namespace"].as_str().zip(user["metadata"]["namespace"].as_str());
+    let is_cluster_wide =
+        object["kind"] == "ClusterTrainingRuntime" || object["kind"] == "DeviceClass";
+    let namespaces = object["metadata"]["namespace"]
+        .as_str()
+        .zip(user["metadata"]["namespace"].as_str());
     is_cluster_wide || namespaces.is_none_or(|(one, other)| one == other)
 }

@@ -26,7 +26,12 @@ pub struct Offer {
 
 impl Fleet {
     /// The one count that is right on every type, for a pod that now asks for `asked` devices.
-    pub(crate) fn common_offer(&self, landing: &Landing, gpus: u32, asked: u32) -> Result<Offer, Reason> {
+    pub(crate) fn common_offer(
+        &self,
+        landing: &Landing,
+        gpus: u32,
+        asked: u32,
+    ) -> Result<Offer, Reason> {
         let mut offers = Vec::new();
         let mut too_small = None;
         for (name, hosts) in &landing.types {
@@ -36,67 +41,120 @@ impl Fleet {
                 Err(reason) => return Err(reason),
             }
         }
-        if offers.windows(2).any(|pair| pair[0].1.devices != pair[1].1.devices) {
-            let counts: Vec<_> = offers.iter().map(|(name, offer)| format!("{} on {name}", offer.devices)).collect();
+        if offers
+            .windows(2)
+            .any(|pair| pair[0].1.devices != pair[1].1.devices)
+        {
+            let counts: Vec<_> = offers
+                .iter()
+                .map(|(name, offer)| format!("{} on {name}", offer.devices))
+                .collect();
             return Err(Code::TypesDisagree.says(format!(
-                "No one EFA count suits all its instance types: it asks for {asked}, and needs {}. \
-                 Select only types that agree.",
+                "No one EFA count suits all its instance types: it asks for {asked}, and needs \
+                 {}. Select only types that agree.",
                 counts.join(", ")
             )));
         }
-        let barred = || Code::NoInstanceType.says(format!("Its selectors rule out every instance type. {NAME_A_TYPE}"));
-        offers.into_iter().next().map(|(_, offer)| offer).ok_or_else(|| too_small.unwrap_or_else(barred))
+        let barred = || {
+            Code::NoInstanceType.says(format!(
+                "Its selectors rule out every instance type. {NAME_A_TYPE}"
+            ))
+        };
+        offers
+            .into_iter()
+            .next()
+            .map(|(_, offer)| offer)
+            .ok_or_else(|| too_small.unwrap_or_else(barred))
     }
 
     fn offer(&self, name: &str, hosts: &[&Host], gpus: u32, asked: u32) -> Result<Offer, Reason> {
         let Some(row) = self.catalogue.get(name) else {
             return Err(Code::UnknownType.says(format!(
-                "Instance type {} is not in the catalogue. Fix the name, or add the type with --config.",
+                "Instance type {} is not in the catalogue. Fix the name, or add the type with \
+                 --config.",
                 quoted(name)
             )));
         };
         if row.gpus == 0 && gpus == 0 {
-            let text = format!("It asks for EFA on {name}, and berth checks only GPU hosts. Check it by hand.");
+            let text = format!(
+                "It asks for EFA on {name}, and berth checks only GPU hosts. Check it by hand."
+            );
             return Err(Code::OtherDevices.says(text));
         }
-        let (whole, shared): (Vec<&Host>, Vec<&Host>) = hosts.iter().partition(|host| has_whole_gpus(host));
+        let (whole, shared): (Vec<&Host>, Vec<&Host>) =
+            hosts.iter().partition(|host| has_whole_gpus(host));
         if let ([], [Host { name: node, .. }, ..]) = (&whole[..], &shared[..]) {
             return Err(Code::OtherDevices.says(format!(
-                "{node} hands out parts of GPUs as {GPU}, so no count proves a whole host. Check it by hand."
+                "{node} hands out parts of GPUs as {GPU}, so no count proves a whole host. Check \
+                 it by hand."
             )));
         }
         if gpus > row.gpus {
             return Err(Code::TooManyGpus.says(format!(
-                "It asks for {}, but {name} has {}, so it will never start. Ask for fewer, or name a larger type.",
+                "It asks for {}, but {name} has {}, so it will never start. Ask for fewer, or \
+                 name a larger type.",
                 counted(gpus, "GPU"),
                 row.gpus
             )));
         }
 
-        let resources = Resources { gpu_count: gpus, ..Resources::default() };
-        let devices_of = |sku: Sku| if pod_uses_efa(&sku, gpus) { sku.efa_count } else { 0 };
+        let resources = Resources {
+            gpu_count: gpus,
+            ..Resources::default()
+        };
+        let devices_of = |sku: Sku| {
+            if pod_uses_efa(&sku, gpus) {
+                sku.efa_count
+            } else {
+                0
+            }
+        };
         let most = devices_of(Sku::ideal(row, &resources));
         if most == 0 {
-            let host = Host { instance_type: name.to_owned(), ..Host::default() };
-            return Ok(Offer { devices: 0, why: efa::why_none(row, &host, &resources).to_string() });
+            let host = Host {
+                instance_type: name.to_owned(),
+                ..Host::default()
+            };
+            return Ok(Offer {
+                devices: 0,
+                why: efa::why_none(row, &host, &resources).to_string(),
+            });
         }
-        let counts: Vec<_> = whole.iter().map(|host| devices_of(Sku::offered(row, host, &resources))).collect();
+        let counts: Vec<_> = whole
+            .iter()
+            .map(|host| devices_of(Sku::offered(row, host, &resources)))
+            .collect();
         let offered = counts.iter().copied().max().unwrap_or(most);
         let has = counted(offered, "EFA device");
         let best = counts.iter().filter(|count| **count == offered).count();
         let enough = row.enough_efa();
-        let has = if counts.is_empty() && enough < most { format!("up to {has}") } else { has };
+        let has = if counts.is_empty() && enough < most {
+            format!("up to {has}")
+        } else {
+            has
+        };
         let source = match whole.first() {
             Some(host) if offered == 0 => {
-                let text =
-                    format!("It cannot have EFA on this cluster's {name}. {}", efa::why_none(row, host, &resources));
+                let text = format!(
+                    "It cannot have EFA on this cluster's {name}. {}",
+                    efa::why_none(row, host, &resources)
+                );
                 return Err(Code::EfaUnavailable.says(text));
             }
             Some(_) => {
-                let partial = if offered < most { format!(", of a possible {most},") } else { String::new() };
-                format!("{has}{partial} on {best} of the cluster's {}", counted(counts.len(), "such node"))
+                let partial = if offered < most {
+                    format!(", of a possible {most},")
+                } else {
+                    String::new()
+                };
+                format!(
+                    "{has}{partial} on {best} of the cluster's {}",
+                    counted(counts.len(), "such node")
+                )
             }
-            None if self.nodes.is_some() => format!("{has} by the catalogue (no node in the cluster matches)"),
+            None if self.nodes.is_some() => {
+                format!("{has} by the catalogue (no node in the cluster matches)")
+            }
             None => has,
         };
         let devices = match asked {
@@ -105,11 +163,22 @@ impl Fleet {
             _ if counts.is_empty() => enough,
             _ => offered,
         };
-        let advice = if enough < offered { format!(" AWS advises {enough} or more.") } else { String::new() };
-        Ok(Offer { devices, why: format!("It takes a whole {name}, which has {source}.{advice}") })
+        let advice = if enough < offered {
+            format!(" AWS advises {enough} or more.")
+        } else {
+            String::new()
+        };
+        Ok(Offer {
+            devices,
+            why: format!("It takes a whole {name}, which has {source}.{advice}"),
+        })
     }
 }
 
 fn has_whole_gpus(host: &Host) -> bool {
-    !host.shares_gpus && host.devices.iter().all(|(key, devices)| devices.resource != GPU || key == WHOLE_GPUS)
+    !host.shares_gpus
+        && host
+            .devices
+            .iter()
+            .all(|(key, devices)| devices.resource != GPU || key == WHOLE_GPUS)
 }

@@ -62,7 +62,10 @@ impl Reason {
 
 impl Code {
     pub(crate) fn says(self, message: impl AsRef<str>) -> Reason {
-        Reason { code: self, message: printable(message.as_ref()) }
+        Reason {
+            code: self,
+            message: printable(message.as_ref()),
+        }
     }
 
     pub(crate) fn outcome(self) -> Outcome {
@@ -104,8 +107,14 @@ pub struct Entry {
 pub fn entries(file: &str, manifest: &Manifest, lookup: &Lookup, fleet: &Fleet) -> Vec<Entry> {
     let mut templates = template::find(lookup);
     if templates.is_empty() {
-        let absence = Code::NoTemplate.says("The file has no pod template. Check that it is the right one.");
-        templates.push(Template { object: &Value::Null, object_depth: 0, path: Vec::new(), pod: Err(absence) });
+        let absence =
+            Code::NoTemplate.says("The file has no pod template. Check that it is the right one.");
+        templates.push(Template {
+            object: &Value::Null,
+            object_depth: 0,
+            path: Vec::new(),
+            pod: Err(absence),
+        });
     }
     templates.sort_by_cached_key(|template| manifest.line(&template.path));
     let verdict = |template: &Template| match &template.pod {
@@ -114,12 +123,22 @@ pub fn entries(file: &str, manifest: &Manifest, lookup: &Lookup, fleet: &Fleet) 
     };
     let mut verdicts: Vec<_> = templates.iter().map(verdict).collect();
     sharing::withhold_conflicts(&templates, &mut verdicts);
-    templates.iter().zip(verdicts).map(|(template, verdict)| entry(file, manifest, template, verdict)).collect()
+    templates
+        .iter()
+        .zip(verdicts)
+        .map(|(template, verdict)| entry(file, manifest, template, verdict))
+        .collect()
 }
 
 fn entry(file: &str, manifest: &Manifest, template: &Template, verdict: Verdict) -> Entry {
-    let Verdict { mut facts, reason, changes } = verdict;
-    let place = changes.first().map_or_else(|| template.path.clone(), Change::path);
+    let Verdict {
+        mut facts,
+        reason,
+        changes,
+    } = verdict;
+    let place = changes
+        .first()
+        .map_or_else(|| template.path.clone(), Change::path);
     for name in &mut facts.instance_types {
         *name = printable_name(name);
     }
@@ -129,7 +148,10 @@ fn entry(file: &str, manifest: &Manifest, template: &Template, verdict: Verdict)
         line: manifest.line(&place),
         kind: template.object["kind"].as_str().map(printable_name),
         namespace: metadata["namespace"].as_str().map(printable_name),
-        name: metadata["name"].as_str().or(metadata["generateName"].as_str()).map(printable_name),
+        name: metadata["name"]
+            .as_str()
+            .or(metadata["generateName"].as_str())
+            .map(printable_name),
         path: printable(&dotted(&template.path[template.object_depth..])),
         outcome: reason.code.outcome(),
         reason,
@@ -145,6 +167,16 @@ fn printable_name(name: &str) -> String {
 }
 
 fn dotted(path: &[String]) -> String {
-    let step = |step: &String| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
-    path.iter().map(step).collect::<String>().trim_start_matches('.').to_owned()
+    let step = |step: &String| {
+        if step.parse::<usize>().is_ok() {
+            format!("[{step}]")
+        } else {
+            format!(".{step}")
+        }
+    };
+    path.iter()
+        .map(step)
+        .collect::<String>()
+        .trim_start_matches('.')
+        .to_owned()
 }

@@ -6,7 +6,8 @@ use crate::edit::Edit;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Returns the file with the sorted edits applied. The edits refer to `text`, the result of [`berth_input::text`].
+/// Returns the file with the sorted edits applied. The edits refer to `text`, the result of
+/// [`berth_input::text`].
 pub fn apply(bytes: &[u8], text: &str, edits: &[Edit]) -> Option<Vec<u8>> {
     let mut file = TextFile::decode(bytes).ok()?;
     file.contents = splice(&file.contents, text, edits)?;
@@ -27,7 +28,8 @@ fn splice(original: &str, text: &str, edits: &[Edit]) -> Option<String> {
     Some(result + rest)
 }
 
-/// Removes and returns the prefix of `original` that normalizes to `text`. Stores the last line ending in `ending`.
+/// Removes and returns the prefix of `original` that normalizes to `text`. Stores the last line
+/// ending in `ending`.
 fn take<'a>(original: &mut &'a str, text: &str, ending: &mut &'static str) -> Option<&'a str> {
     let mut rest = *original;
     for c in text.chars() {
@@ -35,9 +37,15 @@ fn take<'a>(original: &mut &'a str, text: &str, ending: &mut &'static str) -> Op
             rest = rest.trim_start_matches(BYTE_ORDER_MARK);
         }
         if c == '\n' {
-            *ending = ["\r\n", "\n", "\r"].into_iter().find(|ending| rest.starts_with(ending))?;
+            *ending = ["\r\n", "\n", "\r"]
+                .into_iter()
+                .find(|ending| rest.starts_with(ending))?;
         }
-        rest = if c == '\n' { rest.strip_prefix(*ending) } else { rest.strip_prefix(c) }?;
+        rest = if c == '\n' {
+            rest.strip_prefix(*ending)
+        } else {
+            rest.strip_prefix(c)
+        }?;
     }
     let taken = &original[..original.len() - rest.len()];
     *original = rest;

@@ -37,22 +37,39 @@ pub enum Shape {
 impl Node {
     /// The node itself, or the target if the node is an alias.
     pub fn resolved(&self) -> &Self {
-        if let Shape::Alias(anchored) = &self.shape { anchored } else { self }
+        if let Shape::Alias(anchored) = &self.shape {
+            anchored
+        } else {
+            self
+        }
     }
 
     /// The keys and values written in a mapping.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (&Self, &Self)> {
-        let children = if let Shape::Mapping(children, _) = &self.resolved().shape { &children[..] } else { &[] };
-        children.as_chunks().0.iter().map(|[key, value]| (&**key, &**value))
+        let children = if let Shape::Mapping(children, _) = &self.resolved().shape {
+            &children[..]
+        } else {
+            &[]
+        };
+        children
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[key, value]| (&**key, &**value))
     }
 
-    /// The key and value under a name or an index, through aliases and merge keys. An item is its own key.
+    /// The key and value under a name or an index, through aliases and merge keys. An item is its
+    /// own key.
     pub fn get(&self, step: &str) -> Option<(&Self, &Self)> {
         if let Shape::Sequence(items) = &self.resolved().shape {
-            return items.get(step.parse::<usize>().ok()?).map(|item| (&**item, &**item));
+            return items
+                .get(step.parse::<usize>().ok()?)
+                .map(|item| (&**item, &**item));
         }
-        let own =
-            |name| self.entries().rfind(|(key, _)| matches!(&key.resolved().shape, Shape::Scalar(s) if s == name));
+        let own = |name| {
+            self.entries()
+                .rfind(|(key, _)| matches!(&key.resolved().shape, Shape::Scalar(s) if s == name))
+        };
         own(step).or_else(|| {
             let merged = own("<<")?.1.resolved();
             match &merged.shape {
@@ -64,7 +81,8 @@ impl Node {
 
     /// The keys and values along a path, for as far as it exists.
     pub fn along<'a>(&'a self, path: &[String]) -> Vec<(&'a Self, &'a Self)> {
-        let descend = |node: &mut &'a Self, step: &String| node.get(step).inspect(|(_, value)| *node = value);
+        let descend =
+            |node: &mut &'a Self, step: &String| node.get(step).inspect(|(_, value)| *node = value);
         path.iter().scan(self, descend).collect()
     }
 }
@@ -73,15 +91,26 @@ impl Node {
 pub fn objects(text: &str) -> Result<Vec<Rc<Node>>, SyntaxError> {
     // JSON is YAML, but several JSON values in a row are not.
     let mut json = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let ends: Result<Vec<_>, _> = std::iter::from_fn(|| Some(json.next()?.map(|_| json.byte_offset()))).collect();
+    let ends: Result<Vec<_>, _> =
+        std::iter::from_fn(|| Some(json.next()?.map(|_| json.byte_offset()))).collect();
     let mut roots = Vec::new();
     let mut start = 0;
     for end in ends.unwrap_or_else(|_| vec![text.len()]) {
         roots.extend(parse(text, start..end)?);
         start = end;
     }
-    let items = |root: Rc<Node>| if let Shape::Sequence(items) = &root.shape { items.clone() } else { vec![root] };
-    Ok(roots.into_iter().flat_map(items).filter(|node| matches!(node.resolved().shape, Shape::Mapping(..))).collect())
+    let items = |root: Rc<Node>| {
+        if let Shape::Sequence(items) = &root.shape {
+            items.clone()
+        } else {
+            vec![root]
+        }
+    };
+    Ok(roots
+        .into_iter()
+        .flat_map(items)
+        .filter(|node| matches!(node.resolved().shape, Shape::Mapping(..)))
+        .collect())
 }
 
 fn parse(text: &str, part: Range<usize>) -> Result<Vec<Rc<Node>>, SyntaxError> {
@@ -93,7 +122,9 @@ fn parse(text: &str, part: Range<usize>) -> Result<Vec<Rc<Node>>, SyntaxError> {
     let options = granit_parser::options! { emit_comments: false };
     for event in Parser::new_from_str_with_options(&text[part.clone()], options) {
         let (event, span) = event?;
-        let (start, end) = offset(span.start).zip(offset(span.end)).ok_or(SyntaxError::NoPosition)?;
+        let (start, end) = offset(span.start)
+            .zip(offset(span.end))
+            .ok_or(SyntaxError::NoPosition)?;
         let (span, shape, anchor) = match event {
             Event::MappingStart(style, anchor, _) | Event::SequenceStart(style, anchor, _) => {
                 open.push((start, style, anchor, std::mem::take(&mut siblings)));
@@ -105,16 +136,31 @@ fn parse(text: &str, part: Range<usize>) -> Result<Vec<Rc<Node>>, SyntaxError> {
                 let last = children.last().filter(|_| style == StructureStyle::Block);
                 let span = opening..last.map_or(start + 1, |last| last.span.end);
                 let is_mapping = event == Event::MappingEnd;
-                (span, if is_mapping { Shape::Mapping(children, style) } else { Shape::Sequence(children) }, anchor)
+                (
+                    span,
+                    if is_mapping {
+                        Shape::Mapping(children, style)
+                    } else {
+                        Shape::Sequence(children)
+                    },
+                    anchor,
+                )
             }
             Event::Scalar(value, _, anchor, _) => {
                 // An omitted value has no position, so it is placed just after its key's colon.
                 let is_absent = matches!(text.get(start..end), None | Some("" | ":"));
                 let after_colon = siblings.last().filter(|_| is_absent).and_then(|key| {
-                    let rest = text.get(key.span.end..)?.trim_start_matches(' ').strip_prefix(':')?;
+                    let rest = text
+                        .get(key.span.end..)?
+                        .trim_start_matches(' ')
+                        .strip_prefix(':')?;
                     Some(text.len() - rest.len())
                 });
-                (after_colon.map_or(start..end, |at| at..at), Shape::Scalar(value.into_owned()), anchor)
+                (
+                    after_colon.map_or(start..end, |at| at..at),
+                    Shape::Scalar(value.into_owned()),
+                    anchor,
+                )
             }
             Event::Alias(anchor) => {
                 let anchored = anchors.get(&anchor).ok_or(SyntaxError::RecursiveAlias)?;

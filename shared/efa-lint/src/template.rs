@@ -44,7 +44,9 @@ impl Pod<'_> {
     /// Where a container's `resources` are written.
     pub fn resources_path(&self, list: &str, index: &str) -> Path {
         match &self.moved_resources {
-            Some((moved, path)) if list == "containers" && moved.to_string() == index => path.clone(),
+            Some((moved, path)) if list == "containers" && moved.to_string() == index => {
+                path.clone()
+            }
             _ => below(&self.path, &format!("/{list}/{index}/resources")),
         }
     }
@@ -54,13 +56,21 @@ impl Pod<'_> {
 pub fn find<'a>(lookup: &Lookup<'a>) -> Vec<Template<'a>> {
     let mut templates = Vec::new();
     for object in &lookup.objects {
-        let pods =
-            if train_job::is_train_job(object.value) { train_job::pods(object, lookup) } else { written_pods(object) };
+        let pods = if train_job::is_train_job(object.value) {
+            train_job::pods(object, lookup)
+        } else {
+            written_pods(object)
+        };
         for (path, mut pod) in pods {
             if let Ok(pod) = &mut pod {
                 claims::inspect(pod, object.value, lookup);
             }
-            templates.push(Template { object: object.value, object_depth: object.path.len(), path, pod });
+            templates.push(Template {
+                object: object.value,
+                object_depth: object.path.len(),
+                path,
+                pod,
+            });
         }
     }
     templates
@@ -70,7 +80,9 @@ pub fn find<'a>(lookup: &Lookup<'a>) -> Vec<Template<'a>> {
 fn written_pods<'a>(object: &Object<'a>) -> Vec<(Path, Result<Pod<'a>, Reason>)> {
     let mut specs = Vec::new();
     pod_specs(object.value, &mut Path::new(), &mut specs);
-    let only_counts = ["Node", "LimitRange", "ResourceQuota"].iter().any(|kind| object.value["kind"] == *kind);
+    let only_counts = ["Node", "LimitRange", "ResourceQuota"]
+        .iter()
+        .any(|kind| object.value["kind"] == *kind);
     if specs.is_empty() && !only_counts && names_gpus(object.value) {
         let text = "It names GPUs outside any pod template. Check the pods that it makes instead.";
         return vec![(object.path.clone(), Err(Code::NoTemplate.says(text)))];
@@ -79,14 +91,23 @@ fn written_pods<'a>(object: &Object<'a>) -> Vec<(Path, Result<Pod<'a>, Reason>)>
     let has_peers = peers::work_together(object.value, with_gpus.map(|(path, _)| path));
     let pod = |(within, spec): (Path, &'a Value)| {
         let path = [&object.path[..], &within].concat();
-        (path.clone(), Ok(Pod { spec: Cow::Borrowed(spec), path, has_peers, ..Pod::default() }))
+        (
+            path.clone(),
+            Ok(Pod {
+                spec: Cow::Borrowed(spec),
+                path,
+                has_peers,
+                ..Pod::default()
+            }),
+        )
     };
     specs.into_iter().map(pod).collect()
 }
 
 fn pod_specs<'a>(value: &'a Value, path: &mut Path, found: &mut Vec<(Path, &'a Value)>) {
     let containers = &value["containers"];
-    if items(containers).iter().any(Value::is_object) || placeholder::for_list(containers).is_some() {
+    if items(containers).iter().any(Value::is_object) || placeholder::for_list(containers).is_some()
+    {
         return found.push((path.clone(), value));
     }
     for (step, child) in children(value) {

@@ -24,7 +24,8 @@ struct Admission {
 }
 
 impl Engine {
-    /// Starts every request of the pool that can start now. One that meets a bad item is set aside and reported.
+    /// Starts every request of the pool that can start now. One that meets a bad item is set aside
+    /// and reported.
     pub(crate) async fn admit(
         &self,
         snapshot: &mut PoolSnapshot,
@@ -33,15 +34,25 @@ impl Engine {
     ) -> Result<(), EngineError> {
         let mut admission = Admission::default();
         let mut backoff = self.service.backoff(&snapshot.name);
-        let mut outcome = self.grant_all(snapshot, settings, &mut admission, report).await;
+        let mut outcome = self
+            .grant_all(snapshot, settings, &mut admission, report)
+            .await;
         for _ in 1..TRIES {
             if !outcome.as_ref().is_err_and(EngineError::is_worth_retrying) {
                 break;
             }
             backoff.wait().await;
-            outcome = self.read_again_and_grant(snapshot, settings, &mut admission, report).await;
+            outcome = self
+                .read_again_and_grant(snapshot, settings, &mut admission, report)
+                .await;
         }
-        try_concurrently(admission.granted.iter().map(|record| self.apply(record, settings))).await?;
+        try_concurrently(
+            admission
+                .granted
+                .iter()
+                .map(|record| self.apply(record, settings)),
+        )
+        .await?;
         outcome.map_err(EngineError::after_retries)
     }
 
@@ -54,11 +65,13 @@ impl Engine {
     ) -> Result<(), EngineError> {
         *snapshot = self.service.store.pool(&snapshot.name, settings).await?;
         // The write that corrected the inventory may have lost its race too.
-        self.correct_inventory(snapshot, admission.verified.clone(), settings).await?;
+        self.correct_inventory(snapshot, admission.verified.clone(), settings)
+            .await?;
         self.grant_all(snapshot, settings, admission, report).await
     }
 
-    /// Plans, and grants each start. Whenever the plan turns out to rest on old news, it plans again.
+    /// Plans, and grants each start. Whenever the plan turns out to rest on old news, it plans
+    /// again.
     async fn grant_all(
         &self,
         snapshot: &mut PoolSnapshot,
@@ -72,8 +85,9 @@ impl Engine {
         self.quarantine_failing_hosts(snapshot, settings).await?;
         'planning: loop {
             for start in planner::plan(&snapshot.pool, settings, self.service.now()).starts {
-                let was_inventory_wrong =
-                    self.verify_hosts(&start, snapshot, settings, &mut admission.verified).await?;
+                let was_inventory_wrong = self
+                    .verify_hosts(&start, snapshot, settings, &mut admission.verified)
+                    .await?;
                 if was_inventory_wrong {
                     continue 'planning;
                 }
@@ -98,8 +112,15 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(), StoreError> {
         while let Some(quarantine) = next_quarantine(&snapshot.pool, settings, self.service.now()) {
-            self.service.store.quarantine(snapshot, quarantine.clone()).await?;
-            tracing::warn!(host = %quarantine.host, reason = quarantine.reason, "A host is quarantined.");
+            self.service
+                .store
+                .quarantine(snapshot, quarantine.clone())
+                .await?;
+            tracing::warn!(
+                host = %quarantine.host,
+                reason = quarantine.reason,
+                "Quarantined a host.",
+            );
         }
         Ok(())
     }
@@ -112,23 +133,39 @@ impl Engine {
         settings: &Settings,
         verified: &mut LiveHosts,
     ) -> Result<bool, EngineError> {
-        let names = start.seats.iter().map(|seat| &seat.host).filter(|&host| !verified.contains_key(host));
-        let live = self.read_hosts(names.collect(), &snapshot.name, settings).await?;
+        let names = start
+            .seats
+            .iter()
+            .map(|seat| &seat.host)
+            .filter(|&host| !verified.contains_key(host));
+        let live = self
+            .read_hosts(names.collect(), &snapshot.name, settings)
+            .await?;
         verified.extend(live.clone());
         self.correct_inventory(snapshot, live, settings).await
     }
 
-    /// One transaction, conditional on the head that was planned from, the record, the owner's usage and the disk.
+    /// One transaction, conditional on the head that was planned from, the record, the owner's
+    /// usage and the disk.
     ///
-    /// `None` means that the plan was made from an old disk or record. The snapshot then has the new one.
+    /// `None` means that the plan was made from an old disk or record. The snapshot then has the
+    /// new one.
     async fn grant(
         &self,
         start: &Start,
         snapshot: &mut PoolSnapshot,
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
-        let planned = snapshot.pool.reservations.get(&start.id).ok_or(StoreError::Conflict)?.clone();
-        let DiskCheck::AsPlanned(disk) = self.check_disk(&planned, snapshot, settings).await? else { return Ok(None) };
+        let planned = snapshot
+            .pool
+            .reservations
+            .get(&start.id)
+            .ok_or(StoreError::Conflict)?
+            .clone();
+        let DiskCheck::AsPlanned(disk) = self.check_disk(&planned, snapshot, settings).await?
+        else {
+            return Ok(None);
+        };
         let (record, usage) = self.record_and_usage(&planned, settings).await?;
         let stored = &record.value.summary;
         if *stored != planned {
@@ -142,7 +179,12 @@ impl Engine {
         let decision = decide::admit(&record.value, start, held, settings, self.service.now());
         // The owner has been granted something in another pool since this one was read.
         let decision = decision.ok_or(StoreError::Conflict)?;
-        let basis = Basis::Grant { record: &record, head: &mut snapshot.head, usage, disk };
+        let basis = Basis::Grant {
+            record: &record,
+            head: &mut snapshot.head,
+            usage,
+            disk,
+        };
         let granted = self.service.commit(decision, basis, settings).await?;
         snapshot.pool.update(&granted.summary);
         Ok(Some(granted))
@@ -162,6 +204,9 @@ impl Engine {
             }
             Err(error) => return Err(error),
         };
-        Ok((record.ok_or_else(|| BadItem::missing_record(&summary.id))?, usage))
+        Ok((
+            record.ok_or_else(|| BadItem::missing_record(&summary.id))?,
+            usage,
+        ))
     }
 }

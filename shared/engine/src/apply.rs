@@ -1,14 +1,16 @@
 //! Creating an attempt's objects, behind the fence.
 //!
-//! An invocation can stall for minutes between reading a record and creating its pods. Meanwhile the reservation may
-//! have ended, and its hosts may have gone to someone else. Kubernetes cannot make a create conditional on DynamoDB, so
-//! each pod is created with a scheduling gate, which keeps it off every node. The record is then read again, and the
-//! gate is removed only if the record still wants that attempt, and only from the pod with that UID.
+//! An invocation can stall for minutes between reading a record and creating its pods. Meanwhile
+//! the reservation may have ended, and its hosts may have gone to someone else. Kubernetes cannot
+//! make a create conditional on DynamoDB, so each pod is created with a scheduling gate, which
+//! keeps it off every node. The record is then read again, and the gate is removed only if the
+//! record still wants that attempt, and only from the pod with that UID.
 //!
-//! For example, invocation A grants a host and stalls. The owner cancels, and reconciler B sees no pods and frees the
-//! host. A wakes and creates its pod, reads "cancelled", and leaves the gate shut: the pod never takes a GPU, and the
-//! next tick deletes it. If A stalls after its second read instead, the pod exists before the cancel does. B then sees
-//! the pod, and frees the host only once it has deleted it. A's removal of the gate finds no pod with that UID.
+//! For example, invocation A grants a host and stalls. The owner cancels, and reconciler B sees no
+//! pods and frees the host. A wakes and creates its pod, reads "cancelled", and leaves the gate
+//! shut: the pod never takes a GPU, and the next tick deletes it. If A stalls after its second read
+//! instead, the pod exists before the cancel does. B then sees the pod, and frees the host only
+//! once it has deleted it. A's removal of the gate finds no pod with that UID.
 
 use berth_cluster::manifests::{self, SshKeys};
 use berth_cluster::{ClusterError, Object, ObjectKind};
@@ -21,18 +23,36 @@ use crate::concurrently::try_concurrently;
 use crate::error::EngineError;
 
 impl Engine {
-    /// Creates whatever is missing of a `preparing` record's objects, and lets its pods be scheduled.
-    pub(crate) async fn apply(&self, record: &Record, settings: &Settings) -> Result<(), EngineError> {
+    /// Creates whatever is missing of a `preparing` record's objects, and lets its pods be
+    /// scheduled.
+    pub(crate) async fn apply(
+        &self,
+        record: &Record,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
         let summary = &record.summary;
         let pods = match self.create_objects(record).await {
             Err(EngineError::Cluster(ClusterError::Refused(error))) => {
-                self.service.update(summary, lifecycle::refused_by_cluster(record, &error), settings).await?;
+                self.service
+                    .update(
+                        summary,
+                        lifecycle::refused_by_cluster(record, &error),
+                        settings,
+                    )
+                    .await?;
                 return Ok(());
             }
             created => created?,
         };
-        let latest = self.service.store.record(&summary.id).await?.map(|stored| stored.value.summary);
-        if latest.is_some_and(|latest| latest.status() == Status::Preparing && latest.attempts == summary.attempts) {
+        let latest = self
+            .service
+            .store
+            .record(&summary.id)
+            .await?
+            .map(|stored| stored.value.summary);
+        if latest.is_some_and(|latest| {
+            latest.status() == Status::Preparing && latest.attempts == summary.attempts
+        }) {
             try_concurrently(pods.iter().map(|pod| self.cluster.open_gate(pod))).await?;
         }
         Ok(())

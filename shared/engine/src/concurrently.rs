@@ -11,12 +11,17 @@ const AT_ONCE: usize = 16;
 pub(crate) fn concurrently<F: Future>(
     calls: impl IntoIterator<Item = F>,
 ) -> Collect<Buffered<Iter<vec::IntoIter<F>>>, Vec<F::Output>> {
-    // Collected first: with a closure inside it, the compiler cannot prove that the future is `Send`.
-    stream::iter(Vec::from_iter(calls)).buffered(AT_ONCE).collect()
+    // Collected first: with a closure inside it, the compiler cannot prove that the future is
+    // `Send`.
+    stream::iter(Vec::from_iter(calls))
+        .buffered(AT_ONCE)
+        .collect()
 }
 
 /// Makes every call, even if one fails, and returns the first error.
-pub(crate) fn try_concurrently<T, E, F>(calls: impl IntoIterator<Item = F>) -> impl Future<Output = Result<Vec<T>, E>>
+pub(crate) fn try_concurrently<T, E, F>(
+    calls: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Result<Vec<T>, E>>
 where
     F: Future<Output = Result<T, E>>,
 {

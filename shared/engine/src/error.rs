@@ -9,7 +9,8 @@ use berth_store::StoreError;
 /// Any error of an outside service.
 pub type Cause = Box<dyn Error + Send + Sync>;
 
-/// A step did not finish, and can be tried again. A request that is refused is no error: it has a record.
+/// A step did not finish, and can be tried again. A request that is refused is no error: it has a
+/// record.
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
     #[error(transparent)]
@@ -44,14 +45,22 @@ impl EngineError {
         matches!(self, Self::Store(error) if error.is_worth_retrying())
     }
 
-    /// The error of a step's last try. A conflict that has outlasted its retries is a failure, and no longer a race.
+    /// The error of a step's last try. A conflict that has outlasted its retries is a failure, and
+    /// no longer a race.
     pub fn after_retries(self) -> Self {
-        if self.is_conflict() { Self::Contended } else { self }
+        if self.is_conflict() {
+            Self::Contended
+        } else {
+            self
+        }
     }
 }
 
 /// An error and all its causes, on one line.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

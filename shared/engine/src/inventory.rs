@@ -12,7 +12,8 @@ use crate::Engine;
 use crate::concurrently::try_concurrently;
 use crate::error::EngineError;
 
-/// Nodes as the cluster has just given them, by name. `None` is a node that is gone, or belongs to another pool.
+/// Nodes as the cluster has just given them, by name. `None` is a node that is gone, or belongs to
+/// another pool.
 pub(crate) type LiveHosts = BTreeMap<HostName, Option<Host>>;
 
 impl Engine {
@@ -24,7 +25,9 @@ impl Engine {
         settings: &Settings,
     ) -> Result<LiveHosts, EngineError> {
         let hosts = try_concurrently(names.iter().map(|name| self.cluster.host(name))).await?;
-        let members = hosts.into_iter().map(|host| host.filter(|host| pool_of(host, settings) == Some(pool)));
+        let members = hosts
+            .into_iter()
+            .map(|host| host.filter(|host| pool_of(host, settings) == Some(pool)));
         Ok(names.into_iter().cloned().zip(members).collect())
     }
 
@@ -47,29 +50,47 @@ impl Engine {
         all: &[Host],
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        let mut live: LiveHosts = snapshot.pool.hosts.all().map(|host| (host.name.clone(), None)).collect();
-        let members = all.iter().filter(|host| pool_of(host, settings) == Some(&snapshot.name));
+        let mut live: LiveHosts = snapshot
+            .pool
+            .hosts
+            .all()
+            .map(|host| (host.name.clone(), None))
+            .collect();
+        let members = all
+            .iter()
+            .filter(|host| pool_of(host, settings) == Some(&snapshot.name));
         live.extend(members.map(|host| (host.name.clone(), Some(host.clone()))));
         let mut hosts = self.with_history(live, snapshot, settings);
-        // An inconsistent pool's allocations are not all known, so no other pool may take a host from it.
+        // An inconsistent pool's allocations are not all known, so no other pool may take a host
+        // from it.
         hosts.retain(|_, host| host.is_some() || !snapshot.pool.is_inconsistent);
-        self.mark_hosts_of_other_pools(&mut hosts, snapshot, settings).await?;
-        self.forget_blocks_of_old_nodes(&hosts, snapshot, settings).await?;
+        self.mark_hosts_of_other_pools(&mut hosts, snapshot, settings)
+            .await?;
+        self.forget_blocks_of_old_nodes(&hosts, snapshot, settings)
+            .await?;
         self.service.store.update_hosts(snapshot, hosts).await?;
         Ok(())
     }
 
-    fn with_history(&self, mut live: LiveHosts, snapshot: &PoolSnapshot, settings: &Settings) -> LiveHosts {
+    fn with_history(
+        &self,
+        mut live: LiveHosts,
+        snapshot: &PoolSnapshot,
+        settings: &Settings,
+    ) -> LiveHosts {
         let grace = settings.timing.host_grace;
         for (name, slot) in &mut live {
             let previous = snapshot.pool.hosts.get(name);
-            let host = slot.take().map(|host| host.tolerating(&settings.hosts.tolerated_taints));
+            let host = slot
+                .take()
+                .map(|host| host.tolerating(&settings.hosts.tolerated_taints));
             *slot = host.map(|host| host.following(previous, grace, self.service.now()));
         }
         live
     }
 
-    /// Allocations are kept by pool. So a host that changes pool is lent again only once its old pool has let go of it.
+    /// Allocations are kept by pool. So a host that changes pool is lent again only once its old
+    /// pool has let go of it.
     async fn mark_hosts_of_other_pools(
         &self,
         hosts: &mut LiveHosts,
@@ -77,7 +98,9 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(), EngineError> {
         let mut newcomers: Vec<_> = hosts.values_mut().flatten().collect();
-        newcomers.retain(|host| host.held_in_pool.is_some() || !snapshot.pool.hosts.contains(&host.name));
+        newcomers.retain(|host| {
+            host.held_in_pool.is_some() || !snapshot.pool.hosts.contains(&host.name)
+        });
         if newcomers.is_empty() {
             return Ok(());
         }
@@ -85,24 +108,41 @@ impl Engine {
         names.remove(&snapshot.name);
         let mut old_pools = BTreeMap::new();
         let mut inconsistent = BTreeSet::new();
-        for other in try_concurrently(names.iter().map(|name| self.service.store.pool(name, settings))).await? {
+        for other in try_concurrently(
+            names
+                .iter()
+                .map(|name| self.service.store.pool(name, settings)),
+        )
+        .await?
+        {
             let PoolSnapshot { name, pool, .. } = other;
-            let listed = pool.hosts.all().filter(|host| host.held_in_pool.is_none()).map(|host| &host.name);
-            let lent = pool.reservations.iter().flat_map(Summary::seats).map(|seat| &seat.host);
+            let listed = pool
+                .hosts
+                .all()
+                .filter(|host| host.held_in_pool.is_none())
+                .map(|host| &host.name);
+            let lent = pool
+                .reservations
+                .iter()
+                .flat_map(Summary::seats)
+                .map(|seat| &seat.host);
             old_pools.extend(listed.chain(lent).map(|host| (host.clone(), name.clone())));
             if pool.is_inconsistent {
                 inconsistent.insert(name);
             }
         }
         for host in newcomers {
-            let in_doubt = host.held_in_pool.take().filter(|pool| inconsistent.contains(pool));
+            let in_doubt = host
+                .held_in_pool
+                .take()
+                .filter(|pool| inconsistent.contains(pool));
             host.held_in_pool = old_pools.remove(&host.name).or(in_doubt);
         }
         Ok(())
     }
 
-    /// EKS names a node by its address, so a later node would inherit the block of a node that has gone. A block
-    /// moves with a node that changes pool.
+    /// EKS names a node by its address, so a later node would inherit the block of a node that has
+    /// gone. A block moves with a node that changes pool.
     async fn forget_blocks_of_old_nodes(
         &self,
         hosts: &LiveHosts,
@@ -117,13 +157,21 @@ impl Engine {
             // The list of hosts may be older than the block.
             if let Some(node) = self.cluster.host(name).await? {
                 match pool_of(&node, settings) {
-                    Some(pool) if *pool != snapshot.name => self.service.store.block_host(pool, block).await?,
+                    Some(pool) if *pool != snapshot.name => {
+                        self.service.store.block_host(pool, block).await?
+                    }
                     _ if is_replacement(&node, snapshot) => {}
                     _ => continue,
                 }
             }
-            self.service.store.unblock_host(&snapshot.name, name).await?;
-            tracing::info!(host = %name, "The node has left its pool, so its drain or quarantine there has ended.");
+            self.service
+                .store
+                .unblock_host(&snapshot.name, name)
+                .await?;
+            tracing::info!(
+                host = %name,
+                "The node has left its pool, so its drain or quarantine there has ended.",
+            );
         }
         Ok(())
     }
@@ -131,9 +179,16 @@ impl Engine {
 
 /// Whether the node is newer than the inventory's node of the same name.
 fn is_replacement(node: &Host, snapshot: &PoolSnapshot) -> bool {
-    snapshot.pool.hosts.get(&node.name).is_some_and(|old| old.joined_at < node.joined_at)
+    snapshot
+        .pool
+        .hosts
+        .get(&node.name)
+        .is_some_and(|old| old.joined_at < node.joined_at)
 }
 
 fn pool_of<'a>(host: &Host, settings: &'a Settings) -> Option<&'a PoolName> {
-    settings.catalogue.get(&host.instance_type).map(|row| &row.model)
+    settings
+        .catalogue
+        .get(&host.instance_type)
+        .map(|row| &row.model)
 }

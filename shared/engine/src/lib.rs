@@ -6,8 +6,8 @@
 //! | [`ReservationService`] | Commits what users and admins ask for, without a cluster | The API and the `berth` command |
 //! | [`Engine`] | Adds a cluster, and makes it match the table | The processor and the reconciler |
 //!
-//! The store is private to this crate. Any step may crash or stall, and any number may run at once: there is no lock
-//! and no leader.
+//! The store is private to this crate. Any step may crash or stall, and any number may run at once:
+//! there is no lock and no leader.
 
 mod admit;
 mod apply;
@@ -27,7 +27,8 @@ use std::sync::Arc;
 use berth_cluster::Cluster;
 pub use berth_store::table::Key;
 pub use berth_store::{
-    Backoff, BadItem, LedgerPlace, LedgerQuery, Removal, Repair, SettingsAndPools, StoreError, Stored,
+    Backoff, BadItem, LedgerPlace, LedgerQuery, Removal, Repair, SettingsAndPools, StoreError,
+    Stored,
 };
 
 pub use self::deadline::Deadline;
@@ -49,7 +50,12 @@ pub struct Engine {
 impl Engine {
     /// An engine that measures nothing, and reads only berth's own messages.
     pub fn new(service: ReservationService, cluster: Arc<dyn Cluster>) -> Self {
-        Self { service, cluster, meter: None, translator: None }
+        Self {
+            service,
+            cluster,
+            meter: None,
+            translator: None,
+        }
     }
 
     fn measure(&self, pool: Option<&str>, figures: &[(berth_core::metrics::Metric, f64)]) {

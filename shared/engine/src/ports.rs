@@ -44,11 +44,17 @@ pub struct WakeUp {
 
 impl WakeUp {
     pub fn for_pools(pools: impl IntoIterator<Item = PoolName>) -> Self {
-        Self { pools: pools.into_iter().collect(), ..Self::default() }
+        Self {
+            pools: pools.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     pub fn for_disks() -> Self {
-        Self { disks: true, ..Self::default() }
+        Self {
+            disks: true,
+            ..Self::default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,11 +71,13 @@ impl WakeUp {
 /// Keeps something outside berth up to date. It can read berth's state, and cannot change it.
 #[async_trait]
 pub trait EventConsumer: Send + Sync {
-    /// Gets each event from the function that committed it, unless that fails, and again from the next tick.
+    /// Gets each event from the function that committed it, unless that fails, and again from the
+    /// next tick.
     ///
     /// If this fails in the tick, the events stay in the outbox and come again.
     async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause>;
 
-    /// Follows each run of the reconciler, for what changes without an event, such as an estimated start.
+    /// Follows each run of the reconciler, for what changes without an event, such as an estimated
+    /// start.
     async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause>;
 }

@@ -48,7 +48,8 @@ pub struct Handled {
     pub refusal: Option<Note>,
 }
 
-/// Why a message goes back to the queue. If that lasts, it reaches the dead-letter queue, and so is never lost.
+/// Why a message goes back to the queue. If that lasts, it reaches the dead-letter queue, and so is
+/// never lost.
 #[derive(Debug, thiserror::Error)]
 pub enum Unhandled {
     /// There is no record on which to write the refusal.
@@ -61,8 +62,13 @@ pub enum Unhandled {
 /// Turns another client's messages into berth's commands.
 #[async_trait]
 pub trait Translator: Send + Sync {
-    /// Gives the batch the commands that a message stands for. Returns `None` if the message is not that client's.
-    async fn translate(&self, delivery: &Delivery, batch: &mut Batch<'_>) -> Result<Option<Handled>, Unhandled>;
+    /// Gives the batch the commands that a message stands for. Returns `None` if the message is not
+    /// that client's.
+    async fn translate(
+        &self,
+        delivery: &Delivery,
+        batch: &mut Batch<'_>,
+    ) -> Result<Option<Handled>, Unhandled>;
 
     /// Runs in each tick, for commands that need several messages of which some never came.
     async fn finish_overdue(&self, batch: &mut Batch<'_>) -> Result<(), EngineError>;
@@ -72,7 +78,11 @@ impl Engine {
     /// Handles a batch, and returns the ids of the messages that must be delivered again.
     pub async fn process(&self, deliveries: &[Delivery]) -> Result<Vec<MessageId>, EngineError> {
         let processed = self.process_until(deliveries, Deadline::NONE).await?;
-        Ok(processed.into_iter().filter(|one| one.result.is_err()).map(|one| one.message_id).collect())
+        Ok(processed
+            .into_iter()
+            .filter(|one| one.result.is_err())
+            .map(|one| one.message_id)
+            .collect())
     }
 
     /// Handles a batch by a deadline, and says what became of each message, in order.
@@ -86,10 +96,18 @@ impl Engine {
         let mut processed = Vec::new();
         for delivery in deliveries {
             let message_id = delivery.message_id.clone();
-            let span = tracing::info_span!("message", %message_id, reservation_id = tracing::field::Empty);
-            let result = batch.work_deadline().run(self.handle(delivery, &mut batch).instrument(span.clone())).await;
+            let span =
+                tracing::info_span!("message", %message_id, reservation_id = tracing::field::Empty);
+            let result = batch
+                .work_deadline()
+                .run(self.handle(delivery, &mut batch).instrument(span.clone()))
+                .await;
             if let Err(error) = &result {
-                tracing::warn!(parent: span, error = with_causes(error), "The message goes back to the queue.");
+                tracing::warn!(
+                    parent: span,
+                    error = with_causes(error),
+                    "The message goes back to the queue.",
+                );
             }
             if matches!(result, Err(Unhandled::Transient(_))) {
                 batch.mark_stale();
@@ -97,13 +115,18 @@ impl Engine {
             }
             processed.push(Processed { message_id, result });
         }
-        // The messages are safe in the table by now. What fails from here on, the reconciler will do.
+        // The messages are safe in the table by now. What fails from here on, the reconciler will
+        // do.
         batch.admit().await;
         batch.send_wake_ups().await;
         Ok(processed)
     }
 
-    async fn handle(&self, delivery: &Delivery, batch: &mut Batch<'_>) -> Result<Handled, Unhandled> {
+    async fn handle(
+        &self,
+        delivery: &Delivery,
+        batch: &mut Batch<'_>,
+    ) -> Result<Handled, Unhandled> {
         if let Some(translator) = &self.translator
             && let Some(handled) = translator.translate(delivery, batch).await?
         {
@@ -113,7 +136,8 @@ impl Engine {
         let sender = delivery.sender_named(user_id.as_deref(), batch.settings)?;
         match command {
             Command::Reserve(reserve) => {
-                let submission = Submission::new(reserve, &sender.message_id, sender.caller.clone());
+                let submission =
+                    Submission::new(reserve, &sender.message_id, sender.caller.clone());
                 let record = batch.reserve(submission, &sender).await?;
                 Ok(Handled::reserved(&record, &sender))
             }
@@ -121,7 +145,8 @@ impl Engine {
                 let amended = batch.amend(&command, &sender).await?;
                 Ok(amended.handled(&command, &sender)?)
             }
-            // A refusal gets a receipt and is logged, but an invalid message has no place other than the queue.
+            // A refusal gets a receipt and is logged, but an invalid message has no place other
+            // than the queue.
             Command::Disk(request) => Ok(batch.change_disk(&request?, &sender).await?),
         }
     }
@@ -134,21 +159,41 @@ impl Delivery {
     }
 
     /// The sender of this message, whose body has this `user_id`.
-    pub fn sender_named(&self, user_id: Option<&str>, settings: &Settings) -> Result<Sender, Refusal> {
-        let caller = Caller::new(self.sender_id().ok_or(AccessError::NoSender)?, user_id, &settings.access);
-        Ok(Sender { caller, message_id: self.message_id.clone(), must_answer: self.receive_count >= 3 })
+    pub fn sender_named(
+        &self,
+        user_id: Option<&str>,
+        settings: &Settings,
+    ) -> Result<Sender, Refusal> {
+        let caller = Caller::new(
+            self.sender_id().ok_or(AccessError::NoSender)?,
+            user_id,
+            &settings.access,
+        );
+        Ok(Sender {
+            caller,
+            message_id: self.message_id.clone(),
+            must_answer: self.receive_count >= 3,
+        })
     }
 }
 
 impl Handled {
     /// For a message that is about no reservation.
     pub fn answered(refusal: Option<&Refusal>, sender: &Sender) -> Self {
-        Self { caller: sender.caller.clone(), reservation: None, refusal: refusal.map(Refusal::note) }
+        Self {
+            caller: sender.caller.clone(),
+            reservation: None,
+            refusal: refusal.map(Refusal::note),
+        }
     }
 
     pub fn reserved(record: &Record, sender: &Sender) -> Self {
         let reservation = Some(record.summary.id.clone());
-        Self { caller: sender.caller.clone(), reservation, refusal: record.refusal().cloned() }
+        Self {
+            caller: sender.caller.clone(),
+            reservation,
+            refusal: record.refusal().cloned(),
+        }
     }
 }
 

@@ -31,10 +31,18 @@ pub struct Standing {
 
 impl Standing {
     /// `pool` is the record's own, and includes it.
-    pub(crate) fn in_pool(record: Record, pool: &Pool, settings: &Settings, now: Timestamp) -> Self {
+    pub(crate) fn in_pool(
+        record: Record,
+        pool: &Pool,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Self {
         let mut wait = None;
         if record.summary.status() == Status::Queued {
-            wait = planner::plan(pool, settings, now).waits.into_iter().find(|wait| wait.id == record.summary.id);
+            wait = planner::plan(pool, settings, now)
+                .waits
+                .into_iter()
+                .find(|wait| wait.id == record.summary.id);
         }
         Self { record, wait }
     }
@@ -50,7 +58,8 @@ impl Queries<'_> {
         self.store.settings().await
     }
 
-    /// The settings as the operator wrote them. If their item is bad, the last good ones and its fault.
+    /// The settings as the operator wrote them. If their item is bad, the last good ones and its
+    /// fault.
     pub async fn settings_document(&self) -> Result<(String, Option<BadItem>), StoreError> {
         self.store.settings_document().await
     }
@@ -65,7 +74,11 @@ impl Queries<'_> {
     }
 
     /// The record that the caller means by a target.
-    pub async fn look_up(&self, target: &Target, caller: &Caller) -> Result<Result<Record, Refusal>, StoreError> {
+    pub async fn look_up(
+        &self,
+        target: &Target,
+        caller: &Caller,
+    ) -> Result<Result<Record, Refusal>, StoreError> {
         Ok(match self.resolve(target, caller).await? {
             Resolved::Found(stored) => Ok(stored.value),
             Resolved::Ambiguous(refusal) => Err(refusal),
@@ -73,8 +86,13 @@ impl Queries<'_> {
         })
     }
 
-    /// The caller's record whose id is the target or begins with it, or else anyone's whose id is the target.
-    pub(crate) async fn resolve(&self, target: &Target, caller: &Caller) -> Result<Resolved, StoreError> {
+    /// The caller's record whose id is the target or begins with it, or else anyone's whose id is
+    /// the target.
+    pub(crate) async fn resolve(
+        &self,
+        target: &Target,
+        caller: &Caller,
+    ) -> Result<Resolved, StoreError> {
         let is_own = |stored: &Stored<Record>| stored.value.summary.owner == caller.owner;
         let exact = match self.store.record(target.as_id()).await? {
             Some(own) if is_own(&own) => return Ok(Resolved::Found(Box::new(own))),
@@ -86,11 +104,13 @@ impl Queries<'_> {
             Err(ambiguous) => return Ok(Resolved::Ambiguous(ambiguous)),
         };
         let found = match (own, exact) {
-            (Some(own), Some(other)) => match amend::means_own(&own.value.summary, &other.value.summary, caller) {
-                Ok(true) => own,
-                Ok(false) => other,
-                Err(shadowed) => return Ok(Resolved::Ambiguous(shadowed)),
-            },
+            (Some(own), Some(other)) => {
+                match amend::means_own(&own.value.summary, &other.value.summary, caller) {
+                    Ok(true) => own,
+                    Ok(false) => other,
+                    Err(shadowed) => return Ok(Resolved::Ambiguous(shadowed)),
+                }
+            }
             (Some(only), None) | (None, Some(only)) => only,
             (None, None) => return Ok(Resolved::NotFound),
         };
@@ -98,16 +118,26 @@ impl Queries<'_> {
     }
 
     /// Works out a record's place in the queue.
-    pub async fn standing(&self, record: Record, settings: &Settings) -> Result<Standing, StoreError> {
+    pub async fn standing(
+        &self,
+        record: Record,
+        settings: &Settings,
+    ) -> Result<Standing, StoreError> {
         if record.summary.status() != Status::Queued {
             return Ok(Standing { record, wait: None });
         }
-        let pool = self.pool(&record.summary.resources.kind.pool, settings).await?;
+        let pool = self
+            .pool(&record.summary.resources.kind.pool, settings)
+            .await?;
         Ok(Standing::in_pool(record, &pool, settings, self.now()))
     }
 
     /// Whether the owner has cancelled this id before any request had it.
-    pub async fn is_cancelled_early(&self, id: &ReservationId, owner: &OwnerId) -> Result<bool, StoreError> {
+    pub async fn is_cancelled_early(
+        &self,
+        id: &ReservationId,
+        owner: &OwnerId,
+    ) -> Result<bool, StoreError> {
         let (_, owned_id) = self.store.record_and_owned_id(id, owner).await?;
         Ok(owned_id.value.tombstone)
     }
@@ -117,7 +147,12 @@ impl Queries<'_> {
     }
 
     /// A pool as a new request of this owner's would find it.
-    pub async fn pool_for(&self, owner: &OwnerId, name: &PoolName, settings: &Settings) -> Result<Pool, StoreError> {
+    pub async fn pool_for(
+        &self,
+        owner: &OwnerId,
+        name: &PoolName,
+        settings: &Settings,
+    ) -> Result<Pool, StoreError> {
         self.store.pool_for(owner, name, settings).await
     }
 
@@ -127,7 +162,10 @@ impl Queries<'_> {
     }
 
     /// The next ended reservations, and none once there are no more. The query is moved past them.
-    pub async fn next_ended(&self, query: &mut LedgerQuery<'_>) -> Result<Vec<Summary>, StoreError> {
+    pub async fn next_ended(
+        &self,
+        query: &mut LedgerQuery<'_>,
+    ) -> Result<Vec<Summary>, StoreError> {
         self.store.next_ended(query).await
     }
 

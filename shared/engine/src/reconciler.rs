@@ -1,7 +1,7 @@
 //! The reconciler: makes the cluster match the table, and the table match the clock.
 //!
-//! A run is one first pass, a tick's or a wake-up's, and then further rounds while pods start or stop. A step that
-//! fails is put in the run's [`Report`], and the next step runs all the same.
+//! A run is one first pass, a tick's or a wake-up's, and then further rounds while pods start or
+//! stop. A step that fails is put in the run's [`Report`], and the next step runs all the same.
 
 mod advance;
 mod audit;
@@ -41,14 +41,16 @@ pub enum Trigger {
 }
 
 impl Engine {
-    /// Does all that is due, then follows starting and ending pods for `watch`, or leaves that to another run.
+    /// Does all that is due, then follows starting and ending pods for `watch`, or leaves that to
+    /// another run.
     ///
     /// A bad item is no error: it is set aside, and a tick's report names it.
     pub async fn reconcile(&self, trigger: Trigger, watch: Duration) -> Result<(), EngineError> {
         self.reconcile_until(trigger, watch, Deadline::NONE).await
     }
 
-    /// The same by a deadline. Work for which there is no time is an error, and is left to the next run.
+    /// The same by a deadline. Work for which there is no time is an error, and is left to the next
+    /// run.
     pub async fn reconcile_until(
         &self,
         trigger: Trigger,
@@ -58,13 +60,22 @@ impl Engine {
         deadline.run(self.run(trigger, watch, deadline)).await
     }
 
-    async fn run(&self, trigger: Trigger, watch: Duration, deadline: Deadline) -> Result<(), EngineError> {
+    async fn run(
+        &self,
+        trigger: Trigger,
+        watch: Duration,
+        deadline: Deadline,
+    ) -> Result<(), EngineError> {
         let woken_for = match &trigger {
             Trigger::Tick => &WakeUp::default(),
             Trigger::Wake(wake_up) => wake_up,
         };
         let mut watch = Watch::new(self.service.now(), watch, deadline);
-        let (state, marks) = self.service.store.installation_and_marks(&woken_for.pools).await?;
+        let (state, marks) = self
+            .service
+            .store
+            .installation_and_marks(&woken_for.pools)
+            .await?;
         watch.read_ahead = marks;
         let run = &mut Run::new(&state, deadline)?;
 
@@ -78,12 +89,18 @@ impl Engine {
     }
 
     async fn answer_wake_up(&self, wake_up: &WakeUp, run: &mut Run) -> (Vec<PoolRead>, Round) {
-        let names = run.pools.iter().filter(|&pool| wake_up.disks || wake_up.pools.contains(pool));
-        let wanted = names.map(|pool| (pool.clone(), Reading::WholeIfQueued)).collect();
+        let names = run
+            .pools
+            .iter()
+            .filter(|&pool| wake_up.disks || wake_up.pools.contains(pool));
+        let wanted = names
+            .map(|pool| (pool.clone(), Reading::WholeIfQueued))
+            .collect();
         let mut pools = self.read_and_end_overdue(wanted, run).await;
         let round = self.round(&mut pools, run).await;
         if wake_up.disks {
-            run.report.check("disks", self.run_disk_tasks(&run.settings).await);
+            run.report
+                .check("disks", self.run_disk_tasks(&run.settings).await);
         }
         (pools, round)
     }

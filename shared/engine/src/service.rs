@@ -1,4 +1,5 @@
-//! Committing what users and admins ask for. Every change to a reservation, from anywhere, is committed here.
+//! Committing what users and admins ask for. Every change to a reservation, from anywhere, is
+//! committed here.
 //!
 //! Each public method that changes something also sends the wake-up for it.
 
@@ -44,15 +45,21 @@ pub struct Sender {
     pub caller: Caller,
     /// A change is made once for each id.
     pub message_id: MessageId,
-    /// The message has been delivered several times. If GitHub still cannot be reached, it is refused, since it would
-    /// otherwise reach the dead-letter queue unseen.
+    /// The message has been delivered several times. If GitHub still cannot be reached, it is
+    /// refused, since it would otherwise reach the dead-letter queue unseen.
     pub must_answer: bool,
 }
 
 impl ReservationService {
     /// A service on the machine's clock, with no event consumers.
     pub fn new(table: Arc<dyn Table>, github: Arc<dyn GitHub>, waker: Arc<dyn Waker>) -> Self {
-        Self { store: Store::new(table), clock: Arc::new(Timestamp::now), github, waker, consumers: Vec::new() }
+        Self {
+            store: Store::new(table),
+            clock: Arc::new(Timestamp::now),
+            github,
+            waker,
+            consumers: Vec::new(),
+        }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -60,7 +67,10 @@ impl ReservationService {
     }
 
     pub fn queries(&self) -> Queries<'_> {
-        Queries { store: &self.store, clock: &self.clock }
+        Queries {
+            store: &self.store,
+            clock: &self.clock,
+        }
     }
 
     /// The pauses depend on the clock and the subject, so that rivals fall out of step.
@@ -70,11 +80,20 @@ impl ReservationService {
     }
 
     /// Runs a step that reads, decides and writes, again if it loses a race or is throttled.
-    pub(crate) async fn retry<T, F>(&self, subject: &str, step: impl Fn() -> F) -> Result<T, EngineError>
+    pub(crate) async fn retry<T, F>(
+        &self,
+        subject: &str,
+        step: impl Fn() -> F,
+    ) -> Result<T, EngineError>
     where
         F: Future<Output = Result<T, EngineError>>,
     {
-        let result = self.backoff(subject).retry(step, |error, tries| error.is_worth_retrying() && tries < TRIES).await;
+        let result = self
+            .backoff(subject)
+            .retry(step, |error, tries| {
+                error.is_worth_retrying() && tries < TRIES
+            })
+            .await;
         result.map_err(EngineError::after_retries)
     }
 
@@ -89,13 +108,17 @@ impl ReservationService {
         events.iter().for_each(log_event);
         for consumer in self.consumers.iter().filter(|_| !events.is_empty()) {
             if let Err(error) = consumer.consume(&events, &self.queries()).await {
-                tracing::warn!(error = with_causes(&*error), "An event consumer failed. The next tick will retry.");
+                tracing::warn!(
+                    error = with_causes(&*error),
+                    "An event consumer failed. The next tick will retry."
+                );
             }
         }
         Ok(decision.into_record())
     }
 
-    /// Makes a change that was decided from this summary. Returns `None` if the reservation has changed since.
+    /// Makes a change that was decided from this summary. Returns `None` if the reservation has
+    /// changed since.
     pub(crate) async fn update(
         &self,
         summary: &Summary,
@@ -104,25 +127,35 @@ impl ReservationService {
     ) -> Result<Option<Record>, EngineError> {
         self.retry(&summary.id, || async {
             let stored = self.store.record(&summary.id).await?;
-            let before = stored.ok_or_else(|| StoreError::from(BadItem::missing_record(&summary.id)))?;
+            let before =
+                stored.ok_or_else(|| StoreError::from(BadItem::missing_record(&summary.id)))?;
             if before.value.summary != *summary {
-                self.restore_entry_after_older_version(summary, &before.value.summary).await?;
+                self.restore_entry_after_older_version(summary, &before.value.summary)
+                    .await?;
                 return Ok(None);
             }
             let decision = decide(&before.value, change.clone(), settings, self.now());
-            self.commit(decision, Basis::Record(&before), settings).await.map(Some)
+            self.commit(decision, Basis::Record(&before), settings)
+                .await
+                .map(Some)
         })
         .await
     }
 
-    /// During a deploy, an older function drops this version's fields from a record, and may leave its pool's entry as
-    /// it was. The two would then differ for ever, and no change would be made.
-    async fn restore_entry_after_older_version(&self, entry: &Summary, record: &Summary) -> Result<(), StoreError> {
+    /// During a deploy, an older function drops this version's fields from a record, and may leave
+    /// its pool's entry as it was. The two would then differ for ever, and no change would be made.
+    async fn restore_entry_after_older_version(
+        &self,
+        entry: &Summary,
+        record: &Summary,
+    ) -> Result<(), StoreError> {
         let is_same_state = entry.status() == record.status()
             && entry.state.changed_at() == record.state.changed_at()
             && entry.shell_revision == record.shell_revision;
         if is_same_state && record.allocation().is_some() {
-            self.store.restore_entry(&entry.resources.kind.pool, &entry.id).await?;
+            self.store
+                .restore_entry(&entry.resources.kind.pool, &entry.id)
+                .await?;
         }
         Ok(())
     }
@@ -133,7 +166,9 @@ impl ReservationService {
         must_answer: bool,
         settings: &Settings,
     ) -> Result<GitHubReply, EngineError> {
-        let Some(user) = &logins.github_user else { return Ok(GitHubReply::NotAsked) };
+        let Some(user) = &logins.github_user else {
+            return Ok(GitHubReply::NotAsked);
+        };
         match self.github.keys(&settings.access.github_url, user).await {
             Ok(Some(text)) => Ok(GitHubReply::Keys(text)),
             Ok(None) => Ok(GitHubReply::NoSuchUser),
@@ -150,7 +185,10 @@ impl ReservationService {
         if !wake_up.is_empty()
             && let Err(error) = self.waker.wake(wake_up, delay).await
         {
-            tracing::warn!(error = with_causes(&*error), "Sending a wake-up failed. The next tick will do the work.");
+            tracing::warn!(
+                error = with_causes(&*error),
+                "Sending a wake-up failed. The next tick will do the work."
+            );
         }
     }
 }

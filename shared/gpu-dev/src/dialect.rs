@@ -14,7 +14,8 @@ type Fields = Map<String, Value>;
 const MOST_NODES: u32 = 128;
 /// Well above any valid request, and well below DynamoDB's largest item.
 const LARGEST_REQUEST_KIB: usize = 200;
-/// These describe the message or the client, and ask for nothing. `spot` allows a spot host, and does not demand one.
+/// These describe the message or the client, and ask for nothing. `spot` allows a spot host, and
+/// does not demand one.
 const IGNORED_FIELDS: [&str; 10] = [
     "version",
     "created_at",
@@ -28,8 +29,11 @@ const IGNORED_FIELDS: [&str; 10] = [
     "spot",
 ];
 /// The client's name for a field of a change, and berth's.
-const RENAMED_FIELDS: [(&str, &str); 3] =
-    [("extend_hours", "extension_hours"), ("github_username", "github_user"), ("target_disk", "disk_name")];
+const RENAMED_FIELDS: [(&str, &str); 3] = [
+    ("extend_hours", "extension_hours"),
+    ("github_username", "github_user"),
+    ("target_disk", "disk_name"),
+];
 
 pub(crate) struct ClientMessage {
     pub user_id: Option<String>,
@@ -45,8 +49,8 @@ pub(crate) enum ClientCommand {
     Nothing,
 }
 
-/// Returns `None` unless the message has a `version`, as all of the client's do. `fallback_id` is for a request
-/// without a valid id.
+/// Returns `None` unless the message has a `version`, as all of the client's do. `fallback_id` is
+/// for a request without a valid id.
 pub(crate) fn read(body: &str, fallback_id: ReservationId) -> Option<ClientMessage> {
     let mut fields: Fields = serde_json::from_str(body.trim_start_matches('\u{feff}')).ok()?;
     fields.get("version").filter(|version| !version.is_null())?;
@@ -54,10 +58,12 @@ pub(crate) fn read(body: &str, fallback_id: ReservationId) -> Option<ClientMessa
     let user_id = text(&fields, "user_id");
     let kind = text(&fields, "type").or_else(|| text(&fields, "action"));
     let command = match kind.as_deref() {
-        None | Some("reservation") => ClientCommand::Reserve(Box::new(node_request(fields, fallback_id))),
-        Some("enable_jupyter") => {
-            ClientCommand::EnableJupyter(Target::parse(&text(&fields, "reservation_id").unwrap_or_default()))
+        None | Some("reservation") => {
+            ClientCommand::Reserve(Box::new(node_request(fields, fallback_id)))
         }
+        Some("enable_jupyter") => ClientCommand::EnableJupyter(Target::parse(
+            &text(&fields, "reservation_id").unwrap_or_default(),
+        )),
         Some("disable_jupyter" | "clear_disk_lock") => ClientCommand::Nothing,
         Some(kind) => ClientCommand::Change(change(kind, fields)),
     };
@@ -86,8 +92,8 @@ fn node_request(mut fields: Fields, fallback_id: ReservationId) -> NodeRequest {
     let missing_features = take_missing_features(&mut fields);
     let warnings = take_ignored_options(&mut fields);
     // A disk that is named wins, since going without it would lose work.
-    let wants_default_disk =
-        fields.remove("no_persistent_disk") == Some(false.into()) && text(&fields, "disk_name").is_none();
+    let wants_default_disk = fields.remove("no_persistent_disk") == Some(false.into())
+        && text(&fields, "disk_name").is_none();
     use_berths_type(&mut fields, &node);
     let membership = take_membership(&mut fields, &node);
 
@@ -100,7 +106,14 @@ fn node_request(mut fields: Fields, fallback_id: ReservationId) -> NodeRequest {
         fields.clear();
     }
     let membership = membership.unwrap_or_else(|_| Membership::alone(&node));
-    NodeRequest { membership, node, fields, wants_default_disk, warnings, refusal }
+    NodeRequest {
+        membership,
+        node,
+        fields,
+        wants_default_disk,
+        warnings,
+        refusal,
+    }
 }
 
 fn take_node(fields: &mut Fields, fallback_id: ReservationId) -> Node {
@@ -108,7 +121,9 @@ fn take_node(fields: &mut Fields, fallback_id: ReservationId) -> Node {
     let node = Node {
         id: id.map_or(fallback_id, ReservationId::from),
         name: text(fields, "name"),
-        gpu_type: text(fields, "gpu_type").unwrap_or_else(|| "unknown".into()).to_lowercase(),
+        gpu_type: text(fields, "gpu_type")
+            .unwrap_or_else(|| "unknown".into())
+            .to_lowercase(),
         gpu_count: fields.get("gpu_count").and_then(Value::as_u64).unwrap_or(1),
         source_command: text(fields, "source_command"),
     };
@@ -138,49 +153,85 @@ fn take_missing_features(fields: &mut Fields) -> Vec<MissingFeature> {
         ("ref", MissingFeature::Checkout),
         ("preserve_entrypoint", MissingFeature::Entrypoint),
     ];
-    options.into_iter().filter_map(|(name, feature)| take_option(fields, name).then_some(feature)).collect()
+    options
+        .into_iter()
+        .filter_map(|(name, feature)| take_option(fields, name).then_some(feature))
+        .collect()
 }
 
 fn take_ignored_options(fields: &mut Fields) -> Vec<ClientWarning> {
-    let options = [("recreate_env", ClientWarning::RecreateEnvIgnored), ("trace", ClientWarning::TraceIgnored)];
-    options.into_iter().filter_map(|(name, warning)| take_option(fields, name).then_some(warning)).collect()
+    let options = [
+        ("recreate_env", ClientWarning::RecreateEnvIgnored),
+        ("trace", ClientWarning::TraceIgnored),
+    ];
+    options
+        .into_iter()
+        .filter_map(|(name, warning)| take_option(fields, name).then_some(warning))
+        .collect()
 }
 
 /// Removes an option, and says whether it was turned on.
 fn take_option(fields: &mut Fields, name: &str) -> bool {
     match fields.remove(name) {
         None | Some(Value::Null | Value::Bool(false)) => false,
-        Some(Value::String(text)) => !["", "none", "off", "false", "no", "skip"].contains(&&*text.to_lowercase()),
+        Some(Value::String(text)) => {
+            !["", "none", "off", "false", "no", "skip"].contains(&&*text.to_lowercase())
+        }
         Some(_) => true,
     }
 }
 
 /// Reads the node's place in its group, and turns the fields into the whole group's request.
 fn take_membership(fields: &mut Fields, node: &Node) -> Result<Membership, Refusal> {
-    let [is_multinode, group_id, index, total] = ["is_multinode", "master_reservation_id", "node_index", "total_nodes"]
-        .map(|name| fields.remove(name).unwrap_or_default());
+    let [is_multinode, group_id, index, total] = [
+        "is_multinode",
+        "master_reservation_id",
+        "node_index",
+        "total_nodes",
+    ]
+    .map(|name| fields.remove(name).unwrap_or_default());
     if is_multinode != true {
         return Ok(Membership::alone(node));
     }
     let number = |value: Value| u32::try_from(value.as_u64()?).ok();
-    match (group_id.as_str().filter(|id| is_label_value(id)), number(index), number(total)) {
+    match (
+        group_id.as_str().filter(|id| is_label_value(id)),
+        number(index),
+        number(total),
+    ) {
         (Some(group_id), Some(index), Some(total @ ..=MOST_NODES)) if index < total => {
-            let name = node.name.as_deref().map(|name| name.rsplit_once(" - Node ").map_or(name, |(base, _)| base));
+            let name = node
+                .name
+                .as_deref()
+                .map(|name| name.rsplit_once(" - Node ").map_or(name, |(base, _)| base));
             fields.insert("reservation_id".into(), group_id.into());
             fields.insert("nodes".into(), total.into());
             fields.insert("name".into(), name.into());
-            Ok(Membership { record_id: group_id.into(), index, total })
+            Ok(Membership {
+                record_id: group_id.into(),
+                index,
+                total,
+            })
         }
-        _ => Err(ClientRefusal::BadGroupFields { most_nodes: MOST_NODES }.into()),
+        _ => Err(ClientRefusal::BadGroupFields {
+            most_nodes: MOST_NODES,
+        }
+        .into()),
     }
 }
 
 /// Only a valid request is stored while its group gathers.
 fn check(fields: &Fields) -> Result<(), Refusal> {
-    Body::lenient(fields.clone()).into_reserve().command.request?;
+    Body::lenient(fields.clone())
+        .into_reserve()
+        .command
+        .request?;
     let stored_bytes = Value::from(fields.clone()).to_string().len();
     if stored_bytes > LARGEST_REQUEST_KIB << 10 {
-        return Err(ClientRefusal::TooLarge { most_kib: LARGEST_REQUEST_KIB }.into());
+        return Err(ClientRefusal::TooLarge {
+            most_kib: LARGEST_REQUEST_KIB,
+        }
+        .into());
     }
     Ok(())
 }

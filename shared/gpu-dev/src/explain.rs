@@ -57,30 +57,37 @@ impl ClientRefusal {
             Self::BadGroupFields { most_nodes } => Note::new(
                 Code::InvalidRequest,
                 format!(
-                    "A node of a group needs master_reservation_id, total_nodes of {most_nodes} at most, \
-                     and a node_index below that."
+                    "A node of a group needs master_reservation_id, total_nodes of {most_nodes} \
+                     at most, and a node_index below that."
                 ),
             ),
-            Self::TooLarge { most_kib } => {
-                Note::new(Code::OverLimit, format!("The request is over {most_kib} KiB. Send less."))
-            }
+            Self::TooLarge { most_kib } => Note::new(
+                Code::OverLimit,
+                format!("The request is over {most_kib} KiB. Send less."),
+            ),
             Self::NotSendersName { user_id } => Note::new(
                 Code::Forbidden,
                 format!(
-                    "user_id {} is not the name that AWS has for the sender. \
-                     Delete ~/.config/gpu-dev/auth-cache.json, and try again.",
+                    "user_id {} is not the name that AWS has for the sender. Delete \
+                     ~/.config/gpu-dev/auth-cache.json, and try again.",
                     quoted(user_id)
                 ),
             ),
             Self::ContradictsGroup => Note::new(
                 Code::InvalidRequest,
-                "This message disagrees with an earlier one for the same id or group. Reserve again.",
+                "This message disagrees with an earlier one for the same id or group. Reserve \
+                 again.",
             ),
             Self::NodesMissing { came, total } => Note::new(
                 Code::InvalidRequest,
-                format!("Messages came for only {came} of the group's {total} nodes. Reserve again."),
+                format!(
+                    "Messages came for only {came} of the group's {total} nodes. Reserve again."
+                ),
             ),
-            Self::KindNotLowerCase => Note::new(Code::UnknownKind, "Write type in lower case, or leave it out."),
+            Self::KindNotLowerCase => Note::new(
+                Code::UnknownKind,
+                "Write type in lower case, or leave it out.",
+            ),
         }
     }
 }
@@ -94,11 +101,18 @@ impl From<ClientRefusal> for Refusal {
 impl MissingFeature {
     fn explain(self) -> &'static str {
         match self {
-            Self::Dockerfile => "berth builds no Dockerfile. Push the image, and give --dockerimage.",
-            Self::Jupyter => "berth runs no Jupyter. Start it in the pod, and forward its port with ssh -L.",
-            Self::Checkout => "berth stages no PyTorch checkout. Leave out --ref, and clone it in the pod.",
+            Self::Dockerfile => {
+                "berth builds no Dockerfile. Push the image, and give --dockerimage."
+            }
+            Self::Jupyter => {
+                "berth runs no Jupyter. Start it in the pod, and forward its port with ssh -L."
+            }
+            Self::Checkout => {
+                "berth stages no PyTorch checkout. Leave out --ref, and clone it in the pod."
+            }
             Self::Entrypoint => {
-                "berth always starts sshd in the place of an image's entrypoint. Leave out --preserve-entrypoint."
+                "berth always starts sshd in the place of an image's entrypoint. Leave out \
+                 --preserve-entrypoint."
             }
         }
     }
@@ -107,9 +121,16 @@ impl MissingFeature {
 impl ClientWarning {
     pub fn note(&self) -> Note {
         let message = match self {
-            Self::RecreateEnvIgnored => "--recreate-env was ignored: berth never rewrites a home.".to_owned(),
-            Self::TraceIgnored => "--trace was ignored: `gpu-dev debug` has each step's time.".to_owned(),
-            Self::NoDisk(cause) => format!("It has no disk, so its files end with it. {}", cause.explain()),
+            Self::RecreateEnvIgnored => {
+                "--recreate-env was ignored: berth never rewrites a home.".to_owned()
+            }
+            Self::TraceIgnored => {
+                "--trace was ignored: `gpu-dev debug` has each step's time.".to_owned()
+            }
+            Self::NoDisk(cause) => format!(
+                "It has no disk, so its files end with it. {}",
+                cause.explain()
+            ),
         };
         Note::new(Code::IgnoredField, message)
     }

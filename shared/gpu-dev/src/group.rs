@@ -1,4 +1,5 @@
-//! The client sends one message for each node. These gather into one request, and a single node is a group of one.
+//! The client sends one message for each node. These gather into one request, and a single node is
+//! a group of one.
 //!
 //! The serde form of these types is their stored format.
 
@@ -58,7 +59,11 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub fn alone(node: &Node) -> Self {
-        Self { record_id: node.id.clone(), index: 0, total: 1 }
+        Self {
+            record_id: node.id.clone(),
+            index: 0,
+            total: 1,
+        }
     }
 }
 
@@ -136,13 +141,17 @@ impl GroupState {
         }
     }
 
-    /// Adds one node's message. A repeat changes nothing. Returns false if the node has no place here.
+    /// Adds one node's message. A repeat changes nothing. Returns false if the node has no place
+    /// here.
     pub(crate) fn add(&mut self, request: &NodeRequest) -> bool {
-        let NodeRequest { membership, node, .. } = request;
+        let NodeRequest {
+            membership, node, ..
+        } = request;
         if let Some(known) = self.nodes.get(&membership.index) {
             return known.id == node.id;
         }
-        let is_alike = |other: &Node| other.gpu_type == node.gpu_type && other.gpu_count == node.gpu_count;
+        let is_alike =
+            |other: &Node| other.gpu_type == node.gpu_type && other.gpu_count == node.gpu_count;
         if membership.total != self.total || !self.nodes.values().all(is_alike) {
             return false;
         }
@@ -164,35 +173,75 @@ impl GroupState {
 
     /// Stops waiting for the other nodes' messages.
     pub(crate) fn give_up(&mut self) {
-        self.refusal = Some(ClientRefusal::NodesMissing { came: self.nodes.len(), total: self.total }.note());
+        self.refusal = Some(
+            ClientRefusal::NodesMissing {
+                came: self.nodes.len(),
+                total: self.total,
+            }
+            .note(),
+        );
     }
 
     /// The whole group's request, once it is no longer gathering.
     pub(crate) fn submission(&self, id: ReservationId, sender: &Caller) -> Submission {
-        let caller = Caller { user_id: self.user_id.clone(), ..sender.clone() };
+        let caller = Caller {
+            user_id: self.user_id.clone(),
+            ..sender.clone()
+        };
         if let Some(refusal) = &self.refusal {
-            return Submission { id, name: None, caller, request: Err(refusal.clone().into()) };
+            return Submission {
+                id,
+                name: None,
+                caller,
+                request: Err(refusal.clone().into()),
+            };
         }
         let mut reserve = Body::lenient(self.request.clone()).into_reserve().command;
         if let Ok(request) = &mut reserve.request {
-            request.warnings.extend(self.warnings.iter().cloned().map(Warning::Rendered));
+            request
+                .warnings
+                .extend(self.warnings.iter().cloned().map(Warning::Rendered));
         }
-        Submission { id, name: reserve.name, caller, request: reserve.request }
+        Submission {
+            id,
+            name: reserve.name,
+            caller,
+            request: reserve.request,
+        }
     }
 
-    /// How much this message adds to the group's lease. The group lasts as long as its most extended node would.
-    pub(crate) fn extend(&mut self, message_id: &MessageId, node: u32, asked: SignedDuration) -> SignedDuration {
-        if let Some(known) = self.extensions.iter().find(|known| known.message_id == *message_id) {
+    /// How much this message adds to the group's lease. The group lasts as long as its most
+    /// extended node would.
+    pub(crate) fn extend(
+        &mut self,
+        message_id: &MessageId,
+        node: u32,
+        asked: SignedDuration,
+    ) -> SignedDuration {
+        if let Some(known) = self
+            .extensions
+            .iter()
+            .find(|known| known.message_id == *message_id)
+        {
             return known.added;
         }
         let granted = || self.extensions.iter().filter(|one| !one.is_refused);
-        let of_node: SignedDuration = granted().filter(|one| one.node == node).map(|one| one.asked).sum();
+        let of_node: SignedDuration = granted()
+            .filter(|one| one.node == node)
+            .map(|one| one.asked)
+            .sum();
         let of_group: SignedDuration = granted().map(|one| one.added).sum();
         let added = (of_node + asked - of_group).clamp(SignedDuration::ZERO, asked);
         if self.extensions.len() >= EXTENSIONS_REMEMBERED {
             self.extensions.clear();
         }
-        self.extensions.push(Extension { message_id: message_id.clone(), node, asked, added, is_refused: false });
+        self.extensions.push(Extension {
+            message_id: message_id.clone(),
+            node,
+            asked,
+            added,
+            is_refused: false,
+        });
         added
     }
 
@@ -206,11 +255,18 @@ impl GroupState {
     ) {
         for attribute in attributes {
             match refusal {
-                Some(refusal) => self.errors.insert(attribute.as_ref().to_owned(), (now, refusal.message.clone())),
+                Some(refusal) => self.errors.insert(
+                    attribute.as_ref().to_owned(),
+                    (now, refusal.message.clone()),
+                ),
                 None => self.errors.remove(attribute.as_ref()),
             };
         }
-        if let Some(extension) = self.extensions.iter_mut().find(|one| one.message_id == *message_id) {
+        if let Some(extension) = self
+            .extensions
+            .iter_mut()
+            .find(|one| one.message_id == *message_id)
+        {
             extension.is_refused = refusal.is_some();
         }
     }

@@ -1,8 +1,10 @@
-//! berth as the back end of the public `gpu-dev` client, 0.7.16. Every quirk of that client is in this crate.
+//! berth as the back end of the public `gpu-dev` client, 0.7.16. Every quirk of that client is in
+//! this crate.
 //!
-//! The client sends messages to a queue and polls tables. On the way in, a [`berth_engine::Translator`] turns its
-//! messages into berth's commands. On the way out, a [`berth_engine::EventConsumer`] derives its tables from berth's
-//! records. No decision ever reads those tables.
+//! The client sends messages to a queue and polls tables. On the way in, a
+//! [`berth_engine::Translator`] turns its messages into berth's commands. On the way out, a
+//! [`berth_engine::EventConsumer`] derives its tables from berth's records. No decision ever reads
+//! those tables.
 
 pub mod group;
 pub mod offline;
@@ -32,7 +34,12 @@ use self::view::View;
 /// Without `tables`, the client's messages are still obeyed, but it has nothing to poll.
 pub fn install(engine: &mut Engine, table: Arc<dyn Table>, tables: Option<Tables>) {
     let groups = GroupStore::new(table);
-    let view = tables.map(|tables| Arc::new(View { tables, groups: groups.clone() }));
+    let view = tables.map(|tables| {
+        Arc::new(View {
+            tables,
+            groups: groups.clone(),
+        })
+    });
     if let Some(view) = &view {
         engine.service.consumers.push(view.clone());
     }

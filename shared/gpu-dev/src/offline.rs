@@ -41,13 +41,18 @@ impl Reader {
         caller: impl Fn(Option<&str>) -> Caller,
         settings: &Settings,
     ) -> Reading {
-        let Some(ClientMessage { user_id, command }) = dialect::read(body, ReservationId::derived_from(message_id))
+        let Some(ClientMessage { user_id, command }) =
+            dialect::read(body, ReservationId::derived_from(message_id))
         else {
             return Reading::Foreign;
         };
-        let ClientCommand::Reserve(mut request) = command else { return Reading::NotARequest };
+        let ClientCommand::Reserve(mut request) = command else {
+            return Reading::NotARequest;
+        };
         let mut caller = caller(user_id.as_deref());
-        request.refusal = use_listed_name(&mut caller, sender_id.unwrap_or_default()).err().or(request.refusal);
+        request.refusal = use_listed_name(&mut caller, sender_id.unwrap_or_default())
+            .err()
+            .or(request.refusal);
         if request.needs_default_disk() {
             request.settle_default_disk(self.default_disk_obstacle(&caller.owner, settings));
         }
@@ -58,7 +63,9 @@ impl Reader {
         if settings.storage.class.is_none() {
             return Some(NoDefaultDisk::NoStorage);
         }
-        self.owners_with_default_disk.contains(owner).then_some(NoDefaultDisk::InUse)
+        self.owners_with_default_disk
+            .contains(owner)
+            .then_some(NoDefaultDisk::InUse)
     }
 
     fn join_group(&mut self, request: &NodeRequest, caller: Caller) -> Reading {
@@ -68,7 +75,12 @@ impl Reader {
         let group = self.groups.entry(record_id.clone()).or_insert_with(empty);
         if group.owner != caller.owner || !group.add(request) {
             let refusal = Err(ClientRefusal::ContradictsGroup.into());
-            return Reading::Request(Submission { id: request.node.id.clone(), name: None, caller, request: refusal });
+            return Reading::Request(Submission {
+                id: request.node.id.clone(),
+                name: None,
+                caller,
+                request: refusal,
+            });
         }
         // The group as it would be if no more messages came.
         let mut so_far = group.clone();
@@ -76,10 +88,18 @@ impl Reader {
             so_far.give_up();
         }
         let submission = so_far.submission(record_id.clone(), &caller);
-        let disk_name = submission.request.as_ref().ok().and_then(|request| request.disk_name.as_deref());
+        let disk_name = submission
+            .request
+            .as_ref()
+            .ok()
+            .and_then(|request| request.disk_name.as_deref());
         if disk_name == Some(crate::group::DEFAULT_DISK) {
             self.owners_with_default_disk.insert(caller.owner);
         }
-        if is_known { Reading::Regrouped(submission) } else { Reading::Request(submission) }
+        if is_known {
+            Reading::Regrouped(submission)
+        } else {
+            Reading::Request(submission)
+        }
     }
 }

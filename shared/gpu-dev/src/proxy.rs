@@ -1,4 +1,5 @@
-//! The host name that tells berth's `gpu-dev-ssh-proxy` where to connect, so that it needs no credentials.
+//! The host name that tells berth's `gpu-dev-ssh-proxy` where to connect, so that it needs no
+//! credentials.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -32,11 +33,22 @@ mod tests {
 
     #[test]
     fn only_an_address_makes_a_name_and_comes_back_from_one() {
-        let name = |address: &str| host_name(&Endpoint { address: address.into(), port: 2222 });
+        let name = |address: &str| {
+            host_name(&Endpoint {
+                address: address.into(),
+                port: 2222,
+            })
+        };
         for ip in ["10.0.3.17", "2600:1f16::7"] {
-            assert_eq!(address(&name(ip).unwrap()), Some(SocketAddr::new(ip.parse().unwrap(), 2222)));
+            assert_eq!(
+                address(&name(ip).unwrap()),
+                Some(SocketAddr::new(ip.parse().unwrap(), 2222))
+            );
         }
         assert_eq!(name("pod.devservers.io"), None);
-        assert_eq!(["pod.devservers.io", "$(id).p22.berth.invalid"].map(address), [None; 2]);
+        assert_eq!(
+            ["pod.devservers.io", "$(id).p22.berth.invalid"].map(address),
+            [None; 2]
+        );
     }
 }

@@ -1,5 +1,5 @@
-//! The rows that the client reads, derived from berth's state. Every user can read them all, so they hold no key or
-//! variable.
+//! The rows that the client reads, derived from berth's state. Every user can read them all, so
+//! they hold no key or variable.
 
 use berth_core::availability::Offer;
 use berth_core::disk::{Disk, State};
@@ -16,7 +16,8 @@ use crate::proxy;
 /// How long a row shows the refusal of a change. The client polls every three seconds at most.
 pub const ERROR_LIFETIME: SignedDuration = SignedDuration::from_secs(7);
 
-/// The only names that the client can ask for, less two that are other names for `t4` and `cpu-x86`.
+/// The only names that the client can ask for, less two that are other names for `t4` and
+/// `cpu-x86`.
 const TYPES: [&str; 17] = [
     "t4",
     "l4",
@@ -37,7 +38,8 @@ const TYPES: [&str; 17] = [
     "b200-mig-3g",
 ];
 
-/// An item, in which a null stands for an attribute that is left out: the client cannot read a stored NULL.
+/// An item, in which a null stands for an attribute that is left out: the client cannot read a
+/// stored NULL.
 pub type Row = Map<String, Value>;
 
 /// All that the rows of one reservation follow from.
@@ -65,7 +67,9 @@ fn time(at: Timestamp) -> String {
 
 /// The client takes square brackets for markup, and crashes on some.
 fn shown(text: &str) -> String {
-    berth_core::text::printable(text).replace('[', "(").replace(']', ")")
+    berth_core::text::printable(text)
+        .replace('[', "(")
+        .replace(']', ")")
 }
 
 impl Reservation<'_> {
@@ -85,13 +89,18 @@ impl Reservation<'_> {
                 "secondary_users": group.secondary_users,
             }));
             if group.total > 1 {
-                let membership =
-                    json!({"is_multinode": true, "master_reservation_id": self.record_id, "node_index": index});
+                let membership = json!({
+                    "is_multinode": true,
+                    "master_reservation_id": self.record_id,
+                    "node_index": index,
+                });
                 row.extend(object(membership));
             }
             let is_fresh = |at: &Timestamp| self.now.duration_since(*at) < ERROR_LIFETIME;
             let errors = group.errors.iter().filter(|(_, (at, _))| is_fresh(at));
-            row.extend(errors.map(|(attribute, (_, message))| (attribute.clone(), shown(message).into())));
+            row.extend(
+                errors.map(|(attribute, (_, message))| (attribute.clone(), shown(message).into())),
+            );
             if let Some(record) = self.record {
                 row.extend(self.progress(record, index, settings));
                 row.extend(self.ssh_fields(record, index, &node.id).unwrap_or_default());
@@ -102,18 +111,53 @@ impl Reservation<'_> {
     }
 
     fn progress(&self, record: &Record, index: u32, settings: &Settings) -> Row {
-        let Record { summary, reason, history, .. } = record;
-        let allocation = summary.allocation().filter(|_| summary.status() == Status::Preparing);
-        let step = allocation.and_then(|allocation| allocation.progress.as_ref()).map(ToString::to_string);
+        let Record {
+            summary,
+            reason,
+            history,
+            ..
+        } = record;
+        let allocation = summary
+            .allocation()
+            .filter(|_| summary.status() == Status::Preparing);
+        let step = allocation
+            .and_then(|allocation| allocation.progress.as_ref())
+            .map(ToString::to_string);
         let latest = history.last().map(|event| event.note.message.clone());
-        let detail = self.wait.map(|wait| wait.reason.to_string()).or(step).or(latest);
-        let jupyter = self.group.errors.get(ErrorAttribute::Jupyter.as_ref()).map(|(_, message)| message.as_str());
-        let warnings: Vec<_> = record.warnings().map(|note| note.message.as_str()).chain(jupyter).collect();
-        // The client takes a change of this text for success, also where another node's extension covered this one's.
-        let covered = self.group.extensions.iter().filter(|one| one.node == index && one.added.is_zero()).count();
-        let minutes = |start: Timestamp| (start.duration_since(self.now).as_secs().max(0) + 59) / 60;
-        let failure = reason.as_ref().filter(|_| summary.status() != Status::Expired);
-        let event = |event: &HistoryItem| json!({"timestamp": time(event.at), "message": shown(&event.note.message)});
+        let detail = self
+            .wait
+            .map(|wait| wait.reason.to_string())
+            .or(step)
+            .or(latest);
+        let jupyter = self
+            .group
+            .errors
+            .get(ErrorAttribute::Jupyter.as_ref())
+            .map(|(_, message)| message.as_str());
+        let warnings: Vec<_> = record
+            .warnings()
+            .map(|note| note.message.as_str())
+            .chain(jupyter)
+            .collect();
+        // The client takes a change of this text for success, also where another node's extension
+        // covered this one's.
+        let covered = self
+            .group
+            .extensions
+            .iter()
+            .filter(|one| one.node == index && one.added.is_zero())
+            .count();
+        let minutes =
+            |start: Timestamp| (start.duration_since(self.now).as_secs().max(0) + 59) / 60;
+        let failure = reason
+            .as_ref()
+            .filter(|_| summary.status() != Status::Expired);
+        let event = |event: &HistoryItem| {
+            json!({
+                "timestamp": time(event.at),
+                "message": shown(&event.note.message),
+            })
+        };
         object(json!({
             "status": summary.status().to_string(),
             "duration_hours": summary.resources.lease.as_secs_f64() / 3600.0,
@@ -132,12 +176,21 @@ impl Reservation<'_> {
         }))
     }
 
-    /// The client hands `ssh_command` to the user's shell, so only what has been checked here goes into it.
+    /// The client hands `ssh_command` to the user's shell, so only what has been checked here goes
+    /// into it.
     fn ssh_fields(&self, record: &Record, index: u32, node_id: &str) -> Option<Row> {
         let connection = record.connection.as_ref()?;
         let endpoint @ Endpoint { address, port } = connection.endpoints.get(index as usize)?;
-        let key = connection.host_key.split(' ').take(2).collect::<Vec<_>>().join(" ");
-        let is_of = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+        let key = connection
+            .host_key
+            .split(' ')
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let is_of = |text: &str, marks: &str| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+        };
         if !is_of(address, ".:-") || !is_of(&key, " +/=-") {
             return None;
         }
@@ -154,7 +207,8 @@ impl Reservation<'_> {
     }
 }
 
-/// A disk's row. One that is gone is shown as deleted long ago, which the client hides, so no row is ever removed.
+/// A disk's row. One that is gone is shown as deleted long ago, which the client hides, so no row
+/// is ever removed.
 pub fn disk(disk: &Disk) -> Row {
     let erased_at = match disk.state {
         State::Kept => None,
@@ -162,7 +216,10 @@ pub fn disk(disk: &Disk) -> Row {
         State::Erasing | State::Gone => Some(disk.created_at),
     };
     // A role's session name comes from AWS. Other owners have only the user_id that they sent.
-    let user_id = disk.owner.split_once(':').map_or(&*disk.user_id, |(_, name)| name);
+    let user_id = disk
+        .owner
+        .split_once(':')
+        .map_or(&*disk.user_id, |(_, name)| name);
     object(json!({
         "user_id": user_id,
         "disk_name": disk.name,
@@ -181,23 +238,58 @@ pub fn disk(disk: &Disk) -> Row {
 }
 
 /// An offer's row, if the client has a name for it.
-pub fn availability(Offer { kind, total, free, sizes, .. }: &Offer, settings: &Settings) -> Option<Row> {
-    let name = kind.name.split('.').next().filter(|name| TYPES.contains(name))?;
+pub fn availability(
+    Offer {
+        kind,
+        total,
+        free,
+        sizes,
+        ..
+    }: &Offer,
+    settings: &Settings,
+) -> Option<Row> {
+    let name = kind
+        .name
+        .split('.')
+        .next()
+        .filter(|name| TYPES.contains(name))?;
     if let Some((_, size)) = name.split_once("-mig-") {
-        let means_it =
-            |row| settings.catalogue.mig_profile(row, size).is_some_and(|profile| kind.name.ends_with(profile));
-        settings.catalogue.rows_for(kind).any(means_it).then_some(())?;
+        let means_it = |row| {
+            settings
+                .catalogue
+                .mig_profile(row, size)
+                .is_some_and(|profile| kind.name.ends_with(profile))
+        };
+        settings
+            .catalogue
+            .rows_for(kind)
+            .any(means_it)
+            .then_some(())?;
     }
-    let per_host = sizes.iter().map(|(resources, _)| resources.gpu_count).max().unwrap_or_default();
-    let startable =
-        || sizes.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Start(_))).map(|(resources, _)| resources);
+    let per_host = sizes
+        .iter()
+        .map(|(resources, _)| resources.gpu_count)
+        .max()
+        .unwrap_or_default();
+    let startable = || {
+        sizes
+            .iter()
+            .filter(|(_, outcome)| matches!(outcome, Outcome::Start(_)))
+            .map(|(resources, _)| resources)
+    };
     let start = |(resources, outcome): &(Resources, Outcome)| match outcome {
-        Outcome::Wait(Wait { estimated_start: Some(at), .. }) => {
-            Some(((resources.gpu_count * resources.nodes).to_string(), json!(at.as_second())))
-        }
+        Outcome::Wait(Wait {
+            estimated_start: Some(at),
+            ..
+        }) => Some((
+            (resources.gpu_count * resources.nodes).to_string(),
+            json!(at.as_second()),
+        )),
         _ => None,
     };
-    let whole_hosts = startable().filter(|resources| resources.gpu_count == per_host).map(|resources| resources.nodes);
+    let whole_hosts = startable()
+        .filter(|resources| resources.gpu_count == per_host)
+        .map(|resources| resources.nodes);
     Some(object(json!({
         "gpu_type": name,
         "total_gpus": total,

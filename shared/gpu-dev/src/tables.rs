@@ -59,7 +59,10 @@ impl StoredRow {
     }
 
     pub fn has_key_of(&self, row: &Row, table: ClientTable) -> bool {
-        table.key_names().iter().all(|&name| self.text(name) == row.get(name).and_then(Value::as_str))
+        table
+            .key_names()
+            .iter()
+            .all(|&name| self.text(name) == row.get(name).and_then(Value::as_str))
     }
 
     /// Whether the client would see no difference between this and `row`.
@@ -81,21 +84,44 @@ pub struct Tables {
 impl Tables {
     /// The tables, if `BERTH_GPU_DEV` says that the stack has them.
     pub fn from_env(config: &SdkConfig) -> Option<Self> {
-        let mode = env::var("BERTH_GPU_DEV").ok().filter(|mode| ["enabled", "with-proxy"].contains(&mode.as_str()))?;
-        Some(Self { client: Client::new(config), has_proxy: mode == "with-proxy" })
+        let mode = env::var("BERTH_GPU_DEV")
+            .ok()
+            .filter(|mode| ["enabled", "with-proxy"].contains(&mode.as_str()))?;
+        Some(Self {
+            client: Client::new(config),
+            has_proxy: mode == "with-proxy",
+        })
     }
 
     /// The stored row that has this row's key.
-    pub(crate) async fn get(&self, table: ClientTable, row: &Row) -> Result<Option<StoredRow>, Cause> {
+    pub(crate) async fn get(
+        &self,
+        table: ClientTable,
+        row: &Row,
+    ) -> Result<Option<StoredRow>, Cause> {
         let mut key = row.clone();
         key.retain(|name, _| table.key_names().contains(&name.as_str()));
-        let get = self.client.get_item().table_name(table.as_ref()).set_key(Some(item(key))).consistent_read(true);
+        let get = self
+            .client
+            .get_item()
+            .table_name(table.as_ref())
+            .set_key(Some(item(key)))
+            .consistent_read(true);
         Ok(get.send().await?.item.map(StoredRow))
     }
 
     /// Does nothing if the table has a more recent row under this key, or one from another source.
-    pub(crate) async fn put(&self, table: ClientTable, row: Row, provenance: Provenance<'_>) -> Result<(), Cause> {
-        let Provenance { source, revision, read_at } = provenance;
+    pub(crate) async fn put(
+        &self,
+        table: ClientTable,
+        row: Row,
+        provenance: Provenance<'_>,
+    ) -> Result<(), Cause> {
+        let Provenance {
+            source,
+            revision,
+            read_at,
+        } = provenance;
         let source = AttributeValue::S(source.to_owned());
         let version = AttributeValue::S(format!("{revision:020}/{:020}", read_at.as_nanosecond()));
         let put = self
@@ -106,16 +132,22 @@ impl Tables {
             .item(SOURCE, source.clone())
             .item(VERSION, version.clone())
             .condition_expression(format!(
-                "attribute_not_exists({VERSION}) OR ({SOURCE} = :source AND {VERSION} < :version) OR #expires < :now"
+                "attribute_not_exists({VERSION}) OR ({SOURCE} = :source AND {VERSION} < :version) \
+                 OR #expires < :now"
             ))
             .expression_attribute_names("#expires", EXPIRES)
             .expression_attribute_values(":source", source)
             .expression_attribute_values(":version", version)
-            .expression_attribute_values(":now", AttributeValue::N(read_at.as_second().to_string()));
+            .expression_attribute_values(
+                ":now",
+                AttributeValue::N(read_at.as_second().to_string()),
+            );
         match put.send().await {
             Ok(_) => Ok(()),
             Err(error)
-                if error.as_service_error().is_some_and(|error| error.is_conditional_check_failed_exception()) =>
+                if error
+                    .as_service_error()
+                    .is_some_and(|error| error.is_conditional_check_failed_exception()) =>
             {
                 Ok(())
             }
@@ -124,11 +156,22 @@ impl Tables {
     }
 
     pub(crate) async fn scan(&self, table: ClientTable) -> Result<Vec<StoredRow>, Cause> {
-        let items = self.client.scan().table_name(table.as_ref()).into_paginator().items().send().try_collect().await?;
+        let items = self
+            .client
+            .scan()
+            .table_name(table.as_ref())
+            .into_paginator()
+            .items()
+            .send()
+            .try_collect()
+            .await?;
         Ok(items.into_iter().map(StoredRow).collect())
     }
 
-    pub(crate) async fn reservations_with_status(&self, status: &str) -> Result<Vec<StoredRow>, Cause> {
+    pub(crate) async fn reservations_with_status(
+        &self,
+        status: &str,
+    ) -> Result<Vec<StoredRow>, Cause> {
         let query = self
             .client
             .query()
@@ -143,7 +186,9 @@ impl Tables {
 }
 
 fn item(row: Row) -> HashMap<String, AttributeValue> {
-    row.into_iter().filter_map(|(name, value)| Some((name, attribute(value)?))).collect()
+    row.into_iter()
+        .filter_map(|(name, value)| Some((name, attribute(value)?)))
+        .collect()
 }
 
 fn attribute(value: Value) -> Option<AttributeValue> {

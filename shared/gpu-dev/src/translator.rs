@@ -29,9 +29,18 @@ pub(crate) struct ClientTranslator {
 
 #[async_trait]
 impl Translator for ClientTranslator {
-    async fn translate(&self, delivery: &Delivery, batch: &mut Batch<'_>) -> Result<Option<Handled>, Unhandled> {
-        let message = dialect::read(&delivery.body, ReservationId::derived_from(&delivery.message_id));
-        let Some((ClientMessage { user_id, command }, sender_id)) = message.zip(delivery.sender_id()) else {
+    async fn translate(
+        &self,
+        delivery: &Delivery,
+        batch: &mut Batch<'_>,
+    ) -> Result<Option<Handled>, Unhandled> {
+        let message = dialect::read(
+            &delivery.body,
+            ReservationId::derived_from(&delivery.message_id),
+        );
+        let Some((ClientMessage { user_id, command }, sender_id)) =
+            message.zip(delivery.sender_id())
+        else {
             return Ok(None);
         };
         let mut sender = delivery.sender_named(user_id.as_deref(), batch.settings)?;
@@ -48,15 +57,24 @@ impl Translator for ClientTranslator {
             }
             ClientCommand::EnableJupyter(target) => {
                 let refusal = ClientRefusal::Unsupported(vec![MissingFeature::Jupyter]);
-                let command = Amend { target: target?, amendment: Err(refusal.into()) };
-                self.amend(&command, &[ErrorAttribute::Jupyter], &sender, batch).await?
+                let command = Amend {
+                    target: target?,
+                    amendment: Err(refusal.into()),
+                };
+                self.amend(&command, &[ErrorAttribute::Jupyter], &sender, batch)
+                    .await?
             }
             ClientCommand::Change(command) => match command? {
                 Command::Amend(command) => {
-                    self.amend(&command, amend::error_attributes(&command), &sender, batch).await?
+                    self.amend(&command, amend::error_attributes(&command), &sender, batch)
+                        .await?
                 }
                 Command::Disk(request) => batch.change_disk(&request?, &sender).await?,
-                Command::Reserve(_) => return Err(Unhandled::Unanswerable(ClientRefusal::KindNotLowerCase.into())),
+                Command::Reserve(_) => {
+                    return Err(Unhandled::Unanswerable(
+                        ClientRefusal::KindNotLowerCase.into(),
+                    ));
+                }
             },
         };
         Ok(Some(handled))
@@ -67,7 +85,9 @@ impl Translator for ClientTranslator {
         for record_id in self.groups.gathering().await? {
             match self.finish_if_overdue(&record_id, batch).await {
                 // The audit names a bad item, and an id that is taken has had its refusal.
-                Err(Unhandled::Transient(error)) if !error.is_bad_item() => result = result.and(Err(error)),
+                Err(Unhandled::Transient(error)) if !error.is_bad_item() => {
+                    result = result.and(Err(error))
+                }
                 Ok(()) | Err(_) => {}
             }
         }
@@ -77,9 +97,16 @@ impl Translator for ClientTranslator {
 
 impl ClientTranslator {
     /// Updates a group's rows after a change to its own state, of which berth has no event.
-    async fn update_rows(&self, record_id: &ReservationId, batch: &Batch<'_>) -> Result<(), EngineError> {
+    async fn update_rows(
+        &self,
+        record_id: &ReservationId,
+        batch: &Batch<'_>,
+    ) -> Result<(), EngineError> {
         match &self.view {
-            Some(view) => view.update_reservation(record_id, &batch.queries()).await.map_err(EngineError::Consumer),
+            Some(view) => view
+                .update_reservation(record_id, &batch.queries())
+                .await
+                .map_err(EngineError::Consumer),
             None => Ok(()),
         }
     }
@@ -92,6 +119,10 @@ where
 {
     let seed = batch.queries().now().subsec_nanosecond().unsigned_abs();
     let backoff = Backoff::new(FIRST_PAUSE).with_jitter(seed.into());
-    let result = backoff.retry(step, |error, tries| error.is_worth_retrying() && tries < TRIES).await;
+    let result = backoff
+        .retry(step, |error, tries| {
+            error.is_worth_retrying() && tries < TRIES
+        })
+        .await;
     result.map_err(|error| EngineError::from(error).after_retries())
 }

@@ -1,4 +1,5 @@
-//! The way out: keeps the client's tables in step with berth's. Only a row that has changed is written.
+//! The way out: keeps the client's tables in step with berth's. Only a row that has changed is
+//! written.
 
 mod refresh;
 
@@ -40,12 +41,23 @@ struct Sources<'a> {
 impl EventConsumer for View {
     /// Rows are derived from the present state, so a late or repeated event does no harm.
     async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause> {
-        // Disks come first: the client refuses one that still looks busy, and may ask as soon as it sees the end.
-        for id in events.iter().filter_map(PublishedEvent::disk_id).collect::<BTreeSet<_>>() {
+        // Disks come first: the client refuses one that still looks busy, and may ask as soon as it
+        // sees the end.
+        for id in events
+            .iter()
+            .filter_map(PublishedEvent::disk_id)
+            .collect::<BTreeSet<_>>()
+        {
             unless_bad_item(self.update_disk(&id, state).await)?;
         }
-        let ids = events.iter().map(|event| event.reservation_id.clone()).collect();
-        for_each_reservation(ids, |id| async move { self.update_reservation(&id, state).await }).await
+        let ids = events
+            .iter()
+            .map(|event| event.reservation_id.clone())
+            .collect();
+        for_each_reservation(ids, |id| async move {
+            self.update_reservation(&id, state).await
+        })
+        .await
     }
 
     async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause> {
@@ -57,14 +69,21 @@ impl EventConsumer for View {
 
 impl View {
     /// Updates a reservation's rows, if it is one of the client's.
-    pub async fn update_reservation(&self, record_id: &ReservationId, state: &Queries<'_>) -> Result<(), Cause> {
-        let Some(sources) = self.read_sources(record_id, state).await? else { return Ok(()) };
+    pub async fn update_reservation(
+        &self,
+        record_id: &ReservationId,
+        state: &Queries<'_>,
+    ) -> Result<(), Cause> {
+        let Some(sources) = self.read_sources(record_id, state).await? else {
+            return Ok(());
+        };
         let (settings, _) = state.settings().await?;
         let wait = match &sources.record {
             Some(record) => state.standing(record.value.clone(), &settings).await?.wait,
             None => None,
         };
-        self.write_rows(&sources, wait.as_ref(), &[], &settings).await
+        self.write_rows(&sources, wait.as_ref(), &[], &settings)
+            .await
     }
 
     async fn read_sources<'a>(
@@ -73,22 +92,42 @@ impl View {
         state: &Queries<'_>,
     ) -> Result<Option<Sources<'a>>, StoreError> {
         let read_at = state.now();
-        let Some(group) = self.groups.get(record_id).await? else { return Ok(None) };
-        let record = state.record(record_id).await?.filter(|record| record.value.summary.owner == group.value.owner);
-        Ok(Some(Sources { record_id, group, record, read_at }))
+        let Some(group) = self.groups.get(record_id).await? else {
+            return Ok(None);
+        };
+        let record = state
+            .record(record_id)
+            .await?
+            .filter(|record| record.value.summary.owner == group.value.owner);
+        Ok(Some(Sources {
+            record_id,
+            group,
+            record,
+            read_at,
+        }))
     }
 
     /// `known` is whichever stored rows the caller has read already.
     async fn write_rows(
         &self,
-        Sources { record_id, group, record, read_at }: &Sources<'_>,
+        Sources {
+            record_id,
+            group,
+            record,
+            read_at,
+        }: &Sources<'_>,
         wait: Option<&Wait>,
         known: &[StoredRow],
         settings: &Settings,
     ) -> Result<(), Cause> {
-        // Each revision only rises, and the record's counts first: a late writer must not bring back a status.
+        // Each revision only rises, and the record's counts first: a late writer must not bring
+        // back a status.
         let revision = (record.as_ref().map_or(0, |record| record.revision) << 24) + group.revision;
-        let provenance = Provenance { source: record_id, revision, read_at: *read_at };
+        let provenance = Provenance {
+            source: record_id,
+            revision,
+            read_at: *read_at,
+        };
         let reservation = Reservation {
             record_id,
             group: &group.value,
@@ -98,24 +137,40 @@ impl View {
             now: *read_at,
         };
         for row in reservation.rows(settings) {
-            if !self.is_stored(ClientTable::Reservations, &row, known).await? {
-                self.tables.put(ClientTable::Reservations, row, provenance).await?;
+            if !self
+                .is_stored(ClientTable::Reservations, &row, known)
+                .await?
+            {
+                self.tables
+                    .put(ClientTable::Reservations, row, provenance)
+                    .await?;
             }
         }
         Ok(())
     }
 
-    async fn is_stored(&self, table: ClientTable, row: &Row, known: &[StoredRow]) -> Result<bool, Cause> {
+    async fn is_stored(
+        &self,
+        table: ClientTable,
+        row: &Row,
+        known: &[StoredRow],
+    ) -> Result<bool, Cause> {
         match known.iter().find(|stored| stored.has_key_of(row, table)) {
             Some(stored) => Ok(stored.shows(row)),
-            None => Ok(self.tables.get(table, row).await?.is_some_and(|stored| stored.shows(row))),
+            None => Ok(self
+                .tables
+                .get(table, row)
+                .await?
+                .is_some_and(|stored| stored.shows(row))),
         }
     }
 
     async fn update_disk(&self, id: &DiskId, state: &Queries<'_>) -> Result<(), Cause> {
         let read_at = state.now();
         if let Some(disk) = state.disk(id).await?
-            && !self.is_stored(ClientTable::Disks, &rows::disk(&disk.value), &[]).await?
+            && !self
+                .is_stored(ClientTable::Disks, &rows::disk(&disk.value), &[])
+                .await?
         {
             self.write_disk(&disk, read_at).await?;
         }
@@ -125,21 +180,35 @@ impl View {
     async fn write_disk(&self, disk: &Stored<Disk>, read_at: Timestamp) -> Result<(), Cause> {
         let mut row = rows::disk(&disk.value);
         if disk.value.state == State::Gone {
-            // The disk's own revisions start again once its item has expired, which is days after this.
-            row.insert("expires".into(), (read_at + SignedDuration::from_hours(1)).as_second().into());
+            // The disk's own revisions start again once its item has expired, which is days after
+            // this.
+            row.insert(
+                "expires".into(),
+                (read_at + SignedDuration::from_hours(1)).as_second().into(),
+            );
         }
-        let provenance = Provenance { source: &disk.value.owner, revision: disk.revision, read_at };
+        let provenance = Provenance {
+            source: &disk.value.owner,
+            revision: disk.revision,
+            read_at,
+        };
         self.tables.put(ClientTable::Disks, row, provenance).await
     }
 }
 
-async fn for_each_reservation<F>(ids: BTreeSet<ReservationId>, update: impl Fn(ReservationId) -> F) -> Result<(), Cause>
+async fn for_each_reservation<F>(
+    ids: BTreeSet<ReservationId>,
+    update: impl Fn(ReservationId) -> F,
+) -> Result<(), Cause>
 where
     F: Future<Output = Result<(), Cause>>,
 {
     for some in Vec::from_iter(ids).chunks(RESERVATIONS_AT_ONCE) {
         let updates: Vec<_> = some.iter().cloned().map(&update).collect();
-        join_all(updates).await.into_iter().try_for_each(unless_bad_item)?;
+        join_all(updates)
+            .await
+            .into_iter()
+            .try_for_each(unless_bad_item)?;
     }
     Ok(())
 }

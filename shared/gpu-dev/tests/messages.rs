@@ -25,25 +25,53 @@ struct Installation {
 
 impl Installation {
     async fn new(settings: &str) -> Self {
-        let hosts = [("p5.48xlarge", 8, 32), ("p5.48xlarge", 8, 32), ("g4dn.2xlarge", 1, 0), ("c7i.8xlarge", 0, 0)];
+        let hosts = [
+            ("p5.48xlarge", 8, 32),
+            ("p5.48xlarge", 8, 32),
+            ("g4dn.2xlarge", 1, 0),
+            ("c7i.8xlarge", 0, 0),
+        ];
         let table = Arc::new(MemoryTable::default());
         let mut engine = calm::engine(table.clone(), calm::cluster(&hosts));
         berth_gpu_dev::install(&mut engine, table, None);
-        engine.service.put_settings(settings, &Settings::parse(settings).unwrap()).await.unwrap();
+        engine
+            .service
+            .put_settings(settings, &Settings::parse(settings).unwrap())
+            .await
+            .unwrap();
         let now = Arc::new(Mutex::new(Timestamp::now()));
         let clock = Arc::clone(&now);
         engine.service.clock = Arc::new(move || *clock.lock().unwrap());
-        Self { engine, now, sent: Mutex::default() }
+        Self {
+            engine,
+            now,
+            sent: Mutex::default(),
+        }
     }
 
     /// Each message is delivered twice.
     async fn send_as(&self, sender: &str, mut body: Value) {
         body["version"] = "0.7.16".into();
-        body.as_object_mut().unwrap().entry("user_id").or_insert("ada".into());
+        body.as_object_mut()
+            .unwrap()
+            .entry("user_id")
+            .or_insert("ada".into());
         *self.sent.lock().unwrap() += 1;
         let message_id = self.sent.lock().unwrap().to_string().into();
-        let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string(), receive_count: 1 };
-        assert_eq!(self.engine.process(&[delivery.clone(), delivery]).await.unwrap(), [""; 0], "{body}");
+        let delivery = Delivery {
+            message_id,
+            sender: Some(sender.into()),
+            body: body.to_string(),
+            receive_count: 1,
+        };
+        assert_eq!(
+            self.engine
+                .process(&[delivery.clone(), delivery])
+                .await
+                .unwrap(),
+            [""; 0],
+            "{body}"
+        );
     }
 
     async fn send(&self, body: Value) {
@@ -51,11 +79,20 @@ impl Installation {
     }
 
     async fn tick(&self) {
-        self.engine.reconcile(Trigger::Tick, std::time::Duration::ZERO).await.unwrap();
+        self.engine
+            .reconcile(Trigger::Tick, std::time::Duration::ZERO)
+            .await
+            .unwrap();
     }
 
     async fn record(&self, id: &str) -> Option<Record> {
-        self.engine.service.queries().record(&id.into()).await.unwrap().map(|stored| stored.value)
+        self.engine
+            .service
+            .queries()
+            .record(&id.into())
+            .await
+            .unwrap()
+            .map(|stored| stored.value)
     }
 
     async fn status(&self, id: &str) -> Option<Status> {
@@ -73,7 +110,9 @@ fn reserve(n: u32, fields: Value) -> Value {
         "created_at": "2027-01-04T09:00:00.000001", "status": "pending", "github_user": "1", "source_command": "reserve",
         "jupyter_enabled": false, "recreate_env": false, "no_persistent_disk": true, "preserve_entrypoint": false,
     });
-    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    body.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     body
 }
 
@@ -92,7 +131,14 @@ fn cancel(target: &str) -> Value {
 
 #[tokio::test]
 async fn a_group_is_one_record_and_a_cancel_of_any_node_ends_it_in_every_order() {
-    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+    for order in [
+        [0, 1, 2],
+        [0, 2, 1],
+        [1, 0, 2],
+        [1, 2, 0],
+        [2, 0, 1],
+        [2, 1, 0],
+    ] {
         let installation = Installation::new("").await;
         let messages = [node(0), node(1), cancel(&id(1))];
         for step in order {
@@ -100,11 +146,21 @@ async fn a_group_is_one_record_and_a_cancel_of_any_node_ends_it_in_every_order()
         }
         let summary = installation.record(GROUP).await.unwrap().summary;
         assert_eq!(
-            (summary.status(), summary.resources.nodes, summary.name.as_deref()),
+            (
+                summary.status(),
+                summary.resources.nodes,
+                summary.name.as_deref()
+            ),
             (Status::Cancelled, 2, Some("ring")),
             "{order:?}"
         );
-        assert_eq!((installation.status(&id(0)).await, installation.status(&id(1)).await), (None, None));
+        assert_eq!(
+            (
+                installation.status(&id(0)).await,
+                installation.status(&id(1)).await
+            ),
+            (None, None)
+        );
     }
 }
 
@@ -119,7 +175,16 @@ async fn a_group_with_a_message_missing_holds_nothing_and_fails() {
     installation.tick().await;
     installation.send(node(0)).await;
 
-    assert!(installation.record(GROUP).await.unwrap().refusal().unwrap().message.contains("only 1 of the group's 2"));
+    assert!(
+        installation
+            .record(GROUP)
+            .await
+            .unwrap()
+            .refusal()
+            .unwrap()
+            .message
+            .contains("only 1 of the group's 2")
+    );
 }
 
 #[tokio::test]
@@ -128,11 +193,34 @@ async fn extending_each_node_in_turn_extends_the_group_once() {
     installation.send(node(0)).await;
     installation.send(node(1)).await;
     // One is refused, and must not count as time that the other node can catch up on.
-    for (node, hours, lease) in [(0, 1, 3), (1, 1, 3), (1, 2, 5), (0, 3, 6), (0, 9999, 6), (1, 2, 7)] {
-        let by_command = json!({"action": "extend_reservation", "reservation_id": id(node), "extension_hours": hours});
+    for (node, hours, lease) in [
+        (0, 1, 3),
+        (1, 1, 3),
+        (1, 2, 5),
+        (0, 3, 6),
+        (0, 9999, 6),
+        (1, 2, 7),
+    ] {
+        let by_command = json!({
+            "action": "extend_reservation",
+            "reservation_id": id(node),
+            "extension_hours": hours,
+        });
         let by_sdk = json!({"type": "extend", "reservation_id": id(node), "extend_hours": hours});
-        installation.send(if node == 0 { by_command } else { by_sdk }).await;
-        assert_eq!(installation.record(GROUP).await.unwrap().summary.resources.lease.as_hours(), lease);
+        installation
+            .send(if node == 0 { by_command } else { by_sdk })
+            .await;
+        assert_eq!(
+            installation
+                .record(GROUP)
+                .await
+                .unwrap()
+                .summary
+                .resources
+                .lease
+                .as_hours(),
+            lease
+        );
     }
 }
 
@@ -151,24 +239,38 @@ async fn what_berth_lacks_is_refused_in_words_or_warned_of() {
     for ((fields, words), n) in lacking.into_iter().zip(10..) {
         installation.send(reserve(n, fields)).await;
         let record = installation.record(&id(n)).await.unwrap();
-        assert!(record.refusal().unwrap().message.contains(words) && record.summary.user_id == "ada", "{record:?}");
+        assert!(
+            record.refusal().unwrap().message.contains(words) && record.summary.user_id == "ada",
+            "{record:?}"
+        );
     }
 
     installation
-        .send(reserve(1, json!({"ref": "none", "recreate_env": true, "no_persistent_disk": false, "novel": 1})))
+        .send(reserve(
+            1,
+            json!({"ref": "none", "recreate_env": true, "no_persistent_disk": false, "novel": 1}),
+        ))
         .await;
     let record = installation.record(&id(1)).await.unwrap();
     assert_eq!(record.summary.status(), Status::Preparing);
-    assert_eq!(record.warnings().map(|note| note.code).collect::<Vec<_>>(), [Code::IgnoredField; 3]);
+    assert_eq!(
+        record.warnings().map(|note| note.code).collect::<Vec<_>>(),
+        [Code::IgnoredField; 3]
+    );
 }
 
 #[tokio::test]
 async fn the_clients_own_type_names_are_served() {
     let installation = Installation::new("").await;
     for (n, gpu_type, host) in [(1, "t4-small", "host-2"), (2, "cpu-spot", "host-3")] {
-        installation.send(reserve(n, json!({"gpu_type": gpu_type}))).await;
+        installation
+            .send(reserve(n, json!({"gpu_type": gpu_type})))
+            .await;
         let record = installation.record(&id(n)).await.unwrap();
-        assert_eq!((&*record.summary.seats()[0].host, record.warnings().count()), (host, 0));
+        assert_eq!(
+            (&*record.summary.seats()[0].host, record.warnings().count()),
+            (host, 0)
+        );
     }
 }
 
@@ -176,9 +278,14 @@ async fn the_clients_own_type_names_are_served() {
 async fn only_the_first_of_two_reservations_gets_the_default_disk() {
     let installation = Installation::new("storage.class = 'gp3'").await;
     for (n, disk) in [(1, Some("default")), (2, None)] {
-        installation.send(reserve(n, json!({"no_persistent_disk": false}))).await;
+        installation
+            .send(reserve(n, json!({"no_persistent_disk": false})))
+            .await;
         let summary = installation.record(&id(n)).await.unwrap().summary;
-        assert_eq!((summary.status(), summary.resources.disk.as_deref()), (Status::Preparing, disk));
+        assert_eq!(
+            (summary.status(), summary.resources.disk.as_deref()),
+            (Status::Preparing, disk)
+        );
     }
 }
 
@@ -190,12 +297,16 @@ async fn a_stranger_can_neither_join_nor_cancel_a_group() {
         body["user_id"] = "bo".into();
         body
     };
-    installation.send_as("AROADEV:bo", as_bo(reserve(7, node(1)))).await;
+    installation
+        .send_as("AROADEV:bo", as_bo(reserve(7, node(1))))
+        .await;
     assert_eq!(installation.status(GROUP).await, None);
 
     installation.send(node(1)).await;
     for target in [&id(0), GROUP, "0"] {
-        installation.send_as("AROADEV:bo", as_bo(cancel(target))).await;
+        installation
+            .send_as("AROADEV:bo", as_bo(cancel(target)))
+            .await;
     }
     installation.send(cancel("0000000")).await;
     assert_eq!(installation.status(GROUP).await, Some(Status::Preparing));
@@ -210,16 +321,46 @@ async fn a_group_that_a_released_version_was_gathering_is_still_known() {
         let mut engine = calm::engine(table.clone(), calm::cluster(&[]));
         berth_gpu_dev::install(&mut engine, table, None);
         engine.service.clock = Arc::new(|| released::TIME + SignedDuration::from_mins(2));
-        Installation { engine, now: Arc::default(), sent: Mutex::default() }
+        Installation {
+            engine,
+            now: Arc::default(),
+            sent: Mutex::default(),
+        }
     };
     let installation = stored();
     installation.tick().await;
-    assert!(installation.record(GROUP).await.unwrap().refusal().unwrap().message.contains("only 1 of the group's 2"));
+    assert!(
+        installation
+            .record(GROUP)
+            .await
+            .unwrap()
+            .refusal()
+            .unwrap()
+            .message
+            .contains("only 1 of the group's 2")
+    );
 
     let installation = stored();
-    installation.send_as("000000000000", cancel(&id(1)[..8])).await;
-    assert!(installation.engine.service.queries().is_cancelled_early(&GROUP.into(), &"user:ada".into()).await.unwrap());
+    installation
+        .send_as("000000000000", cancel(&id(1)[..8]))
+        .await;
+    assert!(
+        installation
+            .engine
+            .service
+            .queries()
+            .is_cancelled_early(&GROUP.into(), &"user:ada".into())
+            .await
+            .unwrap()
+    );
 
-    let item = released::items().unwrap().into_iter().find(|item| item.key.sort == "gpu-dev").unwrap();
-    assert_eq!(json!(item.read::<GroupState>().unwrap().value), item.read::<Value>().unwrap().value);
+    let item = released::items()
+        .unwrap()
+        .into_iter()
+        .find(|item| item.key.sort == "gpu-dev")
+        .unwrap();
+    assert_eq!(
+        json!(item.read::<GroupState>().unwrap().value),
+        item.read::<Value>().unwrap().value
+    );
 }

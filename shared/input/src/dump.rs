@@ -21,7 +21,12 @@ pub fn hosts(bytes: &[u8]) -> Result<Vec<Host>, InputError> {
     for document in documents(bytes)? {
         let Outline { kind, items } = outline(&document.json, &document.place)?;
         let Some(items) = items else {
-            add_object(&mut collector, kind.as_deref(), &document.json, &document.place)?;
+            add_object(
+                &mut collector,
+                kind.as_deref(),
+                &document.json,
+                &document.place,
+            )?;
             continue;
         };
         // The API server's own lists, such as NodeList, do not repeat the kind on each item.
@@ -29,7 +34,12 @@ pub fn hosts(bytes: &[u8]) -> Result<Vec<Host>, InputError> {
         for (index, item) in items.iter().enumerate() {
             let place = format!("{}, items[{index}]", document.place);
             let own_kind = outline(item.get(), &place)?.kind;
-            add_object(&mut collector, own_kind.as_deref().or(default_kind), item.get(), &place)?;
+            add_object(
+                &mut collector,
+                own_kind.as_deref().or(default_kind),
+                item.get(),
+                &place,
+            )?;
         }
     }
     Ok(collector.into_hosts())
@@ -40,17 +50,29 @@ fn outline<'a>(json: &'a str, place: &str) -> Result<Outline<'a>, InputError> {
     serde_path_to_error::deserialize(&mut deserializer).map_err(|error| not_a_dump(place, error))
 }
 
-fn add_object(collector: &mut HostCollector, kind: Option<&str>, json: &str, place: &str) -> Result<(), InputError> {
+fn add_object(
+    collector: &mut HostCollector,
+    kind: Option<&str>,
+    json: &str,
+    place: &str,
+) -> Result<(), InputError> {
     match kind.unwrap_or_default() {
-        "Node" => collector.add_node(json).map_err(|error| not_a_dump(place, error)),
-        "Pod" => collector.add_pod(json).map_err(|error| not_a_dump(place, error)),
+        "Node" => collector
+            .add_node(json)
+            .map_err(|error| not_a_dump(place, error)),
+        "Pod" => collector
+            .add_pod(json)
+            .map_err(|error| not_a_dump(place, error)),
         "" => Err(not_a_dump(place, "the object has no kind")),
         _ => Ok(()),
     }
 }
 
 fn not_a_dump(place: &str, cause: impl ToString) -> InputError {
-    InputError::NotADump { place: place.to_owned(), cause: cause.to_string() }
+    InputError::NotADump {
+        place: place.to_owned(),
+        cause: cause.to_string(),
+    }
 }
 
 #[cfg(test)]
@@ -60,14 +82,16 @@ mod tests {
     use super::*;
 
     fn node(cpu: &str) -> Value {
-        let metadata = json!({"name": "a", "labels": {"node.kubernetes.io/instance-type": "p5.48xlarge"}});
+        let metadata =
+            json!({"name": "a", "labels": {"node.kubernetes.io/instance-type": "p5.48xlarge"}});
         json!({"kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": cpu}}})
     }
 
     #[test]
     fn objects_are_read_alone_or_in_any_kind_of_list() {
         let node = node("8");
-        let spec = json!({"nodeName": "a", "containers": [{"resources": {"requests": {"cpu": "1"}}}]});
+        let spec =
+            json!({"nodeName": "a", "containers": [{"resources": {"requests": {"cpu": "1"}}}]});
         let pod = json!({"kind": "Pod", "spec": spec});
         for dump in [
             json!([pod, {"kind": "Service"}, node]),

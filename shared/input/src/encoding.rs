@@ -10,8 +10,15 @@ use crate::InputError;
 pub fn text(bytes: &[u8]) -> Result<String, InputError> {
     let file = TextFile::decode(bytes)?;
     // Joined files have a mark at the start of each part, and old editors end a file with Ctrl-Z.
-    let text = file.contents.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').to_owned())
+    let text = file
+        .contents
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace("\n\u{feff}", "\n");
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}')
+        .to_owned())
 }
 
 /// A decoded file that can be edited and then encoded as it was.
@@ -39,9 +46,15 @@ impl TextFile {
     pub fn encode(self) -> Vec<u8> {
         // encoding_rs follows the WHATWG standard, which has no UTF-16 encoder.
         if self.encoding == UTF_16LE {
-            self.contents.encode_utf16().flat_map(u16::to_le_bytes).collect()
+            self.contents
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
         } else if self.encoding == UTF_16BE {
-            self.contents.encode_utf16().flat_map(u16::to_be_bytes).collect()
+            self.contents
+                .encode_utf16()
+                .flat_map(u16::to_be_bytes)
+                .collect()
         } else {
             self.contents.into_bytes()
         }
@@ -69,7 +82,11 @@ mod tests {
     #[test]
     fn every_encoding_gives_the_same_text_and_is_written_back_unchanged() {
         for contents in ["a\né😀\n", "a\ré😀\r", "\u{feff}a\r\n\u{feff}é😀\r\n\u{1a}"] {
-            for bytes in [contents.into(), utf16(contents, u16::to_le_bytes), utf16(contents, u16::to_be_bytes)] {
+            for bytes in [
+                contents.into(),
+                utf16(contents, u16::to_le_bytes),
+                utf16(contents, u16::to_be_bytes),
+            ] {
                 assert_eq!(text(&bytes).unwrap(), "a\né😀\n");
                 assert_eq!(TextFile::decode(&bytes).unwrap().encode(), bytes);
             }
@@ -84,10 +101,19 @@ mod tests {
             ("Latin-1", b"a\ncaf\xe9\nc".to_vec()),
             ("truncated UTF-8", b"a\n\xe2\x82".to_vec()),
             ("odd length", [&little_endian[..], b"c"].concat()),
-            ("lone high surrogate", [&little_endian[..], b"\x00\xd8\n\x00c\x00"].concat()),
-            ("lone low surrogate", [&big_endian[..], b"\xdc\x00\x00\n"].concat()),
+            (
+                "lone high surrogate",
+                [&little_endian[..], b"\x00\xd8\n\x00c\x00"].concat(),
+            ),
+            (
+                "lone low surrogate",
+                [&big_endian[..], b"\xdc\x00\x00\n"].concat(),
+            ),
         ] {
-            assert!(matches!(text(&bytes), Err(InputError::Encoding(2))), "{case}");
+            assert!(
+                matches!(text(&bytes), Err(InputError::Encoding(2))),
+                "{case}"
+            );
         }
     }
 }

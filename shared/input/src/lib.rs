@@ -23,18 +23,28 @@ pub use self::messages::{Envelope, messages};
 pub enum InputError {
     #[error("line {0} is not UTF-8 or UTF-16 text. Save the file as UTF-8.")]
     Encoding(usize),
-    #[error("the file is not valid JSON: {0}. Fix that line; JSON has no comments, curly quotes or trailing commas.")]
+    #[error(
+        "the file is not valid JSON: {0}. Fix that line; JSON has no comments, curly quotes or \
+         trailing commas."
+    )]
     Json(serde_json::Error),
     #[error("the file is neither JSON nor valid YAML: {0}. Fix that line.")]
     Yaml(String),
-    #[error("{0} is not a request. A request is an object, such as {{\"gpu_type\": \"h100\", ...}}.")]
+    #[error(
+        "{0} is not a request. A request is an object, such as {{\"gpu_type\": \"h100\", ...}}."
+    )]
     NotAnObject(String),
     #[error("{0} is not a valid SQS event: {1}. Each record needs a \"body\" string.")]
     Event(String, serde_json::Error),
-    #[error("line {0} has a second kind in one YAML document. Put a line with --- between the objects.")]
+    #[error(
+        "line {0} has a second kind in one YAML document. Put a line with --- between the objects."
+    )]
     Unseparated(usize),
     #[error("the file is empty. Add at least one JSON or YAML object.")]
     Empty,
-    #[error("{place} is not what Kubernetes prints: {cause}. Make the file with `kubectl get nodes,pods -A -o json`.")]
+    #[error(
+        "{place} is not what Kubernetes prints: {cause}. Make the file with `kubectl get \
+         nodes,pods -A -o json`."
+    )]
     NotADump { place: String, cause: String },
 }

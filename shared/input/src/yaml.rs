@@ -10,7 +10,8 @@ use crate::{Document, InputError};
 /// The deepest nesting that `serde_json` can parse. The schema of a custom resource can come close.
 const DEEPEST_YAML: usize = 127;
 
-/// Rejects objects that were joined without `---`, since the last object's keys would silently replace the others.
+/// Rejects objects that were joined without `---`, since the last object's keys would silently
+/// replace the others.
 pub(crate) fn check_separators(text: &str) -> Result<(), InputError> {
     let mut has_kind = false;
     for (line, number) in text.lines().zip(1..) {
@@ -26,8 +27,12 @@ pub(crate) fn check_separators(text: &str) -> Result<(), InputError> {
     Ok(())
 }
 
-/// Returns each YAML document as JSON. A list is replaced by its items, and an empty document is skipped.
-pub(crate) fn documents(text: &str, repeated_keys: DuplicateKeyPolicy) -> Result<Vec<Document>, InputError> {
+/// Returns each YAML document as JSON. A list is replaced by its items, and an empty document is
+/// skipped.
+pub(crate) fn documents(
+    text: &str,
+    repeated_keys: DuplicateKeyPolicy,
+) -> Result<Vec<Document>, InputError> {
     let values = match parse(text, repeated_keys) {
         Ok(values) => values,
         Err(error) => parse(&quote_non_json_values(text).ok_or(error)?, repeated_keys)?,
@@ -37,7 +42,13 @@ pub(crate) fn documents(text: &str, repeated_keys: DuplicateKeyPolicy) -> Result
         Value::Null => Vec::new(),
         value => vec![value],
     });
-    Ok(items.zip(1..).map(|(item, n)| Document { place: format!("item {n}"), json: item.to_string() }).collect())
+    Ok(items
+        .zip(1..)
+        .map(|(item, n)| Document {
+            place: format!("item {n}"),
+            json: item.to_string(),
+        })
+        .collect())
 }
 
 fn parse(text: &str, repeated_keys: DuplicateKeyPolicy) -> Result<Vec<Value>, InputError> {
@@ -78,18 +89,25 @@ fn options(length: usize, repeated_keys: DuplicateKeyPolicy) -> serde_saphyr::Op
     }
 }
 
-/// Rewrites each value that JSON cannot represent as a string. Returns `None` if there is no such value.
+/// Rewrites each value that JSON cannot represent as a string. Returns `None` if there is no such
+/// value.
 ///
-/// These are values with a tag such as `!!timestamp`, and non-finite numbers. The commit id `12e45678` parses as infinity.
+/// These are values with a tag such as `!!timestamp`, and non-finite numbers. The commit id
+/// `12e45678` parses as infinity.
 fn quote_non_json_values(text: &str) -> Option<String> {
     let bytes = |span: Span| Some(span.start.byte_offset()?..span.end.byte_offset()?);
     let mut result = String::new();
     let mut done = 0;
-    for event in Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false }) {
-        let (Event::Scalar(value, style, _, tag), span) = event.ok()? else { continue };
+    for event in
+        Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false })
+    {
+        let (Event::Scalar(value, style, _, tag), span) = event.ok()? else {
+            continue;
+        };
         let is_non_finite = style == ScalarStyle::Plain && is_non_finite_number(&value);
-        if tag.is_some_and(|tag| is_non_finite || !matches!(tag.core_suffix(), Some("str" | "int" | "float" | "null")))
-        {
+        if tag.is_some_and(|tag| {
+            is_non_finite || !matches!(tag.core_suffix(), Some("str" | "int" | "float" | "null"))
+        }) {
             let written = bytes(span.tag_span()?)?;
             result.extend([text.get(done..written.start)?, &" ".repeat(written.len())]);
             done = written.end;
@@ -105,6 +123,8 @@ fn quote_non_json_values(text: &str) -> Option<String> {
 
 fn is_non_finite_number(text: &str) -> bool {
     // YAML writes `.inf` and `.nan` where Rust has no dot.
-    let number = text.parse::<f64>().or_else(|_| text.replacen('.', "", 1).parse());
+    let number = text
+        .parse::<f64>()
+        .or_else(|_| text.replacen('.', "", 1).parse());
     number.is_ok_and(|number| !number.is_finite())
 }

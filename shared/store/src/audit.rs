@@ -32,14 +32,27 @@ pub struct Audit {
 
 impl Store {
     /// Checks the next items after a key, and again the ones that were bad before.
-    pub async fn audit(&self, after: Option<&Key>, limit: u16, known_bad: &[Key]) -> Result<Audit, StoreError> {
+    pub async fn audit(
+        &self,
+        after: Option<&Key>,
+        limit: u16,
+        known_bad: &[Key],
+    ) -> Result<Audit, StoreError> {
         let page = self.table.scan(after, limit).await?;
         let mut items = page.items;
-        let records = items.iter().filter_map(|item| Some(Key::record(&item.key.entry_id()?)));
+        let records = items
+            .iter()
+            .filter_map(|item| Some(Key::record(&item.key.entry_id()?)));
         let mut wanted: BTreeSet<_> = known_bad.iter().cloned().chain(records).collect();
         wanted.retain(|key| items.iter().all(|item| item.key != *key));
-        items.extend(self.table.get(&Vec::from_iter(wanted.iter().cloned())).await?);
-        wanted.retain(|key| key.kind() == ItemKind::Record && items.iter().all(|item| item.key != *key));
+        items.extend(
+            self.table
+                .get(&Vec::from_iter(wanted.iter().cloned()))
+                .await?,
+        );
+        wanted.retain(|key| {
+            key.kind() == ItemKind::Record && items.iter().all(|item| item.key != *key)
+        });
         Ok(Audit {
             bad_items: items.iter().filter_map(|item| check(item).err()).collect(),
             live: items.iter().filter_map(live_summary).collect(),

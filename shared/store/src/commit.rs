@@ -16,14 +16,24 @@ use crate::snapshot::digest;
 use crate::store::Store;
 use crate::table::{Item, Key, Write};
 
-/// What a decision was made from. The commit fails whole, as a conflict, if any of it has changed since it was read.
+/// What a decision was made from. The commit fails whole, as a conflict, if any of it has changed
+/// since it was read.
 pub enum Basis<'a> {
     /// A new record. Its id's place in the owner's list may hold a tombstone.
-    New { owned_id: &'a Stored<OwnedId>, disks: Option<&'a StoredDisks> },
+    New {
+        owned_id: &'a Stored<OwnedId>,
+        disks: Option<&'a StoredDisks>,
+    },
     /// The record alone.
     Record(&'a Stored<Record>),
-    /// A user's message about the record, which gets a receipt. An extension was also planned from the pool's head.
-    Message { record: &'a Stored<Record>, message_id: &'a MessageId, receipt: Receipt, head: Option<Stored<Head>> },
+    /// A user's message about the record, which gets a receipt. An extension was also planned from
+    /// the pool's head.
+    Message {
+        record: &'a Stored<Record>,
+        message_id: &'a MessageId,
+        receipt: Receipt,
+        head: Option<Stored<Head>>,
+    },
     /// A grant. The head is brought up to date, ready for the next grant of the same plan.
     Grant {
         record: &'a Stored<Record>,
@@ -47,17 +57,27 @@ impl<'a> Basis<'a> {
     fn record(&self) -> Option<&'a Stored<Record>> {
         match *self {
             Self::New { .. } => None,
-            Self::Record(record) | Self::Message { record, .. } | Self::Grant { record, .. } => Some(record),
+            Self::Record(record) | Self::Message { record, .. } | Self::Grant { record, .. } => {
+                Some(record)
+            }
         }
     }
 
     fn shared(&self) -> Shared {
         match self {
             Self::New { .. } | Self::Record(_) => Shared::default(),
-            Self::Message { head, .. } => Shared { head: head.clone(), ..Shared::default() },
-            Self::Grant { head, usage, disk, .. } => {
-                Shared { head: Some((**head).clone()), usage: usage.clone(), disk: disk.clone(), touches: Vec::new() }
-            }
+            Self::Message { head, .. } => Shared {
+                head: head.clone(),
+                ..Shared::default()
+            },
+            Self::Grant {
+                head, usage, disk, ..
+            } => Shared {
+                head: Some((**head).clone()),
+                usage: usage.clone(),
+                disk: disk.clone(),
+                touches: Vec::new(),
+            },
         }
     }
 }
@@ -92,14 +112,22 @@ impl Store {
     }
 
     /// Reads the shared items that the decision affects but was not made from.
-    async fn read_shared(&self, decision: &Decision, mut shared: Shared) -> Result<Shared, StoreError> {
+    async fn read_shared(
+        &self,
+        decision: &Decision,
+        mut shared: Shared,
+    ) -> Result<Shared, StoreError> {
         let summary = &decision.record().summary;
         let effects = decision.effects();
         if effects.capacity.is_some() && shared.head.is_none() {
-            shared.head = self.total(Key::head(&summary.resources.kind.pool), &mut shared.touches).await?;
+            shared.head = self
+                .total(Key::head(&summary.resources.kind.pool), &mut shared.touches)
+                .await?;
         }
         if effects.quota.is_some() && shared.usage.is_none() {
-            shared.usage = self.total(Key::usage(&summary.owner), &mut shared.touches).await?;
+            shared.usage = self
+                .total(Key::usage(&summary.owner), &mut shared.touches)
+                .await?;
         }
         if effects.disk.is_some()
             && shared.disk.is_none()
@@ -124,10 +152,14 @@ impl Store {
     }
 }
 
-/// A corrupt item must not keep hosts from being released. It is touched instead, so a repair cannot miss the change.
+/// A corrupt item must not keep hosts from being released. It is touched instead, so a repair
+/// cannot miss the change.
 ///
 /// A later version's item is sound, and would be left wrong. That version makes the change.
-fn read_or_touch<T: Persist>(item: Item, touches: &mut Vec<Write>) -> Result<Option<Stored<T>>, BadItem> {
+fn read_or_touch<T: Persist>(
+    item: Item,
+    touches: &mut Vec<Write>,
+) -> Result<Option<Stored<T>>, BadItem> {
     match item.read() {
         Err(bad) if !bad.is_newer => {
             touches.extend(item.touched());
@@ -137,18 +169,31 @@ fn read_or_touch<T: Persist>(item: Item, touches: &mut Vec<Write>) -> Result<Opt
     }
 }
 
-/// The record, its pool's entry, its place in the owner's list, and once it is over, its lines in the ledgers.
-fn record_writes(record: &Record, basis: &Basis, limits: &Limits) -> Result<Vec<Write>, StoreError> {
+/// The record, its pool's entry, its place in the owner's list, and once it is over, its lines in
+/// the ledgers.
+fn record_writes(
+    record: &Record,
+    basis: &Basis,
+    limits: &Limits,
+) -> Result<Vec<Write>, StoreError> {
     let summary = &record.summary;
     let before = basis.record();
     let was = before.map(|before| &before.value.summary);
     let finished_at = summary.ended_at().filter(|_| !summary.is_live());
     let kept_until = finished_at.map(|at| at + limits.keep_records);
     let revision = before.map_or(0, |before| before.revision);
-    let mut writes = vec![Write::Swap(Item::after(revision, Key::record(&summary.id), record)?.until(kept_until))];
+    let mut writes = vec![Write::Swap(
+        Item::after(revision, Key::record(&summary.id), record)?.until(kept_until),
+    )];
 
     let entry_key = Key::entry(&summary.resources.kind.pool, &summary.id);
-    let owned_id = |revision| Item::after(revision, Key::owned_id(&summary.owner, &summary.id), &OwnedId::default());
+    let owned_id = |revision| {
+        Item::after(
+            revision,
+            Key::owned_id(&summary.owner, &summary.id),
+            &OwnedId::default(),
+        )
+    };
     let was_live = was.is_some_and(Summary::is_live);
     if summary.is_live() && was != Some(summary) {
         writes.push(Write::Put(Item::after(0, entry_key, summary)?));
@@ -165,47 +210,99 @@ fn record_writes(record: &Record, basis: &Basis, limits: &Limits) -> Result<Vec<
     Ok(writes)
 }
 
-fn ledger_writes(summary: &Summary, ended_at: Timestamp, until: Option<Timestamp>) -> Result<Vec<Write>, StoreError> {
-    let keys = [None, Some(&summary.owner)].map(|owner| Key::ledger(owner, Some((ended_at, &summary.id))));
-    keys.into_iter().map(|key| Ok(Write::Put(Item::after(0, key, summary)?.until(until)))).collect()
+fn ledger_writes(
+    summary: &Summary,
+    ended_at: Timestamp,
+    until: Option<Timestamp>,
+) -> Result<Vec<Write>, StoreError> {
+    let keys =
+        [None, Some(&summary.owner)].map(|owner| Key::ledger(owner, Some((ended_at, &summary.id))));
+    keys.into_iter()
+        .map(|key| Ok(Write::Put(Item::after(0, key, summary)?.until(until))))
+        .collect()
 }
 
-/// A head or usage that the decision was made from is written even if it stays the same, so that a rival conflicts.
-fn shared_writes(decision: &Decision, shared: Shared, digest_change: u64) -> Result<Vec<Write>, StoreError> {
+/// A head or usage that the decision was made from is written even if it stays the same, so that a
+/// rival conflicts.
+fn shared_writes(
+    decision: &Decision,
+    shared: Shared,
+    digest_change: u64,
+) -> Result<Vec<Write>, StoreError> {
     let summary = &decision.record().summary;
     let effects = decision.effects();
     let mut writes = shared.touches;
     if let Some(Stored { value, revision }) = shared.head {
-        let head = Head { digest: value.digest ^ digest_change };
-        writes.push(Write::Swap(Item::after(revision, Key::head(&summary.resources.kind.pool), &head)?));
+        let head = Head {
+            digest: value.digest ^ digest_change,
+        };
+        writes.push(Write::Swap(Item::after(
+            revision,
+            Key::head(&summary.resources.kind.pool),
+            &head,
+        )?));
     }
     if let Some(Stored { value, revision }) = shared.usage {
-        let usage = Usage { slices: effects.quota.map_or(value.slices, |effect| effect.applied_to(value.slices)) };
-        writes.push(Write::Swap(Item::after(revision, Key::usage(&summary.owner), &usage)?));
+        let usage = Usage {
+            slices: effects
+                .quota
+                .map_or(value.slices, |effect| effect.applied_to(value.slices)),
+        };
+        writes.push(Write::Swap(Item::after(
+            revision,
+            Key::usage(&summary.owner),
+            &usage,
+        )?));
     }
     if let Some((Stored { value, revision }, effect)) = shared.disk.zip(effects.disk) {
-        writes.push(disks::swap(revision, &effect.applied_to(&value, summary), decision.at())?);
+        writes.push(disks::swap(
+            revision,
+            &effect.applied_to(&value, summary),
+            decision.at(),
+        )?);
     }
     Ok(writes)
 }
 
 /// The message's receipt, the disk that a request creates, and the evidence against hosts.
-fn other_writes(decision: &Decision, basis: &Basis, settings: &Settings) -> Result<Vec<Write>, StoreError> {
+fn other_writes(
+    decision: &Decision,
+    basis: &Basis,
+    settings: &Settings,
+) -> Result<Vec<Write>, StoreError> {
     let summary = &decision.record().summary;
     let effects = decision.effects();
     let mut writes = Vec::new();
-    if let Basis::Message { message_id, receipt, .. } = basis {
+    if let Basis::Message {
+        message_id,
+        receipt,
+        ..
+    } = basis
+    {
         let limits = &settings.limits;
-        let until = summary.state.changed_at() + limits.longest_wait + limits.longest_lifetime + limits.keep_records;
-        writes.push(Write::Swap(Item::after(0, Key::receipt(&summary.id, message_id), receipt)?.until(Some(until))));
+        let until = summary.state.changed_at()
+            + limits.longest_wait
+            + limits.longest_lifetime
+            + limits.keep_records;
+        writes.push(Write::Swap(
+            Item::after(0, Key::receipt(&summary.id, message_id), receipt)?.until(Some(until)),
+        ));
     }
-    if let (Basis::New { disks: Some(disks), .. }, Some(disk)) = (basis, &effects.new_disk) {
+    if let (
+        Basis::New {
+            disks: Some(disks), ..
+        },
+        Some(disk),
+    ) = (basis, &effects.new_disk)
+    {
         writes.extend(disks.writes(std::slice::from_ref(disk), decision.at())?);
     }
     for failure in &effects.failed_starts {
         // It takes the place of the same owner's last failure on that host.
         let key = Key::failed_start(&summary.resources.kind.pool, &failure.host, &failure.owner);
-        writes.push(Write::Put(Item::after(0, key, failure)?.until(Some(failure.at + settings.timing.quarantine))));
+        writes.push(Write::Put(
+            Item::after(0, key, failure)?.until(Some(failure.at + settings.timing.quarantine)),
+        ));
     }
     Ok(writes)
 }

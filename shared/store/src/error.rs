@@ -6,7 +6,8 @@ use crate::keys::Key;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    /// A condition failed or another transaction was in the way. Nothing was written: read and decide again.
+    /// A condition failed or another transaction was in the way. Nothing was written: read and
+    /// decide again.
     #[error("another invocation changed the same items")]
     Conflict,
     /// Nothing was written: wait, then read and decide again.
@@ -22,7 +23,8 @@ pub enum StoreError {
     Inconsistent(PoolName),
 }
 
-/// An item that this version must not use. The cause never quotes the item, which may hold users' variables.
+/// An item that this version must not use. The cause never quotes the item, which may hold users'
+/// variables.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the item {key} cannot be read: {cause}")]
 pub struct BadItem {
@@ -34,12 +36,20 @@ pub struct BadItem {
 
 impl BadItem {
     pub(crate) fn corrupt(key: &Key, cause: impl Into<String>) -> Self {
-        Self { key: key.clone(), cause: cause.into(), is_newer: false }
+        Self {
+            key: key.clone(),
+            cause: cause.into(),
+            is_newer: false,
+        }
     }
 
-    /// For a reservation that its pool lists. Records outlive their pool entries, so that is never a race.
+    /// For a reservation that its pool lists. Records outlive their pool entries, so that is never
+    /// a race.
     pub fn missing_record(id: &ReservationId) -> Self {
-        Self::corrupt(&Key::record(id), "it is missing, though its pool lists the reservation")
+        Self::corrupt(
+            &Key::record(id),
+            "it is missing, though its pool lists the reservation",
+        )
     }
 }
 

@@ -42,13 +42,15 @@ pub struct OwnedId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub refusal: Option<Note>,
-    /// What the message asked for, where a different request under the same id must not pass for a repeat.
+    /// What the message asked for, where a different request under the same id must not pass for a
+    /// repeat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
 }
 
 impl Receipt {
-    /// The refusal for a message that has this receipt's id and this fingerprint. `None` means that it was done.
+    /// The refusal for a message that has this receipt's id and this fingerprint. `None` means that
+    /// it was done.
     pub fn answer(self, fingerprint: Option<&str>) -> Option<Refusal> {
         match self.fingerprint.as_deref().zip(fingerprint) {
             Some((first, now)) if first != now => Some(ChangeError::IdempotencyKeyReused.into()),
@@ -60,7 +62,8 @@ impl Receipt {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SettingsItem {
     pub toml: String,
-    /// Every pool that the settings have ever named, so that one which is removed is still wound down.
+    /// Every pool that the settings have ever named, so that one which is removed is still wound
+    /// down.
     pub pools: Vec<PoolName>,
 }
 
@@ -70,7 +73,13 @@ impl Item {
     /// The item that follows `revision`.
     pub fn after(revision: u64, key: Key, value: &impl Persist) -> Result<Self, StoreError> {
         let body = serde_json::to_string(&value.to_shape()).map_err(StoreError::unavailable)?;
-        Ok(Self { key, format: FORMAT, revision: revision + 1, body, expires: None })
+        Ok(Self {
+            key,
+            format: FORMAT,
+            revision: revision + 1,
+            body,
+            expires: None,
+        })
     }
 
     /// Sets when DynamoDB may delete it.
@@ -78,17 +87,25 @@ impl Item {
         Self { expires, ..self }
     }
 
-    /// Its content, which may be changed and written back. So a field that this version would drop is an error.
+    /// Its content, which may be changed and written back. So a field that this version would drop
+    /// is an error.
     pub fn read<T: Persist>(&self) -> Result<Stored<T>, BadItem> {
         self.check_format()?;
         let mut has_unknown_field = false;
         let mut json = serde_json::Deserializer::from_str(&self.body);
         let value = serde_ignored::deserialize(&mut json, |_| has_unknown_field = true);
-        let value = value.and_then(|value| json.end().map(|()| value)).map_err(|error| self.invalid(&error))?;
+        let value = value
+            .and_then(|value| json.end().map(|()| value))
+            .map_err(|error| self.invalid(&error))?;
         if has_unknown_field {
-            return Err(self.newer("it has a field that only a later version of berth knows".to_owned()));
+            return Err(
+                self.newer("it has a field that only a later version of berth knows".to_owned())
+            );
         }
-        Ok(Stored { value: self.to_domain(value)?, revision: self.revision })
+        Ok(Stored {
+            value: self.to_domain(value)?,
+            revision: self.revision,
+        })
     }
 
     /// What this version knows of its content. That must never be written back.
@@ -98,39 +115,68 @@ impl Item {
     }
 
     fn to_domain<T: Persist>(&self, shape: T::Shape) -> Result<T, BadItem> {
-        T::from_shape(shape).map_err(|Impossible| BadItem::corrupt(&self.key, "its fields contradict each other"))
+        T::from_shape(shape)
+            .map_err(|Impossible| BadItem::corrupt(&self.key, "its fields contradict each other"))
     }
 
-    /// The write that leaves it as it is, but fails if it has changed, and makes others who have read it fail.
+    /// The write that leaves it as it is, but fails if it has changed, and makes others who have
+    /// read it fail.
     pub(crate) fn touched(self) -> Option<Write> {
-        (self.format > 0).then(|| Write::Swap(Self { revision: self.revision + 1, ..self }))
+        (self.format > 0).then(|| {
+            Write::Swap(Self {
+                revision: self.revision + 1,
+                ..self
+            })
+        })
     }
 
     fn check_format(&self) -> Result<(), BadItem> {
         match self.format {
-            0 => Err(BadItem::corrupt(&self.key, "it lacks the attribute format, revision or body")),
-            format if format > FORMAT => {
-                Err(self.newer(format!("it has format {format}, from a later version of berth")))
-            }
+            0 => Err(BadItem::corrupt(
+                &self.key,
+                "it lacks the attribute format, revision or body",
+            )),
+            format if format > FORMAT => Err(self.newer(format!(
+                "it has format {format}, from a later version of berth"
+            ))),
             _ => Ok(()),
         }
     }
 
     fn newer(&self, cause: String) -> BadItem {
-        BadItem { key: self.key.clone(), cause, is_newer: true }
+        BadItem {
+            key: self.key.clone(),
+            cause,
+            is_newer: true,
+        }
     }
 
     /// serde's own message would quote the value.
     fn invalid(&self, error: &serde_json::Error) -> BadItem {
-        let fault = if error.is_data() { "has a missing or wrong field" } else { "is not JSON" };
-        BadItem::corrupt(&self.key, format!("its body {fault}, at column {}", error.column()))
+        let fault = if error.is_data() {
+            "has a missing or wrong field"
+        } else {
+            "is not JSON"
+        };
+        BadItem::corrupt(
+            &self.key,
+            format!("its body {fault}, at column {}", error.column()),
+        )
     }
 }
 
 impl Write {
     /// Replaces an item that may be corrupt, on condition of its revision if it has one.
-    pub(crate) fn replacing(old: Option<&Item>, key: Key, value: &impl Persist) -> Result<Self, StoreError> {
+    pub(crate) fn replacing(
+        old: Option<&Item>,
+        key: Key,
+        value: &impl Persist,
+    ) -> Result<Self, StoreError> {
         let new = Item::after(old.map_or(0, |old| old.revision), key, value)?;
-        Ok(if old.is_some_and(|old| old.format == 0) { Self::Put(new) } else { Self::Swap(new) })
+        Ok(if old.is_some_and(|old| old.format == 0) {
+            Self::Put(new)
+        } else {
+            Self::Swap(new)
+        })
     }
 }

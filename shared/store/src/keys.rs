@@ -45,18 +45,27 @@ pub(crate) enum ItemKind {
 }
 
 impl ItemKind {
-    /// Whether a repair may simply delete a corrupt one. A tick writes it again, or nothing depends on it.
+    /// Whether a repair may simply delete a corrupt one. A tick writes it again, or nothing depends
+    /// on it.
     pub fn is_disposable(self) -> bool {
         matches!(
             self,
-            Self::LastGoodSettings | Self::Health | Self::Host | Self::FailedStart | Self::Watcher | Self::Event
+            Self::LastGoodSettings
+                | Self::Health
+                | Self::Host
+                | Self::FailedStart
+                | Self::Watcher
+                | Self::Event
         )
     }
 }
 
 impl Key {
     fn new(partition: impl Into<String>, sort: impl Into<String>) -> Self {
-        Self { partition: partition.into(), sort: sort.into() }
+        Self {
+            partition: partition.into(),
+            sort: sort.into(),
+        }
     }
 
     pub(crate) fn settings() -> Self {
@@ -108,7 +117,10 @@ impl Key {
     /// The time comes first, so that the oldest events are delivered first.
     pub(crate) fn event(event: &PublishedEvent) -> Self {
         let sort = format!("{:.6}#{}#{}", event.at, event.reservation_id, event.number);
-        Self { sort, ..Self::outbox() }
+        Self {
+            sort,
+            ..Self::outbox()
+        }
     }
 
     pub(crate) fn last_good_settings() -> Self {
@@ -124,7 +136,10 @@ impl Key {
     }
 
     pub(crate) fn receipt(id: &ReservationId, message_id: &MessageId) -> Self {
-        Self::new(format!("{RESERVATION}{id}"), format!("message#{message_id}"))
+        Self::new(
+            format!("{RESERVATION}{id}"),
+            format!("message#{message_id}"),
+        )
     }
 
     pub(crate) fn in_pool(pool: &PoolName, kind: &str, name: &str) -> Self {
@@ -136,7 +151,11 @@ impl Key {
     }
 
     pub(crate) fn block(pool: &PoolName, host: &HostName, is_timed: bool) -> Self {
-        Self::in_pool(pool, CLOSURE, &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }))
+        Self::in_pool(
+            pool,
+            CLOSURE,
+            &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }),
+        )
     }
 
     /// With an empty owner, what the keys of all that host's failed starts begin with.
@@ -171,12 +190,20 @@ impl Key {
     }
 
     pub(crate) fn disk_receipt(owner: &OwnerId, message_id: &MessageId) -> Self {
-        Self::new(format!("owner#{owner}"), format!("disk-message#{message_id}"))
+        Self::new(
+            format!("owner#{owner}"),
+            format!("disk-message#{message_id}"),
+        )
     }
 
     /// In everyone's ledger or in one owner's. Without a place, what all its keys begin with.
-    pub(crate) fn ledger(owner: Option<&OwnerId>, place: Option<(Timestamp, &ReservationId)>) -> Self {
-        let place = place.map(|(ended, id)| format!("{ended:.6}#{id}")).unwrap_or_default();
+    pub(crate) fn ledger(
+        owner: Option<&OwnerId>,
+        place: Option<(Timestamp, &ReservationId)>,
+    ) -> Self {
+        let place = place
+            .map(|(ended, id)| format!("{ended:.6}#{id}"))
+            .unwrap_or_default();
         match owner {
             Some(owner) => Self::new(format!("owner#{owner}"), format!("ended#{place}")),
             None => Self::new("ledger", place),

@@ -24,14 +24,33 @@ pub struct LedgerQuery<'a> {
 
 impl Store {
     /// The next summaries, and none once there are no more. The query is moved past them.
-    pub async fn next_ended(&self, wanted: &mut LedgerQuery<'_>) -> Result<Vec<Summary>, StoreError> {
-        let Key { partition, sort: prefix } = Key::ledger(wanted.owner, None);
-        let after = wanted.after.as_ref().map(|(ended, id)| Key::ledger(wanted.owner, Some((*ended, id))).sort);
-        let mut query = Query { partition, prefix, descending: wanted.newest_first, after, limit: wanted.page_size };
+    pub async fn next_ended(
+        &self,
+        wanted: &mut LedgerQuery<'_>,
+    ) -> Result<Vec<Summary>, StoreError> {
+        let Key {
+            partition,
+            sort: prefix,
+        } = Key::ledger(wanted.owner, None);
+        let after = wanted
+            .after
+            .as_ref()
+            .map(|(ended, id)| Key::ledger(wanted.owner, Some((*ended, id))).sort);
+        let mut query = Query {
+            partition,
+            prefix,
+            descending: wanted.newest_first,
+            after,
+            limit: wanted.page_size,
+        };
         loop {
             let page = self.table.query(&query).await?;
             // The audit names an item that is passed over here.
-            let summaries: Vec<Summary> = page.items.iter().filter_map(|item| item.view().ok()).collect();
+            let summaries: Vec<Summary> = page
+                .items
+                .iter()
+                .filter_map(|item| item.view().ok())
+                .collect();
             if summaries.is_empty() && page.next.is_some() {
                 query.after = page.next;
                 continue;

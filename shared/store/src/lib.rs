@@ -20,7 +20,8 @@
 //! | `outbox` | `TIME#ID#NUMBER` | An event that a tick has yet to deliver |
 //! | `watcher#POOL` | `mark` | Until when a reconciler watches the pool |
 //!
-//! The crate for the gpu-dev client keeps a few more, with `gpu-dev` in their keys. [`schema`] has the items' JSON.
+//! The crate for the gpu-dev client keeps a few more, with `gpu-dev` in their keys. [`schema`] has
+//! the items' JSON.
 
 pub mod schema;
 pub mod table;

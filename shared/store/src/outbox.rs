@@ -20,16 +20,30 @@ pub struct OutboxPage {
 }
 
 pub(crate) fn event_write(event: &PublishedEvent) -> Result<Write, StoreError> {
-    Ok(Write::Put(Item::after(0, Key::event(event), event)?.until(Some(event.at + KEPT_FOR))))
+    Ok(Write::Put(
+        Item::after(0, Key::event(event), event)?.until(Some(event.at + KEPT_FOR)),
+    ))
 }
 
 impl Store {
     /// An event that this version cannot read stays in the outbox, and the audit names it.
     pub async fn undelivered(&self, after: Option<String>) -> Result<OutboxPage, StoreError> {
-        let query = Query { partition: Key::outbox().partition, after, limit: Some(PAGE_SIZE), ..Query::default() };
+        let query = Query {
+            partition: Key::outbox().partition,
+            after,
+            limit: Some(PAGE_SIZE),
+            ..Query::default()
+        };
         let page = self.table.query(&query).await?;
-        let events = page.items.iter().filter_map(|item| item.view().ok()).collect();
-        Ok(OutboxPage { events, next: page.next })
+        let events = page
+            .items
+            .iter()
+            .filter_map(|item| item.view().ok())
+            .collect();
+        Ok(OutboxPage {
+            events,
+            next: page.next,
+        })
     }
 
     /// Takes a page's events out of the outbox.
@@ -37,6 +51,13 @@ impl Store {
         if page.events.is_empty() {
             return Ok(());
         }
-        self.table.transact(page.events.iter().map(|event| Write::Delete(Key::event(event))).collect()).await
+        self.table
+            .transact(
+                page.events
+                    .iter()
+                    .map(|event| Write::Delete(Key::event(event)))
+                    .collect(),
+            )
+            .await
     }
 }

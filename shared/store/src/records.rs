@@ -22,7 +22,9 @@ impl Store {
         id: &ReservationId,
         owner: &OwnerId,
     ) -> Result<(Option<Stored<Record>>, Stored<OwnedId>), StoreError> {
-        let (record, owned_id) = self.two([Key::record(id), Key::owned_id(owner, id)]).await?;
+        let (record, owned_id) = self
+            .two([Key::record(id), Key::owned_id(owner, id)])
+            .await?;
         Ok((record, owned_id.unwrap_or_default()))
     }
 
@@ -31,33 +33,60 @@ impl Store {
         &self,
         summary: &Summary,
     ) -> Result<(Option<Stored<Record>>, Stored<Usage>), StoreError> {
-        let (record, usage) = self.two([Key::record(&summary.id), Key::usage(&summary.owner)]).await?;
+        let (record, usage) = self
+            .two([Key::record(&summary.id), Key::usage(&summary.owner)])
+            .await?;
         Ok((record, usage.unwrap_or_default()))
     }
 
     /// What became of a message, if it has been handled.
-    pub async fn receipt(&self, id: &ReservationId, message_id: &MessageId) -> Result<Option<Receipt>, StoreError> {
+    pub async fn receipt(
+        &self,
+        id: &ReservationId,
+        message_id: &MessageId,
+    ) -> Result<Option<Receipt>, StoreError> {
         self.view(Key::receipt(id, message_id)).await
     }
 
     /// The owner's ids that begin with `prefix`.
-    pub async fn own_ids(&self, owner: &OwnerId, prefix: &str) -> Result<Vec<ReservationId>, StoreError> {
+    pub async fn own_ids(
+        &self,
+        owner: &OwnerId,
+        prefix: &str,
+    ) -> Result<Vec<ReservationId>, StoreError> {
         let mut ids = Vec::new();
         for item in self.table.all(Key::owned_id(owner, prefix)).await? {
             if !item.view::<OwnedId>().is_ok_and(|id| id.tombstone) {
-                ids.extend(item.key.sort.strip_prefix(RESERVATION).map(ReservationId::from));
+                ids.extend(
+                    item.key
+                        .sort
+                        .strip_prefix(RESERVATION)
+                        .map(ReservationId::from),
+                );
             }
         }
         Ok(ids)
     }
 
-    /// Remembers a cancel for an id that has no record. It lies in the sender's own list, so it stops nobody else's.
-    pub async fn put_tombstone(&self, owner: &OwnerId, id: &ReservationId, until: Timestamp) -> Result<(), StoreError> {
+    /// Remembers a cancel for an id that has no record. It lies in the sender's own list, so it
+    /// stops nobody else's.
+    pub async fn put_tombstone(
+        &self,
+        owner: &OwnerId,
+        id: &ReservationId,
+        until: Timestamp,
+    ) -> Result<(), StoreError> {
         let key = Key::owned_id(owner, id);
-        if self.one::<OwnedId>(key.clone()).await?.is_some_and(|known| known.value.tombstone) {
+        if self
+            .one::<OwnedId>(key.clone())
+            .await?
+            .is_some_and(|known| known.value.tombstone)
+        {
             return Ok(());
         }
         let item = Item::after(0, key, &OwnedId { tombstone: true })?;
-        self.table.transact(vec![Write::Swap(item.until(Some(until)))]).await
+        self.table
+            .transact(vec![Write::Swap(item.until(Some(until)))])
+            .await
     }
 }

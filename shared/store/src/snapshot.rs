@@ -12,14 +12,16 @@ use crate::items::{Head, Stored};
 
 /// A pool with its hosts and its head. Only this can be planned from.
 ///
-/// A DynamoDB query is not a snapshot: a grant that commits while the query runs may be seen in part, or not at all.
-/// So the pool's head holds a digest, the XOR of a hash of each allocation, and every commit that changes an
-/// allocation updates the head in the same transaction. A reader computes the digest of what it read, and reads again
-/// until that equals the head's. A grant is then conditional on the head's revision.
+/// A DynamoDB query is not a snapshot: a grant that commits while the query runs may be seen in
+/// part, or not at all. So the pool's head holds a digest, the XOR of a hash of each allocation,
+/// and every commit that changes an allocation updates the head in the same transaction. A reader
+/// computes the digest of what it read, and reads again until that equals the head's. A grant is
+/// then conditional on the head's revision.
 ///
-/// For example, a pool holds A, so its head holds `a`. A query passes the place of B's entry, then B is granted and the
-/// head becomes `a ^ b`, and then the query reads the head. The reader has only A, and `a` is not `a ^ b`, so it reads
-/// again. Without the digest it would have had the newest revision, and would have granted B's GPUs a second time.
+/// For example, a pool holds A, so its head holds `a`. A query passes the place of B's entry, then
+/// B is granted and the head becomes `a ^ b`, and then the query reads the head. The reader has
+/// only A, and `a` is not `a ^ b`, so it reads again. Without the digest it would have had the
+/// newest revision, and would have granted B's GPUs a second time.
 #[derive(Clone, Debug)]
 pub struct PoolSnapshot {
     pub name: PoolName,
@@ -28,7 +30,8 @@ pub struct PoolSnapshot {
     pub bad_items: Vec<BadItem>,
 }
 
-/// Only a pool's live reservations, unchecked against its head. That is enough to end leases and to follow pods.
+/// Only a pool's live reservations, unchecked against its head. That is enough to end leases and to
+/// follow pods.
 #[derive(Clone, Debug, Default)]
 pub struct PoolEntries {
     pub name: PoolName,
@@ -47,10 +50,12 @@ pub enum PoolRead {
 }
 
 impl PoolSnapshot {
-    /// Takes in a request's new state, unless an allocation is involved. Those come only with the head that covers them.
+    /// Takes in a request's new state, unless an allocation is involved. Those come only with the
+    /// head that covers them.
     pub fn update_queue(&mut self, summary: &Summary) {
         let known = self.pool.reservations.get(&summary.id);
-        if summary.allocation().is_none() && known.is_none_or(|known| known.allocation().is_none()) {
+        if summary.allocation().is_none() && known.is_none_or(|known| known.allocation().is_none())
+        {
             self.pool.update(summary);
         }
     }
@@ -98,7 +103,8 @@ impl PoolRead {
 
     /// Whether the pool is known not to match its head.
     pub fn is_inconsistent(&self) -> bool {
-        self.whole().is_some_and(|snapshot| snapshot.pool.is_inconsistent)
+        self.whole()
+            .is_some_and(|snapshot| snapshot.pool.is_inconsistent)
     }
 
     /// Takes in a reservation's new state.
@@ -131,11 +137,22 @@ impl From<PoolSnapshot> for PoolRead {
     }
 }
 
-/// The digest of these reservations' allocations. XOR lets a commit swap one allocation without reading the rest.
+/// The digest of these reservations' allocations. XOR lets a commit swap one allocation without
+/// reading the rest.
 pub(crate) fn digest<'a>(summaries: impl IntoIterator<Item = &'a Summary>) -> u64 {
-    let holders = summaries.into_iter().filter(|summary| summary.allocation().is_some());
+    let holders = summaries
+        .into_iter()
+        .filter(|summary| summary.allocation().is_some());
     holders.fold(0, |digest, summary| {
-        let allocation = format!("{}/{}/{}", summary.id, summary.attempts, summary.resources.lease.as_secs());
-        digest ^ Uuid::new_v5(&Uuid::NAMESPACE_OID, allocation.as_bytes()).as_u64_pair().1
+        let allocation = format!(
+            "{}/{}/{}",
+            summary.id,
+            summary.attempts,
+            summary.resources.lease.as_secs()
+        );
+        digest
+            ^ Uuid::new_v5(&Uuid::NAMESPACE_OID, allocation.as_bytes())
+                .as_u64_pair()
+                .1
     })
 }

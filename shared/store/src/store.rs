@@ -19,7 +19,10 @@ pub struct Store {
 impl Store {
     /// Keeps the state in this table.
     pub fn new(table: Arc<dyn Table>) -> Self {
-        Self { table, parsed_settings: Mutex::default() }
+        Self {
+            table,
+            parsed_settings: Mutex::default(),
+        }
     }
 
     /// One item that may be changed and written back.
@@ -43,6 +46,9 @@ impl Store {
     ) -> Result<(Option<Stored<A>>, Option<Stored<B>>), StoreError> {
         let items = self.table.get(&keys).await?;
         let [first, second] = keys.map(|key| items.iter().find(|item| item.key == key));
-        Ok((first.map(Item::read).transpose()?, second.map(Item::read).transpose()?))
+        Ok((
+            first.map(Item::read).transpose()?,
+            second.map(Item::read).transpose()?,
+        ))
     }
 }

@@ -1,4 +1,5 @@
-//! The little that berth needs of DynamoDB. Everything above this runs unchanged on a table in memory.
+//! The little that berth needs of DynamoDB. Everything above this runs unchanged on a table in
+//! memory.
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -22,7 +23,8 @@ pub struct Item {
 /// One action of a transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    /// Only if the item's revision is the one before this; for revision 1, only if there is no item.
+    /// Only if the item's revision is the one before this; for revision 1, only if there is no
+    /// item.
     Swap(Item),
     Put(Item),
     Delete(Key),
@@ -73,9 +75,19 @@ pub trait Table: Send + Sync {
 
 impl dyn Table {
     /// Every item whose key begins like this one.
-    pub async fn all(&self, Key { partition, sort: prefix }: Key) -> Result<Vec<Item>, StoreError> {
+    pub async fn all(
+        &self,
+        Key {
+            partition,
+            sort: prefix,
+        }: Key,
+    ) -> Result<Vec<Item>, StoreError> {
         let mut items = Vec::new();
-        let mut query = Query { partition, prefix, ..Query::default() };
+        let mut query = Query {
+            partition,
+            prefix,
+            ..Query::default()
+        };
         loop {
             let page = self.query(&query).await?;
             items.extend(page.items);

@@ -1,4 +1,5 @@
-//! The mark of the reconciler that watches a pool. It only saves work: nothing else is conditional on it.
+//! The mark of the reconciler that watches a pool. It only saves work: nothing else is conditional
+//! on it.
 
 use berth_core::ids::PoolName;
 use jiff::Timestamp;
@@ -30,7 +31,10 @@ pub struct WatchMark {
 impl WatchMark {
     pub(crate) fn among(items: &[Item], pool: &PoolName) -> Self {
         let key = Key::watcher(pool);
-        Self { item: items.iter().find(|item| item.key == key).cloned(), key }
+        Self {
+            item: items.iter().find(|item| item.key == key).cloned(),
+            key,
+        }
     }
 
     /// The last watcher, whose time may be over. A mark that cannot be read has none.
@@ -42,11 +46,19 @@ impl WatchMark {
 impl Store {
     /// Reads a pool's mark.
     pub async fn watch_mark(&self, pool: &PoolName) -> Result<WatchMark, StoreError> {
-        Ok(WatchMark::among(&self.table.get(&[Key::watcher(pool)]).await?, pool))
+        Ok(WatchMark::among(
+            &self.table.get(&[Key::watcher(pool)]).await?,
+            pool,
+        ))
     }
 
-    /// Writes the mark, on condition that nobody else has. It replaces a corrupt one, but not a later version's.
-    pub async fn put_watcher(&self, mark: &mut WatchMark, watcher: Watcher) -> Result<(), StoreError> {
+    /// Writes the mark, on condition that nobody else has. It replaces a corrupt one, but not a
+    /// later version's.
+    pub async fn put_watcher(
+        &self,
+        mark: &mut WatchMark,
+        watcher: Watcher,
+    ) -> Result<(), StoreError> {
         if let Some(Err(bad)) = mark.item.as_ref().map(Item::read::<Watcher>)
             && bad.is_newer
         {

@@ -1,4 +1,5 @@
-//! A function that does one PutItem and one Kubernetes GET, with the processor's TLS and sign-in and nothing else.
+//! A function that does one PutItem and one Kubernetes GET, with the processor's TLS and sign-in
+//! and nothing else.
 
 use std::env::var;
 
@@ -16,13 +17,32 @@ async fn main() -> Result<(), Error> {
         endpoint: var("BERTH_CLUSTER_ENDPOINT")?,
         certificate_authority: var("BERTH_CLUSTER_CA")?,
     };
-    let kubernetes = &eks::client(cluster, config.credentials_provider().ok_or("there are no credentials")?)?;
+    let kubernetes = &eks::client(
+        cluster,
+        config
+            .credentials_provider()
+            .ok_or("there are no credentials")?,
+    )?;
     let dynamodb = &aws_sdk_dynamodb::Client::new(&config);
     lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async move {
         let key = || AttributeValue::S("bare".into());
-        dynamodb.put_item().table_name(var("BERTH_TABLE")?).item("pk", key()).item("sk", key()).send().await?;
-        let path = format!("/api/v1/nodes/{}", event.payload["node"].as_str().unwrap_or_default());
-        Ok::<_, Error>(kubernetes.request_text(http::Request::get(path).body(Vec::new())?).await?.len())
+        dynamodb
+            .put_item()
+            .table_name(var("BERTH_TABLE")?)
+            .item("pk", key())
+            .item("sk", key())
+            .send()
+            .await?;
+        let path = format!(
+            "/api/v1/nodes/{}",
+            event.payload["node"].as_str().unwrap_or_default()
+        );
+        Ok::<_, Error>(
+            kubernetes
+                .request_text(http::Request::get(path).body(Vec::new())?)
+                .await?
+                .len(),
+        )
     }))
     .await
 }

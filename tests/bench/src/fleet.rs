@@ -31,27 +31,51 @@ pub fn minute(number: u32) -> Timestamp {
 
 impl Fleet {
     pub fn new(hosts: usize) -> Result<Self> {
-        let settings = Settings::parse("timing = { startup_allowance = '0s', teardown_allowance = '0s' }")?;
+        let settings =
+            Settings::parse("timing = { startup_allowance = '0s', teardown_allowance = '0s' }")?;
         let host = |number| sample::host(&format!("host-{number:04}"), TYPE, &settings.catalogue);
         let mut pool = Pool::empty(&settings);
-        (0..hosts).filter_map(host).for_each(|host| pool.hosts.insert(host));
-        Ok(Self { pool, settings, now: minute(0), records: HashMap::new() })
+        (0..hosts)
+            .filter_map(host)
+            .for_each(|host| pool.hosts.insert(host));
+        Ok(Self {
+            pool,
+            settings,
+            now: minute(0),
+            records: HashMap::new(),
+        })
     }
 
     /// Puts a job at the end of the queue.
     pub fn submit(&mut self, number: usize, job: &Job) -> Result<()> {
         let kind = self.settings.catalogue.resolve("h100")?;
         let lease = SignedDuration::from_mins(job.duration_minutes.into());
-        let resources = Resources { kind, gpu_count: job.gpu_count, nodes: job.nodes, lease, ..Resources::default() };
+        let resources = Resources {
+            kind,
+            gpu_count: job.gpu_count,
+            nodes: job.nodes,
+            lease,
+            ..Resources::default()
+        };
         let at = self.now + SignedDuration::from_nanos(number.try_into()?);
-        let summary = queued_summary(number.to_string().into(), &Caller::named("bench"), resources, at);
+        let summary = queued_summary(
+            number.to_string().into(),
+            &Caller::named("bench"),
+            resources,
+            at,
+        );
         self.pool.update(&summary);
-        self.records.insert(summary.id.clone(), Record::bare(summary));
+        self.records
+            .insert(summary.id.clone(), Record::bare(summary));
         Ok(())
     }
 
     /// Makes these changes to a job, in order.
-    pub fn apply(&mut self, id: &ReservationId, changes: impl IntoIterator<Item = Change>) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        id: &ReservationId,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<()> {
         let mut record = self.records.remove(id).context("it has no record")?;
         for change in changes {
             record = decide(&record, change, &self.settings, self.now).into_record();

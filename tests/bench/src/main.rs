@@ -1,7 +1,7 @@
 //! Usage: berth-bench [TRACE]
 //!
-//! Measures the planner alone, and prints the figures as JSON. It is a crate of its own so that it can be optimised
-//! without the AWS SDK.
+//! Measures the planner alone, and prints the figures as JSON. It is a crate of its own so that it
+//! can be optimised without the AWS SDK.
 
 mod fleet;
 mod replay;
@@ -25,7 +25,10 @@ fn main() -> Result<()> {
     let [small, large] = plan_times()?;
     let berth = replay::through_planner(&jobs)?;
     let strict = replay::first_come_first_served(&jobs, HOSTS);
-    let unpacked = format!("min; {:.1} if all GPUs were in one host", replay::first_come_first_served(&jobs, 1).mean());
+    let unpacked = format!(
+        "min; {:.1} if all GPUs were in one host",
+        replay::first_come_first_served(&jobs, 1).mean()
+    );
     let figures = json!({
         "plan_growth": [large.as_secs_f64() * 1e3, small.as_secs_f64() * 1e3, "ms"],
         "wait_ratio": [berth.waits.mean(), strict.mean(), unpacked],
@@ -40,7 +43,10 @@ fn main() -> Result<()> {
 fn plan_times() -> Result<[Duration; 2]> {
     let queued = |hosts: usize| {
         let mut fleet = Fleet::new(hosts)?;
-        trace::generate(hosts * 10).iter().enumerate().try_for_each(|(number, job)| fleet.submit(number, job))?;
+        trace::generate(hosts * 10)
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, job)| fleet.submit(number, job))?;
         anyhow::Ok(fleet)
     };
     let fleets = [queued(100)?, queued(1000)?];

@@ -29,13 +29,22 @@ impl Waits {
     }
 
     pub fn worst_for_a_whole_host(&self, jobs: &[Job]) -> u32 {
-        self.0.iter().zip(jobs).filter(|(_, job)| job.gpu_count == 8).map(|(wait, _)| *wait).max().unwrap_or_default()
+        self.0
+            .iter()
+            .zip(jobs)
+            .filter(|(_, job)| job.gpu_count == 8)
+            .map(|(wait, _)| *wait)
+            .max()
+            .unwrap_or_default()
     }
 }
 
-/// The minutes at which something happens, each with the jobs that end then. Arrivals are there from the start.
+/// The minutes at which something happens, each with the jobs that end then. Arrivals are there
+/// from the start.
 fn agenda<T>(jobs: &[Job]) -> BTreeMap<u32, Vec<T>> {
-    jobs.iter().map(|job| (job.submit_minute, Vec::new())).collect()
+    jobs.iter()
+        .map(|job| (job.submit_minute, Vec::new()))
+        .collect()
 }
 
 pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
@@ -54,28 +63,64 @@ pub fn through_planner(jobs: &[Job]) -> Result<Replayed> {
         }
         let plan = planner::plan(&fleet.pool, &fleet.settings, fleet.now);
         for wait in plan.waits {
-            estimates[wait.id.parse::<usize>()?].get_or_insert(wait.estimated_start.context("a job has no estimate")?);
+            estimates[wait.id.parse::<usize>()?]
+                .get_or_insert(wait.estimated_start.context("a job has no estimate")?);
         }
         for start in plan.starts {
             let id = start.id.clone();
             let number = id.parse::<usize>()?;
-            let connection = Connection { host_key: String::new(), endpoints: Vec::new() };
-            fleet.apply(&id, [Change::Grant(start), Change::MarkReady { connection, checked: Checked::default() }])?;
+            let connection = Connection {
+                host_key: String::new(),
+                endpoints: Vec::new(),
+            };
+            fleet.apply(
+                &id,
+                [
+                    Change::Grant(start),
+                    Change::MarkReady {
+                        connection,
+                        checked: Checked::default(),
+                    },
+                ],
+            )?;
             starts[number] = now;
-            agenda.entry(now + jobs[number].duration_minutes).or_default().push(id);
+            agenda
+                .entry(now + jobs[number].duration_minutes)
+                .or_default()
+                .push(id);
         }
     }
-    anyhow::ensure!(fleet.records.is_empty(), "{} jobs never started", fleet.records.len());
-    let kept = starts.iter().zip(&estimates).filter_map(|(&start, estimate)| Some(minute(start) <= (*estimate)?));
-    let (estimates_given, estimates_kept) =
-        kept.fold((0, 0), |(given, kept), is_kept| (given + 1, kept + u32::from(is_kept)));
-    let waits = Waits(starts.iter().zip(jobs).map(|(start, job)| start - job.submit_minute).collect());
-    Ok(Replayed { waits, estimates_given, estimates_kept })
+    anyhow::ensure!(
+        fleet.records.is_empty(),
+        "{} jobs never started",
+        fleet.records.len()
+    );
+    let kept = starts
+        .iter()
+        .zip(&estimates)
+        .filter_map(|(&start, estimate)| Some(minute(start) <= (*estimate)?));
+    let (estimates_given, estimates_kept) = kept.fold((0, 0), |(given, kept), is_kept| {
+        (given + 1, kept + u32::from(is_kept))
+    });
+    let waits = Waits(
+        starts
+            .iter()
+            .zip(jobs)
+            .map(|(start, job)| start - job.submit_minute)
+            .collect(),
+    );
+    Ok(Replayed {
+        waits,
+        estimates_given,
+        estimates_kept,
+    })
 }
 
-/// The baseline. Only the first in the queue may start, and it takes the fullest hosts that have room.
+/// The baseline. Only the first in the queue may start, and it takes the fullest hosts that have
+/// room.
 ///
-/// The fleet's GPUs are spread over `host_count` hosts. With 1, no GPU is ever idle for want of packing.
+/// The fleet's GPUs are spread over `host_count` hosts. With 1, no GPU is ever idle for want of
+/// packing.
 pub fn first_come_first_served(jobs: &[Job], host_count: usize) -> Waits {
     let mut free = vec![(8 * HOSTS / host_count) as u32; host_count];
     let mut agenda = agenda::<(usize, u32)>(jobs);
@@ -83,14 +128,22 @@ pub fn first_come_first_served(jobs: &[Job], host_count: usize) -> Waits {
     while let Some((now, ended)) = agenda.pop_first() {
         ended.iter().for_each(|&(host, gpus)| free[host] += gpus);
         while let Some(job) = line.front().filter(|job| job.submit_minute <= now) {
-            let (gpus, nodes) =
-                if host_count == 1 { (job.gpu_count * job.nodes, 1) } else { (job.gpu_count, job.nodes) };
+            let (gpus, nodes) = if host_count == 1 {
+                (job.gpu_count * job.nodes, 1)
+            } else {
+                (job.gpu_count, job.nodes)
+            };
             let mut hosts: Vec<_> = (0..host_count).filter(|&host| free[host] >= gpus).collect();
             hosts.sort_by_key(|&host| free[host]);
-            let Some(chosen) = hosts.get(..nodes as usize) else { break };
+            let Some(chosen) = hosts.get(..nodes as usize) else {
+                break;
+            };
             for &host in chosen {
                 free[host] -= gpus;
-                agenda.entry(now + job.duration_minutes).or_default().push((host, gpus));
+                agenda
+                    .entry(now + job.duration_minutes)
+                    .or_default()
+                    .push((host, gpus));
             }
             waits.push(now - job.submit_minute);
             line.pop_front();
@@ -111,9 +164,21 @@ mod tests {
             nodes,
             duration_minutes,
         };
-        let jobs = [job(0, 1, 1, 100), job(1, 8, 128, 10), job(2, 1, 1, 50), job(3, 1, 1, 200)];
+        let jobs = [
+            job(0, 1, 1, 100),
+            job(1, 8, 128, 10),
+            job(2, 1, 1, 50),
+            job(3, 1, 1, 200),
+        ];
         let replayed = through_planner(&jobs).unwrap();
-        assert_eq!((replayed.waits.0, replayed.estimates_given, replayed.estimates_kept), (vec![0, 99, 0, 107], 2, 2));
+        assert_eq!(
+            (
+                replayed.waits.0,
+                replayed.estimates_given,
+                replayed.estimates_kept
+            ),
+            (vec![0, 99, 0, 107], 2, 2)
+        );
         assert_eq!(first_come_first_served(&jobs, HOSTS).0, [0, 99, 108, 107]);
     }
 }

@@ -17,10 +17,14 @@ pub struct Job {
 /// A CSV file's jobs, in the order of their arrival.
 pub fn read(path: &Path) -> Result<Vec<Job>> {
     let read = || {
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(path)?;
+        let mut reader = csv::ReaderBuilder::new()
+            .trim(csv::Trim::All)
+            .from_path(path)?;
         let mut jobs: Vec<Job> = reader.deserialize().collect::<Result<_, _>>()?;
-        let fits =
-            |job: &Job| job.duration_minutes > 0 && matches!((job.gpu_count, job.nodes), (1..=8, 1) | (8, 1..=128));
+        let fits = |job: &Job| {
+            job.duration_minutes > 0
+                && matches!((job.gpu_count, job.nodes), (1..=8, 1) | (8, 1..=128))
+        };
         ensure!(!jobs.is_empty(), "it has no jobs");
         ensure!(
             jobs.iter().all(fits),
@@ -30,10 +34,16 @@ pub fn read(path: &Path) -> Result<Vec<Job>> {
         Ok(jobs)
     };
     let columns = "submit_minute, gpu_count, nodes and duration_minutes";
-    read().with_context(|| format!("cannot read {} as CSV with the columns {columns}", path.display()))
+    read().with_context(|| {
+        format!(
+            "cannot read {} as CSV with the columns {columns}",
+            path.display()
+        )
+    })
 }
 
-/// A week of mostly small jobs with a long tail of durations. 16,000 of them keep 128 hosts about full.
+/// A week of mostly small jobs with a long tail of durations. 16,000 of them keep 128 hosts about
+/// full.
 pub fn generate(count: usize) -> Vec<Job> {
     let mut dice = fastrand::Rng::with_seed(1);
     let job = |_| {
@@ -45,7 +55,12 @@ pub fn generate(count: usize) -> Vec<Job> {
             _ => (8, 2),
         };
         let duration_minutes = (10.0 * 180_f64.powf(dice.f64())) as u32;
-        Job { submit_minute: dice.u32(..7 * 24 * 60), gpu_count, nodes, duration_minutes }
+        Job {
+            submit_minute: dice.u32(..7 * 24 * 60),
+            gpu_count,
+            nodes,
+            duration_minutes,
+        }
     };
     let mut jobs: Vec<_> = (0..count).map(job).collect();
     jobs.sort_by_key(|job| job.submit_minute);

@@ -31,19 +31,24 @@ impl Aws {
     /// Starts an empty account.
     pub async fn start(sandbox: &Sandbox) -> Result<Self> {
         let port = sandbox.port()?;
-        let aws = Self { endpoint: format!("http://127.0.0.1:{port}") };
+        let aws = Self {
+            endpoint: format!("http://127.0.0.1:{port}"),
+        };
         let mut ministack = sandbox.command(tools::PYTHON.program("python").await?);
         ministack.arg(checkout::script("emulator.py"));
-        ministack.envs(aws.environment()).env("GATEWAY_PORT", port.to_string()).envs([
-            ("AUTH", "true"),
-            ("MINISTACK_REGION", REGION),
-            // By default it listens on every address, opens more ports and looks for Docker.
-            ("BIND_HOST", "127.0.0.1"),
-            ("MINISTACK_HOST", "127.0.0.1"),
-            ("IOT_MTLS_ENABLED", "0"),
-            ("SFTP_ENABLED", "0"),
-            ("DOCKER_HOST", "unix:///nonexistent"),
-        ]);
+        ministack
+            .envs(aws.environment())
+            .env("GATEWAY_PORT", port.to_string())
+            .envs([
+                ("AUTH", "true"),
+                ("MINISTACK_REGION", REGION),
+                // By default it listens on every address, opens more ports and looks for Docker.
+                ("BIND_HOST", "127.0.0.1"),
+                ("MINISTACK_HOST", "127.0.0.1"),
+                ("IOT_MTLS_ENABLED", "0"),
+                ("SFTP_ENABLED", "0"),
+                ("DOCKER_HOST", "unix:///nonexistent"),
+            ]);
         // Functions inherit these, for scripts/bootstrap.sh.
         ministack.envs([
             ("BERTH_LAB_BINARIES", binaries(sandbox)?),
@@ -85,14 +90,22 @@ impl Aws {
 
     /// Runs a function and gives its reply. One call does not earn the build time of Lambda's SDK.
     pub async fn invoke(&self, function: &str, event: &Value) -> Result<Value> {
-        let url = format!("{}/2015-03-31/functions/{function}/invocations", self.endpoint);
+        let url = format!(
+            "{}/2015-03-31/functions/{function}/invocations",
+            self.endpoint
+        );
         let request = http::Request::post(url).body(serde_json::to_vec(event)?)?;
         let response = send_to_lambda(root_credentials(), request).await?;
-        let succeeded = response.status().is_success() && !response.headers().contains_key("x-amz-function-error");
+        let succeeded = response.status().is_success()
+            && !response.headers().contains_key("x-amz-function-error");
         let reply = response.text().await?;
         ensure!(succeeded, "{function} failed: {reply}");
         // ministack sends nothing for a reply of `null`.
-        Ok(if reply.is_empty() { Value::Null } else { serde_json::from_str(&reply)? })
+        Ok(if reply.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_str(&reply)?
+        })
     }
 }
 
@@ -110,8 +123,12 @@ pub(crate) async fn send_to_lambda(
         .settings(SigningSettings::default())
         .build()?;
     let body = SignableBody::Bytes(request.body());
-    let signable =
-        SignableRequest::new(request.method().as_str(), request.uri().to_string(), std::iter::empty(), body)?;
+    let signable = SignableRequest::new(
+        request.method().as_str(),
+        request.uri().to_string(),
+        std::iter::empty(),
+        body,
+    )?;
     let (signature, _) = sign(signable, &signer.into())?.into_parts();
     signature.apply_to_request_http1x(&mut request);
     Ok(http_client()?.execute(request.try_into()?).await?)
@@ -127,8 +144,12 @@ fn root_credentials() -> Credentials {
 }
 
 fn http_client() -> Result<reqwest::Client> {
-    // reqwest wants a TLS provider even for plain HTTP. Installing fails only when there is one already.
+    // reqwest wants a TLS provider even for plain HTTP. Installing fails only when there is one
+    // already.
     #[expect(deprecated, reason = "ring is the workspace's one provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?)
+    Ok(reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()?)
 }

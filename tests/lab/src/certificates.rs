@@ -15,13 +15,16 @@ pub(crate) struct Certificates {
 impl Certificates {
     pub fn generate() -> Result<Self> {
         let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "berth lab");
+        authority
+            .distinguished_name
+            .push(DnType::CommonName, "berth lab");
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
         // rustls does not accept an authority's own certificate from a server.
         let server_key = KeyPair::generate()?;
-        let server = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
+        let server =
+            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
 
         let service_account_key = KeyPair::generate()?;
         Ok(Self {

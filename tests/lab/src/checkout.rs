@@ -12,7 +12,9 @@ use crate::command;
 
 /// A path in the checkout, given from its root.
 pub fn path(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(relative)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(relative)
 }
 
 /// One of the lab's own scripts.
@@ -28,8 +30,8 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Removes the variables that `cargo run` and `cargo test` set. Build scripts such as ring's watch them, so passing
-/// them on to cargo would rebuild half of the dependencies.
+/// Removes the variables that `cargo run` and `cargo test` set. Build scripts such as ring's watch
+/// them, so passing them on to cargo would rebuild half of the dependencies.
 pub fn forget_package(command: &mut Command) {
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
@@ -54,13 +56,22 @@ pub async fn build(binary: &str) -> Result<PathBuf> {
 
 /// Runs a `cargo build` command for these binaries, and lists them with all that they depend on.
 pub async fn artifacts(build: &mut Command, binaries: &[&str]) -> Result<Vec<Artifact>> {
-    build.args(["--quiet", "--message-format=json-render-diagnostics"]).stdin(Stdio::null());
+    build
+        .args(["--quiet", "--message-format=json-render-diagnostics"])
+        .stdin(Stdio::null());
     build.args(binaries.iter().flat_map(|binary| ["--bin", binary]));
     let messages = command::output(build).await?;
-    Ok(messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    Ok(messages
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect())
 }
 
 pub(crate) fn executable(artifacts: &[Artifact], binary: &str) -> Result<PathBuf> {
-    let mut executables = artifacts.iter().filter_map(|artifact| artifact.executable.clone());
-    executables.find(|path| path.ends_with(binary)).with_context(|| format!("cargo built no executable for {binary}"))
+    let mut executables = artifacts
+        .iter()
+        .filter_map(|artifact| artifact.executable.clone());
+    executables
+        .find(|path| path.ends_with(binary))
+        .with_context(|| format!("cargo built no executable for {binary}"))
 }

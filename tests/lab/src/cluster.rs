@@ -47,7 +47,8 @@ impl ClusterAddress {
     /// A client that presents this bearer token.
     pub async fn client(&self, token: &str) -> Result<Client> {
         let kubeconfig = Kubeconfig::from_yaml(&self.kubeconfig(token))?;
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let mut config =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         Ok(config.try_into()?)
     }
@@ -79,7 +80,11 @@ impl Cluster {
     }
 
     /// The same, for any version of berth, and with more flags for the API server.
-    pub(crate) async fn start_with(sandbox: &Sandbox, version: &Version, flags: &[String]) -> Result<Self> {
+    pub(crate) async fn start_with(
+        sandbox: &Sandbox,
+        version: &Version,
+        flags: &[String],
+    ) -> Result<Self> {
         let certificates = Certificates::generate()?;
         let port = sandbox.port()?;
         let address = ClusterAddress::new(port, &certificates);
@@ -99,7 +104,10 @@ impl Cluster {
 
     /// Lets tokens signed with this key sign in, with the rights of berth's functions.
     pub fn admit(&self, user: &str, key_id: &str, secret: &str) -> Result<()> {
-        Ok(fs::write(identities(&self.sandbox)?.join(key_id), format!("{user}\n{GROUP}\n{secret}\n"))?)
+        Ok(fs::write(
+            identities(&self.sandbox)?.join(key_id),
+            format!("{user}\n{GROUP}\n{secret}\n"),
+        )?)
     }
 
     /// The admin's kubeconfig, for a program that reaches the API server through a relay.
@@ -114,7 +122,9 @@ impl Cluster {
 
     /// Registers a made-up node.
     pub async fn add_node(&self, node: &FakeNode) -> Result<()> {
-        Api::<Node>::all(self.admin.clone()).create(&PostParams::default(), &node.object()?).await?;
+        Api::<Node>::all(self.admin.clone())
+            .create(&PostParams::default(), &node.object()?)
+            .await?;
         Ok(())
     }
 
@@ -125,7 +135,12 @@ impl Cluster {
 
     /// `Kind/name` of each pod, Secret and Service in berth's namespace.
     pub async fn objects(&self) -> Result<Vec<String>> {
-        Ok([self.names::<Pod>().await?, self.names::<Secret>().await?, self.names::<Service>().await?].concat())
+        Ok([
+            self.names::<Pod>().await?,
+            self.names::<Secret>().await?,
+            self.names::<Service>().await?,
+        ]
+        .concat())
     }
 
     async fn names<K>(&self) -> Result<Vec<String>>
@@ -133,51 +148,97 @@ impl Cluster {
         K: Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>,
         K: Clone + DeserializeOwned + std::fmt::Debug,
     {
-        let list = Api::<K>::namespaced(self.admin.clone(), NAMESPACE).list_metadata(&ListParams::default()).await?;
-        Ok(list.iter().map(|object| format!("{}/{}", K::kind(&()), object.name_any())).collect())
+        let list = Api::<K>::namespaced(self.admin.clone(), NAMESPACE)
+            .list_metadata(&ListParams::default())
+            .await?;
+        Ok(list
+            .iter()
+            .map(|object| format!("{}/{}", K::kind(&()), object.name_any()))
+            .collect())
     }
 
-    async fn start_api_server(&self, port: u16, certificates: &Certificates, flags: &[String]) -> Result<()> {
-        let Self { sandbox, admin_token, .. } = self;
-        let (etcd, authenticator) = tokio::try_join!(start_etcd(sandbox), start_authenticator(sandbox))?;
-        sandbox.write("authenticator.json", kubeconfig(json!({"server": authenticator}), json!({})))?;
-        sandbox.write("tokens.csv", format!("{admin_token},admin,admin,system:masters\n"))?;
+    async fn start_api_server(
+        &self,
+        port: u16,
+        certificates: &Certificates,
+        flags: &[String],
+    ) -> Result<()> {
+        let Self {
+            sandbox,
+            admin_token,
+            ..
+        } = self;
+        let (etcd, authenticator) =
+            tokio::try_join!(start_etcd(sandbox), start_authenticator(sandbox))?;
+        sandbox.write(
+            "authenticator.json",
+            kubeconfig(json!({"server": authenticator}), json!({})),
+        )?;
+        sandbox.write(
+            "tokens.csv",
+            format!("{admin_token},admin,admin,system:masters\n"),
+        )?;
         sandbox.write("server.crt", &certificates.server)?;
         sandbox.write("server.key", &certificates.server_key)?;
         sandbox.write("service-account.key", &certificates.service_account_key)?;
-        sandbox.write("service-account.pub", &certificates.service_account_public_key)?;
+        sandbox.write(
+            "service-account.pub",
+            &certificates.service_account_public_key,
+        )?;
 
         let mut server = sandbox.command(tools::KUBERNETES.program("kube-apiserver").await?);
-        server.args([format!("--etcd-servers={etcd}"), format!("--secure-port={port}")]).args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            // The `kubernetes` Service may not point at loopback.
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.100.0.0/16",
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--token-auth-file=tokens.csv",
-            "--authentication-token-webhook-config-file=authenticator.json",
-            "--authentication-token-webhook-version=v1",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=berth-lab",
-            "--service-account-key-file=service-account.pub",
-            "--service-account-signing-key-file=service-account.key",
-            // It marks new nodes not ready, and the controller that would lift the mark is off.
-            "--disable-admission-plugins=TaintNodesByCondition",
-        ]);
+        server
+            .args([
+                format!("--etcd-servers={etcd}"),
+                format!("--secure-port={port}"),
+            ])
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                // The `kubernetes` Service may not point at loopback.
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.100.0.0/16",
+                "--tls-cert-file=server.crt",
+                "--tls-private-key-file=server.key",
+                "--token-auth-file=tokens.csv",
+                "--authentication-token-webhook-config-file=authenticator.json",
+                "--authentication-token-webhook-version=v1",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=berth-lab",
+                "--service-account-key-file=service-account.pub",
+                "--service-account-signing-key-file=service-account.key",
+                // It marks new nodes not ready, and the controller that would lift the mark is off.
+                "--disable-admission-plugins=TaintNodesByCondition",
+            ]);
         sandbox.serve("kube-apiserver", server.args(flags))?;
 
-        let ready = async || Ok(self.admin.request_text(http::Request::get("/readyz").body(Vec::new())?).await?);
-        sandbox.wait_until("the API server is ready", ready).await.map(drop)
+        let ready = async || {
+            Ok(self
+                .admin
+                .request_text(http::Request::get("/readyz").body(Vec::new())?)
+                .await?)
+        };
+        sandbox
+            .wait_until("the API server is ready", ready)
+            .await
+            .map(drop)
     }
 
     async fn start_controllers(&self) -> Result<()> {
-        let shared = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"];
-        let mut scheduler = self.sandbox.command(tools::KUBERNETES.program("kube-scheduler").await?);
-        self.sandbox.serve("kube-scheduler", scheduler.args(shared))?;
+        let shared = [
+            "--kubeconfig=kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ];
+        let mut scheduler = self
+            .sandbox
+            .command(tools::KUBERNETES.program("kube-scheduler").await?);
+        self.sandbox
+            .serve("kube-scheduler", scheduler.args(shared))?;
 
-        let mut manager = self.sandbox.command(tools::KUBERNETES.program("kube-controller-manager").await?);
+        let mut manager = self
+            .sandbox
+            .command(tools::KUBERNETES.program("kube-controller-manager").await?);
         manager.args(shared).args([
             // Made-up nodes send no heartbeats, so that one would evict their pods.
             "--controllers=*,-node-lifecycle-controller",
@@ -189,7 +250,9 @@ impl Cluster {
 
     /// What kubectl printed, run as the admin.
     pub async fn kubectl(&self, arguments: &[&str]) -> Result<String> {
-        let mut kubectl = self.sandbox.command(tools::KUBERNETES.program("kubectl").await?);
+        let mut kubectl = self
+            .sandbox
+            .command(tools::KUBERNETES.program("kubectl").await?);
         kubectl.arg("--kubeconfig=kubeconfig").args(arguments);
         command::output(&mut kubectl.into()).await
     }
@@ -205,14 +268,23 @@ impl Cluster {
         for file in fs::read_dir(version.path("infra/kubernetes"))? {
             let file = file?;
             let text = fs::read_to_string(file.path())?;
-            let edited = text.replace(&format!("\nnamespace: {NAMESPACE}\n"), &format!("\nnamespace: {namespace}\n"));
+            let edited = text.replace(
+                &format!("\nnamespace: {NAMESPACE}\n"),
+                &format!("\nnamespace: {namespace}\n"),
+            );
             fs::write(copy.join(file.file_name()), edited)?;
         }
         self.kubectl(&["apply", "--kustomize", &folder]).await?;
 
         let accounts = Api::<ServiceAccount>::namespaced(self.admin.clone(), namespace);
         let exists = async || Ok(accounts.get("default").await?);
-        self.sandbox.wait_until("the namespace has the service account that pods need", exists).await.map(drop)
+        self.sandbox
+            .wait_until(
+                "the namespace has the service account that pods need",
+                exists,
+            )
+            .await
+            .map(drop)
     }
 }
 
@@ -241,7 +313,9 @@ async fn start_etcd(sandbox: &Sandbox) -> Result<String> {
 async fn start_authenticator(sandbox: &Sandbox) -> Result<String> {
     let port = sandbox.port()?;
     let mut python = sandbox.command(tools::PYTHON.program("python").await?);
-    python.arg(checkout::script("authenticator.py")).args([&port.to_string(), CLUSTER_NAME]);
+    python
+        .arg(checkout::script("authenticator.py"))
+        .args([&port.to_string(), CLUSTER_NAME]);
     sandbox.serve("authenticator", python.arg(identities(sandbox)?))?;
     sandbox.wait_for_port("the authenticator", port).await?;
     Ok(format!("http://127.0.0.1:{port}"))

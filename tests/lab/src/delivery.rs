@@ -18,7 +18,11 @@ pub struct Delivery {
 impl Delivery {
     /// A new message from the lab's trusted sender.
     pub fn new(body: impl ToString) -> Self {
-        Self { message_id: uuid::Uuid::new_v4().to_string(), sender: ACCOUNT.to_owned(), body: body.to_string() }
+        Self {
+            message_id: uuid::Uuid::new_v4().to_string(),
+            sender: ACCOUNT.to_owned(),
+            body: body.to_string(),
+        }
     }
 }
 
@@ -49,5 +53,8 @@ pub fn failed_message_ids(reply: &Value) -> Result<Vec<String>> {
 
     let failures = Vec::<Failure>::deserialize(&reply["batchItemFailures"]);
     let failures = failures.with_context(|| format!("{reply} is not a reply to an SQS batch"))?;
-    Ok(failures.into_iter().map(|failure| failure.item_identifier).collect())
+    Ok(failures
+        .into_iter()
+        .map(|failure| failure.item_identifier)
+        .collect())
 }

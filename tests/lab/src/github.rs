@@ -20,10 +20,23 @@ impl GitHub {
         let port = sandbox.port()?;
         let folder = sandbox.folder("github")?;
         let mut server = sandbox.command(tools::PYTHON.program("python").await?);
-        server.args(["-m", "http.server", "--bind", "127.0.0.1", &port.to_string()]).current_dir(&folder);
+        server
+            .args([
+                "-m",
+                "http.server",
+                "--bind",
+                "127.0.0.1",
+                &port.to_string(),
+            ])
+            .current_dir(&folder);
         sandbox.serve("github", &mut server)?;
-        sandbox.wait_for_port("the stand-in for GitHub", port).await?;
-        Ok(Self { url: format!("http://127.0.0.1:{port}"), folder })
+        sandbox
+            .wait_for_port("the stand-in for GitHub", port)
+            .await?;
+        Ok(Self {
+            url: format!("http://127.0.0.1:{port}"),
+            folder,
+        })
     }
 
     /// Gives a user these public keys.

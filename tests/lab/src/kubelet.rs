@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use berth_core::sample::flawless_report;
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{Container, Node, Pod};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};
+use kube::api::{
+    DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams,
+};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -85,7 +87,10 @@ async fn tend_pods(client: &Client, rule: &Rule) -> Result<()> {
         tend(client, pod, rule(pod)).await?;
     }
     let version = list.metadata.resource_version.unwrap_or_default();
-    let mut events = pin!(pods.watch(&WatchParams::default().fields(BOUND), &version).await?);
+    let mut events = pin!(
+        pods.watch(&WatchParams::default().fields(BOUND), &version)
+            .await?
+    );
     while let Some(event) = events.try_next().await? {
         if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event {
             tend(client, &pod, rule(&pod)).await?;
@@ -95,7 +100,12 @@ async fn tend_pods(client: &Client, rule: &Rule) -> Result<()> {
 }
 
 async fn tend(client: &Client, pod: &Pod, fate: Fate) -> Result<()> {
-    if pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).is_some_and(real::is_real) {
+    if pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_name.as_deref())
+        .is_some_and(real::is_real)
+    {
         return Ok(());
     }
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
@@ -103,15 +113,34 @@ async fn tend(client: &Client, pod: &Pod, fate: Fate) -> Result<()> {
         if fate == Fate::Linger {
             return Ok(());
         }
-        let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
-        pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(same_pod)).await.map(drop)
+        let same_pod = Preconditions {
+            uid: pod.uid(),
+            resource_version: None,
+        };
+        pods.delete(
+            &pod.name_any(),
+            &DeleteParams::default()
+                .grace_period(0)
+                .preconditions(same_pod),
+        )
+        .await
+        .map(drop)
     } else {
         if is_reported(pod, &fate) {
             return Ok(());
         }
-        let Some(host_ip) = host_ip(client, pod).await? else { return Ok(()) };
-        let patch = json!({"metadata": {"uid": pod.uid()}, "status": status(pod, &fate, &host_ip)?});
-        pods.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)
+        let Some(host_ip) = host_ip(client, pod).await? else {
+            return Ok(());
+        };
+        let patch =
+            json!({"metadata": {"uid": pod.uid()}, "status": status(pod, &fate, &host_ip)?});
+        pods.patch_status(
+            &pod.name_any(),
+            &PatchParams::default(),
+            &Patch::Strategic(patch),
+        )
+        .await
+        .map(drop)
     };
     match outcome {
         // The pod has gone since the event, or another has taken its name.
@@ -122,9 +151,19 @@ async fn tend(client: &Client, pod: &Pod, fate: Fate) -> Result<()> {
 
 /// Whether the status already shows the fate, or has passed the point where it could.
 fn is_reported(pod: &Pod, fate: &Fate) -> bool {
-    let Some(status) = &pod.status else { return false };
+    let Some(status) = &pod.status else {
+        return false;
+    };
     let container = status.container_statuses.iter().flatten().next();
-    let waiting = container.and_then(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
+    let waiting = container.and_then(|container| {
+        container
+            .state
+            .as_ref()?
+            .waiting
+            .as_ref()?
+            .reason
+            .as_deref()
+    });
     match (status.phase.as_deref(), fate) {
         (Some("Failed" | "Succeeded"), _) => true,
         (_, Fate::Evict(_)) => false,
@@ -137,10 +176,19 @@ fn is_reported(pod: &Pod, fate: &Fate) -> bool {
 
 /// None if the node is gone, and its kubelet with it.
 async fn host_ip(client: &Client, pod: &Pod) -> Result<Option<String>> {
-    let name = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).context("the pod is not bound")?;
+    let name = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_name.as_deref())
+        .context("the pod is not bound")?;
     let node = Api::<Node>::all(client.clone()).get_opt(name).await?;
-    let addresses = node.and_then(|node| node.status?.addresses).unwrap_or_default();
-    Ok(addresses.into_iter().find(|address| address.type_ == "InternalIP").map(|address| address.address))
+    let addresses = node
+        .and_then(|node| node.status?.addresses)
+        .unwrap_or_default();
+    Ok(addresses
+        .into_iter()
+        .find(|address| address.type_ == "InternalIP")
+        .map(|address| address.address))
 }
 
 fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
@@ -148,8 +196,14 @@ fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
     let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
     let (phase, state) = match fate {
         Fate::Run | Fate::Linger => ("Running", json!({"running": {"startedAt": now}})),
-        Fate::Hold => ("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
-        Fate::FailPull(message) => ("Pending", json!({"waiting": {"reason": "ErrImagePull", "message": message}})),
+        Fate::Hold => (
+            "Pending",
+            json!({"waiting": {"reason": "ContainerCreating"}}),
+        ),
+        Fate::FailPull(message) => (
+            "Pending",
+            json!({"waiting": {"reason": "ErrImagePull", "message": message}}),
+        ),
         Fate::Evict(_) => ("Failed", terminated(137, "Error", &now)),
     };
     let ready = phase == "Running";
@@ -162,7 +216,12 @@ fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
         };
         containers.iter().map(one).collect()
     };
-    let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(|(kind, holds)| {
+    let conditions = [
+        ("Initialized", true),
+        ("ContainersReady", ready),
+        ("Ready", ready),
+    ]
+    .map(|(kind, holds)| {
         let status = if holds { "True" } else { "False" };
         json!({"type": kind, "status": status, "lastTransitionTime": now})
     });
@@ -178,8 +237,16 @@ fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
         "initContainerStatuses": report(init_containers, &checked, true),
         "containerStatuses": report(&spec.containers, &state, ready),
     });
-    if pod.status.as_ref().is_none_or(|status| status.start_time.is_none()) {
-        let pod_ip = if spec.host_network == Some(true) { host_ip.to_owned() } else { pod_network_ip().to_string() };
+    if pod
+        .status
+        .as_ref()
+        .is_none_or(|status| status.start_time.is_none())
+    {
+        let pod_ip = if spec.host_network == Some(true) {
+            host_ip.to_owned()
+        } else {
+            pod_network_ip().to_string()
+        };
         status["startTime"] = json!(now);
         status["podIP"] = json!(pod_ip);
     }
@@ -191,13 +258,28 @@ fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
 }
 
 fn efa_devices(container: &Container) -> Option<u32> {
-    container.resources.as_ref()?.limits.as_ref()?.get("vpc.amazonaws.com/efa")?.0.parse().ok()
+    container
+        .resources
+        .as_ref()?
+        .limits
+        .as_ref()?
+        .get("vpc.amazonaws.com/efa")?
+        .0
+        .parse()
+        .ok()
 }
 
 fn terminated(exit_code: i32, reason: &str, at: &str) -> Value {
-    json!({"terminated": {"exitCode": exit_code, "reason": reason, "startedAt": at, "finishedAt": at}})
+    json!({
+        "terminated": {"exitCode": exit_code, "reason": reason, "startedAt": at, "finishedAt": at},
+    })
 }
 
 fn pod_network_ip() -> Ipv4Addr {
-    Ipv4Addr::new(127, fastrand::u8(128..), fastrand::u8(..), fastrand::u8(1..255))
+    Ipv4Addr::new(
+        127,
+        fastrand::u8(128..),
+        fastrand::u8(..),
+        fastrand::u8(1..255),
+    )
 }

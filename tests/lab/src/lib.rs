@@ -1,7 +1,8 @@
 //! A local AWS and a real Kubernetes control plane, on loopback, without root or Docker.
 //!
-//! [`Lab`] starts everything. A test that needs less makes a [`Sandbox`] and starts only a [`Stack`]
-//! or a [`Cluster`] in it. Any number of labs can run at once. [`RealLab`] adds nodes that run pods, and needs root.
+//! [`Lab`] starts everything. A test that needs less makes a [`Sandbox`] and starts only a
+//! [`Stack`] or a [`Cluster`] in it. Any number of labs can run at once. [`RealLab`] adds nodes
+//! that run pods, and needs root.
 
 pub mod aws;
 pub mod checkout;
@@ -59,12 +60,18 @@ impl Lab {
         Self::start_in(Sandbox::new()?, nodes, &[]).await
     }
 
-    /// A lab without nodes, whose `audit.log` has a line for each call that a function makes to Kubernetes.
+    /// A lab without nodes, whose `audit.log` has a line for each call that a function makes to
+    /// Kubernetes.
     pub async fn start_audited() -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let omitted = ["ResponseStarted", "ResponseComplete"];
-        let rules = [serde_json::json!({"level": "Metadata", "userGroups": [cluster::GROUP], "omitStages": omitted})];
-        let policy = serde_json::json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
+        let rules = [serde_json::json!({
+            "level": "Metadata",
+            "userGroups": [cluster::GROUP],
+            "omitStages": omitted,
+        })];
+        let policy =
+            serde_json::json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
         sandbox.write("audit.json", policy.to_string())?;
         let flags = [
             "--audit-policy-file=audit.json".into(),
@@ -81,21 +88,39 @@ impl Lab {
         }
         let kubelet = Kubelet::start(&sandbox, &cluster)?;
         let stack = Stack::deploy(&sandbox, &cluster.address, &github.url).await?;
-        Ok(Self { stack, kubelet, cluster, github, sandbox })
+        Ok(Self {
+            stack,
+            kubelet,
+            cluster,
+            github,
+            sandbox,
+        })
     }
 
-    /// Waits until a reservation has this status. One that ends in another way fails the wait at once.
+    /// Waits until a reservation has this status. One that ends in another way fails the wait at
+    /// once.
     pub async fn wait_for(&self, id: &str, status: Status) -> Result<Record> {
         let has_arrived = async || {
             let record = self.stack.record(id).await?.context("it has no record")?;
             let now = record.summary.status();
-            ensure!(now == status || now.is_ended(), "it is {now}: {:?}", record.history.last());
+            ensure!(
+                now == status || now.is_ended(),
+                "it is {now}: {:?}",
+                record.history.last()
+            );
             Ok(record)
         };
-        let record = self.sandbox.wait_until(&format!("{id} is {status}"), has_arrived).await?;
+        let record = self
+            .sandbox
+            .wait_until(&format!("{id} is {status}"), has_arrived)
+            .await?;
         let now = record.summary.status();
         let logs = self.sandbox.logs().display();
-        ensure!(now == status, "{id} is {now}: {:?}; see the logs in {logs}", record.reason);
+        ensure!(
+            now == status,
+            "{id} is {now}: {:?}; see the logs in {logs}",
+            record.reason
+        );
         Ok(record)
     }
 
@@ -106,6 +131,8 @@ impl Lab {
             ensure!(backlog == 0, "{backlog} messages are left");
             Ok(())
         };
-        self.sandbox.wait_until("the request queue is empty", is_empty).await
+        self.sandbox
+            .wait_until("the request queue is empty", is_empty)
+            .await
     }
 }

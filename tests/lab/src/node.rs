@@ -38,7 +38,9 @@ impl FakeNode {
     /// A node of this instance type, with a name and an address of its own.
     pub fn new(instance_type: &str) -> Result<Self> {
         let catalogue = Settings::parse("")?.catalogue;
-        let row = catalogue.get(instance_type).with_context(|| format!("{instance_type} is not in the catalogue"))?;
+        let row = catalogue
+            .get(instance_type)
+            .with_context(|| format!("{instance_type} is not in the catalogue"))?;
         let node = Self {
             address: NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed).into(),
             vcpus: row.vcpus.into(),
@@ -78,19 +80,27 @@ impl FakeNode {
         self.devices.get(EFA).copied().unwrap_or(0)
     }
 
-    /// Advertises MIG slices of a profile such as `1g.10gb`. Lower [`Self::gpus`] by the GPUs that were cut up.
+    /// Advertises MIG slices of a profile such as `1g.10gb`. Lower [`Self::gpus`] by the GPUs that
+    /// were cut up.
     pub fn mig(self, profile: &str, count: u32) -> Self {
-        self.advertise(&format!("nvidia.com/mig-{profile}"), count).label("nvidia.com/mig.strategy", "mixed")
+        self.advertise(&format!("nvidia.com/mig-{profile}"), count)
+            .label("nvidia.com/mig.strategy", "mixed")
     }
 
     /// Sets the size of its pool of 2 MiB pages.
     pub fn hugepages(self, mib: u64) -> Self {
-        Self { hugepages_mib: mib, ..self }
+        Self {
+            hugepages_mib: mib,
+            ..self
+        }
     }
 
     /// Sets its ephemeral storage. A real node always has 500 GiB.
     pub fn disk(self, gib: u32) -> Self {
-        Self { disk_gib: gib, ..self }
+        Self {
+            disk_gib: gib,
+            ..self
+        }
     }
 
     /// Moves it to an availability zone.
@@ -106,8 +116,16 @@ impl FakeNode {
 
     /// Gives it as many labels and images as a real node has, which makes it about 7 kB.
     pub fn full_size(self) -> Self {
-        let label = |node: Self, number| node.label(&format!("eks.amazonaws.com/label-{number}"), "a-typical-value");
-        Self { images: 25, ..(0..20).fold(self, label) }
+        let label = |node: Self, number| {
+            node.label(
+                &format!("eks.amazonaws.com/label-{number}"),
+                "a-typical-value",
+            )
+        };
+        Self {
+            images: 25,
+            ..(0..20).fold(self, label)
+        }
     }
 
     /// Gives it another address, and the name that goes with that.
@@ -126,14 +144,24 @@ impl FakeNode {
 
     pub(crate) fn object(&self) -> Result<Node> {
         let millicores = self.vcpus * 1000;
-        let usable_memory = self.memory_mib.checked_sub(self.hugepages_mib + RESERVED_MEMORY_MIB);
+        let usable_memory = self
+            .memory_mib
+            .checked_sub(self.hugepages_mib + RESERVED_MEMORY_MIB);
         let usable_memory = usable_memory.context("the node has more hugepages than memory")?;
-        let has_gpus = self.devices.keys().any(|resource| resource.starts_with("nvidia.com/"));
-        let taints = has_gpus.then(|| [json!({"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"})]);
-        let addresses = ["InternalIP", "ExternalIP"].map(|kind| json!({"type": kind, "address": self.address}));
+        let has_gpus = self
+            .devices
+            .keys()
+            .any(|resource| resource.starts_with("nvidia.com/"));
+        let taints = has_gpus
+            .then(|| [json!({"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"})]);
+        let addresses =
+            ["InternalIP", "ExternalIP"].map(|kind| json!({"type": kind, "address": self.address}));
         let image = |number| {
             let name = format!("000000000000.registry.invalid/a-team/an-image-{number}");
-            json!({"names": [format!("{name}@sha256:{number:064}"), format!("{name}:v1.2.3")], "sizeBytes": 1 << 30})
+            json!({
+                "names": [format!("{name}@sha256:{number:064}"), format!("{name}:v1.2.3")],
+                "sizeBytes": 1 << 30,
+            })
         };
         Ok(serde_json::from_value(json!({
             "metadata": {"name": self.name(), "labels": self.labels},
@@ -149,7 +177,10 @@ impl FakeNode {
     }
 
     fn resources(&self, millicores: u64, memory_mib: u64) -> BTreeMap<&str, String> {
-        let devices = self.devices.iter().map(|(resource, count)| (resource.as_str(), count.to_string()));
+        let devices = self
+            .devices
+            .iter()
+            .map(|(resource, count)| (resource.as_str(), count.to_string()));
         let rest = [
             ("cpu", format!("{millicores}m")),
             ("memory", format!("{memory_mib}Mi")),

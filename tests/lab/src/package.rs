@@ -1,4 +1,5 @@
-//! What is deployed into the lab: a folder like the one that `sam build` writes, and the stack's parameters.
+//! What is deployed into the lab: a folder like the one that `sam build` writes, and the stack's
+//! parameters.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,13 +17,15 @@ pub async fn build(sandbox: &Sandbox) -> Result<PathBuf> {
     build_version(sandbox, &Version::Checkout).await
 }
 
-/// The same for any version. Several can be in one sandbox, and a function runs the one that its package names.
+/// The same for any version. Several can be in one sandbox, and a function runs the one that its
+/// package names.
 pub(crate) async fn build_version(sandbox: &Sandbox, version: &Version) -> Result<PathBuf> {
     let build = sandbox.folder(&format!("build-{}", version.name()))?;
     let mut template = fs::read_to_string(version.path("template.yaml"))?;
     for function in FUNCTIONS {
         let name = function.to_lowercase();
-        // A copy, so that a later build does not change a running lab. It stays out of the package, to save zipping.
+        // A copy, so that a later build does not change a running lab. It stays out of the package,
+        // to save zipping.
         let binaries = aws::binaries(sandbox)?.join(&name).join(version.name());
         fs::create_dir_all(&binaries)?;
         fs::copy(version.function(function).await?, binaries.join(&name))?;
@@ -32,7 +35,10 @@ pub(crate) async fn build_version(sandbox: &Sandbox, version: &Version) -> Resul
         fs::copy(checkout::script("bootstrap.sh"), package.join("bootstrap"))?;
         fs::write(package.join("name"), &name)?;
         fs::write(package.join("version"), version.name())?;
-        template = template.replace(&format!("CodeUri: functions/{name}"), &format!("CodeUri: {function}"));
+        template = template.replace(
+            &format!("CodeUri: functions/{name}"),
+            &format!("CodeUri: {function}"),
+        );
     }
     fs::write(build.join("template.yaml"), template)?;
     Ok(build)

@@ -1,7 +1,8 @@
-//! A lab whose nodes run pods: a kubelet, containerd and kube-proxy in namespaces of their own. It needs root.
+//! A lab whose nodes run pods: a kubelet, containerd and kube-proxy in namespaces of their own. It
+//! needs root.
 //!
-//! Each node has a public address on the machine's loopback, and berth is set to hand those out. So any
-//! process can reach both the lab's services and a reservation's sshd, with no wrapper.
+//! Each node has a public address on the machine's loopback, and berth is set to hand those out. So
+//! any process can reach both the lab's services and a reservation's sshd, with no wrapper.
 
 mod gpu_dev;
 mod machine;
@@ -33,9 +34,11 @@ pub use self::ssh::{Key, Login};
 use crate::stack::Deployment;
 use crate::{Cluster, FakeNode, GitHub, Kubelet, Lab, Sandbox, Stack, User, Version, tools};
 
-/// The lab's images. The registry has all but the last, and every real node starts with all but the last two.
+/// The lab's images. The registry has all but the last, and every real node starts with all but the
+/// last two.
 pub mod images {
-    /// Debian with bash, tar, rsync, sudo and OpenSSH, and no `dev`. It is every type's default, and the EFA check's.
+    /// Debian with bash, tar, rsync, sudo and OpenSSH, and no `dev`. It is every type's default,
+    /// and the EFA check's.
     pub const SHELL: &str = "lab.invalid/shell:1";
     /// The same with a locked `dev` of its own, whose id is 1000, and with bash as /bin/sh.
     pub const OWN_DEV: &str = "lab.invalid/own-dev:1";
@@ -80,7 +83,11 @@ impl RealLab {
     }
 
     /// The same, for any version of berth.
-    pub async fn start_at(version: &Version, nodes: &[FakeNode], parameters: &[&str]) -> Result<Self> {
+    pub async fn start_at(
+        version: &Version,
+        nodes: &[FakeNode],
+        parameters: &[&str],
+    ) -> Result<Self> {
         let (programs, _) = tokio::try_join!(tools::NODES.bin(), tools::DEBIAN.prefix())?;
         let sandbox = Sandbox::new()?;
         let shared = sandbox.folder("shared")?;
@@ -89,10 +96,22 @@ impl RealLab {
         let network = Network::start(&sandbox, &cluster).await?;
 
         let boot = |(node, number): (_, _)| {
-            RealNode::start(&sandbox, &cluster, &network, &shared, (node, FakeNode::efa_count(node)), number)
+            RealNode::start(
+                &sandbox,
+                &cluster,
+                &network,
+                &shared,
+                (node, FakeNode::efa_count(node)),
+                number,
+            )
         };
         let settings = settings()?;
-        let deployment = Deployment { version, watch_seconds: WATCH_SECONDS, parameters, settings: &settings };
+        let deployment = Deployment {
+            version,
+            watch_seconds: WATCH_SECONDS,
+            parameters,
+            settings: &settings,
+        };
         let (nodes, stack, ()) = tokio::try_join!(
             try_join_all(nodes.iter().zip(1..).map(boot)),
             Stack::deploy_with(&sandbox, &cluster.address, &github.url, deployment),
@@ -107,7 +126,13 @@ impl RealLab {
             network,
             programs,
             island: OnceCell::new(),
-            lab: Lab { stack, kubelet, cluster, github, sandbox },
+            lab: Lab {
+                stack,
+                kubelet,
+                cluster,
+                github,
+                sandbox,
+            },
         })
     }
 
@@ -118,42 +143,77 @@ impl RealLab {
         Ok(())
     }
 
-    /// A process on this machine that ends with the lab. It finds the lab's AWS, and ssh and rsync on its PATH.
+    /// A process on this machine that ends with the lab. It finds the lab's AWS, and ssh and rsync
+    /// on its PATH.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let inherited = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(iter::once(self.programs.clone()).chain(env::split_paths(&inherited)));
+        let path =
+            env::join_paths(iter::once(self.programs.clone()).chain(env::split_paths(&inherited)));
         let mut command = Command::from(self.sandbox.command(program));
-        command.env("PATH", path.unwrap_or(inherited)).envs(self.stack.aws.environment()).kill_on_drop(true);
+        command
+            .env("PATH", path.unwrap_or(inherited))
+            .envs(self.stack.aws.environment())
+            .kill_on_drop(true);
         command
     }
 
-    /// Adds a node with this many EFA devices, which it advertises only after [`RealNode::report_efa`].
+    /// Adds a node with this many EFA devices, which it advertises only after
+    /// [`RealNode::report_efa`].
     pub async fn launch(&self, node: &FakeNode, efa: u32, number: u32) -> Result<RealNode> {
         let silent = node.clone().efa(0);
-        RealNode::start(&self.sandbox, &self.cluster, &self.network, &self.shared, (&silent, efa), number).await
+        RealNode::start(
+            &self.sandbox,
+            &self.cluster,
+            &self.network,
+            &self.shared,
+            (&silent, efa),
+            number,
+        )
+        .await
     }
 
     /// A developer with the stack's user policy, who has ssh and rsync but no key yet.
     pub async fn user(&self, name: &str) -> Result<User> {
-        let user = User::sign_in(&self.sandbox, &self.stack, name, &[&self.stack.outputs.user_policy_arn]).await?;
+        let user = User::sign_in(
+            &self.sandbox,
+            &self.stack,
+            name,
+            &[&self.stack.outputs.user_policy_arn],
+        )
+        .await?;
         user.with_programs(&self.programs)
     }
 
     /// An operator with the stack's admin policy and the cluster's kubeconfig too.
     pub async fn operator(&self, name: &str) -> Result<User> {
-        let policies = [&*self.stack.outputs.user_policy_arn, &self.stack.outputs.admin_policy_arn];
+        let policies = [
+            &*self.stack.outputs.user_policy_arn,
+            &self.stack.outputs.admin_policy_arn,
+        ];
         let user = User::sign_in(&self.sandbox, &self.stack, name, &policies).await?;
-        user.with("KUBECONFIG", &self.cluster.kubeconfig).with_programs(&self.programs)
+        user.with("KUBECONFIG", &self.cluster.kubeconfig)
+            .with_programs(&self.programs)
     }
 
-    /// Gives a user ssh, and moves them to a network with no route to anything but the lab's AWS and its ssh ports.
+    /// Gives a user ssh, and moves them to a network with no route to anything but the lab's AWS
+    /// and its ssh ports.
     pub async fn cut_off(&self, user: User) -> Result<User> {
-        let (_, port) = self.stack.aws.endpoint().rsplit_once(':').context("ministack has no port")?;
-        let flag = self.island.get_or_try_init(|| self.network.island(port)).await?;
-        user.in_namespace(flag.clone()).with_programs(&self.programs)
+        let (_, port) = self
+            .stack
+            .aws
+            .endpoint()
+            .rsplit_once(':')
+            .context("ministack has no port")?;
+        let flag = self
+            .island
+            .get_or_try_init(|| self.network.island(port))
+            .await?;
+        user.in_namespace(flag.clone())
+            .with_programs(&self.programs)
     }
 
-    /// A process on the nodes' network. It reaches private and pod addresses, but not the machine's loopback.
+    /// A process on the nodes' network. It reaches private and pod addresses, but not the machine's
+    /// loopback.
     pub fn command_inside(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.command("nsenter");
         command.arg(self.network.nsenter_flag()).arg(program);
@@ -171,9 +231,14 @@ impl Deref for RealLab {
 
 fn settings() -> Result<String> {
     let catalogue: toml::Table = include_str!("../../../shared/core/catalogue.toml").parse()?;
-    let names = catalogue.get("images").and_then(toml::Value::as_table).context("the catalogue has no images")?.keys();
-    let images: String =
-        names.map(|name| format!("catalogue.images.{name}.reference = {:?}\n", images::SHELL)).collect();
+    let names = catalogue
+        .get("images")
+        .and_then(toml::Value::as_table)
+        .context("the catalogue has no images")?
+        .keys();
+    let images: String = names
+        .map(|name| format!("catalogue.images.{name}.reference = {:?}\n", images::SHELL))
+        .collect();
     Ok(images + "access.ssh_address = \"public\"")
 }
 

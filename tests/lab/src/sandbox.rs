@@ -16,14 +16,16 @@ use tokio::time::sleep;
 
 use crate::{checkout, tools};
 
-/// Below the kernel's ephemeral range, so that no outgoing connection takes a port before its server does.
+/// Below the kernel's ephemeral range, so that no outgoing connection takes a port before its
+/// server does.
 const PORTS: Range<u16> = 20_000..22_000;
 /// Generous, because only a failure ever waits this long, and a busy machine is not a failure.
 const PATIENCE_SECONDS: u64 = 180;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The home of a lab's processes. They end when the last clone is dropped, or when this process dies.
+/// The home of a lab's processes. They end when the last clone is dropped, or when this process
+/// dies.
 #[derive(Clone)]
 pub struct Sandbox(Arc<Resources>);
 
@@ -42,8 +44,13 @@ impl Sandbox {
         let logs = new_log_folder()?;
         let state = tempfile::Builder::new().prefix("berth-lab-").tempdir()?;
 
-        // Servers join this idle process's group, so that one signal reaches them and all they start.
-        let leader = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()?;
+        // Servers join this idle process's group, so that one signal reaches them and all they
+        // start.
+        let leader = Command::new("cat")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()?;
         let warden = Command::new("sh")
             .arg(checkout::script("warden.sh"))
             .arg(leader.id().to_string())
@@ -102,7 +109,8 @@ impl Sandbox {
         bail!("no free port in {PORTS:?}")
     }
 
-    /// A command that runs in the state folder, and sees none of the user's credentials, profiles or proxies.
+    /// A command that runs in the state folder, and sees none of the user's credentials, profiles
+    /// or proxies.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -122,20 +130,35 @@ impl Sandbox {
     pub fn serve(&self, name: &str, command: &mut Command) -> Result<()> {
         let log = File::create(self.logs().join(format!("{name}.log")))?;
         let server = command.stdout(log.try_clone()?).stderr(log).spawn();
-        lock(&self.0.servers).push((name.into(), server.with_context(|| format!("cannot start {name}"))?));
+        lock(&self.0.servers).push((
+            name.into(),
+            server.with_context(|| format!("cannot start {name}"))?,
+        ));
         Ok(())
     }
 
     /// Sends one of this lab's servers a signal, such as `STOP`.
     pub async fn signal(&self, name: &str, signal: &str) -> Result<()> {
-        let id = lock(&self.0.servers).iter().find(|(its_name, _)| its_name == name).map(|(_, server)| server.id());
-        let id = id.with_context(|| format!("there is no server {name}"))?.to_string();
+        let id = lock(&self.0.servers)
+            .iter()
+            .find(|(its_name, _)| its_name == name)
+            .map(|(_, server)| server.id());
+        let id = id
+            .with_context(|| format!("there is no server {name}"))?
+            .to_string();
         let mut kill = tokio::process::Command::new("sh");
-        crate::command::output(kill.args(["-c", "kill -s \"$0\" \"$1\"", signal, &id])).await.map(drop)
+        crate::command::output(kill.args(["-c", "kill -s \"$0\" \"$1\"", signal, &id]))
+            .await
+            .map(drop)
     }
 
-    /// Repeats `attempt` until it succeeds. Its error says what is still missing, and a timeout shows the last.
-    pub async fn wait_until<T>(&self, what: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    /// Repeats `attempt` until it succeeds. Its error says what is still missing, and a timeout
+    /// shows the last.
+    pub async fn wait_until<T>(
+        &self,
+        what: &str,
+        attempt: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
         let mut missing = anyhow!("no attempt was answered");
         let attempts = async {
             loop {
@@ -151,9 +174,15 @@ impl Sandbox {
     }
 
     /// Awaits `work`, unless a server exits or it takes too long.
-    pub async fn supervise<T>(&self, what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn supervise<T>(
+        &self,
+        what: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let logs = self.logs().display();
-        let seconds = env::var("BERTH_LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+        let seconds = env::var("BERTH_LAB_PATIENCE")
+            .ok()
+            .and_then(|seconds| seconds.parse().ok());
         let patience = Duration::from_secs(seconds.unwrap_or(PATIENCE_SECONDS));
         tokio::select! {
             outcome = work => outcome,
@@ -164,12 +193,16 @@ impl Sandbox {
 
     /// Waits until a server accepts connections.
     pub async fn wait_for_port(&self, name: &str, port: u16) -> Result<()> {
-        self.wait_until(&format!("{name} listens on port {port}"), async || connect(port)).await
+        self.wait_until(&format!("{name} listens on port {port}"), async || {
+            connect(port)
+        })
+        .await
     }
 
     /// The name of the first server to exit.
     async fn first_exit(&self) -> String {
-        let exited = |(name, server): &mut (String, Child)| server.try_wait().ok()?.map(|_| name.clone());
+        let exited =
+            |(name, server): &mut (String, Child)| server.try_wait().ok()?.map(|_| name.clone());
         loop {
             if let Some(name) = lock(&self.0.servers).iter_mut().find_map(exited) {
                 return name;
@@ -207,12 +240,22 @@ fn new_log_folder() -> Result<PathBuf> {
     for folder in fs::read_dir(&all)?.flatten().map(|entry| entry.path()) {
         // A lab holds no lock on its logs, so only the newest write shows that it is still in use.
         let age = |log: fs::DirEntry| log.metadata().ok()?.modified().ok()?.elapsed().ok();
-        let idle = fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(age).min();
+        let idle = fs::read_dir(&folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(age)
+            .min();
         if idle.is_some_and(|idle| idle > LOG_LIFETIME) {
             // Another lab may be removing it too.
             let _ = fs::remove_dir_all(folder);
         }
     }
-    let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string();
-    Ok(tempfile::Builder::new().prefix(&now).tempdir_in(all)?.keep())
+    let now = jiff::Timestamp::now()
+        .strftime("%Y%m%d-%H%M%S-")
+        .to_string();
+    Ok(tempfile::Builder::new()
+        .prefix(&now)
+        .tempdir_in(all)?
+        .keep())
 }

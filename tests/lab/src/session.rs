@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use crate::{Sandbox, Stack, checkout, command, tools};
 
-/// A session of a role that has some of the stack's policies, and no other right. It lasts 12 hours.
+/// A session of a role that has some of the stack's policies, and no other right. It lasts 12
+/// hours.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Session {
@@ -21,10 +22,21 @@ pub struct Session {
 
 impl Session {
     /// Signs in under this session name.
-    pub async fn start(sandbox: &Sandbox, stack: &Stack, name: &str, policies: &[&str]) -> Result<Self> {
+    pub async fn start(
+        sandbox: &Sandbox,
+        stack: &Stack,
+        name: &str,
+        policies: &[&str],
+    ) -> Result<Self> {
         let mut python = sandbox.command(tools::PYTHON.program("python").await?);
-        python.envs(stack.aws.environment()).arg(checkout::script("sign_in.py")).arg(name).args(policies);
-        Ok(serde_json::from_str(&command::output(&mut python.into()).await?)?)
+        python
+            .envs(stack.aws.environment())
+            .arg(checkout::script("sign_in.py"))
+            .arg(name)
+            .args(policies);
+        Ok(serde_json::from_str(
+            &command::output(&mut python.into()).await?,
+        )?)
     }
 
     /// The variables that point the `berth` command, or any AWS SDK, at the stack as this session.
@@ -36,13 +48,24 @@ impl Session {
             ("AWS_SESSION_TOKEN", &self.session_token),
         ];
         let variables = stack.aws.environment().into_iter().chain(own);
-        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+        variables
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
     }
 
     /// Signs a request to the HTTP API, sends it, and returns the reply's status and body.
-    pub async fn call(&self, request: http::Request<Vec<u8>>) -> Result<(http::StatusCode, serde_json::Value)> {
+    pub async fn call(
+        &self,
+        request: http::Request<Vec<u8>>,
+    ) -> Result<(http::StatusCode, serde_json::Value)> {
         let token = Some(self.session_token.clone());
-        let credentials = Credentials::new(&self.access_key_id, &self.secret_access_key, token, None, "lab");
+        let credentials = Credentials::new(
+            &self.access_key_id,
+            &self.secret_access_key,
+            token,
+            None,
+            "lab",
+        );
         let response = crate::aws::send_to_lambda(credentials, request).await?;
         Ok((response.status(), response.json().await?))
     }

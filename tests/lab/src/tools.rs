@@ -20,7 +20,8 @@ pub struct Toolset {
 enum Source {
     Pip,
     CondaForge,
-    /// Built by real/debian.sh. In place of packages, the set lists the texts that decide the result.
+    /// Built by real/debian.sh. In place of packages, the set lists the texts that decide the
+    /// result.
     Debian,
 }
 
@@ -28,62 +29,106 @@ enum Source {
 pub const PYTHON: Toolset = Toolset {
     name: "python",
     source: Source::Pip,
-    packages: &["ministack==1.5.33", "aws-sam-translator==1.115.0", "boto3==1.43.106", "py-rattler==0.30.0"],
+    packages: &[
+        "ministack==1.5.33",
+        "aws-sam-translator==1.115.0",
+        "boto3==1.43.106",
+        "py-rattler==0.30.0",
+    ],
 };
 
 /// The control plane and kubectl.
 pub const KUBERNETES: Toolset = Toolset {
     name: "kubernetes",
     source: Source::CondaForge,
-    packages: &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16"],
+    packages: &[
+        "kubernetes-server==1.34.3",
+        "kubernetes-client==1.34.3",
+        "etcd==3.4.16",
+    ],
 };
 
 /// What real nodes need besides, and the clients that log in to them.
 pub const NODES: Toolset = Toolset {
     name: "nodes",
     source: Source::CondaForge,
-    packages: &["kubernetes-node==1.34.3", "coredns==1.8.4", "openssh==10.5p1", "rsync==3.4.4"],
+    packages: &[
+        "kubernetes-node==1.34.3",
+        "coredns==1.8.4",
+        "openssh==10.5p1",
+        "rsync==3.4.4",
+    ],
 };
 
 /// The file system that real nodes boot from, their images, and the registry.
 pub(crate) const DEBIAN: Toolset = Toolset {
     name: "debian",
     source: Source::Debian,
-    packages: &[include_str!("../real/debian.sh"), include_str!("../real/image.json")],
+    packages: &[
+        include_str!("../real/debian.sh"),
+        include_str!("../real/image.json"),
+    ],
 };
 
 /// For a pod, to show what becomes of programs in its windows.
-pub const TMUX: Toolset = Toolset { name: "tmux", source: Source::CondaForge, packages: &["tmux==3.6a"] };
+pub const TMUX: Toolset = Toolset {
+    name: "tmux",
+    source: Source::CondaForge,
+    packages: &["tmux==3.6a"],
+};
 
 /// `cargo lambda`.
-pub const CARGO_LAMBDA: Toolset =
-    Toolset { name: "cargo-lambda", source: Source::Pip, packages: &["cargo-lambda==1.9.2"] };
+pub const CARGO_LAMBDA: Toolset = Toolset {
+    name: "cargo-lambda",
+    source: Source::Pip,
+    packages: &["cargo-lambda==1.9.2"],
+};
 
 /// The checker of the HTTP API.
 pub const SCHEMATHESIS: Toolset = Toolset {
     name: "schemathesis",
     source: Source::Pip,
-    packages: &["schemathesis==4.32.5", "hypothesis==6.177.3", "requests-aws4auth==1.4.0"],
+    packages: &[
+        "schemathesis==4.32.5",
+        "hypothesis==6.177.3",
+        "requests-aws4auth==1.4.0",
+    ],
 };
 
 /// The public client that berth can serve.
-pub const GPU_DEV: Toolset =
-    Toolset { name: "gpu-dev", source: Source::Pip, packages: &["gpu-dev==0.7.16", "boto3==1.45.8"] };
+pub const GPU_DEV: Toolset = Toolset {
+    name: "gpu-dev",
+    source: Source::Pip,
+    packages: &["gpu-dev==0.7.16", "boto3==1.45.8"],
+};
 
 /// The SAM CLI, and cfn-lint with it.
-pub const SAM: Toolset =
-    Toolset { name: "sam", source: Source::Pip, packages: &["aws-sam-cli==1.170.0", "cfn-lint==1.58.0"] };
+pub const SAM: Toolset = Toolset {
+    name: "sam",
+    source: Source::Pip,
+    packages: &["aws-sam-cli==1.170.0", "cfn-lint==1.58.0"],
+};
 
 /// node and npm, for the CDK.
-pub const NODE: Toolset = Toolset { name: "node", source: Source::CondaForge, packages: &["nodejs==24.16.0"] };
+pub const NODE: Toolset = Toolset {
+    name: "node",
+    source: Source::CondaForge,
+    packages: &["nodejs==24.16.0"],
+};
 
 /// ruff and mypy.
-pub const PYTHON_LINTERS: Toolset =
-    Toolset { name: "python-linters", source: Source::Pip, packages: &["ruff==0.17.8", "mypy==2.5.0"] };
+pub const PYTHON_LINTERS: Toolset = Toolset {
+    name: "python-linters",
+    source: Source::Pip,
+    packages: &["ruff==0.17.8", "mypy==2.5.0"],
+};
 
 /// shellcheck.
-pub const SHELLCHECK: Toolset =
-    Toolset { name: "shellcheck", source: Source::CondaForge, packages: &["shellcheck==0.11.0"] };
+pub const SHELLCHECK: Toolset = Toolset {
+    name: "shellcheck",
+    source: Source::CondaForge,
+    packages: &["shellcheck==0.11.0"],
+};
 
 impl Toolset {
     /// The folder that holds the set's programs, once they are installed.
@@ -102,7 +147,9 @@ impl Toolset {
         let marker = prefix.join(".installed");
         if !marker.exists() {
             eprintln!("Installing {contents} (first use only)");
-            self.install(&prefix).await.with_context(|| format!("cannot install into {}", prefix.display()))?;
+            self.install(&prefix)
+                .await
+                .with_context(|| format!("cannot install into {}", prefix.display()))?;
             File::create(marker)?;
         }
         Ok(prefix)
@@ -112,9 +159,16 @@ impl Toolset {
     fn describe(&self) -> (String, String) {
         if let Source::Debian = self.source {
             let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, self.packages.concat().as_bytes());
-            return (digest.simple().to_string(), "Debian's packages for nodes and images".to_owned());
+            return (
+                digest.simple().to_string(),
+                "Debian's packages for nodes and images".to_owned(),
+            );
         }
-        let versions: Vec<_> = self.packages.iter().filter_map(|package| package.rsplit('=').next()).collect();
+        let versions: Vec<_> = self
+            .packages
+            .iter()
+            .filter_map(|package| package.rsplit('=').next())
+            .collect();
         (versions.join("-"), self.packages.join(", "))
     }
 
@@ -138,15 +192,21 @@ impl Toolset {
             }
             Source::CondaForge => {
                 installer = Command::new(Box::pin(PYTHON.program("python")).await?);
-                installer.arg(checkout::script("install_conda.py")).arg(prefix);
+                installer
+                    .arg(checkout::script("install_conda.py"))
+                    .arg(prefix);
                 installer.env("RATTLER_CACHE_DIR", cache("downloads")?);
             }
             Source::Debian => {
                 let script = checkout::path("tests/lab/real/debian.sh");
-                return command::output(Command::new("bash").arg(script).arg(prefix)).await.map(drop);
+                return command::output(Command::new("bash").arg(script).arg(prefix))
+                    .await
+                    .map(drop);
             }
         }
-        command::output(installer.args(self.packages)).await.map(drop)
+        command::output(installer.args(self.packages))
+            .await
+            .map(drop)
     }
 }
 
@@ -158,8 +218,12 @@ pub(crate) async fn lock(path: &Path) -> Result<File> {
 
 /// A folder that outlives any one lab, and that all of a user's labs share.
 pub fn cache(name: &str) -> Result<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
-    let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;
+    let base = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|base| base.is_absolute());
+    let base = base
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("set HOME or XDG_CACHE_HOME")?;
     let folder = base.join("berth-lab").join(name);
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     Ok(folder)

@@ -28,7 +28,12 @@ pub struct User {
 
 impl User {
     /// Signs in under this session name.
-    pub async fn sign_in(sandbox: &Sandbox, stack: &Stack, name: &str, policies: &[&str]) -> Result<Self> {
+    pub async fn sign_in(
+        sandbox: &Sandbox,
+        stack: &Stack,
+        name: &str,
+        policies: &[&str],
+    ) -> Result<Self> {
         static BERTH: OnceCell<PathBuf> = OnceCell::const_new();
         let berth = BERTH.get_or_try_init(|| checkout::build("berth")).await?;
 
@@ -37,34 +42,52 @@ impl User {
         let user = Self {
             id: session.user_id.clone(),
             home: home.clone(),
-            variables: session.environment(stack).into_iter().map(|(name, value)| (name, value.into())).collect(),
+            variables: session
+                .environment(stack)
+                .into_iter()
+                .map(|(name, value)| (name, value.into()))
+                .collect(),
             session,
             namespace: None,
             sandbox: sandbox.clone(),
         };
-        user.with("HOME", home).with_programs(berth.parent().context("berth is in no folder")?)
+        user.with("HOME", home)
+            .with_programs(berth.parent().context("berth is in no folder")?)
     }
 
     /// The same person, with this version of `berth` first on their PATH.
     pub async fn with_version(&self, version: &Version) -> Result<Self> {
         let berth = version.binary("berth").await?;
-        self.clone().with_programs(berth.parent().context("berth is in no folder")?)
+        self.clone()
+            .with_programs(berth.parent().context("berth is in no folder")?)
     }
 
     /// Sets one of their variables.
     pub fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.variables.insert(name.to_owned(), value.as_ref().to_owned());
+        self.variables
+            .insert(name.to_owned(), value.as_ref().to_owned());
         self
     }
 
     pub(crate) fn in_namespace(self, flag: OsString) -> Self {
-        Self { namespace: Some(flag), ..self }
+        Self {
+            namespace: Some(flag),
+            ..self
+        }
     }
 
     /// Puts a folder first on their PATH.
     pub fn with_programs(self, folder: &Path) -> Result<Self> {
-        let rest = self.variables.get("PATH").cloned().or_else(|| env::var_os("PATH")).unwrap_or_default();
-        Ok(self.with("PATH", env::join_paths(iter::once(folder.to_owned()).chain(env::split_paths(&rest)))?))
+        let rest = self
+            .variables
+            .get("PATH")
+            .cloned()
+            .or_else(|| env::var_os("PATH"))
+            .unwrap_or_default();
+        Ok(self.with(
+            "PATH",
+            env::join_paths(iter::once(folder.to_owned()).chain(env::split_paths(&rest)))?,
+        ))
     }
 
     /// A program that they start in their home folder.
@@ -77,7 +100,10 @@ impl User {
                 nsenter
             }
         });
-        command.envs(&self.variables).current_dir(&self.home).kill_on_drop(true);
+        command
+            .envs(&self.variables)
+            .current_dir(&self.home)
+            .kill_on_drop(true);
         command
     }
 
@@ -85,9 +111,20 @@ impl User {
     pub async fn attempt(&self, line: &str) -> Result<Ran> {
         let mut shell = self.command("sh");
         let run = async { Ok(shell.args(["-c", line]).output().await?) };
-        let Output { status, stdout, stderr } = self.sandbox.supervise(&format!("`{line}` has run"), run).await?;
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = self
+            .sandbox
+            .supervise(&format!("`{line}` has run"), run)
+            .await?;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Ok(Ran { status: status.code(), out: text(stdout), err: text(stderr) })
+        Ok(Ran {
+            status: status.code(),
+            out: text(stdout),
+            err: text(stderr),
+        })
     }
 
     /// What a line that must succeed printed.
@@ -99,13 +136,18 @@ impl User {
 
     /// The same with `-o json`.
     pub async fn json(&self, line: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.run(&format!("{line} -o json")).await?)?)
+        Ok(serde_json::from_str(
+            &self.run(&format!("{line} -o json")).await?,
+        )?)
     }
 
     /// The complaint of a line that must end with this status.
     pub async fn fails(&self, status: i32, line: &str) -> Result<String> {
         let ran = self.attempt(line).await?;
-        ensure!(ran.status == Some(status), "`{line}` did not end with {status}: {ran:#?}");
+        ensure!(
+            ran.status == Some(status),
+            "`{line}` did not end with {status}: {ran:#?}"
+        );
         Ok(ran.err)
     }
 }

@@ -8,7 +8,8 @@ use anyhow::Result;
 use crate::checkout;
 use crate::release::Release;
 
-/// The source of a lab's binaries, template and Kubernetes objects. The lab's own files are always the checkout's.
+/// The source of a lab's binaries, template and Kubernetes objects. The lab's own files are always
+/// the checkout's.
 #[derive(Clone)]
 pub enum Version {
     Checkout,
@@ -42,10 +43,13 @@ impl Version {
 
     /// The binary of a function, by its name in the template.
     ///
-    /// With `BERTH_LAB_BUILD` set to a folder that `sam build` wrote, the checkout's are taken from there.
+    /// With `BERTH_LAB_BUILD` set to a folder that `sam build` wrote, the checkout's are taken from
+    /// there.
     pub async fn function(&self, function: &str) -> Result<PathBuf> {
         match (self, env::var_os("BERTH_LAB_BUILD")) {
-            (Self::Checkout, Some(build)) => Ok(PathBuf::from(build).join(function).join("bootstrap")),
+            (Self::Checkout, Some(build)) => {
+                Ok(PathBuf::from(build).join(function).join("bootstrap"))
+            }
             _ => self.binary(&function.to_lowercase()).await,
         }
     }

@@ -1,4 +1,5 @@
-//! Items that a hand edit or a later version has left in the table, and the admin who deals with them.
+//! Items that a hand edit or a later version has left in the table, and the admin who deals with
+//! them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +27,10 @@ pub(crate) enum Damage {
 }
 
 pub(crate) fn choose(dice: &mut Rng) -> Kind {
-    let kinds = ["record", "record", "entry", "entry", "head", "host", "usage", "disk", "health", "settings", "ledger"];
+    let kinds = [
+        "record", "record", "entry", "entry", "head", "host", "usage", "disk", "health",
+        "settings", "ledger",
+    ];
     let kind = kinds[dice.usize(..kinds.len())];
     let damage = match (kind, dice.u8(..3)) {
         ("record", 0) => Damage::NewField,
@@ -54,7 +58,11 @@ fn edit(world: &World, key: &Key, change: impl FnOnce(&mut Item)) {
 }
 
 /// Changes the object at `pointer` in the item's body, if it has one.
-pub(crate) fn edit_json(item: &mut Item, pointer: &str, change: impl FnOnce(&mut serde_json::Map<String, Value>)) {
+pub(crate) fn edit_json(
+    item: &mut Item,
+    pointer: &str,
+    change: impl FnOnce(&mut serde_json::Map<String, Value>),
+) {
     if let Ok(mut body) = serde_json::from_str::<Value>(&item.body)
         && let Some(fields) = body.pointer_mut(pointer).and_then(Value::as_object_mut)
     {
@@ -64,10 +72,18 @@ pub(crate) fn edit_json(item: &mut Item, pointer: &str, change: impl FnOnce(&mut
 }
 
 fn edit_settings(world: &World, change: impl FnOnce(&str) -> String) {
-    let key = Key { partition: "installation".into(), sort: "settings".into() };
+    let key = Key {
+        partition: "installation".into(),
+        sort: "settings".into(),
+    };
     edit(world, &key, |item| {
         edit_json(item, "", |fields| {
-            let changed = change(fields.get("toml").and_then(Value::as_str).unwrap_or_default());
+            let changed = change(
+                fields
+                    .get("toml")
+                    .and_then(Value::as_str)
+                    .unwrap_or_default(),
+            );
             fields.insert("toml".into(), changed.into());
         });
     });
@@ -95,15 +111,21 @@ pub(crate) async fn damage(world: &Arc<World>, kind: &str, damage: Damage, lengt
     if kind == "record" && world.pick(0..2) == 0 {
         keys.retain(|key| lock(&world.checker).is_live(key));
     }
-    let Some(key) = keys.get(world.pick(0..keys.len().max(1) as u64) as usize) else { return };
-    let Some(original) = world.table.item(key).filter(|_| has_had_a_tick(world)) else { return };
+    let Some(key) = keys.get(world.pick(0..keys.len().max(1) as u64) as usize) else {
+        return;
+    };
+    let Some(original) = world.table.item(key).filter(|_| has_had_a_tick(world)) else {
+        return;
+    };
     world.log(|| format!("{key} gets {damage:?}"));
     lock(&world.checker).item_damaged(key, damage);
     match damage {
         Damage::Garbage => edit(world, key, |item| item.body = "{broken".into()),
         Damage::LaterFormat => edit(world, key, |item| item.format += 1),
         Damage::NewField => edit(world, key, |item| {
-            edit_json(item, "", |fields| drop(fields.insert(NEW_FIELD.into(), true.into())));
+            edit_json(item, "", |fields| {
+                drop(fields.insert(NEW_FIELD.into(), true.into()))
+            });
         }),
         Damage::Missing => drop(world.table.write(&[Write::Delete(key.clone())])),
     }
@@ -112,9 +134,15 @@ pub(crate) async fn damage(world: &Arc<World>, kind: &str, damage: Damage, lengt
     sleep(length).await;
     // Nothing but a backup has what a disk, an ended reservation or a later version's item held.
     let is_live_record = kind == "record" && lock(&world.checker).is_live(key);
-    let is_removed = ["entry", "head", "host", "usage"].contains(&kind) || is_live_record && damage == Damage::Garbage;
+    let is_removed = ["entry", "head", "host", "usage"].contains(&kind)
+        || is_live_record && damage == Damage::Garbage;
     if !is_removed && kind != "health" {
-        edit(world, key, |item| *item = Item { revision: item.revision + 1, ..original });
+        edit(world, key, |item| {
+            *item = Item {
+                revision: item.revision + 1,
+                ..original
+            }
+        });
     }
     // The later version has taken over, and its field is no longer needed.
     while damage != Damage::NewField
@@ -126,7 +154,8 @@ pub(crate) async fn damage(world: &Arc<World>, kind: &str, damage: Damage, lengt
     lock(&world.checker).item_repaired();
 }
 
-/// What `berth repair --remove` does, while the functions run. Like an admin, it runs until it finds nothing more.
+/// What `berth repair --remove` does, while the functions run. Like an admin, it runs until it
+/// finds nothing more.
 async fn repair(world: &Arc<World>, key: &Key) -> Result<(), StoreError> {
     let store = Store::new(Arc::new(Link::for_admin(Arc::clone(world))));
     let (settings, _) = store.settings().await?;
@@ -137,5 +166,9 @@ async fn repair(world: &Arc<World>, key: &Key) -> Result<(), StoreError> {
 
 /// Until then there are no last good settings, and nothing but the end of leases can be expected.
 fn has_had_a_tick(world: &World) -> bool {
-    world.table.keys().iter().any(|key| key.sort == "last-good-settings")
+    world
+        .table
+        .keys()
+        .iter()
+        .any(|key| key.sort == "last-good-settings")
 }

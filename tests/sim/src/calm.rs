@@ -12,13 +12,26 @@ use crate::{MemoryCluster, scenario};
 
 /// A cluster of these hosts, each given as its instance type, GPUs and EFA devices.
 pub fn cluster(hosts: &[(&str, u32, u32)]) -> Arc<MemoryCluster> {
-    let hosts = hosts.iter().enumerate().map(|(n, &(name, gpus, efa))| scenario::host(n, name, gpus, efa, false));
-    Arc::new(MemoryCluster::new(Installation { name: "calm".into(), namespace: "berth".into() }, hosts))
+    let hosts = hosts
+        .iter()
+        .enumerate()
+        .map(|(n, &(name, gpus, efa))| scenario::host(n, name, gpus, efa, false));
+    Arc::new(MemoryCluster::new(
+        Installation {
+            name: "calm".into(),
+            namespace: "berth".into(),
+        },
+        hosts,
+    ))
 }
 
-/// An engine on the real clock. Its wake-ups go nowhere, and GitHub has a key for every user named by a number.
+/// An engine on the real clock. Its wake-ups go nowhere, and GitHub has a key for every user named
+/// by a number.
 pub fn engine(table: Arc<dyn Table>, cluster: Arc<MemoryCluster>) -> Engine {
-    Engine::new(ReservationService::new(table, Arc::new(Outside), Arc::new(Outside)), cluster)
+    Engine::new(
+        ReservationService::new(table, Arc::new(Outside), Arc::new(Outside)),
+        cluster,
+    )
 }
 
 struct Outside;

@@ -1,7 +1,7 @@
 //! Asserts the promises after every step.
 //!
-//! It sees only what is written to the table and the cluster, and what users sent. It borrows the types of the
-//! stored items to read them, and none of the code that decides anything.
+//! It sees only what is written to the table and the cluster, and what users sent. It borrows the
+//! types of the stored items to read them, and none of the code that decides anything.
 
 mod causes;
 mod changes;
@@ -79,11 +79,19 @@ pub(crate) struct Checker {
 }
 
 pub(crate) fn member(pod: &Object) -> Member {
-    (pod.reservation.clone(), pod.attempt, pod.rank.unwrap_or_default())
+    (
+        pod.reservation.clone(),
+        pod.attempt,
+        pod.rank.unwrap_or_default(),
+    )
 }
 
 fn ensure(holds: bool, violation: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(violation.to_owned()) }
+    if holds {
+        Ok(())
+    } else {
+        Err(violation.to_owned())
+    }
 }
 
 fn is_over(status: Status) -> bool {
@@ -91,16 +99,26 @@ fn is_over(status: Status) -> bool {
 }
 
 fn gpus_of(host: &Host) -> u32 {
-    host.devices.get(WHOLE_GPUS).map_or(0, |gpus| gpus.stock.total)
+    host.devices
+        .get(WHOLE_GPUS)
+        .map_or(0, |gpus| gpus.stock.total)
 }
 
 fn hosts_held(summary: &Summary) -> impl Iterator<Item = &HostName> {
-    summary.allocation().into_iter().flat_map(|allocation| &allocation.seats).map(|seat| &seat.host)
+    summary
+        .allocation()
+        .into_iter()
+        .flat_map(|allocation| &allocation.seats)
+        .map(|seat| &seat.host)
 }
 
 impl Checker {
     pub fn new(scenario: &Scenario) -> Self {
-        let fleet = scenario.hosts.iter().map(|host| (host.name.clone(), host.clone())).collect();
+        let fleet = scenario
+            .hosts
+            .iter()
+            .map(|host| (host.name.clone(), host.clone()))
+            .collect();
         Self {
             fleet,
             quota: scenario.quota,
@@ -159,7 +177,13 @@ impl Checker {
     }
 
     /// Takes in a transaction that has landed, and says what it did.
-    pub fn after_transaction(&mut self, instance: usize, writes: &[Write], cluster: &State, now: Timestamp) -> String {
+    pub fn after_transaction(
+        &mut self,
+        instance: usize,
+        writes: &[Write],
+        cluster: &State,
+        now: Timestamp,
+    ) -> String {
         let mut changed = None;
         let mut receipt = None;
         let mut disk = None;
@@ -183,16 +207,24 @@ impl Checker {
                     None => self.entries.remove(id),
                 }),
                 ("usage", _) => {
-                    let slices =
-                        serde_json::from_str::<serde_json::Value>(body).ok().and_then(|usage| usage["slices"].as_u64());
-                    self.usage.insert(partition.replace("owner#", "").into(), slices.unwrap_or(u64::MAX));
+                    let slices = serde_json::from_str::<serde_json::Value>(body)
+                        .ok()
+                        .and_then(|usage| usage["slices"].as_u64());
+                    self.usage.insert(
+                        partition.replace("owner#", "").into(),
+                        slices.unwrap_or(u64::MAX),
+                    );
                 }
                 ("health", _) => {
-                    self.problems = from_json(body).map(|health: Health| health.problems).unwrap_or_default();
+                    self.problems = from_json(body)
+                        .map(|health: Health| health.problems)
+                        .unwrap_or_default();
                 }
                 ("closure", _) => {
                     let block = from_json(body);
-                    if let Some(Err(violation)) = block.map(|block| self.check_quarantine(pool, block, now)) {
+                    if let Some(Err(violation)) =
+                        block.map(|block| self.check_quarantine(pool, block, now))
+                    {
                         self.fail(violation);
                     }
                 }
@@ -202,7 +234,9 @@ impl Checker {
         if let Some(Err(violation)) = disk.map(|disk| self.check_disk(disk, receipt, now)) {
             self.fail(violation);
         }
-        let Some(after) = changed else { return format!("writes {}", writes[0].key()) };
+        let Some(after) = changed else {
+            return format!("writes {}", writes[0].key());
+        };
         let before = self.records.insert(after.summary.id.clone(), after.clone());
         let judged = self.check_change(before.as_ref(), &after, receipt, cluster, now);
         let judged = judged.and(self.check_grant(instance, before.as_ref(), &after.summary, now));
@@ -213,7 +247,10 @@ impl Checker {
             receipt,
             now,
         ));
-        if let Err(violation) = judged.and_then(|()| self.check_table()).and_then(|()| self.check_holders()) {
+        if let Err(violation) = judged
+            .and_then(|()| self.check_table())
+            .and_then(|()| self.check_holders())
+        {
             self.fail(format!("{violation} (writing {})", after.summary.id));
         }
         self.after_step(cluster);
@@ -235,19 +272,25 @@ impl Checker {
                 *by_owner.entry(&summary.owner).or_default() += summary.resources.gpu_count;
             }
             if self.entries.get(&summary.id)
-                != Some(summary).filter(|_| !is_over(summary.status()) || summary.allocation().is_some())
+                != Some(summary)
+                    .filter(|_| !is_over(summary.status()) || summary.allocation().is_some())
             {
-                return Err(format!("P9: the pool's copy of {} differs from its record", summary.id));
+                return Err(format!(
+                    "P9: the pool's copy of {} differs from its record",
+                    summary.id
+                ));
             }
         }
-        if let Some((host, gpus)) =
-            by_host.iter().find(|(host, gpus)| **gpus > self.fleet.get(**host).map_or(0, gpus_of))
+        if let Some((host, gpus)) = by_host
+            .iter()
+            .find(|(host, gpus)| **gpus > self.fleet.get(**host).map_or(0, gpus_of))
         {
             return Err(format!("P3: {gpus} GPUs are granted on {host}"));
         }
         for owner in self.usage.keys().chain(by_owner.keys().copied()) {
             let gpus = by_owner.get(owner).copied().unwrap_or_default();
-            let agrees = self.is_damaged("usage") || self.usage.get(owner) == Some(&(u64::from(gpus) * 7));
+            let agrees =
+                self.is_damaged("usage") || self.usage.get(owner) == Some(&(u64::from(gpus) * 7));
             if !agrees || self.quota.is_some_and(|quota| gpus > quota) {
                 return Err(format!(
                     "quota: {owner} holds {gpus} GPUs, and their usage says {:?}",
@@ -258,7 +301,8 @@ impl Checker {
         Ok(())
     }
 
-    /// Every pod that can take GPUs has a claim on exactly those, and none is told older news than it had.
+    /// Every pod that can take GPUs has a claim on exactly those, and none is told older news than
+    /// it had.
     pub fn after_step(&mut self, cluster: &State) {
         self.check_mounts(cluster);
         for (uid, pod) in &cluster.pods {
@@ -267,20 +311,42 @@ impl Checker {
             if view.state == PodState::Ready && !self.unfit.contains(uid) {
                 self.were_ready.insert(member(object));
             }
-            let mounted = pod.claim.as_ref().filter(|_| pod.is_bound).and_then(|claim| cluster.volumes.get(claim));
-            self.homes.extend(mounted.map(|(_, uid)| (member(object), *uid)));
-            let is_whole = self.fleet.get(&pod.host).is_some_and(|host| gpus_of(host) == pod.gpus);
+            let mounted = pod
+                .claim
+                .as_ref()
+                .filter(|_| pod.is_bound)
+                .and_then(|claim| cluster.volumes.get(claim));
+            self.homes
+                .extend(mounted.map(|(_, uid)| (member(object), *uid)));
+            let is_whole = self
+                .fleet
+                .get(&pod.host)
+                .is_some_and(|host| gpus_of(host) == pod.gpus);
             if pod.efa == 0 && is_whole && !self.may_lack_efa(&pod.host) {
-                self.fail(format!("P1: {} has a whole host, but not its EFA", object.name));
+                self.fail(format!(
+                    "P1: {} has a whole host, but not its EFA",
+                    object.name
+                ));
             }
-            let is_claimed = self.records.get(&object.reservation).is_some_and(|Record { summary, .. }| {
-                let seat = hosts_held(summary).nth(view.rank as usize);
-                (summary.attempts, summary.resources.gpu_count, seat) == (object.attempt, pod.gpus, Some(&pod.host))
-            });
+            let is_claimed =
+                self.records
+                    .get(&object.reservation)
+                    .is_some_and(|Record { summary, .. }| {
+                        let seat = hosts_held(summary).nth(view.rank as usize);
+                        (summary.attempts, summary.resources.gpu_count, seat)
+                            == (object.attempt, pod.gpus, Some(&pod.host))
+                    });
             if pod.is_loose() && !is_claimed {
-                self.fail(format!("P3: {} may run on {}, but has no claim", object.name, pod.host));
+                self.fail(format!(
+                    "P3: {} may run on {}, but has no claim",
+                    object.name, pod.host
+                ));
             }
-            if self.shell_revisions.insert(uid.clone(), view.shell_revision) > Some(view.shell_revision) {
+            if self
+                .shell_revisions
+                .insert(uid.clone(), view.shell_revision)
+                > Some(view.shell_revision)
+            {
                 self.fail(format!("P5: {} got its old keys back", object.name));
             }
         }
@@ -288,13 +354,22 @@ impl Checker {
 
     /// berth deletes nothing of an attempt that is starting or running.
     pub fn before_delete(&mut self, object: &Object, cluster: &State, now: Timestamp) {
-        let exists = cluster.pods.contains_key(&object.uid) || cluster.secrets_and_services.contains_key(&object.uid);
-        let is_in_use = self.records.get(&object.reservation).is_some_and(|Record { summary, .. }| {
-            summary.attempts == object.attempt && [Status::Preparing, Status::Active].contains(&summary.status())
-        });
-        let is_past_its_end = self.records.get(&object.reservation).is_some_and(|Record { summary, .. }| {
-            self.damage_to_record(summary).is_some() && summary.expires_at().is_some_and(|end| end <= now)
-        });
+        let exists = cluster.pods.contains_key(&object.uid)
+            || cluster.secrets_and_services.contains_key(&object.uid);
+        let is_in_use =
+            self.records
+                .get(&object.reservation)
+                .is_some_and(|Record { summary, .. }| {
+                    summary.attempts == object.attempt
+                        && [Status::Preparing, Status::Active].contains(&summary.status())
+                });
+        let is_past_its_end =
+            self.records
+                .get(&object.reservation)
+                .is_some_and(|Record { summary, .. }| {
+                    self.damage_to_record(summary).is_some()
+                        && summary.expires_at().is_some_and(|end| end <= now)
+                });
         if exists && is_past_its_end {
             self.count("a lease ended although its record was unreadable");
             self.lost(object);

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
-use berth_cluster::{Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod};
+use berth_cluster::{
+    Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod,
+};
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
 use berth_core::ids::{HostName, PoolName, ReservationId};
@@ -47,7 +49,8 @@ pub(crate) struct State {
     refused_prefix: Option<&'static str>,
 }
 
-/// What a pod asks for is read from its manifest, so that the checker does not take the planner's word.
+/// What a pod asks for is read from its manifest, so that the checker does not take the planner's
+/// word.
 pub(crate) struct Pod {
     pub seen: SeenPod,
     pub pool: String,
@@ -79,10 +82,16 @@ impl Pod {
 impl MemoryCluster {
     /// A cluster of these nodes.
     pub fn new(installation: Installation, hosts: impl IntoIterator<Item = Host>) -> Self {
-        let hosts = hosts.into_iter().map(|host| (host.name.clone(), host)).collect();
+        let hosts = hosts
+            .into_iter()
+            .map(|host| (host.name.clone(), host))
+            .collect();
         Self {
             installation,
-            state: Mutex::new(State { hosts, ..State::default() }),
+            state: Mutex::new(State {
+                hosts,
+                ..State::default()
+            }),
             changed: Notify::new(),
             clock: Arc::new(Timestamp::now),
             calls: AtomicUsize::new(0),
@@ -97,7 +106,9 @@ impl MemoryCluster {
     /// Does what a scheduler and a kubelet do for a pod that starts well.
     pub fn run(&self, pod: &Object) {
         self.change(|state| state.bind_volume(&pod.uid));
-        self.change_pod(&pod.uid, |pod| (pod.is_bound, pod.seen.view.state) = (true, PodState::Ready));
+        self.change_pod(&pod.uid, |pod| {
+            (pod.is_bound, pod.seen.view.state) = (true, PodState::Ready)
+        });
     }
 
     /// Refuses every new object whose name begins with this, as a webhook might.
@@ -105,10 +116,17 @@ impl MemoryCluster {
         self.change(|state| state.refused_prefix = Some(prefix));
     }
 
-    /// The same as [`Self::run`] with a flawless EFA check, or for a pod that is being deleted, what they do then.
+    /// The same as [`Self::run`] with a flawless EFA check, or for a pod that is being deleted,
+    /// what they do then.
     pub fn finish(&self, pod: &Object) {
-        self.change(|state| state.pods.retain(|uid, one| *uid != pod.uid || !one.is_terminating()));
-        self.change_pod(&pod.uid, |pod| pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa)));
+        self.change(|state| {
+            state
+                .pods
+                .retain(|uid, one| *uid != pod.uid || !one.is_terminating())
+        });
+        self.change_pod(&pod.uid, |pod| {
+            pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa))
+        });
         self.run(pod);
     }
 
@@ -132,7 +150,9 @@ impl MemoryCluster {
     }
 
     async fn answer(&self) -> Result<(), ClusterError> {
-        let Some(time_limit) = self.state().silence else { return Ok(()) };
+        let Some(time_limit) = self.state().silence else {
+            return Ok(());
+        };
         tokio::time::sleep(time_limit).await;
         Err(ClusterError::unavailable("timed out"))
     }
@@ -163,37 +183,65 @@ impl MemoryCluster {
 impl State {
     /// Binds a pod's claim in its host's zone, and says whether the pod can have it there.
     pub fn bind_volume(&mut self, uid: &str) -> bool {
-        let Some(Pod { claim: Some(claim), host, .. }) = self.pods.get(uid) else { return true };
+        let Some(Pod {
+            claim: Some(claim),
+            host,
+            ..
+        }) = self.pods.get(uid)
+        else {
+            return true;
+        };
         let zone = self.hosts.get(host).map(|host| host.zone.clone());
         let volume = self.volumes.get_mut(claim);
-        let Some((volume, _)) = volume.filter(|_| zone.is_some()) else { return false };
+        let Some((volume, _)) = volume.filter(|_| zone.is_some()) else {
+            return false;
+        };
         if !volume.is_bound {
-            *volume = SeenVolume { is_bound: true, zone: zone.clone() };
+            *volume = SeenVolume {
+                is_bound: true,
+                zone: zone.clone(),
+            };
         }
         volume.zone == zone
     }
 
     /// Whether the scheduler would put the pod on its host. One whose node is gone is left to wait.
     pub fn has_room_for(&self, uid: &str) -> bool {
-        let Some((pod, host)) = self.pods.get(uid).and_then(|pod| Some((pod, self.hosts.get(&pod.host)?))) else {
+        let Some((pod, host)) = self
+            .pods
+            .get(uid)
+            .and_then(|pod| Some((pod, self.hosts.get(&pod.host)?)))
+        else {
             return true;
         };
-        let neighbours =
-            self.pods.values().filter(|other| other.host == pod.host && other.is_bound && other.is_loose());
+        let neighbours = self
+            .pods
+            .values()
+            .filter(|other| other.host == pod.host && other.is_bound && other.is_loose());
         let gpus = pod.gpus + neighbours.map(|other| other.gpus).sum::<u32>();
         host.condition == Condition::Ready
-            && host.devices.get(WHOLE_GPUS).is_some_and(|devices| gpus <= devices.stock.free())
+            && host
+                .devices
+                .get(WHOLE_GPUS)
+                .is_some_and(|devices| gpus <= devices.stock.free())
             && pod.efa <= host.efa.free()
     }
 
     /// All but the claims.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         let placeholders = self.placeholders.values().map(|(object, _)| object);
-        self.pods.values().map(|pod| &pod.seen.object).chain(self.secrets_and_services.values()).chain(placeholders)
+        self.pods
+            .values()
+            .map(|pod| &pod.seen.object)
+            .chain(self.secrets_and_services.values())
+            .chain(placeholders)
     }
 
     fn pods_in(&self, pools: &[PoolName]) -> impl Iterator<Item = &SeenPod> {
-        self.pods.values().filter(|pod| pools.contains(&pod.pool.as_str().into())).map(|pod| &pod.seen)
+        self.pods
+            .values()
+            .filter(|pod| pools.contains(&pod.pool.as_str().into()))
+            .map(|pod| &pod.seen)
     }
 
     fn insert(&mut self, manifest: &Manifest) -> Option<Object> {
@@ -218,11 +266,13 @@ impl State {
             }),
         };
         if let Some(pool) = text(&labels["berth.dev/placeholder"]) {
-            self.placeholders.insert(object.uid.clone(), (object.clone(), pool));
+            self.placeholders
+                .insert(object.uid.clone(), (object.clone(), pool));
             return Some(object);
         }
         if kind != ObjectKind::Pod {
-            self.secrets_and_services.insert(object.uid.clone(), object.clone());
+            self.secrets_and_services
+                .insert(object.uid.clone(), object.clone());
             return Some(object);
         }
         let view = PodView {
@@ -240,17 +290,28 @@ impl State {
             image_report: None,
             shell_revision: number(&body["metadata"]["annotations"]["berth.dev/shell-revision"])?,
         };
-        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let required =
+            &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let pod = Pod {
-            seen: SeenPod { object: object.clone(), view },
+            seen: SeenPod {
+                object: object.clone(),
+                view,
+            },
             pool: text(&labels["berth.dev/pool"])?,
             host: text(&required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0])?.into(),
-            gpus: number(&spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]).unwrap_or_default(),
-            efa: number(&spec["containers"][0]["resources"]["limits"]["vpc.amazonaws.com/efa"]).unwrap_or_default(),
+            gpus: number(&spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
+                .unwrap_or_default(),
+            efa: number(&spec["containers"][0]["resources"]["limits"]["vpc.amazonaws.com/efa"])
+                .unwrap_or_default(),
             image: text(&spec["containers"][0]["image"])?,
-            claim: spec["volumes"].as_array()?.iter().find_map(|one| text(&one["persistentVolumeClaim"]["claimName"])),
+            claim: spec["volumes"]
+                .as_array()?
+                .iter()
+                .find_map(|one| text(&one["persistentVolumeClaim"]["claimName"])),
             is_bound: false,
-            grace_period: SignedDuration::from_secs(spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30)),
+            grace_period: SignedDuration::from_secs(
+                spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
+            ),
         };
         self.pods.insert(object.uid.clone(), pod);
         Some(object)
@@ -277,12 +338,20 @@ impl Cluster for MemoryCluster {
 
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {
         self.count_call();
-        if self.state().refused_prefix.is_some_and(|prefix| manifest.name.starts_with(prefix)) {
-            return Err(ClusterError::Refused("admission webhook denied the request".into()));
+        if self
+            .state()
+            .refused_prefix
+            .is_some_and(|prefix| manifest.name.starts_with(prefix))
+        {
+            return Err(ClusterError::Refused(
+                "admission webhook denied the request".into(),
+            ));
         }
         let created = self.change(|state| {
-            let first =
-                state.objects().find(|object| object.kind == manifest.kind() && object.name == manifest.name).cloned();
+            let first = state
+                .objects()
+                .find(|object| object.kind == manifest.kind() && object.name == manifest.name)
+                .cloned();
             first.or_else(|| state.insert(manifest))
         });
         created.ok_or_else(|| ClusterError::Refused(format!("{} is malformed", manifest.name)))
@@ -312,19 +381,36 @@ impl Cluster for MemoryCluster {
         self.count_call();
         self.answer().await?;
         let state = self.state();
-        Ok(PodList { pods: state.pods_in(pools).cloned().collect(), version: state.version.to_string() })
+        Ok(PodList {
+            pods: state.pods_in(pools).cloned().collect(),
+            version: state.version.to_string(),
+        })
     }
 
-    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
+    async fn await_change(
+        &self,
+        pools: &[PoolName],
+        since: &PodList,
+        limit: Duration,
+    ) -> Result<(), ClusterError> {
         self.count_call();
         let has_news = |state: &State| {
-            since.pods.iter().any(|pod| !state.pods.contains_key(&pod.object.uid))
+            since
+                .pods
+                .iter()
+                .any(|pod| !state.pods.contains_key(&pod.object.uid))
                 || state.pods_in(pools).any(|pod| since.finds_news_in(pod))
         };
-        tokio::time::timeout(limit, self.until(has_news)).await.or(Ok(()))
+        tokio::time::timeout(limit, self.until(has_news))
+            .await
+            .or(Ok(()))
     }
 
-    async fn secret_or_service(&self, kind: ObjectKind, name: &str) -> Result<Option<Object>, ClusterError> {
+    async fn secret_or_service(
+        &self,
+        kind: ObjectKind,
+        name: &str,
+    ) -> Result<Option<Object>, ClusterError> {
         self.count_call();
         Ok(self
             .state()
@@ -334,10 +420,19 @@ impl Cluster for MemoryCluster {
             .cloned())
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
+    async fn secrets_and_services(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError> {
         self.count_call();
         let is_wanted = |object: &&Object| reservation.is_none_or(|id| *id == object.reservation);
-        Ok(self.state().secrets_and_services.values().filter(is_wanted).cloned().collect())
+        Ok(self
+            .state()
+            .secrets_and_services
+            .values()
+            .filter(is_wanted)
+            .cloned()
+            .collect())
     }
 
     async fn delete(&self, object: &Object) -> Result<(), ClusterError> {
@@ -346,7 +441,10 @@ impl Cluster for MemoryCluster {
             Some(pod) if pod.is_terminating() => {}
             Some(pod) if pod.is_bound && pod.is_loose() => pod.terminate((self.clock)()),
             Some(_) => drop(state.pods.remove(&object.uid)),
-            None => drop((state.secrets_and_services.remove(&object.uid), state.placeholders.remove(&object.uid))),
+            None => drop((
+                state.secrets_and_services.remove(&object.uid),
+                state.placeholders.remove(&object.uid),
+            )),
         });
         Ok(())
     }
@@ -360,24 +458,51 @@ impl Cluster for MemoryCluster {
     async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
         self.count_call();
         let state = self.state();
-        let wanted = state.placeholders.values().filter(|(_, pool)| pools.contains(&pool.as_str().into()));
-        Ok(wanted.map(|(object, _)| Placeholder { object: object.clone(), is_spent: false, host: None }).collect())
+        let wanted = state
+            .placeholders
+            .values()
+            .filter(|(_, pool)| pools.contains(&pool.as_str().into()));
+        Ok(wanted
+            .map(|(object, _)| Placeholder {
+                object: object.clone(),
+                is_spent: false,
+                host: None,
+            })
+            .collect())
     }
 
     async fn volume(&self, claim: &str) -> Result<Option<SeenVolume>, ClusterError> {
         self.count_call();
-        Ok(self.state().volumes.get(claim).map(|(volume, _)| volume.clone()))
+        Ok(self
+            .state()
+            .volumes
+            .get(claim)
+            .map(|(volume, _)| volume.clone()))
     }
 
     async fn create_volume(&self, pvc: &PersistentVolumeClaim) -> Result<(), ClusterError> {
         self.count_call();
         let manifest = serde_json::json!(pvc);
-        let text = |pointer| manifest.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let text = |pointer| {
+            manifest
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
         self.change(|state| {
-            let node = state.hosts.get(text("/metadata/annotations/volume.kubernetes.io~1selected-node"));
-            let copied_to = node.filter(|_| state.volumes.contains_key(text("/spec/dataSource/name")));
-            let volume = SeenVolume { is_bound: copied_to.is_some(), zone: copied_to.map(|host| host.zone.clone()) };
-            state.volumes.entry(text("/metadata/name").to_owned()).or_insert((volume, state.version));
+            let node = state.hosts.get(text(
+                "/metadata/annotations/volume.kubernetes.io~1selected-node",
+            ));
+            let copied_to =
+                node.filter(|_| state.volumes.contains_key(text("/spec/dataSource/name")));
+            let volume = SeenVolume {
+                is_bound: copied_to.is_some(),
+                zone: copied_to.map(|host| host.zone.clone()),
+            };
+            state
+                .volumes
+                .entry(text("/metadata/name").to_owned())
+                .or_insert((volume, state.version));
         });
         Ok(())
     }

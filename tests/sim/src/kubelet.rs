@@ -19,13 +19,26 @@ pub(crate) async fn tend_pods(world: Arc<World>) {
     loop {
         let next = |state: &State| {
             let loose = state.pods.iter().filter(|(_, pod)| pod.is_loose());
-            loose.map(|(uid, pod)| (uid.clone(), pod.is_terminating())).find(|task| !adopted.contains(task))
+            loose
+                .map(|(uid, pod)| (uid.clone(), pod.is_terminating()))
+                .find(|task| !adopted.contains(task))
         };
         world.cluster.until(|state| next(state).is_some()).await;
-        let Some((uid, is_terminating)) = next(&world.cluster.state()) else { continue };
+        let Some((uid, is_terminating)) = next(&world.cluster.state()) else {
+            continue;
+        };
         adopted.insert((uid.clone(), is_terminating));
-        let tended = Tended { world: Arc::clone(&world), uid };
-        tokio::spawn(async move { if is_terminating { tended.stop().await } else { tended.live().await } });
+        let tended = Tended {
+            world: Arc::clone(&world),
+            uid,
+        };
+        tokio::spawn(async move {
+            if is_terminating {
+                tended.stop().await
+            } else {
+                tended.live().await
+            }
+        });
     }
 }
 
@@ -47,7 +60,8 @@ impl Tended {
     }
 
     fn is_node_down(&self, host: &str) -> bool {
-        self.world.has(&Kind::Degraded(host.to_owned(), Degradation::NotReady))
+        self.world
+            .has(&Kind::Degraded(host.to_owned(), Degradation::NotReady))
     }
 
     async fn await_api_server(&self) {
@@ -60,9 +74,13 @@ impl Tended {
     async fn report(&self, change: impl FnOnce(&mut Pod)) -> Option<()> {
         self.await_api_server().await;
         self.world.cluster.change(|state| {
-            let pod = state.pods.get_mut(&self.uid).filter(|pod| pod.is_loose() && !pod.is_terminating())?;
+            let pod = state
+                .pods
+                .get_mut(&self.uid)
+                .filter(|pod| pod.is_loose() && !pod.is_terminating())?;
             state.hosts.contains_key(&pod.host).then(|| change(pod))?;
-            self.world.log(|| format!("{} is {:?}", pod.seen.object.name, pod.seen.view.state));
+            self.world
+                .log(|| format!("{} is {:?}", pod.seen.object.name, pod.seen.view.state));
             Some(())
         })?;
         self.world.check_cluster();
@@ -108,35 +126,79 @@ impl Tended {
         let world = &self.world;
         let its_host = Cause::Host(host.into());
         let symptom = world.troubles().find_map(|trouble| match trouble {
-            Kind::SickHost(sick, symptom) if sick.as_ref().is_none_or(|sick| sick == host) => Some(*symptom),
+            Kind::SickHost(sick, symptom) if sick.as_ref().is_none_or(|sick| sick == host) => {
+                Some(*symptom)
+            }
             _ => None,
         });
         // A disk that does not attach looks the same as a node that hangs.
-        let silent_host =
-            if self.read(|pod| pod.claim.is_some())? { Cause::Unclear(host.into()) } else { its_host.clone() };
+        let silent_host = if self.read(|pod| pod.claim.is_some())? {
+            Cause::Unclear(host.into())
+        } else {
+            its_host.clone()
+        };
         let is_users_image = self.read(|pod| pod.image == USERS_IMAGE)?;
         if world.has(&Kind::RegistryDown) {
             let reservation = self.read(|pod| pod.seen.object.reservation.clone())?;
             let is_plain = !is_users_image && lock(&world.checker).avoids_a_host(&reservation);
-            let cause = if is_plain { Cause::Installation } else { Cause::Unclear(host.into()) };
-            return self.fail(cause, PodState::ImageError("connect: connection refused".into())).await;
+            let cause = if is_plain {
+                Cause::Installation
+            } else {
+                Cause::Unclear(host.into())
+            };
+            return self
+                .fail(
+                    cause,
+                    PodState::ImageError("connect: connection refused".into()),
+                )
+                .await;
         }
         if symptom == Some(Symptom::Hangs) || world.strikes("pod: hangs", 0.02) {
-            return self.fail(silent_host, PodState::Starting(Stage::MountingVolumes)).await;
+            return self
+                .fail(silent_host, PodState::Starting(Stage::MountingVolumes))
+                .await;
         }
-        world.pass(if world.strikes("pod: slow", 0.03) { 30_000..130_000 } else { 200..6_000 }).await;
+        world
+            .pass(if world.strikes("pod: slow", 0.03) {
+                30_000..130_000
+            } else {
+                200..6_000
+            })
+            .await;
         if self.is_node_down(host) {
-            return self.fail(silent_host, PodState::Starting(Stage::MountingVolumes)).await;
+            return self
+                .fail(silent_host, PodState::Starting(Stage::MountingVolumes))
+                .await;
         }
-        if symptom == Some(Symptom::RejectsPods) || world.strikes("pod: rejected by its node", 0.05) {
-            return self.fail(its_host, PodState::Stopped("UnexpectedAdmissionError".into())).await;
+        if symptom == Some(Symptom::RejectsPods) || world.strikes("pod: rejected by its node", 0.05)
+        {
+            return self
+                .fail(
+                    its_host,
+                    PodState::Stopped("UnexpectedAdmissionError".into()),
+                )
+                .await;
         }
         if symptom == Some(Symptom::CannotPull) {
-            return self.fail(its_host, PodState::ImageError("write: no space left on device".into())).await;
+            return self
+                .fail(
+                    its_host,
+                    PodState::ImageError("write: no space left on device".into()),
+                )
+                .await;
         }
         if world.strikes("pod: no such image", 0.02) {
-            let cause = if is_users_image { Cause::Request } else { Cause::Installation };
-            return self.fail(cause, PodState::ImageError("failed to resolve reference: not found".into())).await;
+            let cause = if is_users_image {
+                Cause::Request
+            } else {
+                Cause::Installation
+            };
+            return self
+                .fail(
+                    cause,
+                    PodState::ImageError("failed to resolve reference: not found".into()),
+                )
+                .await;
         }
         Some(())
     }
@@ -150,7 +212,8 @@ impl Tended {
             self.blame(Cause::Host(host.into()))?;
         }
         self.report(|pod| {
-            pod.seen.view.efa_report = (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
+            pod.seen.view.efa_report =
+                (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
             if is_silent {
                 lock(&world.checker).unchecked(&pod.seen.object);
             }
@@ -175,7 +238,11 @@ impl Tended {
         }
         let host = self.read(|pod| pod.host.clone())?;
         for (fault, cause, state) in [
-            ("pod: evicted", Cause::Host(host), PodState::Stopped("Evicted".into())),
+            (
+                "pod: evicted",
+                Cause::Host(host),
+                PodState::Stopped("Evicted".into()),
+            ),
             ("pod: deleted", Cause::Accident, PodState::Terminating(None)),
         ] {
             if world.strikes(fault, 0.04) {
@@ -221,8 +288,12 @@ pub(crate) async fn lose_node(world: Arc<World>, name: String) {
     if !world.strikes("node: vanishes", 1.0) {
         return;
     }
-    world.cluster.change(|state| state.hosts.remove(name.as_str()));
-    let Some(host) = lock(&world.checker).node_vanished(&name) else { return };
+    world
+        .cluster
+        .change(|state| state.hosts.remove(name.as_str()));
+    let Some(host) = lock(&world.checker).node_vanished(&name) else {
+        return;
+    };
     world.pass(30_000..200_000).await;
     if world.pick(0..2) == 0 {
         world.cluster.change(|state| {
@@ -236,8 +307,18 @@ pub(crate) async fn lose_node(world: Arc<World>, name: String) {
 pub(crate) async fn lose_volume(world: Arc<World>) {
     world.pass(60_000..350_000).await;
     world.cluster.change(|state| {
-        let is_idle = |claim: &&String| state.pods.values().all(|pod| pod.claim.as_ref() != Some(claim));
-        let claim = state.volumes.keys().find(is_idle).cloned().filter(|_| world.strikes("volume: vanishes", 0.3))?;
+        let is_idle = |claim: &&String| {
+            state
+                .pods
+                .values()
+                .all(|pod| pod.claim.as_ref() != Some(claim))
+        };
+        let claim = state
+            .volumes
+            .keys()
+            .find(is_idle)
+            .cloned()
+            .filter(|_| world.strikes("volume: vanishes", 0.3))?;
         lock(&world.checker).volume_vanished(&claim);
         state.volumes.remove(&claim)
     });

@@ -1,7 +1,7 @@
 //! The real engine over a table and a cluster in memory, with faults at every step.
 //!
-//! One seed decides the fleet, the messages, every delay and every fault. Time is simulated and there is one
-//! thread, so a seed replays exactly.
+//! One seed decides the fleet, the messages, every delay and every fault. Time is simulated and
+//! there is one thread, so a seed replays exactly.
 
 pub mod calm;
 pub mod released;

@@ -1,11 +1,14 @@
-//! One function instance's line to the outside. Every call takes time, and may go wrong before or after it lands.
+//! One function instance's line to the outside. Every call takes time, and may go wrong before or
+//! after it lands.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
-use berth_cluster::{Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod};
+use berth_cluster::{
+    Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod,
+};
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
@@ -34,7 +37,11 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(world: Arc<World>, instance: usize) -> Self {
-        Self { world, instance, crashed: Notify::new() }
+        Self {
+            world,
+            instance,
+            crashed: Notify::new(),
+        }
     }
 
     /// For the `berth` command, which does not crash.
@@ -53,17 +60,32 @@ impl Link {
             self.crashed.notify_waiters();
             std::future::pending::<()>().await;
         }
-        if world.strikes(error, 0.008) { Err(error) } else { Ok(()) }
+        if world.strikes(error, 0.008) {
+            Err(error)
+        } else {
+            Ok(())
+        }
     }
 
-    async fn call<T, E>(&self, lost: fn(&'static str) -> E, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-        self.travel("fault: an API error or throttling").await.map_err(lost)?;
+    async fn call<T, E>(
+        &self,
+        lost: fn(&'static str) -> E,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.travel("fault: an API error or throttling")
+            .await
+            .map_err(lost)?;
         let result = work.await;
-        self.travel("fault: a call lands but times out").await.map_err(lost)?;
+        self.travel("fault: a call lands but times out")
+            .await
+            .map_err(lost)?;
         result
     }
 
-    async fn read_cluster<T>(&self, work: impl Future<Output = Result<T, ClusterError>>) -> Result<T, ClusterError> {
+    async fn read_cluster<T>(
+        &self,
+        work: impl Future<Output = Result<T, ClusterError>>,
+    ) -> Result<T, ClusterError> {
         self.call(ClusterError::unavailable, async {
             if self.world.has(&Kind::Outage) {
                 return Err(ClusterError::unavailable("connection refused"));
@@ -80,7 +102,8 @@ impl Link {
         work: impl Future<Output = Result<T, ClusterError>>,
     ) -> Result<T, ClusterError> {
         self.read_cluster(async {
-            self.world.log(|| format!("#{} {verb} {name}", self.instance));
+            self.world
+                .log(|| format!("#{} {verb} {name}", self.instance));
             let result = work.await;
             self.world.check_cluster();
             result
@@ -94,7 +117,11 @@ impl Link {
         work: impl Future<Output = Result<(), ClusterError>>,
     ) -> Result<(), ClusterError> {
         self.write_cluster("deletes", &object.name, async {
-            lock(&self.world.checker).before_delete(object, &self.world.cluster.state(), self.world.now());
+            lock(&self.world.checker).before_delete(
+                object,
+                &self.world.cluster.state(),
+                self.world.now(),
+            );
             work.await
         })
         .await
@@ -104,17 +131,26 @@ impl Link {
     fn locked(&self) -> Before {
         let mut in_flight = lock(&self.world.in_flight);
         in_flight.retain(|(until, _)| *until > Instant::now());
-        in_flight.iter().flat_map(|(_, before)| before.iter().cloned()).collect()
+        in_flight
+            .iter()
+            .flat_map(|(_, before)| before.iter().cloned())
+            .collect()
     }
 
     fn torn(&self) -> Before {
-        self.locked().into_iter().filter(|_| self.world.strikes("fault: a torn read", 0.4)).collect()
+        self.locked()
+            .into_iter()
+            .filter(|_| self.world.strikes("fault: a torn read", 0.4))
+            .collect()
     }
 
     /// The items as a function that lacks the safeguard would read them.
     fn as_read(&self, items: Vec<Item>) -> Result<Vec<Item>, StoreError> {
         match self.world.sabotage {
-            Some(sabotage) => items.into_iter().filter_map(|item| sabotage.on_read(item).transpose()).collect(),
+            Some(sabotage) => items
+                .into_iter()
+                .filter_map(|item| sabotage.on_read(item).transpose())
+                .collect(),
             None => Ok(items),
         }
     }
@@ -124,9 +160,15 @@ impl Link {
 impl Table for Link {
     async fn get(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
         self.call(StoreError::unavailable, async {
-            let torn = if keys.len() > 1 { self.torn() } else { Vec::new() };
+            let torn = if keys.len() > 1 {
+                self.torn()
+            } else {
+                Vec::new()
+            };
             let read = |key: &Key| {
-                torn.iter().find(|old| old.0 == *key).map_or_else(|| self.world.table.item(key), |old| old.1.clone())
+                torn.iter()
+                    .find(|old| old.0 == *key)
+                    .map_or_else(|| self.world.table.item(key), |old| old.1.clone())
             };
             self.as_read(keys.iter().filter_map(read).collect())
         })
@@ -138,28 +180,50 @@ impl Table for Link {
             let world = &self.world;
             let torn = self.torn();
             if query.after.is_none() {
-                lock(&world.checker).began_reading(self.instance, &query.partition, torn.is_empty(), world.now());
+                lock(&world.checker).began_reading(
+                    self.instance,
+                    &query.partition,
+                    torn.is_empty(),
+                    world.now(),
+                );
             }
-            let size = if world.strikes("fault: a short page", 0.15) { world.pick(1..5) as usize } else { 100 };
+            let size = if world.strikes("fault: a short page", 0.15) {
+                world.pick(1..5) as usize
+            } else {
+                100
+            };
             let page = world.table.page(query, size, &torn);
-            Ok(Page { items: self.as_read(page.items)?, ..page })
+            Ok(Page {
+                items: self.as_read(page.items)?,
+                ..page
+            })
         })
         .await
     }
 
     async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError> {
         let is_off = self.world.sabotage == Some(Sabotage::Audit);
-        self.call(StoreError::unavailable, self.world.table.scan(after, if is_off { 0 } else { limit })).await
+        self.call(
+            StoreError::unavailable,
+            self.world.table.scan(after, if is_off { 0 } else { limit }),
+        )
+        .await
     }
 
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let world = &self.world;
         let writes = match world.sabotage {
-            Some(sabotage) => writes.into_iter().map(|write| sabotage.on_write(write)).collect(),
+            Some(sabotage) => writes
+                .into_iter()
+                .map(|write| sabotage.on_write(write))
+                .collect(),
             None => writes,
         };
         self.call(StoreError::unavailable, async {
-            let meets_another = self.locked().iter().any(|(key, _)| writes.iter().any(|write| write.key() == key));
+            let meets_another = self
+                .locked()
+                .iter()
+                .any(|(key, _)| writes.iter().any(|write| write.key() == key));
             if meets_another || world.strikes("fault: a transaction conflict", 0.03) {
                 return Err(StoreError::Conflict);
             }
@@ -168,8 +232,12 @@ impl Table for Link {
             }
             let before = world.table.write(&writes)?;
             lock(&world.in_flight).push((Instant::now() + TRANSACTION_TIME, before));
-            let news =
-                lock(&world.checker).after_transaction(self.instance, &writes, &world.cluster.state(), world.now());
+            let news = lock(&world.checker).after_transaction(
+                self.instance,
+                &writes,
+                &world.cluster.state(),
+                world.now(),
+            );
             world.log(|| format!("#{} {news}", self.instance));
             sleep(TRANSACTION_TIME).await;
             Ok(())
@@ -196,7 +264,11 @@ impl Cluster for Link {
 
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {
         let is_over_quota = manifest.kind() == ObjectKind::Pod && self.world.has(&Kind::Refusals);
-        if is_over_quota || self.world.strikes("fault: the API server refuses an object", 0.01) {
+        if is_over_quota
+            || self
+                .world
+                .strikes("fault: the API server refuses an object", 0.01)
+        {
             let label = |name: &str| manifest.label(name).unwrap_or_default();
             let attempt = label("berth.dev/attempt").parse().unwrap_or_default();
             lock(&self.world.checker).attempt_met(
@@ -217,7 +289,12 @@ impl Cluster for Link {
         {
             return Err(ClusterError::unavailable("sabotaged"));
         }
-        self.write_cluster("creates", &manifest.name, self.world.cluster.create(&manifest)).await
+        self.write_cluster(
+            "creates",
+            &manifest.name,
+            self.world.cluster.create(&manifest),
+        )
+        .await
     }
 
     async fn open_gate(&self, pod: &Object) -> Result<(), ClusterError> {
@@ -229,27 +306,49 @@ impl Cluster for Link {
     }
 
     async fn refresh(&self, pod: &SeenPod, record: &Record) -> Result<(), ClusterError> {
-        self.write_cluster("refreshes", &pod.object.name, self.world.cluster.refresh(pod, record)).await
+        self.write_cluster(
+            "refreshes",
+            &pod.object.name,
+            self.world.cluster.refresh(pod, record),
+        )
+        .await
     }
 
     async fn pods(&self, pools: &[PoolName]) -> Result<PodList, ClusterError> {
         let mut list = self.read_cluster(self.world.cluster.pods(pools)).await?;
         if self.world.sabotage == Some(Sabotage::DeletionTime) {
-            list.pods.iter_mut().for_each(|pod| pod.view.stop_by = pod.view.stop_by.and(Some(START)));
+            list.pods
+                .iter_mut()
+                .for_each(|pod| pod.view.stop_by = pod.view.stop_by.and(Some(START)));
         }
         Ok(list)
     }
 
-    async fn await_change(&self, pools: &[PoolName], since: &PodList, limit: Duration) -> Result<(), ClusterError> {
-        self.read_cluster(self.world.cluster.await_change(pools, since, limit)).await
+    async fn await_change(
+        &self,
+        pools: &[PoolName],
+        since: &PodList,
+        limit: Duration,
+    ) -> Result<(), ClusterError> {
+        self.read_cluster(self.world.cluster.await_change(pools, since, limit))
+            .await
     }
 
-    async fn secret_or_service(&self, kind: ObjectKind, name: &str) -> Result<Option<Object>, ClusterError> {
-        self.read_cluster(self.world.cluster.secret_or_service(kind, name)).await
+    async fn secret_or_service(
+        &self,
+        kind: ObjectKind,
+        name: &str,
+    ) -> Result<Option<Object>, ClusterError> {
+        self.read_cluster(self.world.cluster.secret_or_service(kind, name))
+            .await
     }
 
-    async fn secrets_and_services(&self, reservation: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
-        self.read_cluster(self.world.cluster.secrets_and_services(reservation)).await
+    async fn secrets_and_services(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError> {
+        self.read_cluster(self.world.cluster.secrets_and_services(reservation))
+            .await
     }
 
     async fn delete(&self, object: &Object) -> Result<(), ClusterError> {
@@ -261,7 +360,8 @@ impl Cluster for Link {
     }
 
     async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
-        self.read_cluster(self.world.cluster.placeholders(pools)).await
+        self.read_cluster(self.world.cluster.placeholders(pools))
+            .await
     }
 
     async fn volume(&self, claim: &str) -> Result<Option<SeenVolume>, ClusterError> {
@@ -269,7 +369,8 @@ impl Cluster for Link {
     }
 
     async fn create_volume(&self, pvc: &PersistentVolumeClaim) -> Result<(), ClusterError> {
-        self.write_cluster("creates", "a claim", self.world.cluster.create_volume(pvc)).await
+        self.write_cluster("creates", "a claim", self.world.cluster.create_volume(pvc))
+            .await
     }
 
     async fn delete_volume(&self, claim: &str) -> Result<(), ClusterError> {
@@ -285,8 +386,16 @@ impl Cluster for Link {
 impl GitHub for Link {
     async fn keys(&self, _: &str, user: &str) -> Result<Option<String>, Cause> {
         let is_down = self.world.has(&Kind::GitHubDown);
-        let reply = async { if is_down { Err("503".into()) } else { Ok(Some(scenario::key_of(user))) } };
-        self.call(Cause::from, reply).await.inspect_err(|_| lock(&self.world.checker).github_failed(user))
+        let reply = async {
+            if is_down {
+                Err("503".into())
+            } else {
+                Ok(Some(scenario::key_of(user)))
+            }
+        };
+        self.call(Cause::from, reply)
+            .await
+            .inspect_err(|_| lock(&self.world.checker).github_failed(user))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Items as released versions wrote them, which every later one must read. Add to these files; never change a line.
+//! Items as released versions wrote them, which every later one must read. Add to these files;
+//! never change a line.
 
 use berth_store::StoreError;
 use berth_store::table::{Item, Key, Write};
@@ -13,15 +14,31 @@ pub const TIME: Timestamp = Timestamp::constant(1_798_191_955, 0);
 /// A whole table, with at least one item of every kind.
 pub fn items() -> Result<Vec<Item>, serde_json::Error> {
     let read = |line| {
-        let (partition, sort, format, revision, body): (_, _, _, _, Value) = serde_json::from_str(line)?;
-        Ok(Item { key: Key { partition, sort }, format, revision, body: body.to_string(), expires: None })
+        let (partition, sort, format, revision, body): (_, _, _, _, Value) =
+            serde_json::from_str(line)?;
+        Ok(Item {
+            key: Key { partition, sort },
+            format,
+            revision,
+            body: body.to_string(),
+            expires: None,
+        })
     };
-    include_str!("../released/format-1.jsonl").lines().map(read).collect()
+    include_str!("../released/format-1.jsonl")
+        .lines()
+        .map(read)
+        .collect()
 }
 
 /// A table that holds those items.
 pub fn table() -> Result<MemoryTable, StoreError> {
     let table = MemoryTable::default();
-    table.write(&items().map_err(StoreError::unavailable)?.into_iter().map(Write::Put).collect::<Vec<_>>())?;
+    table.write(
+        &items()
+            .map_err(StoreError::unavailable)?
+            .into_iter()
+            .map(Write::Put)
+            .collect::<Vec<_>>(),
+    )?;
     Ok(table)
 }

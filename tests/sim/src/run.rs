@@ -1,4 +1,5 @@
-//! One seed from start to rest: the queues, the schedule, and the function instances that they invoke.
+//! One seed from start to rest: the queues, the schedule, and the function instances that they
+//! invoke.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -38,7 +39,11 @@ pub struct Report {
 /// Runs one seed.
 pub fn run(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_time().start_paused(true).build().map_err(Cause::from);
+    let runtime = runtime
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .map_err(Cause::from);
     let report = runtime.and_then(|runtime| runtime.block_on(simulate(seed, sabotage, traced)));
     report.unwrap_or_else(|error| Report {
         violation: Some(format!("the run could not start: {error}")),
@@ -51,12 +56,20 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     let scenario = Scenario::new(&mut dice);
     let (wake_ups, mut woken) = mpsc::unbounded_channel();
     let table = Arc::new(MemoryTable::default());
-    Store::new(table.clone()).put_settings(&scenario.settings(), &Settings::parse(&scenario.settings())?).await?;
+    Store::new(table.clone())
+        .put_settings(
+            &scenario.settings(),
+            &Settings::parse(&scenario.settings())?,
+        )
+        .await?;
     let began = Instant::now();
     let world = Arc::new(World {
         table,
         cluster: MemoryCluster::new(
-            Installation { name: "sim".into(), namespace: "berth".into() },
+            Installation {
+                name: "sim".into(),
+                namespace: "berth".into(),
+            },
             scenario.hosts.clone(),
         )
         .with_clock(Arc::new(move || START + began.elapsed())),
@@ -71,7 +84,11 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         counts: Mutex::default(),
         trace: traced.then(Mutex::default),
     });
-    let lambda = Arc::new(Lambda { world: Arc::clone(&world), instances: Mutex::default(), inbox: Mutex::default() });
+    let lambda = Arc::new(Lambda {
+        world: Arc::clone(&world),
+        instances: Mutex::default(),
+        inbox: Mutex::default(),
+    });
 
     tokio::spawn(kubelet::tend_pods(Arc::clone(&world)));
     tokio::spawn(kubelet::lose_volume(Arc::clone(&world)));
@@ -80,10 +97,16 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         let loss = kubelet::lose_node(Arc::clone(&world), node.to_string());
         tokio::spawn(async move { (sleep(at).await, loss.await) });
     }
-    let sending: Vec<_> =
-        scenario.messages.into_iter().map(|sent| tokio::spawn(Arc::clone(&lambda).send(sent))).collect();
-    let troubles: Vec<_> =
-        scenario.troubles.into_iter().map(|trouble| tokio::spawn(trouble.play(Arc::clone(&world)))).collect();
+    let sending: Vec<_> = scenario
+        .messages
+        .into_iter()
+        .map(|sent| tokio::spawn(Arc::clone(&lambda).send(sent)))
+        .collect();
+    let troubles: Vec<_> = scenario
+        .troubles
+        .into_iter()
+        .map(|trouble| tokio::spawn(trouble.play(Arc::clone(&world))))
+        .collect();
     let waker = Arc::clone(&lambda);
     tokio::spawn(async move {
         while let Some(wake_up) = woken.recv().await {
@@ -98,13 +121,19 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         } else {
             lock(&world.checker).skip_stalls();
         }
-        let is_quiet = is_calm && sending.iter().chain(&troubles).all(|task| task.is_finished());
+        let is_quiet = is_calm
+            && sending
+                .iter()
+                .chain(&troubles)
+                .all(|task| task.is_finished());
         let unrest = is_quiet.then(|| lock(&world.checker).unrest(&world.cluster.state()));
         match unrest {
             Some(None) => break,
             unrest if world.began.elapsed() > STORM + TIME_TO_REST => {
-                lock(&world.checker)
-                    .fail(format!("P9: no rest: {}", unrest.flatten().unwrap_or("functions still run".into())));
+                lock(&world.checker).fail(format!(
+                    "P9: no rest: {}",
+                    unrest.flatten().unwrap_or("functions still run".into())
+                ));
             }
             _ => drop(tokio::spawn(Arc::clone(&lambda).reconcile(Trigger::Tick))),
         }
@@ -112,8 +141,16 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
     }
     let mut checker = lock(&world.checker);
     checker.counts.append(&mut lock(&world.counts));
-    let trace = world.trace.as_ref().map(|trace| lock(trace).clone()).unwrap_or_default();
-    Ok(Report { violation: checker.violation.take(), counts: checker.counts.clone(), trace })
+    let trace = world
+        .trace
+        .as_ref()
+        .map(|trace| lock(trace).clone())
+        .unwrap_or_default();
+    Ok(Report {
+        violation: checker.violation.take(),
+        counts: checker.counts.clone(),
+        trace,
+    })
 }
 
 /// Lambda and SQS.
@@ -129,7 +166,8 @@ struct Lambda {
 struct Queued {
     sent: Sent,
     deliveries: u32,
-    /// Those in which nothing gave it a reason to fail. Only they count towards the dead-letter queue.
+    /// Those in which nothing gave it a reason to fail. Only they count towards the dead-letter
+    /// queue.
     fair_deliveries: u32,
 }
 
@@ -140,12 +178,16 @@ struct Instance {
 
 impl Lambda {
     fn is_idle(&self) -> bool {
-        lock(&self.instances).iter().all(|(_, is_running)| !is_running)
+        lock(&self.instances)
+            .iter()
+            .all(|(_, is_running)| !is_running)
     }
 
     fn take_instance(&self) -> Arc<Instance> {
         let mut instances = lock(&self.instances);
-        if let Some((instance, is_running)) = instances.iter_mut().find(|(_, is_running)| !is_running) {
+        if let Some((instance, is_running)) =
+            instances.iter_mut().find(|(_, is_running)| !is_running)
+        {
             *is_running = true;
             return Arc::clone(instance);
         }
@@ -153,13 +195,20 @@ impl Lambda {
         let link = Arc::new(Link::new(Arc::clone(&world), instances.len()));
         let mut service = ReservationService::new(link.clone(), link.clone(), link.clone());
         service.clock = Arc::new(move || world.now());
-        let instance = Arc::new(Instance { engine: Engine::new(service, link.clone()), link });
+        let instance = Arc::new(Instance {
+            engine: Engine::new(service, link.clone()),
+            link,
+        });
         instances.push((Arc::clone(&instance), true));
         instance
     }
 
     /// The invocation's result, or `None` if it crashed.
-    async fn invoke<T>(&self, Instance { link, .. }: &Instance, work: impl Future<Output = T>) -> Option<T> {
+    async fn invoke<T>(
+        &self,
+        Instance { link, .. }: &Instance,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let outcome = match select(pin!(link.crashed.notified()), pin!(work)).await {
             Either::Left(_) => None,
             Either::Right((result, _)) => Some(result),
@@ -171,9 +220,14 @@ impl Lambda {
 
     async fn reconcile(self: Arc<Self>, trigger: Trigger) {
         let instance = self.take_instance();
-        self.world.log(|| format!("#{} reconciles: {trigger:?}", instance.link.instance));
-        if let Some(Err(error)) = self.invoke(&instance, instance.engine.reconcile(trigger, WATCH)).await {
-            self.world.log(|| format!("#{} fails: {}", instance.link.instance, with_causes(&error)));
+        self.world
+            .log(|| format!("#{} reconciles: {trigger:?}", instance.link.instance));
+        if let Some(Err(error)) = self
+            .invoke(&instance, instance.engine.reconcile(trigger, WATCH))
+            .await
+        {
+            self.world
+                .log(|| format!("#{} fails: {}", instance.link.instance, with_causes(&error)));
         }
     }
 
@@ -184,10 +238,23 @@ impl Lambda {
         if world.strikes("fault: a lost message", 0.02) {
             return;
         }
-        let copies = 1 + (0..2).filter(|_| world.strikes("fault: a repeated message", 0.2)).count();
+        let copies = 1
+            + (0..2)
+                .filter(|_| world.strikes("fault: a repeated message", 0.2))
+                .count();
         let deliver = async |_| {
-            world.pass(if world.strikes("fault: a late message", 0.2) { 0..200_000 } else { 0..40 }).await;
-            lock(&self.inbox).push(Queued { sent: sent.clone(), deliveries: 0, fair_deliveries: 0 });
+            world
+                .pass(if world.strikes("fault: a late message", 0.2) {
+                    0..200_000
+                } else {
+                    0..40
+                })
+                .await;
+            lock(&self.inbox).push(Queued {
+                sent: sent.clone(),
+                deliveries: 0,
+                fair_deliveries: 0,
+            });
             self.poll().await;
         };
         futures::future::join_all((0..copies).map(deliver)).await;
@@ -199,33 +266,54 @@ impl Lambda {
         let mut batch = std::mem::take(&mut *lock(&self.inbox));
         while !batch.is_empty() {
             batch.iter_mut().for_each(|queued| queued.deliveries += 1);
-            let delivery = |Queued { sent, deliveries, .. }: &Queued| Delivery {
+            let delivery = |Queued {
+                                sent, deliveries, ..
+                            }: &Queued| Delivery {
                 message_id: sent.message_id.clone().into(),
                 sender: Some(sent.sender.into()),
                 body: sent.body(),
-                receive_count: self.world.sabotage.map_or(*deliveries, |sabotage| sabotage.receive_count(*deliveries)),
+                receive_count: self
+                    .world
+                    .sabotage
+                    .map_or(*deliveries, |sabotage| sabotage.receive_count(*deliveries)),
             };
             let deliveries: Vec<_> = batch.iter().map(delivery).collect();
             let instance = self.take_instance();
-            self.world.log(|| format!("#{} processes {batch:?}", instance.link.instance));
-            batch.iter().for_each(|queued| lock(&self.world.checker).delivered(&queued.sent));
+            self.world
+                .log(|| format!("#{} processes {batch:?}", instance.link.instance));
+            batch
+                .iter()
+                .for_each(|queued| lock(&self.world.checker).delivered(&queued.sent));
             let began_fair = self.is_fair();
-            let failed = self.invoke(&instance, instance.engine.process(&deliveries)).await.and_then(Result::ok);
-            batch.retain_mut(|Queued { sent, deliveries, fair_deliveries }| {
-                let comes_back = failed.as_ref().is_none_or(|failed| failed.iter().any(|id| *id == sent.message_id));
-                *fair_deliveries += u32::from(began_fair && self.is_fair());
-                let stays = comes_back && *fair_deliveries <= 2;
-                if !stays {
-                    lock(&self.world.checker).left_the_queue(sent, *deliveries, comes_back);
-                }
-                stays
-            });
+            let failed = self
+                .invoke(&instance, instance.engine.process(&deliveries))
+                .await
+                .and_then(Result::ok);
+            batch.retain_mut(
+                |Queued {
+                     sent,
+                     deliveries,
+                     fair_deliveries,
+                 }| {
+                    let comes_back = failed
+                        .as_ref()
+                        .is_none_or(|failed| failed.iter().any(|id| *id == sent.message_id));
+                    *fair_deliveries += u32::from(began_fair && self.is_fair());
+                    let stays = comes_back && *fair_deliveries <= 2;
+                    if !stays {
+                        lock(&self.world.checker).left_the_queue(sent, *deliveries, comes_back);
+                    }
+                    stays
+                },
+            );
             self.world.pass(5_000..40_000).await;
         }
     }
 
     /// Whether a message can be expected to be handled now.
     fn is_fair(&self) -> bool {
-        !self.world.is_stormy() && !self.world.has(&Kind::Outage) && !lock(&self.world.checker).has_bad_item()
+        !self.world.is_stormy()
+            && !self.world.has(&Kind::Outage)
+            && !lock(&self.world.checker).has_bad_item()
     }
 }

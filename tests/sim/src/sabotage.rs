@@ -58,10 +58,11 @@ impl Sabotage {
     pub(crate) fn on_write(self, write: Write) -> Write {
         let kind = kind_of(write.key()).to_owned();
         match (self, kind.as_str(), write) {
-            (Self::CommitCondition, "head", Write::Swap(item)) | (Self::DiskHolder, "disk", Write::Swap(item)) => {
-                Write::Put(item)
+            (Self::CommitCondition, "head", Write::Swap(item))
+            | (Self::DiskHolder, "disk", Write::Swap(item)) => Write::Put(item),
+            (Self::Tombstone, _, Write::Swap(item)) if item.body == r#"{"tombstone":true}"# => {
+                Write::Delete(item.key)
             }
-            (Self::Tombstone, _, Write::Swap(item)) if item.body == r#"{"tombstone":true}"# => Write::Delete(item.key),
             (Self::FailedStarts, "failed-start", Write::Put(item)) => Write::Delete(item.key),
             (_, _, Write::Put(item)) => Write::Put(self.without_its_field(item)),
             (_, _, Write::Swap(item)) => Write::Swap(self.without_its_field(item)),
@@ -70,14 +71,21 @@ impl Sabotage {
     }
 
     pub(crate) fn on_read(self, item: Item) -> Result<Option<Item>, StoreError> {
-        let is_first_waiting = item.key.sort.starts_with("entry#00000001") && item.body.contains(r#""claim":null"#);
+        let is_first_waiting =
+            item.key.sort.starts_with("entry#00000001") && item.body.contains(r#""claim":null"#);
         Ok(match (self, kind_of(&item.key)) {
             (Self::QueueOrder, _) if is_first_waiting => None,
-            (Self::QuarantineCap, "closure") | (Self::SettingsFallback, "last-good-settings") => None,
-            (Self::SettingAside, _) => {
-                Some(item.view::<Value>().map(|_| item.clone()).map_err(StoreError::unavailable)?)
+            (Self::QuarantineCap, "closure") | (Self::SettingsFallback, "last-good-settings") => {
+                None
             }
-            (Self::UnknownFields, _) => Some(edited(item, "", |fields| drop(fields.remove(NEW_FIELD)))),
+            (Self::SettingAside, _) => Some(
+                item.view::<Value>()
+                    .map(|_| item.clone())
+                    .map_err(StoreError::unavailable)?,
+            ),
+            (Self::UnknownFields, _) => {
+                Some(edited(item, "", |fields| drop(fields.remove(NEW_FIELD))))
+            }
             (Self::OutageClock, "health") => Some(edited(item, "", |fields| {
                 fields.insert("reachable_since".into(), json!(START));
                 fields.insert("at".into(), json!("2100-01-01T00:00:00Z"));
@@ -95,13 +103,24 @@ impl Sabotage {
     }
 
     fn without_its_field(self, item: Item) -> Item {
-        let summary = if kind_of(&item.key) == "record" { "/entry" } else { "" };
+        let summary = if kind_of(&item.key) == "record" {
+            "/entry"
+        } else {
+            ""
+        };
         match self {
-            Self::Avoidance => {
-                edited(item, summary, |fields| fields.get_mut("avoid").into_iter().for_each(|avoid| *avoid = json!({})))
-            }
-            Self::ExcusedAttempts => edited(item, summary, |fields| drop(fields.remove("excused_attempts"))),
-            Self::Warnings => edited(item, &format!("{summary}/claim"), |fields| drop(fields.remove("problems"))),
+            Self::Avoidance => edited(item, summary, |fields| {
+                fields
+                    .get_mut("avoid")
+                    .into_iter()
+                    .for_each(|avoid| *avoid = json!({}))
+            }),
+            Self::ExcusedAttempts => edited(item, summary, |fields| {
+                drop(fields.remove("excused_attempts"))
+            }),
+            Self::Warnings => edited(item, &format!("{summary}/claim"), |fields| {
+                drop(fields.remove("problems"))
+            }),
             Self::LastGoodCapacity => edited(item, "", |fields| drop(fields.remove("degraded"))),
             Self::PoolChange => edited(item, "", |fields| drop(fields.remove("held_in_pool"))),
             _ => item,
@@ -109,7 +128,11 @@ impl Sabotage {
     }
 }
 
-fn edited(mut item: Item, pointer: &str, change: impl FnOnce(&mut serde_json::Map<String, Value>)) -> Item {
+fn edited(
+    mut item: Item,
+    pointer: &str,
+    change: impl FnOnce(&mut serde_json::Map<String, Value>),
+) -> Item {
     edit_json(&mut item, pointer, change);
     item
 }

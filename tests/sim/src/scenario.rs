@@ -33,7 +33,8 @@ pub(crate) struct Scenario {
     /// When a node vanishes, and which.
     pub node_loss: Option<(Duration, HostName)>,
     pub troubles: Vec<Trouble>,
-    /// Scales the chance of every fault. At 0 there is no storm, so only the troubles can be to blame.
+    /// Scales the chance of every fault. At 0 there is no storm, so only the troubles can be to
+    /// blame.
     pub harshness: f64,
 }
 
@@ -49,9 +50,20 @@ pub(crate) struct Sent {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Intent {
-    Reserve { gpu_type: &'static str, gpus: u32, nodes: u32, minutes: i64, disk: Option<&'static str> },
-    Cancel { by_prefix: bool },
-    Extend { minutes: i64, force: bool },
+    Reserve {
+        gpu_type: &'static str,
+        gpus: u32,
+        nodes: u32,
+        minutes: i64,
+        disk: Option<&'static str>,
+    },
+    Cancel {
+        by_prefix: bool,
+    },
+    Extend {
+        minutes: i64,
+        force: bool,
+    },
     AddUser,
     DeleteDisk(&'static str),
     RestoreDisk(&'static str),
@@ -60,68 +72,145 @@ pub(crate) enum Intent {
 
 impl Scenario {
     pub fn new(dice: &mut Rng) -> Self {
-        let mut hosts: Vec<_> =
-            (0..dice.usize(1..5)).map(|n| host(n, "p5.48xlarge", 8, 32, dice.u8(0..5) == 0)).collect();
+        let mut hosts: Vec<_> = (0..dice.usize(1..5))
+            .map(|n| host(n, "p5.48xlarge", 8, 32, dice.u8(0..5) == 0))
+            .collect();
         let is_autoscaled = dice.u8(0..4) == 0;
         let has_disks = dice.u8(0..5) < 2;
         let a10g_hosts = dice.usize(1..3) - usize::from(is_autoscaled);
-        hosts.extend((hosts.len()..hosts.len() + a10g_hosts).map(|n| host(n, "g5.12xlarge", 4, 1, false)));
-        let shapes = [("h100", 1, 1), ("h100", 2, 1), ("h100", 4, 1), ("h100", 8, 1), ("h100", 8, 1), ("h100", 8, 2)];
-        let shapes = [&shapes[..], &[("a10g", 2, 1), ("a10g", 4, 1), ("a10g", 4, 2)]].concat();
+        hosts.extend(
+            (hosts.len()..hosts.len() + a10g_hosts).map(|n| host(n, "g5.12xlarge", 4, 1, false)),
+        );
+        let shapes = [
+            ("h100", 1, 1),
+            ("h100", 2, 1),
+            ("h100", 4, 1),
+            ("h100", 8, 1),
+            ("h100", 8, 1),
+            ("h100", 8, 2),
+        ];
+        let shapes = [
+            &shapes[..],
+            &[("a10g", 2, 1), ("a10g", 4, 1), ("a10g", 4, 2)],
+        ]
+        .concat();
         let reserve = |dice: &mut Rng| {
             let (gpu_type, gpus, nodes) = shapes[dice.usize(..shapes.len())];
             let disk = (has_disks && dice.u8(0..4) > 0).then(|| DISKS[dice.usize(..5) / 4]);
-            Intent::Reserve { gpu_type, gpus, nodes, minutes: dice.i64(1..6), disk }
+            Intent::Reserve {
+                gpu_type,
+                gpus,
+                nodes,
+                minutes: dice.i64(1..6),
+                disk,
+            }
         };
         let mut messages = Vec::new();
         let mut at = 20_000;
         for n in 0..dice.u32(4..11) {
             // Half of them come in bursts, so that processors race.
-            at += if dice.bool() { dice.u64(0..60) } else { dice.u64(0..50_000) };
+            at += if dice.bool() {
+                dice.u64(0..60)
+            } else {
+                dice.u64(0..50_000)
+            };
             // With fewer users, more of their requests meet on one disk.
             let owner = USERS[dice.usize(..if has_disks { 2 } else { 3 })];
             let reservation = format!("{n:08x}-0000-4000-8000-000000000000");
             let mut send = |at, sender, intent| {
                 let message_id = format!("{}", messages.len());
                 let reservation = reservation.clone();
-                messages.push(Sent { message_id, at: Duration::from_millis(at), sender, reservation, intent });
+                messages.push(Sent {
+                    message_id,
+                    at: Duration::from_millis(at),
+                    sender,
+                    reservation,
+                    intent,
+                });
             };
             send(at, owner, reserve(dice));
             if has_disks && dice.u8(0..3) == 0 {
                 let disk = DISKS[dice.usize(..5) / 4];
-                let intent =
-                    [Intent::DeleteDisk(disk), Intent::RestoreDisk(disk), Intent::CloneDisk][dice.usize(..3)].clone();
+                let intent = [
+                    Intent::DeleteDisk(disk),
+                    Intent::RestoreDisk(disk),
+                    Intent::CloneDisk,
+                ][dice.usize(..3)]
+                .clone();
                 send(at + dice.u64(0..330_000), owner, intent);
             }
             for _ in 0..dice.u8(0..4) {
-                let sender = [owner, owner, owner, owner, ADMIN, USERS[dice.usize(..3)]][dice.usize(..6)];
+                let sender =
+                    [owner, owner, owner, owner, ADMIN, USERS[dice.usize(..3)]][dice.usize(..6)];
                 let intent = match dice.u8(0..10) {
-                    0..3 => Intent::Cancel { by_prefix: dice.u8(0..3) == 0 },
-                    3..7 => Intent::Extend { minutes: dice.i64(1..4), force: dice.u8(0..5) == 0 },
+                    0..3 => Intent::Cancel {
+                        by_prefix: dice.u8(0..3) == 0,
+                    },
+                    3..7 => Intent::Extend {
+                        minutes: dice.i64(1..4),
+                        force: dice.u8(0..5) == 0,
+                    },
                     7..9 => Intent::AddUser,
                     _ => reserve(dice),
                 };
-                send(if dice.bool() { at - 300 + dice.u64(0..900) } else { at + dice.u64(0..150_000) }, sender, intent);
+                send(
+                    if dice.bool() {
+                        at - 300 + dice.u64(0..900)
+                    } else {
+                        at + dice.u64(0..150_000)
+                    },
+                    sender,
+                    intent,
+                );
             }
         }
-        let node_loss = (dice.u8(0..3) == 0)
-            .then(|| (Duration::from_secs(dice.u64(0..300)), hosts[dice.usize(..hosts.len())].name.clone()));
+        let node_loss = (dice.u8(0..3) == 0).then(|| {
+            (
+                Duration::from_secs(dice.u64(0..300)),
+                hosts[dice.usize(..hosts.len())].name.clone(),
+            )
+        });
         let quota = [None, None, Some(8), Some(16)][dice.usize(..4)];
         let harshness = [0.0, 0.0, 0.2, 1.0, 1.0, 2.5][dice.usize(..6)];
         let troubles = Trouble::choose(dice, &hosts);
-        if let Some(change) = troubles.iter().find(|trouble| trouble.kind == Kind::ModelChange) {
-            for sent in messages.iter_mut().filter(|sent| sent.at > change.window.start) {
-                if let Intent::Reserve { gpu_type: gpu_type @ "h100", .. } = &mut sent.intent {
+        if let Some(change) = troubles
+            .iter()
+            .find(|trouble| trouble.kind == Kind::ModelChange)
+        {
+            for sent in messages
+                .iter_mut()
+                .filter(|sent| sent.at > change.window.start)
+            {
+                if let Intent::Reserve {
+                    gpu_type: gpu_type @ "h100",
+                    ..
+                } = &mut sent.intent
+                {
                     *gpu_type = "h200";
                 }
             }
         }
-        Self { hosts, quota, is_autoscaled, messages, node_loss, troubles, harshness }
+        Self {
+            hosts,
+            quota,
+            is_autoscaled,
+            messages,
+            node_loss,
+            troubles,
+            harshness,
+        }
     }
 
     pub fn settings(&self) -> String {
-        let quota = self.quota.map(|gpus| format!("gpus_per_user = {gpus}")).unwrap_or_default();
-        let autoscaled = if self.is_autoscaled { format!("'g5.12xlarge' = {CEILING}") } else { String::new() };
+        let quota = self
+            .quota
+            .map(|gpus| format!("gpus_per_user = {gpus}"))
+            .unwrap_or_default();
+        let autoscaled = if self.is_autoscaled {
+            format!("'g5.12xlarge' = {CEILING}")
+        } else {
+            String::new()
+        };
         format!(
             r#"access.admins = ["{ADMIN}"]
             hosts.autoscaled = {{ {autoscaled} }}
@@ -146,14 +235,26 @@ impl Scenario {
     }
 }
 
-pub(crate) fn host(n: usize, instance_type: &str, gpus: u32, efa: u32, in_other_zone: bool) -> Host {
+pub(crate) fn host(
+    n: usize,
+    instance_type: &str,
+    gpus: u32,
+    efa: u32,
+    in_other_zone: bool,
+) -> Host {
     let stock = |total| Allocatable { total, foreign: 0 };
     Host {
         name: format!("host-{n}").into(),
         instance_type: instance_type.to_owned(),
         zone: if in_other_zone { "b" } else { "a" }.to_owned(),
-        devices: [(WHOLE_GPUS.to_owned(), Devices { resource: "nvidia.com/gpu".to_owned(), stock: stock(gpus) })]
-            .into(),
+        devices: [(
+            WHOLE_GPUS.to_owned(),
+            Devices {
+                resource: "nvidia.com/gpu".to_owned(),
+                stock: stock(gpus),
+            },
+        )]
+        .into(),
         efa: stock(efa),
         cpu_millis: stock(48_000),
         memory_mib: stock(180_000),
@@ -163,7 +264,8 @@ pub(crate) fn host(n: usize, instance_type: &str, gpus: u32, efa: u32, in_other_
     }
 }
 
-/// Each message brings a GitHub user of its own, named by its id. So a key shows which message put it there.
+/// Each message brings a GitHub user of its own, named by its id. So a key shows which message put
+/// it there.
 pub(crate) fn key_of(github_user: &str) -> String {
     format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA{github_user:0>42}")
 }
@@ -171,7 +273,13 @@ pub(crate) fn key_of(github_user: &str) -> String {
 impl Sent {
     pub fn body(&self) -> String {
         let mut body = match self.intent {
-            Intent::Reserve { gpu_type, gpus, nodes, minutes, disk } => json!({"gpu_type": gpu_type, "gpu_count": gpus,
+            Intent::Reserve {
+                gpu_type,
+                gpus,
+                nodes,
+                minutes,
+                disk,
+            } => json!({"gpu_type": gpu_type, "gpu_count": gpus,
                 "disk_name": disk, "image": (minutes % 2 == 0).then_some(USERS_IMAGE),
                 "nodes": nodes, "duration_hours": minutes as f64 / 60.0, "github_user": self.message_id}),
             Intent::Cancel { .. } => json!({"type": "cancellation"}),
@@ -181,9 +289,15 @@ impl Sent {
             Intent::AddUser => json!({"type": "add_user", "github_user": self.message_id}),
             Intent::DeleteDisk(name) => json!({"type": "delete_disk", "disk_name": name}),
             Intent::RestoreDisk(name) => json!({"type": "restore_disk", "disk_name": name}),
-            Intent::CloneDisk => json!({"type": "clone_disk", "source_disk": DISKS[0], "disk_name": DISKS[1]}),
+            Intent::CloneDisk => {
+                json!({"type": "clone_disk", "source_disk": DISKS[0], "disk_name": DISKS[1]})
+            }
         };
-        let length = if self.intent == (Intent::Cancel { by_prefix: true }) { 8 } else { self.reservation.len() };
+        let length = if self.intent == (Intent::Cancel { by_prefix: true }) {
+            8
+        } else {
+            self.reservation.len()
+        };
         body["reservation_id"] = self.reservation[..length].into();
         // Every sender claims to be the first user, which must get it nowhere.
         body["user_id"] = USERS[0].into();

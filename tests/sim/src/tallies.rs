@@ -1,4 +1,5 @@
-//! A run in which little happens breaks no promise. So each fault must have struck, and each path have been taken.
+//! A run in which little happens breaks no promise. So each fault must have struck, and each path
+//! have been taken.
 
 use std::collections::BTreeMap;
 
@@ -73,9 +74,15 @@ pub fn shortfalls(counts: &BTreeMap<&str, u64>, seeds: u64) -> Vec<String> {
     let shortfall = |(what, per_thousand): &(&str, u64)| {
         let count = counts.get(what).copied().unwrap_or_default();
         let least = per_thousand.saturating_mul(seeds) / 1000;
-        (count < least).then(|| format!("too seldom: \"{what}\" happened {count} times, and must at least {least}"))
+        (count < least).then(|| {
+            format!("too seldom: \"{what}\" happened {count} times, and must at least {least}")
+        })
     };
-    AT_LEAST.iter().filter(|_| seeds >= LEAST_SEEDS).filter_map(shortfall).collect()
+    AT_LEAST
+        .iter()
+        .filter(|_| seeds >= LEAST_SEEDS)
+        .filter_map(shortfall)
+        .collect()
 }
 
 #[cfg(test)]

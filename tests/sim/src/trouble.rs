@@ -60,7 +60,9 @@ pub(crate) enum Degradation {
 impl Trouble {
     /// Up to two troubles, of different kinds.
     pub fn choose(dice: &mut Rng, hosts: &[Host]) -> Vec<Self> {
-        let mut troubles: Vec<_> = (0..[0, 1, 1, 1, 2][dice.usize(..5)]).map(|_| Self::new(dice, hosts)).collect();
+        let mut troubles: Vec<_> = (0..[0, 1, 1, 1, 2][dice.usize(..5)])
+            .map(|_| Self::new(dice, hosts))
+            .collect();
         troubles.dedup_by_key(|trouble| std::mem::discriminant(&trouble.kind));
         troubles
     }
@@ -68,14 +70,31 @@ impl Trouble {
     fn new(dice: &mut Rng, hosts: &[Host]) -> Self {
         let host = hosts[dice.usize(..hosts.len())].name.clone();
         let symptom = [Symptom::RejectsPods, Symptom::CannotPull, Symptom::Hangs][dice.usize(..3)];
-        let degradations = [Degradation::NotReady, Degradation::Tainted, Degradation::NoGpus, Degradation::NoEfa];
+        let degradations = [
+            Degradation::NotReady,
+            Degradation::Tainted,
+            Degradation::NoGpus,
+            Degradation::NoEfa,
+        ];
         let degradation = degradations[dice.usize(..4)];
         let (kind, starts, lasts) = match dice.u8(..21) {
             0..2 => (Kind::Outage, 30..300, 20..400),
-            2..4 => (Kind::SickHost(Some(host.to_string()), symptom), 0..60, 200..900),
+            2..4 => (
+                Kind::SickHost(Some(host.to_string()), symptom),
+                0..60,
+                200..900,
+            ),
             4 => (Kind::SickHost(None, symptom), 0..100, 100..400),
-            5..8 => (Kind::Degraded(host.to_string(), degradation), 30..200, 10..100),
-            8 => (Kind::Degraded(host.to_string(), degradation), 30..200, 200..600),
+            5..8 => (
+                Kind::Degraded(host.to_string(), degradation),
+                30..200,
+                10..100,
+            ),
+            8 => (
+                Kind::Degraded(host.to_string(), degradation),
+                30..200,
+                200..600,
+            ),
             9 => (Kind::ForeignPod(host.to_string()), 0..200, 30..400),
             10 => (Kind::Refusals, 0..200, 60..400),
             11 => (Kind::GitHubDown, 0..200, 30..300),
@@ -86,10 +105,14 @@ impl Trouble {
             _ => (bad_items::choose(dice), 70..250, 200..600),
         };
         let from = Duration::from_secs(dice.u64(starts));
-        Self { window: from..from + Duration::from_secs(dice.u64(lasts)), kind }
+        Self {
+            window: from..from + Duration::from_secs(dice.u64(lasts)),
+            kind,
+        }
     }
 
-    /// Brings it about, and ends it. The kinds that change nothing stored are looked up by the clock instead.
+    /// Brings it about, and ends it. The kinds that change nothing stored are looked up by the
+    /// clock instead.
     pub async fn play(self, world: Arc<World>) {
         sleep(self.window.start).await;
         world.count(self.kind.name());
@@ -98,12 +121,16 @@ impl Trouble {
             Kind::Degraded(host, degradation) => degrade(&world, &host, degradation, length).await,
             Kind::ForeignPod(host) => run_foreign_pod(&world, &host, length).await,
             Kind::NewerSettings => bad_items::store_newer_settings(&world, length).await,
-            Kind::ModelChange => bad_items::append_setting(&world, "[catalogue.types.'p5.48xlarge']\nmodel = 'h200'"),
+            Kind::ModelChange => {
+                bad_items::append_setting(&world, "[catalogue.types.'p5.48xlarge']\nmodel = 'h200'")
+            }
             Kind::DeletedServices => delete_services(&world),
             Kind::BadItem(kind, damage) => bad_items::damage(&world, kind, damage, length).await,
-            Kind::Outage | Kind::SickHost(..) | Kind::Refusals | Kind::RegistryDown | Kind::GitHubDown => {
-                sleep(length).await
-            }
+            Kind::Outage
+            | Kind::SickHost(..)
+            | Kind::Refusals
+            | Kind::RegistryDown
+            | Kind::GitHubDown => sleep(length).await,
         }
         world.log(|| "the trouble is over".to_owned());
     }
@@ -117,7 +144,9 @@ impl Kind {
             Self::SickHost(None, _) => "trouble: every host is sick",
             Self::Degraded(_, Degradation::NotReady) => "trouble: a node is NotReady",
             Self::Degraded(_, Degradation::Tainted) => "trouble: a pressure taint",
-            Self::Degraded(_, Degradation::NoGpus | Degradation::NoEfa) => "trouble: a device plugin restarts",
+            Self::Degraded(_, Degradation::NoGpus | Degradation::NoEfa) => {
+                "trouble: a device plugin restarts"
+            }
             Self::ForeignPod(_) => "trouble: a foreign pod",
             Self::Refusals => "trouble: every pod is refused",
             Self::RegistryDown => "trouble: the registry is down",
@@ -131,18 +160,29 @@ impl Kind {
 }
 
 fn change_host(world: &World, name: &str, change: impl FnOnce(&mut Host)) {
-    world.cluster.change(|state| state.hosts.get_mut(name).map(change));
+    world
+        .cluster
+        .change(|state| state.hosts.get_mut(name).map(change));
 }
 
 async fn degrade(world: &World, name: &str, degradation: Degradation, length: Duration) {
-    let Some(healthy) = world.cluster.state().hosts.get(name).cloned() else { return };
+    let Some(healthy) = world.cluster.state().hosts.get(name).cloned() else {
+        return;
+    };
     change_host(world, name, |host| match degradation {
-        Degradation::NotReady => host.condition = Condition::NotReady { since: Some(world.now()) },
+        Degradation::NotReady => {
+            host.condition = Condition::NotReady {
+                since: Some(world.now()),
+            }
+        }
         Degradation::Tainted => {
             host.taints = vec![PRESSURE.to_owned()];
             host.condition = Condition::Tainted(PRESSURE.to_owned());
         }
-        Degradation::NoGpus => host.devices.values_mut().for_each(|devices| devices.stock.total = 0),
+        Degradation::NoGpus => host
+            .devices
+            .values_mut()
+            .for_each(|devices| devices.stock.total = 0),
         Degradation::NoEfa => host.efa.total = 0,
     });
     sleep(length).await;
@@ -157,11 +197,21 @@ async fn degrade(world: &World, name: &str, degradation: Degradation, length: Du
 }
 
 async fn run_foreign_pod(world: &World, name: &str, length: Duration) {
-    let used: u32 =
-        world.cluster.state().pods.values().filter(|pod| pod.is_bound && pod.host == name).map(|pod| pod.gpus).sum();
+    let used: u32 = world
+        .cluster
+        .state()
+        .pods
+        .values()
+        .filter(|pod| pod.is_bound && pod.host == name)
+        .map(|pod| pod.gpus)
+        .sum();
     let take = |host: &mut Host, is_running: bool| {
         if let Some(gpus) = host.devices.get_mut(WHOLE_GPUS) {
-            gpus.stock.foreign = if is_running { gpus.stock.total.saturating_sub(used) } else { 0 };
+            gpus.stock.foreign = if is_running {
+                gpus.stock.total.saturating_sub(used)
+            } else {
+                0
+            };
         }
     };
     change_host(world, name, |host| take(host, true));
@@ -170,5 +220,9 @@ async fn run_foreign_pod(world: &World, name: &str, length: Duration) {
 }
 
 fn delete_services(world: &World) {
-    world.cluster.change(|state| state.secrets_and_services.retain(|_, object| object.host_key.is_some()));
+    world.cluster.change(|state| {
+        state
+            .secrets_and_services
+            .retain(|_, object| object.host_key.is_some())
+    });
 }

@@ -56,7 +56,10 @@ impl World {
     /// The troubles whose time it is.
     pub fn troubles(&self) -> impl Iterator<Item = &Kind> {
         let now = self.began.elapsed();
-        self.troubles.iter().filter(move |trouble| trouble.window.contains(&now)).map(|trouble| &trouble.kind)
+        self.troubles
+            .iter()
+            .filter(move |trouble| trouble.window.contains(&now))
+            .map(|trouble| &trouble.kind)
     }
 
     pub fn has(&self, trouble: &Kind) -> bool {
@@ -79,7 +82,11 @@ impl World {
 
     pub fn log(&self, line: impl FnOnce() -> String) {
         if let Some(trace) = &self.trace {
-            lock(trace).push(format!("{:9.3} {}", self.began.elapsed().as_secs_f64(), line()));
+            lock(trace).push(format!(
+                "{:9.3} {}",
+                self.began.elapsed().as_secs_f64(),
+                line()
+            ));
         }
     }
 

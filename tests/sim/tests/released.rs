@@ -17,11 +17,15 @@ const OWNER: &str = "user:ada";
 /// Whether all that was stored is there. Later versions may add fields.
 fn keeps(read: &Value, stored: &Value) -> bool {
     match (read, stored) {
-        (Value::Object(read), Value::Object(stored)) => {
-            stored.iter().all(|(name, stored)| read.get(name).is_some_and(|read| keeps(read, stored)))
-        }
+        (Value::Object(read), Value::Object(stored)) => stored
+            .iter()
+            .all(|(name, stored)| read.get(name).is_some_and(|read| keeps(read, stored))),
         (Value::Array(read), Value::Array(stored)) => {
-            read.len() == stored.len() && read.iter().zip(stored).all(|(read, stored)| keeps(read, stored))
+            read.len() == stored.len()
+                && read
+                    .iter()
+                    .zip(stored)
+                    .all(|(read, stored)| keeps(read, stored))
         }
         _ => read == stored,
     }
@@ -34,43 +38,113 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
     let (settings, pools) = store.settings().await.unwrap();
     let pool = async |name: &str| store.pool(&name.into(), &settings).await.unwrap();
     let ledger = async |owner: Option<OwnerId>| {
-        store.next_ended(&mut LedgerQuery { owner: owner.as_ref(), ..LedgerQuery::default() }).await.unwrap()
+        store
+            .next_ended(&mut LedgerQuery {
+                owner: owner.as_ref(),
+                ..LedgerQuery::default()
+            })
+            .await
+            .unwrap()
     };
     let items = released::items().unwrap();
-    for item in items.iter().filter(|item| !item.key.to_string().contains("gpu-dev")) {
-        let (partition, name) = item.key.partition.split_once('#').unwrap_or((&item.key.partition, ""));
-        let (kind, rest) = item.key.sort.split_once('#').unwrap_or((&item.key.sort, ""));
+    for item in items
+        .iter()
+        .filter(|item| !item.key.to_string().contains("gpu-dev"))
+    {
+        let (partition, name) = item
+            .key
+            .partition
+            .split_once('#')
+            .unwrap_or((&item.key.partition, ""));
+        let (kind, rest) = item
+            .key
+            .sort
+            .split_once('#')
+            .unwrap_or((&item.key.sort, ""));
         let mut stored: Value = serde_json::from_str(&item.body).unwrap();
         let read = match (partition, kind) {
             ("installation", "settings") => {
                 let stored_pools = stored.as_object_mut().unwrap().remove("pools").unwrap();
-                assert!(stored_pools.as_array().unwrap().iter().all(|pool| pools.contains(pool.as_str().unwrap())));
+                assert!(
+                    stored_pools
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .all(|pool| pools.contains(pool.as_str().unwrap()))
+                );
                 json!({"toml": store.settings_document().await.unwrap().0})
             }
             ("installation", "health") => to_json(&store.health().await.unwrap()),
-            ("reservation", "record") => to_json(&store.record(&name.into()).await.unwrap().unwrap().value),
-            ("reservation", "message") => to_json(&store.receipt(&name.into(), &rest.into()).await.unwrap()),
-            ("pool", "head") => to_json(&pool(name).await.head.value),
-            ("pool", "entry") => to_json(&pool(name).await.pool.reservations.get(&rest.into()).cloned()),
-            ("pool", "host") => to_json(&pool(name).await.pool.hosts.get(rest).cloned()),
-            ("pool", "closure") => to_json(&pool(name).await.pool.blocks[rest.split_once('#').unwrap().0]),
-            ("owner", "usage") => to_json(&store.record_and_usage(&ledger(None).await[0]).await.unwrap().1.value),
-            ("owner", "reservation") => {
-                to_json(&store.record_and_owned_id(&rest.into(), &name.into()).await.unwrap().1.value)
+            ("reservation", "record") => {
+                to_json(&store.record(&name.into()).await.unwrap().unwrap().value)
             }
+            ("reservation", "message") => {
+                to_json(&store.receipt(&name.into(), &rest.into()).await.unwrap())
+            }
+            ("pool", "head") => to_json(&pool(name).await.head.value),
+            ("pool", "entry") => to_json(
+                &pool(name)
+                    .await
+                    .pool
+                    .reservations
+                    .get(&rest.into())
+                    .cloned(),
+            ),
+            ("pool", "host") => to_json(&pool(name).await.pool.hosts.get(rest).cloned()),
+            ("pool", "closure") => {
+                to_json(&pool(name).await.pool.blocks[rest.split_once('#').unwrap().0])
+            }
+            ("owner", "usage") => to_json(
+                &store
+                    .record_and_usage(&ledger(None).await[0])
+                    .await
+                    .unwrap()
+                    .1
+                    .value,
+            ),
+            ("owner", "reservation") => to_json(
+                &store
+                    .record_and_owned_id(&rest.into(), &name.into())
+                    .await
+                    .unwrap()
+                    .1
+                    .value,
+            ),
             ("owner", "ended") => to_json(&ledger(Some(name.into())).await[0]),
             ("ledger", _) => to_json(&ledger(None).await[0]),
-            ("owner", "disk-message") => to_json(&store.disk_receipt(&name.into(), &rest.into()).await.unwrap()),
-            ("disks", owner) => to_json(&store.disks_of(&owner.into()).await.unwrap().iter().next().cloned()),
+            ("owner", "disk-message") => to_json(
+                &store
+                    .disk_receipt(&name.into(), &rest.into())
+                    .await
+                    .unwrap(),
+            ),
+            ("disks", owner) => to_json(
+                &store
+                    .disks_of(&owner.into())
+                    .await
+                    .unwrap()
+                    .iter()
+                    .next()
+                    .cloned(),
+            ),
             ("owner", "disks") => {
                 // It holds only its revision, which the next change to a disk must follow.
-                let next = store.disks_of(&name.into()).await.unwrap().writes(&[], released::TIME).unwrap();
+                let next = store
+                    .disks_of(&name.into())
+                    .await
+                    .unwrap()
+                    .writes(&[], released::TIME)
+                    .unwrap();
                 assert_eq!(next[0].key(), &item.key);
                 json!(table.transact(next).await.unwrap())
             }
             _ => unreachable!("{}", item.key),
         };
-        assert!(keeps(&read, &stored), "{}\n stored: {stored}\n read: {read}", item.key);
+        assert!(
+            keeps(&read, &stored),
+            "{}\n stored: {stored}\n read: {read}",
+            item.key
+        );
     }
 }
 
@@ -78,20 +152,35 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
 async fn a_stored_claim_can_be_extended_and_cancelled() {
     let mut engine = calm::engine(Arc::new(released::table().unwrap()), calm::cluster(&[]));
     engine.service.clock = Arc::new(|| released::TIME);
-    let deliveries =
-        [json!({"type": "extend", "extension_hours": 1}), json!({"type": "cancellation"})].map(|mut body| {
-            (body["reservation_id"], body["user_id"]) = ("with-disk".into(), "ada".into());
-            Delivery {
-                message_id: body["type"].to_string().into(),
-                sender: Some("000000000000".into()),
-                body: body.to_string(),
-                receive_count: 1,
-            }
-        });
+    let deliveries = [
+        json!({"type": "extend", "extension_hours": 1}),
+        json!({"type": "cancellation"}),
+    ]
+    .map(|mut body| {
+        (body["reservation_id"], body["user_id"]) = ("with-disk".into(), "ada".into());
+        Delivery {
+            message_id: body["type"].to_string().into(),
+            sender: Some("000000000000".into()),
+            body: body.to_string(),
+            receive_count: 1,
+        }
+    });
     assert_eq!(engine.process(&deliveries).await.unwrap(), [""; 0]);
-    let summary = engine.service.queries().record(&"with-disk".into()).await.unwrap().unwrap().value.summary;
+    let summary = engine
+        .service
+        .queries()
+        .record(&"with-disk".into())
+        .await
+        .unwrap()
+        .unwrap()
+        .value
+        .summary;
     assert_eq!(
-        (summary.owner.as_str(), summary.status(), summary.resources.lease.as_hours()),
+        (
+            summary.owner.as_str(),
+            summary.status(),
+            summary.resources.lease.as_hours()
+        ),
         (OWNER, Status::Cancelled, 9)
     );
 }

@@ -41,7 +41,8 @@ pub struct Arguments {
     /// Print one object, with a key for each figure
     #[arg(long)]
     json: bool,
-    /// Jobs to replay, as CSV with submit_minute, gpu_count, nodes and duration_minutes [default: generated]
+    /// Jobs to replay, as CSV with submit_minute, gpu_count, nodes and duration_minutes [default:
+    /// generated]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Run only these parts
@@ -66,14 +67,21 @@ impl Figures {
         let mut value = value.into();
         let how = how.to_owned();
         if value.is_f64() {
-            value = value.as_f64().map(|number| (number * 1e4).round() / 1e4).into();
+            value = value
+                .as_f64()
+                .map(|number| (number * 1e4).round() / 1e4)
+                .into();
         }
         eprintln!("{key}: {value} {how}");
         self.0.insert(key.to_owned(), (value, how));
     }
 
     fn ratio(&mut self, key: &str, ours: f64, baseline: f64, unit: &str) {
-        self.add(key, ours / baseline, &format!("{ours:.1} over {baseline:.1} {unit}"));
+        self.add(
+            key,
+            ours / baseline,
+            &format!("{ours:.1} over {baseline:.1} {unit}"),
+        );
     }
 
     fn ratio_of_medians(&mut self, key: &str, ours: Vec<Duration>, baseline: Vec<Duration>) {
@@ -95,24 +103,44 @@ pub async fn run(Arguments { json, trace, only }: Arguments) -> Result<()> {
     let mut figures = Figures::default();
     let built = OnceCell::new();
     let packages = || built.get_or_try_init(build);
-    for part in Part::value_variants().iter().filter(|part| only.is_empty() || only.contains(part)) {
+    for part in Part::value_variants()
+        .iter()
+        .filter(|part| only.is_empty() || only.contains(part))
+    {
         match part {
             Part::Planner => planner(trace.as_deref(), &mut figures).await?,
-            Part::Shell if real::runs_here("shell_ratio")? => shell::measure(packages().await?, &mut figures).await?,
+            Part::Shell if real::runs_here("shell_ratio")? => {
+                shell::measure(packages().await?, &mut figures).await?
+            }
             Part::Shell => {}
             Part::Burst => burst::measure(packages().await?, &mut figures).await?,
             Part::Fleet => fleet::measure(packages().await?, &mut figures).await?,
         }
     }
     if json {
-        let value = |key| figures.0.get(key).map_or(Value::Null, |(value, _)| value.clone());
-        println!("{}", json!(BTreeMap::from(TARGETS.map(|(key, _)| (key, value(key))))));
+        let value = |key| {
+            figures
+                .0
+                .get(key)
+                .map_or(Value::Null, |(value, _)| value.clone())
+        };
+        println!(
+            "{}",
+            json!(BTreeMap::from(TARGETS.map(|(key, _)| (key, value(key)))))
+        );
         return Ok(());
     }
     let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(["FIGURE", "MEASURED", "TARGET", "FROM"]);
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(["FIGURE", "MEASURED", "TARGET", "FROM"]);
     for (key, target) in TARGETS {
-        let (value, how) = figures.0.get(key).map_or(("not run".into(), ""), |(value, how)| (value.to_string(), how));
+        let (value, how) = figures
+            .0
+            .get(key)
+            .map_or(("not run".into(), ""), |(value, how)| {
+                (value.to_string(), how)
+            });
         table.add_row([key, &value, target, how]);
     }
     println!("{}", table.trim_fmt());
@@ -124,24 +152,29 @@ async fn planner(trace: Option<&Path>, figures: &mut Figures) -> Result<()> {
     cargo
         .args(["run", "--quiet", "--release", "--package=berth-bench", "--"])
         .args(trace.map(std::path::absolute).transpose()?);
-    let found: BTreeMap<String, (f64, f64, String)> = serde_json::from_str(&command::output(&mut cargo).await?)?;
-    found.iter().for_each(|(key, (ours, baseline, unit))| figures.ratio(key, *ours, *baseline, unit));
+    let found: BTreeMap<String, (f64, f64, String)> =
+        serde_json::from_str(&command::output(&mut cargo).await?)?;
+    found
+        .iter()
+        .for_each(|(key, (ours, baseline, unit))| figures.ratio(key, *ours, *baseline, unit));
     Ok(())
 }
 
-/// Builds the functions with the command that `sam build` runs, and gives the folder of their packages.
+/// Builds the functions with the command that `sam build` runs, and gives the folder of their
+/// packages.
 async fn build() -> Result<PathBuf> {
-    let path =
-        format!("{}:{}", tools::CARGO_LAMBDA.bin().await?.display(), std::env::var("PATH").context("PATH is not set")?);
+    let path = format!(
+        "{}:{}",
+        tools::CARGO_LAMBDA.bin().await?.display(),
+        std::env::var("PATH").context("PATH is not set")?
+    );
     eprintln!("Building the release binaries, which takes ten minutes the first time");
     for package in ["functions/processor", "functions/reconciler", "tests/bare"] {
         let mut cargo = checkout::cargo();
-        cargo.env("PATH", &path).current_dir(checkout::path(package)).args([
-            "lambda",
-            "build",
-            "--release",
-            "--lambda-dir",
-        ]);
+        cargo
+            .env("PATH", &path)
+            .current_dir(checkout::path(package))
+            .args(["lambda", "build", "--release", "--lambda-dir"]);
         command::output(cargo.arg(checkout::path("target/lambda"))).await?;
     }
     Ok(checkout::path("target/lambda"))

@@ -68,7 +68,14 @@ impl Description {
             ("BERTH_QUEUE_URL", &outputs.request_queue_url),
             ("BERTH_STACK", &outputs.installation),
         ];
-        variables.extend(self.stack.aws.environment().into_iter().chain(ours).map(|(k, v)| (k.into(), v.into())));
+        variables.extend(
+            self.stack
+                .aws
+                .environment()
+                .into_iter()
+                .chain(ours)
+                .map(|(k, v)| (k.into(), v.into())),
+        );
         variables
     }
 }
@@ -105,8 +112,15 @@ pub async fn up(options: Options) -> Result<()> {
         description.has_real_nodes || !options.real,
         "a lab with made-up nodes is running; stop it first with `cargo xtask lab down`"
     );
-    let nodes = if description.has_real_nodes { "real" } else { "made-up" };
-    println!("The lab is up, with {nodes} nodes, and logs to {}", description.logs.display());
+    let nodes = if description.has_real_nodes {
+        "real"
+    } else {
+        "made-up"
+    };
+    println!(
+        "The lab is up, with {nodes} nodes, and logs to {}",
+        description.logs.display()
+    );
     println!("Point this shell at it with: eval \"$(cargo xtask lab env)\"");
     println!("Or sign in as a user with:   eval \"$(cargo xtask lab env --as ada)\"");
     Ok(())
@@ -116,8 +130,13 @@ async fn start_in_background(options: Options) -> Result<Description> {
     eprintln!("Starting the lab in the background; the first start also builds and installs");
     let log = folder()?.join("serve.log");
     let mut server = Command::new(env::current_exe()?);
-    server.args(["lab", "serve"]).args(options.real.then_some("--real"));
-    server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
+    server
+        .args(["lab", "serve"])
+        .args(options.real.then_some("--real"));
+    server
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(File::create(&log)?);
     let mut server = server.process_group(0).spawn()?;
     loop {
         tokio::select! {
@@ -138,23 +157,45 @@ pub async fn serve(options: Options) -> Result<()> {
     // `running` takes the lock for an instant too, so one refusal proves nothing.
     if lock.try_lock().is_err() {
         tokio::time::sleep(POLL_INTERVAL / 2).await;
-        ensure!(lock.try_lock().is_ok(), "another lab is starting or running; `cargo xtask lab down` stops it");
+        ensure!(
+            lock.try_lock().is_ok(),
+            "another lab is starting or running; `cargo xtask lab down` stops it"
+        );
     }
     remove_description()?;
 
     if options.real {
-        let nodes = REAL_FLEET.map(FakeNode::new).into_iter().collect::<Result<Vec<_>>>()?;
+        let nodes = REAL_FLEET
+            .map(FakeNode::new)
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
         let lab = RealLab::start(&nodes).await?;
         lab.start_provisioner().await?;
-        serve_until_down(&lab, options, &format!("storage.class = {:?}", real::STORAGE_CLASS)).await
+        serve_until_down(
+            &lab,
+            options,
+            &format!("storage.class = {:?}", real::STORAGE_CLASS),
+        )
+        .await
     } else {
         serve_until_down(&Lab::start(&demo::fleet()?).await?, options, "").await
     }
 }
 
 async fn serve_until_down(lab: &Lab, options: Options, settings: &str) -> Result<()> {
-    let admin = Session::start(&lab.sandbox, &lab.stack, ADMIN, &lab.stack.outputs.admin_policies()).await?;
-    lab.stack.configure(&format!("{settings}\naccess.admins = [{:?}]", admin.user_id)).await?;
+    let admin = Session::start(
+        &lab.sandbox,
+        &lab.stack,
+        ADMIN,
+        &lab.stack.outputs.admin_policies(),
+    )
+    .await?;
+    lab.stack
+        .configure(&format!(
+            "{settings}\naccess.admins = [{:?}]",
+            admin.user_id
+        ))
+        .await?;
     let description = Description::open(lab, options.real).await?;
 
     let path = description_path()?;
@@ -179,7 +220,8 @@ pub fn down() -> Result<()> {
 }
 
 fn folder() -> Result<PathBuf> {
-    let folder = env::var_os("BERTH_LAB_DIR").map_or_else(|| checkout::path("target/lab"), PathBuf::from);
+    let folder =
+        env::var_os("BERTH_LAB_DIR").map_or_else(|| checkout::path("target/lab"), PathBuf::from);
     fs::create_dir_all(&folder)?;
     Ok(folder)
 }

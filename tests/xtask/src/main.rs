@@ -19,12 +19,14 @@ use clap::{Parser, Subcommand};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Send events/ to berth in a temporary lab, show what became of each request, and as root log in
+    /// Send events/ to berth in a temporary lab, show what became of each request, and as root log
+    /// in
     Demo,
     /// Keep a lab running in the background
     #[command(subcommand)]
     Lab(LabTask),
-    /// Run requests through the processor under `cargo lambda`, in the running lab or a temporary one
+    /// Run requests through the processor under `cargo lambda`, in the running lab or a temporary
+    /// one
     Replay {
         /// Requests as JSON, JSON Lines or YAML, or a saved SQS event
         file: PathBuf,
@@ -50,7 +52,8 @@ enum LabTask {
     Down,
     /// Print the variables that point a shell at it: eval "$(cargo xtask lab env)"
     Env {
-        /// Sign in as this user, with a home of their own and berth on PATH. The user `admin` is an admin
+        /// Sign in as this user, with a home of their own and berth on PATH. The user `admin` is an
+        /// admin
         #[arg(long = "as", value_name = "NAME", value_parser = shell::user_name)]
         user: Option<String>,
     },
@@ -69,7 +72,10 @@ async fn main() -> Result<()> {
         Task::Lab(LabTask::Serve(options)) => lab::serve(options).await,
         Task::Replay { file } => replay::run(&file).await,
         // In this process's place, so that its tally is the last line.
-        Task::Sim { seeds, first_seed } => Err(suites::simulation(seeds, first_seed).into_std().exec().into()),
+        Task::Sim { seeds, first_seed } => Err(suites::simulation(seeds, first_seed)
+            .into_std()
+            .exec()
+            .into()),
         Task::Bench(arguments) => bench::run(arguments).await,
         Task::Test { suite } => suites::run(suite).await,
     }

@@ -25,18 +25,29 @@ impl Outcome {
         let derived = ReservationId::derived_from(&delivery.message_id.as_str().into());
         let id = match Message::parse(&delivery.body).map(|message| message.command) {
             // A request whose id belongs to another is refused under the derived one.
-            Ok(Command::Reserve(Reserve { id: Some(id), .. })) if stack.record(&derived).await?.is_none() => id,
+            Ok(Command::Reserve(Reserve { id: Some(id), .. }))
+                if stack.record(&derived).await?.is_none() =>
+            {
+                id
+            }
             Ok(Command::Reserve(_)) => derived,
             Ok(Command::Amend(amend)) => return Ok(Self::Change(amend.target.to_string())),
             Ok(Command::Disk(Ok(request))) => return Ok(Self::Change(request.name)),
-            Ok(Command::Disk(Err(refusal))) | Err(refusal) => return Ok(Self::Unprocessed(refusal.to_string())),
+            Ok(Command::Disk(Err(refusal))) | Err(refusal) => {
+                return Ok(Self::Unprocessed(refusal.to_string()));
+            }
         };
         let is_settled = async || {
             let record = stack.record(&id).await?.context("it has no record")?;
-            ensure!(record.summary.status() != Status::Preparing, "it is still preparing");
+            ensure!(
+                record.summary.status() != Status::Preparing,
+                "it is still preparing"
+            );
             Ok(Self::Reservation(record.into()))
         };
-        sandbox.wait_until(&format!("{id} has settled"), is_settled).await
+        sandbox
+            .wait_until(&format!("{id} has settled"), is_settled)
+            .await
     }
 
     pub fn is_failure(&self) -> bool {
@@ -49,16 +60,30 @@ impl Outcome {
 
     /// Status, hosts, EFA and details.
     fn cells(&self) -> [String; 4] {
-        let without_hosts = |status: &str, details: String| [status.into(), String::new(), String::new(), details];
+        let without_hosts =
+            |status: &str, details: String| [status.into(), String::new(), String::new(), details];
         let record = match self {
             Self::Reservation(record) => record,
-            Self::Change(target) => return without_hosts("processed", format!("Its result is in {target}'s history.")),
+            Self::Change(target) => {
+                return without_hosts("processed", format!("Its result is in {target}'s history."));
+            }
             Self::Unprocessed(reason) => return without_hosts("unprocessed", reason.clone()),
         };
         let seats = record.summary.seats();
-        let efa = |seat: &Seat| seat.efa.map_or("no".into(), |grant| grant.devices.to_string());
-        let logins = record.connection.iter().flat_map(|connection| &connection.endpoints).map(ssh_command);
-        let notes = record.reason.iter().chain(record.warnings()).map(|note| note.message.clone());
+        let efa = |seat: &Seat| {
+            seat.efa
+                .map_or("no".into(), |grant| grant.devices.to_string())
+        };
+        let logins = record
+            .connection
+            .iter()
+            .flat_map(|connection| &connection.endpoints)
+            .map(ssh_command);
+        let notes = record
+            .reason
+            .iter()
+            .chain(record.warnings())
+            .map(|note| note.message.clone());
         [
             record.summary.status().to_string(),
             lines(seats.iter().map(|seat| seat.host.to_string())),
@@ -71,10 +96,23 @@ impl Outcome {
 /// A row for each request.
 pub fn table(requests: &[Request], outcomes: &[Outcome]) -> Table {
     let mut table = Table::new();
-    table.load_style(presets::UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
-    table.set_width(TABLE_WIDTH).set_header(["Request", "Status", "Hosts", "EFA", "Login, warnings or reason"]);
+    table
+        .load_style(presets::UTF8_FULL_CONDENSED)
+        .set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_width(TABLE_WIDTH).set_header([
+        "Request",
+        "Status",
+        "Hosts",
+        "EFA",
+        "Login, warnings or reason",
+    ]);
     for (request, outcome) in requests.iter().zip(outcomes) {
-        table.add_row([request.label.clone()].into_iter().chain(outcome.cells()).collect::<Vec<_>>());
+        table.add_row(
+            [request.label.clone()]
+                .into_iter()
+                .chain(outcome.cells())
+                .collect::<Vec<_>>(),
+        );
     }
     table
 }

@@ -15,13 +15,18 @@ pub struct Request {
 /// Every message in a file. Those of a saved SQS event keep their id and sender.
 pub fn read(file: &Path) -> Result<Vec<Request>> {
     let complaint = || format!("cannot read {}", file.display());
-    let envelopes = berth_input::messages(&fs::read(file).with_context(complaint)?).with_context(complaint)?;
+    let envelopes =
+        berth_input::messages(&fs::read(file).with_context(complaint)?).with_context(complaint)?;
     let name = file.file_name().unwrap_or_default().display().to_string();
     let is_alone = envelopes.len() == 1;
     let request = |envelope: berth_input::Envelope| {
         let fresh = Delivery::new(envelope.body);
         Request {
-            label: if is_alone { name.clone() } else { format!("{name}, {}", envelope.place) },
+            label: if is_alone {
+                name.clone()
+            } else {
+                format!("{name}, {}", envelope.place)
+            },
             delivery: Delivery {
                 message_id: envelope.message_id.unwrap_or(fresh.message_id),
                 sender: envelope.sender.unwrap_or(fresh.sender),

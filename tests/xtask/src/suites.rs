@@ -36,10 +36,17 @@ pub enum Suite {
 pub async fn run(only: Option<Suite>) -> Result<()> {
     let mut builds = Vec::new();
     if only.is_none() {
-        builds.push(meanwhile(&[&["test", "--no-run", "--test=checker"][..], &OPTIMISED_SIM].concat())?);
-        builds.push(meanwhile(&[&CLIPPY[..], &["--all-targets"], &DENY_WARNINGS].concat())?);
+        builds.push(meanwhile(
+            &[&["test", "--no-run", "--test=checker"][..], &OPTIMISED_SIM].concat(),
+        )?);
+        builds.push(meanwhile(
+            &[&CLIPPY[..], &["--all-targets"], &DENY_WARNINGS].concat(),
+        )?);
     }
-    for suite in only.as_ref().map_or(Suite::value_variants(), std::slice::from_ref) {
+    for suite in only
+        .as_ref()
+        .map_or(Suite::value_variants(), std::slice::from_ref)
+    {
         match suite {
             Suite::Lint => lint().await?,
             // The other suites' targets have `test = false`, so only their names select them.
@@ -75,48 +82,85 @@ fn test_target(suite: &str) -> Command {
     cargo
 }
 
-/// With `--package`, the simulation is built without the AWS SDK, which would take many minutes to optimise.
+/// With `--package`, the simulation is built without the AWS SDK, which would take many minutes to
+/// optimise.
 const OPTIMISED_SIM: [&str; 2] = ["--profile=sim", "--package=berth-sim"];
 
 /// In a folder of its own, so that it does not hold the lock that the other suites' builds need.
 const CLIPPY: [&str; 3] = ["clippy", "--workspace", "--target-dir=target/clippy"];
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
-/// Starts cargo at the lowest priority. Optimising and linting take minutes, and the lab's suites often leave a core
-/// idle. If it fails or is not done in time, its own suite does the rest and shows the errors.
+/// Starts cargo at the lowest priority. Optimising and linting take minutes, and the lab's suites
+/// often leave a core idle. If it fails or is not done in time, its own suite does the rest and
+/// shows the errors.
 fn meanwhile(arguments: &[&str]) -> Result<Child> {
     let cargo = checkout::cargo();
     let mut nice = Command::new("nice");
-    nice.arg("-n19").arg(cargo.as_std().get_program()).current_dir(checkout::path(""));
+    nice.arg("-n19")
+        .arg(cargo.as_std().get_program())
+        .current_dir(checkout::path(""));
     checkout::forget_package(&mut nice);
     nice.args(arguments).env("CARGO_BUILD_JOBS", "1");
-    nice.stderr(Stdio::null()).kill_on_drop(true).spawn().context("cannot run nice")
+    nice.stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .context("cannot run nice")
 }
 
 async fn simulation_suite() -> Result<()> {
-    step("sim's checker", checkout::cargo().arg("test").args(OPTIMISED_SIM).arg("--test=checker")).await?;
+    step(
+        "sim's checker",
+        checkout::cargo()
+            .arg("test")
+            .args(OPTIMISED_SIM)
+            .arg("--test=checker"),
+    )
+    .await?;
     step("sim", &mut simulation(500, 0)).await
 }
 
 pub fn simulation(seeds: u64, first_seed: u64) -> Command {
     let mut cargo = checkout::cargo();
-    cargo.args(["run", "--quiet"]).args(OPTIMISED_SIM).arg("--").args([seeds, first_seed].map(|n| n.to_string()));
+    cargo
+        .args(["run", "--quiet"])
+        .args(OPTIMISED_SIM)
+        .arg("--")
+        .args([seeds, first_seed].map(|n| n.to_string()));
     cargo
 }
 
 async fn lint() -> Result<()> {
-    step("rustfmt", checkout::cargo().args(["fmt", "--all", "--check"])).await?;
+    step(
+        "rustfmt",
+        checkout::cargo().args(["fmt", "--all", "--check"]),
+    )
+    .await?;
     // Even --all-targets leaves out a target with `test = false`.
     for targets in ["--all-targets", "--test=*"] {
-        step(&format!("clippy {targets}"), checkout::cargo().args(CLIPPY).arg(targets).args(DENY_WARNINGS)).await?;
+        step(
+            &format!("clippy {targets}"),
+            checkout::cargo()
+                .args(CLIPPY)
+                .arg(targets)
+                .args(DENY_WARNINGS),
+        )
+        .await?;
     }
 
     let shell_files = command::output(
-        Command::new("git").args(["ls-files", "-z", "*.sh", ".ci/run"]).current_dir(checkout::path("")),
+        Command::new("git")
+            .args(["ls-files", "-z", "*.sh", ".ci/run"])
+            .current_dir(checkout::path("")),
     )
     .await?;
     let mut shellcheck = Command::new(tools::SHELLCHECK.program("shellcheck").await?);
-    step("shellcheck", shellcheck.args(shell_files.split_terminator('\0')).current_dir(checkout::path(""))).await?;
+    step(
+        "shellcheck",
+        shellcheck
+            .args(shell_files.split_terminator('\0'))
+            .current_dir(checkout::path("")),
+    )
+    .await?;
 
     let linters = tools::PYTHON_LINTERS.bin().await?;
     let linter = |name: &str| {
@@ -124,17 +168,31 @@ async fn lint() -> Result<()> {
         linter.current_dir(checkout::script(""));
         linter
     };
-    step("ruff format", linter("ruff").args(["format", "--check", "--no-cache"])).await?;
+    step(
+        "ruff format",
+        linter("ruff").args(["format", "--check", "--no-cache"]),
+    )
+    .await?;
     step("ruff check", linter("ruff").args(["check", "--no-cache"])).await?;
     let mut mypy = linter("mypy");
-    mypy.arg("--python-executable").arg(tools::PYTHON.program("python").await?);
-    step("mypy", mypy.arg("--cache-dir").arg(checkout::path("target/mypy")).arg(".")).await
+    mypy.arg("--python-executable")
+        .arg(tools::PYTHON.program("python").await?);
+    step(
+        "mypy",
+        mypy.arg("--cache-dir")
+            .arg(checkout::path("target/mypy"))
+            .arg("."),
+    )
+    .await
 }
 
 async fn step(name: &str, command: &mut Command) -> Result<()> {
     eprintln!("==> {name}");
     let started = Instant::now();
-    let status = command.status().await.with_context(|| format!("cannot run {name}"))?;
+    let status = command
+        .status()
+        .await
+        .with_context(|| format!("cannot run {name}"))?;
     ensure!(status.success(), "{name} failed ({status})");
     eprintln!("==> {name} passed in {:.1?}", started.elapsed());
     Ok(())

@@ -31,7 +31,10 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(ssh_target: &'a SshTarget, id: &'a str) -> Self {
-        Self { ssh_target, name: words::short_id(id) }
+        Self {
+            ssh_target,
+            name: words::short_id(id),
+        }
     }
 
     fn nodes(&self) -> std::ops::Range<usize> {
@@ -39,41 +42,61 @@ impl<'a> Job<'a> {
     }
 
     fn in_folder(&self, node: usize, line: &str) -> Result<Command> {
-        let line = format!("mkdir -p ~/runs/{0} && cd ~/runs/{0} || exit 125\n{line}", self.name);
-        let mut ssh = Command::from(self.ssh_target.ssh(node, &["-T", "-oLogLevel=ERROR"], Some(&line))?);
+        let line = format!(
+            "mkdir -p ~/runs/{0} && cd ~/runs/{0} || exit 125\n{line}",
+            self.name
+        );
+        let mut ssh = Command::from(self.ssh_target.ssh(
+            node,
+            &["-T", "-oLogLevel=ERROR"],
+            Some(&line),
+        )?);
         ssh.stdin(Stdio::null()).kill_on_drop(true);
         Ok(ssh)
     }
 
     pub async fn copy_out(&self, folder: &Folder) -> Result<()> {
         let copy = async |node| {
-            let mut ssh = self.in_folder(node, &format!("tar -xf - && touch ../{}.copied", self.name))?;
-            let status = ssh.stdin(folder.archive()?).status().await.context(ssh::NOT_INSTALLED)?;
+            let mut ssh =
+                self.in_folder(node, &format!("tar -xf - && touch ../{}.copied", self.name))?;
+            let status = ssh
+                .stdin(folder.archive()?)
+                .status()
+                .await
+                .context(ssh::NOT_INSTALLED)?;
             ensure!(
                 status.success(),
-                "cannot copy the folder to node {node}. Check that ssh reaches the node and that the image has tar."
+                "cannot copy the folder to node {node}. Check that ssh reaches the node and that \
+                 the image has tar."
             );
             Ok(())
         };
         try_join_all(self.nodes().map(copy)).await.map(drop)
     }
 
-    /// The status of the first node to fail, or 0. It is an error if a connection ends before its command does.
+    /// The status of the first node to fail, or 0. It is an error if a connection ends before its
+    /// command does.
     pub async fn run(&self, command: &[String]) -> Result<u8> {
-        // ssh reports its own failure with a status that a command can have too. The marker tells them apart.
+        // ssh reports its own failure with a status that a command can have too. The marker tells
+        // them apart.
         let line = format!(
             "(eval {line}); set -- $?; [ $1 != {own_failure} ] || touch ../{name}.exited; exit $1",
             line = ssh::shell_word(&ssh::shell_line(command)),
             own_failure = ssh::OWN_FAILURE,
             name = self.name,
         );
-        let mut running: FuturesUnordered<_> = self.nodes().map(|node| self.run_on(node, &line)).collect();
+        let mut running: FuturesUnordered<_> =
+            self.nodes().map(|node| self.run_on(node, &line)).collect();
         while let Some((node, status)) = running.try_next().await? {
             if status != 0 {
                 if !running.is_empty() {
-                    output::remark(&format!("Node {node} exited with {status}. The others get {GRACE:?} to end."));
+                    output::remark(&format!(
+                        "Node {node} exited with {status}. The others get {GRACE:?} to end."
+                    ));
                 }
-                if let Ok(others) = tokio::time::timeout(GRACE, running.try_collect::<Vec<_>>()).await {
+                if let Ok(others) =
+                    tokio::time::timeout(GRACE, running.try_collect::<Vec<_>>()).await
+                {
                     others?;
                 }
                 return Ok(status);
@@ -88,11 +111,21 @@ impl<'a> Job<'a> {
             ssh.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
         let mut child = ssh.spawn().context(ssh::NOT_INSTALLED)?;
-        tokio::join!(relay(child.stdout.take(), node, io::stdout()), relay(child.stderr.take(), node, io::stderr()));
-        let code = child.wait().await?.code().and_then(|code| u8::try_from(code).ok());
+        tokio::join!(
+            relay(child.stdout.take(), node, io::stdout()),
+            relay(child.stderr.take(), node, io::stderr())
+        );
+        let code = child
+            .wait()
+            .await?
+            .code()
+            .and_then(|code| u8::try_from(code).ok());
         let status = code.unwrap_or(ssh::OWN_FAILURE);
         if status == ssh::OWN_FAILURE && !self.has_exited(node).await? {
-            bail!("the ssh connection to node {node} was lost, and the command may still be running there");
+            bail!(
+                "the ssh connection to node {node} was lost, and the command may still be running \
+                 there"
+            );
         }
         Ok((node, status))
     }
@@ -105,11 +138,14 @@ impl<'a> Job<'a> {
     /// Commands that save each node's whole folder here, whatever `--results` said.
     pub fn fetch_commands(&self) -> Vec<String> {
         let name = self.name;
-        let command = |node| format!("berth ssh {name} --node {node} -- tar -chf - runs/{name} > {name}-{node}.tar");
+        let command = |node| {
+            format!("berth ssh {name} --node {node} -- tar -chf - runs/{name} > {name}-{node}.tar")
+        };
         self.nodes().map(command).collect()
     }
 
-    /// Copies the results from every node. An unreachable node does not block the other nodes' results.
+    /// Copies the results from every node. An unreachable node does not block the other nodes'
+    /// results.
     pub async fn copy_back(&self, folder: &Folder) -> Result<()> {
         let fetch = async |node| {
             for _ in 1..TRIES {
@@ -124,7 +160,11 @@ impl<'a> Job<'a> {
         output::remark(&folder.settle(self.name)?);
         fetched.into_iter().collect::<Result<()>>()?;
         let unmatched: Vec<_> = unmatched.into_iter().map(quoted).collect();
-        ensure!(unmatched.is_empty(), "--results {} matched no file that the command wrote", unmatched.join(", "));
+        ensure!(
+            unmatched.is_empty(),
+            "--results {} matched no file that the command wrote",
+            unmatched.join(", ")
+        );
         Ok(())
     }
 
@@ -133,8 +173,12 @@ impl<'a> Job<'a> {
         let words = ["sh", "-c", FETCH_SCRIPT, "fetch.sh", &marker].map(str::to_owned);
         let line = ssh::shell_line(&[&words[..], &folder.results].concat());
         let archive = tempfile::NamedTempFile::with_prefix_in(".berth-", &folder.root)?;
-        let status =
-            self.in_folder(node, &line)?.stdout(archive.reopen()?).status().await.context(ssh::NOT_INSTALLED)?;
+        let status = self
+            .in_folder(node, &line)?
+            .stdout(archive.reopen()?)
+            .status()
+            .await
+            .context(ssh::NOT_INSTALLED)?;
         // Keep the files that arrived, even if the copy failed partway.
         let unpacked = folder.unpack(File::open(archive.path())?, self.name, node);
         ensure!(status.success(), "cannot copy from node {node} ({status})");
@@ -144,9 +188,16 @@ impl<'a> Job<'a> {
 
 /// Forwards a node's output in whole lines, each prefixed with the node's rank.
 async fn relay(source: Option<impl AsyncRead + Unpin>, node: usize, mut sink: impl Write) {
-    let Some(mut source) = source.map(BufReader::new) else { return };
+    let Some(mut source) = source.map(BufReader::new) else {
+        return;
+    };
     let mut line = Vec::new();
-    while (&mut source).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+    while (&mut source)
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .await
+        .is_ok_and(|length| length > 0)
+    {
         let text = line.strip_suffix(b"\n").unwrap_or(&line);
         drop(sink.write_all(&[format!("[{node}] ").as_bytes(), text, b"\n"].concat()));
         line.clear();

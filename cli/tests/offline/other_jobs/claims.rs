@@ -4,11 +4,18 @@ use super::*;
 
 fn claiming(template: &str, gpus: u32, devices: u32) -> Value {
     let claims = json!([{"name": "claim", "resourceClaimTemplateName": template}]);
-    with(pod("p6e-gb200.36xlarge", &[container(gpus, devices)]), "resourceClaims", claims)
+    with(
+        pod("p6e-gb200.36xlarge", &[container(gpus, devices)]),
+        "resourceClaims",
+        claims,
+    )
 }
 
 fn claim_template(name: &str, classes: &[&str]) -> Value {
-    let requests: Value = classes.iter().map(|class| json!({"exactly": {"deviceClassName": class}})).collect();
+    let requests: Value = classes
+        .iter()
+        .map(|class| json!({"exactly": {"deviceClassName": class}}))
+        .collect();
     let spec = json!({"spec": {"devices": {"requests": requests}}});
     json!({"kind": "ResourceClaimTemplate", "metadata": {"name": name}, "spec": spec})
 }
@@ -21,10 +28,16 @@ fn only_claims_that_may_hold_gpus_or_efa_stop_the_judgement() {
         json!({"kind": "DeviceClass", "metadata": {"name": name}, "spec": {"selectors": selectors}})
     };
     let mut input = vec![
-        json!({"kind": "ComputeDomain", "spec": {"channel": {"resourceClaimTemplate": {"name": "domain"}}}}),
+        json!({
+            "kind": "ComputeDomain",
+            "spec": {"channel": {"resourceClaimTemplate": {"name": "domain"}}},
+        }),
         claim_template("channel", &[CHANNEL]),
         claim_template("fpga", &["fpga.example.com"]),
-        claim_template("compute-domain-and-more", &[CHANNEL, "efa.networking.k8s.aws"]),
+        claim_template(
+            "compute-domain-and-more",
+            &[CHANNEL, "efa.networking.k8s.aws"],
+        ),
         claim_template("cards", &["gpu.nvidia.com"]),
         claim_template("unclear", &["fast"]),
         claim_template("disguised", &["fast.example.com"]),
@@ -48,6 +61,9 @@ fn only_claims_that_may_hold_gpus_or_efa_stop_the_judgement() {
     ];
     input.extend(cases.iter().map(|(pod, _)| pod.clone()));
     let found = templates("", json!(input), &[]);
-    let codes: Vec<_> = found.iter().map(|one| one["reason"]["code"].as_str().unwrap()).collect();
+    let codes: Vec<_> = found
+        .iter()
+        .map(|one| one["reason"]["code"].as_str().unwrap())
+        .collect();
     assert_eq!(codes, cases.map(|(_, code)| code));
 }

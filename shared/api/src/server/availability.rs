@@ -25,28 +25,62 @@ pub(super) struct Options {
 }
 
 /// Say what the caller could reserve, and when.
-#[utoipa::path(get, path = "/v1/availability", params(Options),
-    responses((status = 200, description = "Each type that has hosts, or is autoscaled.", body = Availability)))]
-pub(super) async fn availability(call: Call, Query(options): Query<Options>) -> Reply<Availability> {
+#[utoipa::path(
+    get,
+    path = "/v1/availability",
+    params(Options),
+    responses(
+        (
+            status = 200,
+            description = "Each type that has hosts, or is autoscaled.",
+            body = Availability,
+        ),
+    ),
+)]
+pub(super) async fn availability(
+    call: Call,
+    Query(options): Query<Options>,
+) -> Reply<Availability> {
     let longest = call.settings.limits.longest_lease;
-    let seconds =
-        options.duration_hours.map_or(DEFAULT_LEASE.min(longest).as_secs_f64(), |hours| hours * 3600.0).round();
+    let seconds = options
+        .duration_hours
+        .map_or(DEFAULT_LEASE.min(longest).as_secs_f64(), |hours| {
+            hours * 3600.0
+        })
+        .round();
     if !(1.0..=longest.as_secs_f64()).contains(&seconds) {
         return Err(HttpRefusal::BadDuration { longest }.into());
     }
     let lease = SignedDuration::from_secs(seconds as i64);
     let mut types = Vec::new();
     for (name, pool) in call.read_pools(options.gpu_type.as_deref()).await? {
-        let offers = availability::offers((&name, &pool), &call.caller, lease, &call.settings, call.now());
-        types.extend(offers.into_iter().map(|availability::Offer { kind, hosts, total, free, sizes }| Offer {
-            gpu_type: kind.name,
-            hosts,
-            total,
-            free,
-            sizes: sizes.iter().map(size).collect(),
-        }));
+        let offers = availability::offers(
+            (&name, &pool),
+            &call.caller,
+            lease,
+            &call.settings,
+            call.now(),
+        );
+        types.extend(offers.into_iter().map(
+            |availability::Offer {
+                 kind,
+                 hosts,
+                 total,
+                 free,
+                 sizes,
+             }| Offer {
+                gpu_type: kind.name,
+                hosts,
+                total,
+                free,
+                sizes: sizes.iter().map(size).collect(),
+            },
+        ));
     }
-    Ok(Json(Availability { duration_hours: seconds / 3600.0, types }))
+    Ok(Json(Availability {
+        duration_hours: seconds / 3600.0,
+        types,
+    }))
 }
 
 fn size((resources, outcome): &(Resources, Outcome)) -> Size {
@@ -54,5 +88,9 @@ fn size((resources, outcome): &(Resources, Outcome)) -> Size {
         Outcome::Start(_) => None,
         Outcome::Wait(wait) => Some(wait.into()),
     };
-    Size { gpu_count: resources.gpu_count, nodes: resources.nodes, waiting }
+    Size {
+        gpu_count: resources.gpu_count,
+        nodes: resources.nodes,
+        waiting,
+    }
 }

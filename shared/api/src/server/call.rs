@@ -36,7 +36,8 @@ pub(super) struct Call {
     pub settings: Arc<Settings>,
     pub pools: BTreeSet<PoolName>,
     pub caller: Caller,
-    /// What the queue's message id is to the processor: the same for a repeat, and for nobody else's request.
+    /// What the queue's message id is to the processor: the same for a repeat, and for nobody
+    /// else's request.
     pub message_id: MessageId,
     pub identity: Identity,
 }
@@ -44,23 +45,58 @@ pub(super) struct Call {
 impl FromRequestParts<Arc<ReservationService>> for Call {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Arc<ReservationService>) -> Result<Self, Failure> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        service: &Arc<ReservationService>,
+    ) -> Result<Self, Failure> {
         let Some(identity) = parts.extensions.get::<Identity>().cloned() else {
-            let detail = "The request has no IAM identity. Sign it with SigV4, and send it to the function's URL.";
-            return Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail));
+            let detail = "The request has no IAM identity. Sign it with SigV4, and send it to the \
+                          function's URL.";
+            return Err(Failure::new(
+                StatusCode::UNAUTHORIZED,
+                "unauthenticated",
+                detail,
+            ));
         };
-        let key = parts.headers.get("idempotency-key").filter(|key| !key.is_empty()).map(|key| {
-            let scope = format!("{} {} ", identity.id, parts.uri.path().rsplit('/').next().unwrap_or_default());
-            Uuid::new_v5(&Uuid::NAMESPACE_OID, &[scope.as_bytes(), key.as_bytes()].concat())
-        });
-        let named = parts.headers.get("berth-user-id").map(|name| String::from_utf8_lossy(name.as_bytes()));
-        if named.as_ref().is_some_and(|name| name.len() > LONGEST_USER_ID) {
-            return Err(HttpRefusal::UserIdTooLong { most_bytes: LONGEST_USER_ID }.into());
+        let key = parts
+            .headers
+            .get("idempotency-key")
+            .filter(|key| !key.is_empty())
+            .map(|key| {
+                let scope = format!(
+                    "{} {} ",
+                    identity.id,
+                    parts.uri.path().rsplit('/').next().unwrap_or_default()
+                );
+                Uuid::new_v5(
+                    &Uuid::NAMESPACE_OID,
+                    &[scope.as_bytes(), key.as_bytes()].concat(),
+                )
+            });
+        let named = parts
+            .headers
+            .get("berth-user-id")
+            .map(|name| String::from_utf8_lossy(name.as_bytes()));
+        if named
+            .as_ref()
+            .is_some_and(|name| name.len() > LONGEST_USER_ID)
+        {
+            return Err(HttpRefusal::UserIdTooLong {
+                most_bytes: LONGEST_USER_ID,
+            }
+            .into());
         }
         let (settings, pools) = service.queries().settings().await?;
         let caller = identity.caller(named.as_deref().filter(|name| !name.is_empty()), &settings);
         let message_id = key.unwrap_or_else(Uuid::new_v4).to_string().into();
-        Ok(Self { service: Arc::clone(service), settings, pools, caller, message_id, identity })
+        Ok(Self {
+            service: Arc::clone(service),
+            settings,
+            pools,
+            caller,
+            message_id,
+            identity,
+        })
     }
 }
 
@@ -68,7 +104,12 @@ impl Identity {
     fn caller(&self, named: Option<&str>, settings: &Settings) -> Caller {
         let mut caller = Caller::new(&self.id, named, &settings.access);
         // An IAM user's id says nothing to a person, and unlike the queue this path knows the name.
-        if let Some((_, name)) = self.arn.as_ref().filter(|_| named.is_none()).and_then(|arn| arn.rsplit_once('/')) {
+        if let Some((_, name)) = self
+            .arn
+            .as_ref()
+            .filter(|_| named.is_none())
+            .and_then(|arn| arn.rsplit_once('/'))
+        {
             name.clone_into(&mut caller.user_id);
         }
         caller
@@ -85,7 +126,11 @@ impl Call {
     }
 
     pub fn sender(&self) -> Sender {
-        Sender { caller: self.caller.clone(), message_id: self.message_id.clone(), must_answer: false }
+        Sender {
+            caller: self.caller.clone(),
+            message_id: self.message_id.clone(),
+            must_answer: false,
+        }
     }
 
     /// Takes in the `user_id` of a body, as the queue does.
@@ -112,10 +157,15 @@ impl Call {
     }
 
     /// Reads the pool of this type, or else all.
-    pub async fn read_pools(&self, gpu_type: Option<&str>) -> Result<Vec<(PoolName, Pool)>, Failure> {
+    pub async fn read_pools(
+        &self,
+        gpu_type: Option<&str>,
+    ) -> Result<Vec<(PoolName, Pool)>, Failure> {
         let names = self.pool_names(gpu_type)?;
         let queries = self.queries();
-        let read = names.iter().map(|name| queries.pool_for(&self.caller.owner, name, &self.settings));
+        let read = names
+            .iter()
+            .map(|name| queries.pool_for(&self.caller.owner, name, &self.settings));
         let pools = try_join_all(read).await?;
         Ok(names.into_iter().zip(pools).collect())
     }
@@ -132,7 +182,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let query = extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|rejection| unreadable(rejection.body_text()))
+        query
+            .map(|query| Self(query.0))
+            .map_err(|rejection| unreadable(rejection.body_text()))
     }
 }
 
@@ -144,7 +196,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
         let path = extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|rejection| unreadable(rejection.body_text()))
+        path.map(|path| Self(path.0))
+            .map_err(|rejection| unreadable(rejection.body_text()))
     }
 }
 
@@ -156,7 +209,11 @@ impl<S: Send + Sync> FromRequest<S> for BodyText {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
         match String::from_request(request, state).await {
-            Ok(text) => Ok(Self(if text.trim().is_empty() { "{}".to_owned() } else { text })),
+            Ok(text) => Ok(Self(if text.trim().is_empty() {
+                "{}".to_owned()
+            } else {
+                text
+            })),
             Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
                 Err(HttpRefusal::BodyTooLarge.into())
             }

@@ -10,10 +10,15 @@ use crate::reservation::{Extension, NewKeys, Reservation};
 
 /// Cancel a reservation, in any state.
 ///
-/// A cancel for an unknown id gives 404, and is remembered in case that reservation of the caller's is on its way.
+/// A cancel for an unknown id gives 404, and is remembered in case that reservation of the caller's
+/// is on its way.
 #[utoipa::path(post, path = "/v1/reservations/{id}/cancel", params(Id),
     responses((status = 200, description = "It has ended, now or before.", body = Reservation)))]
-pub(super) async fn cancel(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Reservation> {
+pub(super) async fn cancel(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
     change(call, AmendmentKind::Cancel, &id, &body).await
 }
 
@@ -22,21 +27,33 @@ pub(super) async fn cancel(call: Call, Named(id): Named, BodyText(body): BodyTex
     params(Id, ("Idempotency-Key" = Option<String>, Header, nullable = false,
         description = "A repeat with the same key gets the first answer, and adds no more time.")),
     responses((status = 200, description = "It is extended.", body = Reservation)))]
-pub(super) async fn extend(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Reservation> {
+pub(super) async fn extend(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
     change(call, AmendmentKind::Extend, &id, &body).await
 }
 
 /// Let more keys log in.
 #[utoipa::path(post, path = "/v1/reservations/{id}/keys", request_body = NewKeys, params(Id),
     responses((status = 200, description = "They work within seconds.", body = Reservation)))]
-pub(super) async fn add_keys(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Reservation> {
+pub(super) async fn add_keys(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
     change(call, AmendmentKind::AddUser, &id, &body).await
 }
 
 async fn change(call: Call, kind: AmendmentKind, id: &str, body: &str) -> Reply<Reservation> {
     let Message { user_id, command } = Body::parse(body)?.into_amend(kind, id)?;
     let call = call.naming(user_id.as_deref());
-    match call.service.amend(&command, &call.sender(), &call.settings).await? {
+    match call
+        .service
+        .amend(&command, &call.sender(), &call.settings)
+        .await?
+    {
         Amended::Done(record) => present(*record, &call).await,
         Amended::Refused { refusal, .. } => Err(refusal.into()),
         Amended::NotFound => Err(command.target.not_found().into()),

@@ -31,18 +31,39 @@ struct Name {
 }
 
 /// List the caller's disks.
-#[utoipa::path(get, path = "/v1/disks", operation_id = "list_disks", params(Options),
-    responses((status = 200, description = "Deleted ones too, while they can be restored.", body = Disks)))]
-pub(super) async fn list(call: Call, Query(Options { everyone, owner }): Query<Options>) -> Reply<Disks> {
-    let mut disks: Vec<_> = if everyone || owner.as_ref().is_some_and(|owner| call.caller.owner != *owner) {
+#[utoipa::path(
+    get,
+    path = "/v1/disks",
+    operation_id = "list_disks",
+    params(Options),
+    responses(
+        (status = 200, description = "Deleted ones too, while they can be restored.", body = Disks),
+    ),
+)]
+pub(super) async fn list(
+    call: Call,
+    Query(Options { everyone, owner }): Query<Options>,
+) -> Reply<Disks> {
+    let mut disks: Vec<_> = if everyone
+        || owner
+            .as_ref()
+            .is_some_and(|owner| call.caller.owner != *owner)
+    {
         call.caller.must_be_admin()?;
-        call.queries().disks().await?.into_iter().map(|stored| stored.value).collect()
+        call.queries()
+            .disks()
+            .await?
+            .into_iter()
+            .map(|stored| stored.value)
+            .collect()
     } else {
         call.queries().disks_of(&call.caller.owner).await?
     };
     disks.retain(|disk| !matches!(disk.state, State::Erasing | State::Gone));
     disks.retain(|disk| owner.as_ref().is_none_or(|owner| disk.owner == *owner));
-    let reply = Disks { disks: disks.iter().map(Disk::from).collect() };
+    let reply = Disks {
+        disks: disks.iter().map(Disk::from).collect(),
+    };
     if size::of(&reply) > LARGEST_REPLY {
         return Err(HttpRefusal::TooManyDisks { count: disks.len() }.into());
     }
@@ -57,29 +78,61 @@ pub(super) async fn create(call: Call, BodyText(body): BodyText) -> Reply<Disk> 
 }
 
 /// Copy a disk.
-#[utoipa::path(post, path = "/v1/disks/{name}/clone", operation_id = "clone_disk", request_body = Copy, params(Name),
-    responses((status = 200, description = "The copy, which is `copying` at first.", body = Disk)))]
+#[utoipa::path(
+    post,
+    path = "/v1/disks/{name}/clone",
+    operation_id = "clone_disk",
+    request_body = Copy,
+    params(Name),
+    responses((status = 200, description = "The copy, which is `copying` at first.", body = Disk)),
+)]
 pub(super) async fn clone(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
     change(call, DiskAction::Clone, Some(&name), &body).await
 }
 
 /// Delete a disk that no reservation holds.
-#[utoipa::path(post, path = "/v1/disks/{name}/delete", operation_id = "delete_disk", request_body = Whose, params(Name),
-    responses((status = 200, description = "It can be restored until `erased_at`.", body = Disk)))]
-pub(super) async fn delete(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
+#[utoipa::path(
+    post,
+    path = "/v1/disks/{name}/delete",
+    operation_id = "delete_disk",
+    request_body = Whose,
+    params(Name),
+    responses((status = 200, description = "It can be restored until `erased_at`.", body = Disk)),
+)]
+pub(super) async fn delete(
+    call: Call,
+    Named(name): Named,
+    BodyText(body): BodyText,
+) -> Reply<Disk> {
     change(call, DiskAction::Delete, Some(&name), &body).await
 }
 
 /// Bring back a deleted disk.
-#[utoipa::path(post, path = "/v1/disks/{name}/restore", operation_id = "restore_disk", request_body = Whose, params(Name),
-    responses((status = 200, description = "It is as it was.", body = Disk)))]
-pub(super) async fn restore(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
+#[utoipa::path(
+    post,
+    path = "/v1/disks/{name}/restore",
+    operation_id = "restore_disk",
+    request_body = Whose,
+    params(Name),
+    responses((status = 200, description = "It is as it was.", body = Disk)),
+)]
+pub(super) async fn restore(
+    call: Call,
+    Named(name): Named,
+    BodyText(body): BodyText,
+) -> Reply<Disk> {
     change(call, DiskAction::Restore, Some(&name), &body).await
 }
 
 /// Hand a disk to another owner. For admins.
-#[utoipa::path(post, path = "/v1/disks/{name}/give", operation_id = "give_disk", request_body = Gift, params(Name),
-    responses((status = 200, description = "It is theirs.", body = Disk)))]
+#[utoipa::path(
+    post,
+    path = "/v1/disks/{name}/give",
+    operation_id = "give_disk",
+    request_body = Gift,
+    params(Name),
+    responses((status = 200, description = "It is theirs.", body = Disk)),
+)]
 pub(super) async fn give(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
     change(call, DiskAction::Give, Some(&name), &body).await
 }
@@ -88,6 +141,9 @@ pub(super) async fn give(call: Call, Named(name): Named, BodyText(body): BodyTex
 async fn change(call: Call, action: DiskAction, name: Option<&str>, body: &str) -> Reply<Disk> {
     let Message { user_id, command } = Body::parse(body)?.into_disk_request(action, name)?;
     let call = call.naming(user_id.as_deref());
-    let disk = call.service.change_disk(&command, &call.sender(), &call.settings).await??;
+    let disk = call
+        .service
+        .change_disk(&command, &call.sender(), &call.settings)
+        .await??;
     Ok(Json(Disk::from(&disk)))
 }

@@ -21,7 +21,8 @@ use super::refusal::HttpRefusal;
 use super::size::{self, Budget, LARGEST_REPLY};
 use crate::capacity::{Drain, Host, Hosts};
 
-/// For hosts and their holders. The rest of a reply is kept for the bookings that are expected on them.
+/// For hosts and their holders. The rest of a reply is kept for the bookings that are expected on
+/// them.
 const LARGEST_PAGE: usize = LARGEST_REPLY / 4 * 3;
 
 #[derive(Deserialize, IntoParams)]
@@ -48,16 +49,27 @@ pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<H
     for (name, pool) in &pools {
         hosts.extend(describe(name, pool, &call, now).await?);
     }
-    hosts.retain(|host| after.is_none_or(|last| (host.gpu_type.as_str(), host.name.as_str()) > last));
+    hosts.retain(|host| {
+        after.is_none_or(|last| (host.gpu_type.as_str(), host.name.as_str()) > last)
+    });
     let mut budget = Budget::new(LARGEST_PAGE);
-    let fitting = hosts.iter().take_while(|host| budget.take(size::of(host))).count();
+    let fitting = hosts
+        .iter()
+        .take_while(|host| budget.take(size::of(host)))
+        .count();
     let mut next_cursor = None;
     if fitting < hosts.len() {
         hosts.truncate(fitting.max(1));
-        next_cursor = hosts.last().map(|last| format!("{}:{}", last.gpu_type, last.name));
+        next_cursor = hosts
+            .last()
+            .map(|last| format!("{}:{}", last.gpu_type, last.name));
     }
     add_expected(&mut hosts, pools.iter().map(|(_, pool)| pool), &call, now);
-    Ok(Json(Hosts { now, hosts, next_cursor }))
+    Ok(Json(Hosts {
+        now,
+        hosts,
+        next_cursor,
+    }))
 }
 
 /// The type and the name of the last page's last host.
@@ -73,17 +85,30 @@ pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyTe
     let name = HostName::from(name);
     let pool = pool_of(&name, &call).await?;
     let Drain { reason } =
-        serde_json::from_str(&body).map_err(|error| HttpRefusal::BadDrainBody { cause: error.to_string() })?;
+        serde_json::from_str(&body).map_err(|error| HttpRefusal::BadDrainBody {
+            cause: error.to_string(),
+        })?;
     let reason = reason.unwrap_or_else(|| format!("drained by {}", call.caller.user_id));
-    call.service.drain_host(&pool, name.clone(), shortened(&printable(&reason), 200)).await?;
+    call.service
+        .drain_host(&pool, name.clone(), shortened(&printable(&reason), 200))
+        .await?;
     tracing::info!(host = %name, by = %call.caller.owner, "Drained a host.");
     show(&name, &pool, &call).await
 }
 
 /// End a host's drain or quarantine. For admins.
-#[utoipa::path(post, path = "/v1/hosts/{name}/restore",
+#[utoipa::path(
+    post,
+    path = "/v1/hosts/{name}/restore",
     params(("name" = String, Path, description = "The node's name.")),
-    responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
+    responses(
+        (
+            status = 200,
+            description = "It is open, unless `closed` gives another cause.",
+            body = Host,
+        ),
+    ),
+)]
 pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
     let name = HostName::from(name);
     let pool = pool_of(&name, &call).await?;
@@ -95,7 +120,9 @@ pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
 async fn pool_of(host: &str, call: &Call) -> Result<PoolName, Failure> {
     call.caller.must_be_admin()?;
     let pools = call.read_pools(None).await?;
-    let found = pools.into_iter().find(|(_, pool)| pool.hosts.selected().any(|one| one.name == host));
+    let found = pools
+        .into_iter()
+        .find(|(_, pool)| pool.hosts.selected().any(|one| one.name == host));
     Ok(found.ok_or_else(|| no_such_host(host))?.0)
 }
 
@@ -109,20 +136,38 @@ async fn show(host: &str, pool_name: &PoolName, call: &Call) -> Reply<Host> {
 }
 
 fn no_such_host(name: &str) -> HttpRefusal {
-    HttpRefusal::NoSuchHost { name: name.to_owned() }
+    HttpRefusal::NoSuchHost {
+        name: name.to_owned(),
+    }
 }
 
 /// The hosts by name, with their holders as the only bookings.
-async fn describe(name: &str, pool: &Pool, call: &Call, now: Timestamp) -> Result<Vec<Host>, Failure> {
+async fn describe(
+    name: &str,
+    pool: &Pool,
+    call: &Call,
+    now: Timestamp,
+) -> Result<Vec<Host>, Failure> {
     // A host that has changed pool may still be held in its old one.
     let mut old_pools = Vec::new();
-    for old in BTreeSet::from_iter(pool.hosts.all().filter_map(|host| host.held_in_pool.as_ref())) {
+    for old in BTreeSet::from_iter(
+        pool.hosts
+            .all()
+            .filter_map(|host| host.held_in_pool.as_ref()),
+    ) {
         old_pools.push(call.queries().live(old).await?);
     }
-    let mut holders: HashMap<_, _> =
-        old_pools.iter().chain([&pool.reservations]).flat_map(|live| holders(live, call, now)).collect();
+    let mut holders: HashMap<_, _> = old_pools
+        .iter()
+        .chain([&pool.reservations])
+        .flat_map(|live| holders(live, call, now))
+        .collect();
     let describe = |host: &host::Host| {
-        let gpus = host.devices.get(WHOLE_GPUS).map(|gpus| gpus.stock).unwrap_or_default();
+        let gpus = host
+            .devices
+            .get(WHOLE_GPUS)
+            .map(|gpus| gpus.stock)
+            .unwrap_or_default();
         let (obstacle, opens_at) = match planner::host_status(host, pool, &call.settings, now) {
             HostStatus::Open => (None, None),
             HostStatus::ClosedUntil(time, obstacle) => (Some(obstacle), Some(time)),

@@ -45,7 +45,8 @@ pub(super) struct Options {
     cursor: Option<String>,
 }
 
-/// Where the last page stopped: at a time of arrival among the live ones, or at an end time in the ledger.
+/// Where the last page stopped: at a time of arrival among the live ones, or at an end time in the
+/// ledger.
 enum Cursor {
     Live(Timestamp, ReservationId),
     Ended(Timestamp, ReservationId),
@@ -81,20 +82,33 @@ pub(super) async fn list(call: Call, Query(options): Query<Options>) -> Reply<Re
         add_ended(&mut page, limit.into(), after, &filter, &call).await?
     };
     let waits = waits(&page, &call).await?;
-    let summary = |summary: &Summary| Reservation::summary(summary, waits.get(&summary.id), &call.caller);
+    let summary =
+        |summary: &Summary| Reservation::summary(summary, waits.get(&summary.id), &call.caller);
     let mut budget = Budget::new(LARGEST_REPLY);
-    let reservations: Vec<_> = page.iter().map(summary).take_while(|one| budget.take(size::of(one))).collect();
+    let reservations: Vec<_> = page
+        .iter()
+        .map(summary)
+        .take_while(|one| budget.take(size::of(one)))
+        .collect();
     if reservations.len() < page.len() {
         next = page[..reservations.len()].last().map(Cursor::after);
     }
-    Ok(Json(Reservations { reservations, next_cursor: next.map(Cursor::encode) }))
+    Ok(Json(Reservations {
+        reservations,
+        next_cursor: next.map(Cursor::encode),
+    }))
 }
 
-async fn live(filter: &Filter<'_>, after: Option<(Timestamp, &str)>, call: &Call) -> Result<Vec<Summary>, Failure> {
+async fn live(
+    filter: &Filter<'_>,
+    after: Option<(Timestamp, &str)>,
+    call: &Call,
+) -> Result<Vec<Summary>, Failure> {
     let pools = call.pool_names(filter.options.gpu_type.as_deref())?;
     let mut all = call.live_reservations(&pools).await?;
     all.retain(|summary| {
-        filter.keeps(summary) && after.is_none_or(|last| (summary.created_at, summary.id.as_str()) < last)
+        filter.keeps(summary)
+            && after.is_none_or(|last| (summary.created_at, summary.id.as_str()) < last)
     });
     all.sort_by_cached_key(|summary| Reverse((summary.created_at, summary.id.clone())));
     Ok(all)
@@ -107,10 +121,19 @@ async fn add_ended(
     filter: &Filter<'_>,
     call: &Call,
 ) -> Result<Option<Cursor>, Failure> {
-    if filter.statuses.as_ref().is_some_and(|wanted| !wanted.iter().any(|status| status.is_ended())) {
+    if filter
+        .statuses
+        .as_ref()
+        .is_some_and(|wanted| !wanted.iter().any(|status| status.is_ended()))
+    {
         return Ok(None);
     }
-    let mut ledger = LedgerQuery { owner: filter.owner, newest_first: true, after, page_size: Some(LARGEST_PAGE) };
+    let mut ledger = LedgerQuery {
+        owner: filter.owner,
+        newest_first: true,
+        after,
+        page_size: Some(LARGEST_PAGE),
+    };
     for _ in 0..MOST_LEDGER_READS {
         let entries = call.queries().next_ended(&mut ledger).await?;
         if entries.is_empty() {
@@ -129,22 +152,48 @@ async fn add_ended(
 }
 
 async fn waits(page: &[Summary], call: &Call) -> Result<HashMap<ReservationId, Wait>, Failure> {
-    let queued = page.iter().filter(|summary| summary.status() == reservation::Status::Queued);
+    let queued = page
+        .iter()
+        .filter(|summary| summary.status() == reservation::Status::Queued);
     let pools: BTreeSet<_> = queued.map(|summary| &summary.resources.kind.pool).collect();
     let queries = call.queries();
-    let pools = try_join_all(Vec::from_iter(pools.into_iter().map(|name| queries.pool(name, &call.settings)))).await?;
-    let plans = pools.iter().map(|pool| planner::plan(pool, &call.settings, call.now()));
-    Ok(plans.flat_map(|plan| plan.waits).map(|wait| (wait.id.clone(), wait)).collect())
+    let pools = try_join_all(Vec::from_iter(
+        pools
+            .into_iter()
+            .map(|name| queries.pool(name, &call.settings)),
+    ))
+    .await?;
+    let plans = pools
+        .iter()
+        .map(|pool| planner::plan(pool, &call.settings, call.now()));
+    Ok(plans
+        .flat_map(|plan| plan.waits)
+        .map(|wait| (wait.id.clone(), wait))
+        .collect())
 }
 
 impl<'a> Filter<'a> {
     fn new(options: &'a Options, call: &'a Call) -> Result<Self, Failure> {
-        let status =
-            |word: &str| word.trim().to_lowercase().parse().map_err(|_| HttpRefusal::BadStatus { status: word.into() });
+        let status = |word: &str| {
+            word.trim()
+                .to_lowercase()
+                .parse()
+                .map_err(|_| HttpRefusal::BadStatus {
+                    status: word.into(),
+                })
+        };
         Ok(Self {
             owner: (!options.everyone).then_some(&call.caller.owner),
-            statuses: options.status.as_ref().map(|words| words.split(',').map(status).collect()).transpose()?,
-            kind: options.gpu_type.as_ref().map(|name| call.settings.catalogue.resolve(name)).transpose()?,
+            statuses: options
+                .status
+                .as_ref()
+                .map(|words| words.split(',').map(status).collect())
+                .transpose()?,
+            kind: options
+                .gpu_type
+                .as_ref()
+                .map(|name| call.settings.catalogue.resolve(name))
+                .transpose()?,
             options,
         })
     }
@@ -152,11 +201,22 @@ impl<'a> Filter<'a> {
     fn keeps(&self, summary: &Summary) -> bool {
         let Options { user_id, name, .. } = self.options;
         // A model stands for its whole pool.
-        let type_names = [summary.resources.kind.name.as_str(), summary.resources.kind.pool.as_str()];
+        let type_names = [
+            summary.resources.kind.name.as_str(),
+            summary.resources.kind.pool.as_str(),
+        ];
         self.owner.is_none_or(|owner| *owner == summary.owner)
-            && self.statuses.as_ref().is_none_or(|wanted| wanted.contains(&summary.status().into()))
-            && self.kind.as_ref().is_none_or(|kind| type_names.contains(&kind.name.as_str()))
-            && user_id.as_ref().is_none_or(|user_id| *user_id == summary.user_id)
+            && self
+                .statuses
+                .as_ref()
+                .is_none_or(|wanted| wanted.contains(&summary.status().into()))
+            && self
+                .kind
+                .as_ref()
+                .is_none_or(|kind| type_names.contains(&kind.name.as_str()))
+            && user_id
+                .as_ref()
+                .is_none_or(|user_id| *user_id == summary.user_id)
             && (name.is_none() || *name == summary.name)
     }
 }
@@ -179,8 +239,12 @@ impl Cursor {
 
     fn parse(text: &str) -> Result<Self, HttpRefusal> {
         let read = || {
-            let [part, at, id] = text.splitn(3, '_').collect::<Vec<_>>()[..] else { return None };
-            let at = Timestamp::from_nanosecond(at.parse::<i64>().ok()?.into()).ok().filter(|_| is_label_value(id))?;
+            let [part, at, id] = text.splitn(3, '_').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let at = Timestamp::from_nanosecond(at.parse::<i64>().ok()?.into())
+                .ok()
+                .filter(|_| is_label_value(id))?;
             match part {
                 "live" => Some(Self::Live(at, id.into())),
                 "ended" => Some(Self::Ended(at, id.into())),

@@ -67,8 +67,13 @@ impl From<HttpRefusal> for Failure {
 impl From<EngineError> for Failure {
     fn from(error: EngineError) -> Self {
         tracing::error!(error = with_causes(&error), "A request failed.");
-        let cause = if error.is_bad_item() { "a stored item cannot be read".to_owned() } else { error.to_string() };
-        let detail = format!("berth could not finish: {cause}. Try again; if it lasts, tell the operator.");
+        let cause = if error.is_bad_item() {
+            "a stored item cannot be read".to_owned()
+        } else {
+            error.to_string()
+        };
+        let detail =
+            format!("berth could not finish: {cause}. Try again; if it lasts, tell the operator.");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", &detail)
     }
 }
@@ -81,7 +86,8 @@ impl From<StoreError> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status =
+            StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self.0)).into_response()
     }
 }

@@ -38,9 +38,10 @@ impl HttpRefusal {
             | Self::BadDuration { .. }
             | Self::BadDrainBody { .. }
             | Self::EmptyPeriod { .. } => Code::InvalidRequest,
-            Self::BodyTooLarge | Self::UserIdTooLong { .. } | Self::PeriodNeedsPages | Self::TooManyDisks { .. } => {
-                Code::OverLimit
-            }
+            Self::BodyTooLarge
+            | Self::UserIdTooLong { .. }
+            | Self::PeriodNeedsPages
+            | Self::TooManyDisks { .. } => Code::OverLimit,
             Self::NoSuchHost { .. } => Code::NotFound,
             Self::RequestNotKept { .. } => Code::AlreadyEnded,
         }
@@ -48,26 +49,51 @@ impl HttpRefusal {
 
     fn message(&self) -> String {
         match self {
-            Self::Unreadable { cause } => format!("{cause}. /v1/openapi.json says what the route takes."),
+            Self::Unreadable { cause } => {
+                format!("{cause}. /v1/openapi.json says what the route takes.")
+            }
             Self::BodyTooLarge => "The body is over 1 MiB. Send less.".into(),
-            Self::UserIdTooLong { most_bytes } => format!("Berth-User-Id is over {most_bytes} bytes. Shorten it."),
-            Self::NotAReservation => "This route only makes reservations. Changes have their own routes.".into(),
-            Self::BadCursor => "cursor is not a next_cursor. Pass the last page's next_cursor unchanged.".into(),
+            Self::UserIdTooLong { most_bytes } => {
+                format!("Berth-User-Id is over {most_bytes} bytes. Shorten it.")
+            }
+            Self::NotAReservation => {
+                "This route only makes reservations. Changes have their own routes.".into()
+            }
+            Self::BadCursor => {
+                "cursor is not a next_cursor. Pass the last page's next_cursor unchanged.".into()
+            }
             Self::BadLimit { most } => format!("limit must be 1 to {most}."),
             Self::BadStatus { status } => {
-                format!("status {} is not queued, preparing, active, expired, cancelled or failed.", quoted(status))
+                format!(
+                    "status {} is not queued, preparing, active, expired, cancelled or failed.",
+                    quoted(status)
+                )
             }
-            Self::BadDuration { longest } => format!("duration_hours must be above 0, and {} at most.", span(*longest)),
-            Self::BadDrainBody { cause } => format!("The body must be {{\"reason\": \"...\"}}: {cause}."),
-            Self::NoSuchHost { name } => format!("berth has no host {}. `berth hosts` lists them.", quoted(name)),
-            Self::EmptyPeriod { oldest } => format!(
-                "The period is empty. Give a since before until, between {oldest:.0}, the oldest records kept, and now."
+            Self::BadDuration { longest } => format!(
+                "duration_hours must be above 0, and {} at most.",
+                span(*longest)
             ),
-            Self::PeriodNeedsPages => "Too many reservations have ended since the period began to sum them in one \
-                request. Give a later since, upgrade the berth command, or ask with paged=true and follow next_cursor."
+            Self::BadDrainBody { cause } => {
+                format!("The body must be {{\"reason\": \"...\"}}: {cause}.")
+            }
+            Self::NoSuchHost { name } => format!(
+                "berth has no host {}. `berth hosts` lists them.",
+                quoted(name)
+            ),
+            Self::EmptyPeriod { oldest } => format!(
+                "The period is empty. Give a since before until, between {oldest:.0}, the oldest \
+                 records kept, and now."
+            ),
+            Self::PeriodNeedsPages => "Too many reservations have ended since the period began to \
+                                       sum them in one request. Give a later since, upgrade the \
+                                       berth command, or ask with paged=true and follow \
+                                       next_cursor."
                 .into(),
             Self::TooManyDisks { count } => {
-                format!("{count} disks are too many for one reply. List one owner's with GET /v1/disks?owner=ID.")
+                format!(
+                    "{count} disks are too many for one reply. List one owner's with GET \
+                     /v1/disks?owner=ID."
+                )
             }
             Self::RequestNotKept { refusal } => {
                 format!("Only the reason is kept of a request that was refused: {refusal}")

@@ -25,20 +25,37 @@ pub(super) struct Options {
 }
 
 /// Make a reservation.
-#[utoipa::path(post, path = "/v1/reservations", request_body = NewReservation,
-    params(Options, ("Idempotency-Key" = Option<String>, Header, nullable = false,
-        description = "Stands in for reservation_id.")),
+#[utoipa::path(
+    post,
+    path = "/v1/reservations",
+    request_body = NewReservation,
+    params(
+        Options,
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            nullable = false,
+            description = "Stands in for reservation_id.",
+        ),
+    ),
     responses(
         (status = 201, description = "It has joined the queue.", body = Reservation),
-        (status = 200, description = "A repeat, or a dry run: `preparing` if it would start now.", body = Reservation),
-    ))]
+        (
+            status = 200,
+            description = "A repeat, or a dry run: `preparing` if it would start now.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn create(
     call: Call,
     Query(Options { dry_run }): Query<Options>,
     BodyText(body): BodyText,
 ) -> Result<(StatusCode, Json<Reservation>), Failure> {
     let Message { user_id, command } = Message::parse(&body)?;
-    let Command::Reserve(reserve) = command else { return Err(HttpRefusal::NotAReservation.into()) };
+    let Command::Reserve(reserve) = command else {
+        return Err(HttpRefusal::NotAReservation.into());
+    };
     let call = call.naming(user_id.as_deref());
     let submission = Submission::new(reserve, &call.message_id, call.caller.clone());
     let reserved = if dry_run {
@@ -55,18 +72,28 @@ pub(super) async fn create(
     match record.refusal().cloned().map(Failure::from) {
         Some(failure) if is_stored => Err(failure.recorded_as(&submission.id)),
         Some(failure) => Err(failure),
-        None => Ok((status, Json(Reservation::whole(&record, wait.as_ref(), &call.caller)))),
+        None => Ok((
+            status,
+            Json(Reservation::whole(&record, wait.as_ref(), &call.caller)),
+        )),
     }
 }
 
 /// A record as this caller sees it, with its place in the queue worked out now.
 pub(super) async fn present(record: Record, call: &Call) -> Reply<Reservation> {
     let Standing { record, wait } = call.queries().standing(record, &call.settings).await?;
-    Ok(Json(Reservation::whole(&record, wait.as_ref(), &call.caller)))
+    Ok(Json(Reservation::whole(
+        &record,
+        wait.as_ref(),
+        &call.caller,
+    )))
 }
 
 async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
-    Ok(call.queries().look_up(&Target::parse(id)?, &call.caller).await??)
+    Ok(call
+        .queries()
+        .look_up(&Target::parse(id)?, &call.caller)
+        .await??)
 }
 
 /// Show a reservation, with its history if it is the caller's.
@@ -86,17 +113,29 @@ pub(super) struct Id {
 
 /// Give a reservation's request as an SQS event.
 ///
-/// It has no reservation_id, so replaying it makes one new reservation. An admin gets the variables without values.
-#[utoipa::path(get, path = "/v1/reservations/{id}/event", params(Id),
-    responses((status = 200, description = "What Lambda would hand the processor.", body = Object)))]
+/// It has no reservation_id, so replaying it makes one new reservation. An admin gets the variables
+/// without values.
+#[utoipa::path(
+    get,
+    path = "/v1/reservations/{id}/event",
+    params(Id),
+    responses((status = 200, description = "What Lambda would hand the processor.", body = Object)),
+)]
 pub(super) async fn event(call: Call, Named(id): Named) -> Reply<Value> {
     let record = look_up(&id, &call).await?;
     amend::authorize(&record, &call.caller)?;
     if let Some(refusal) = record.refusal() {
-        return Err(HttpRefusal::RequestNotKept { refusal: refusal.clone() }.into());
+        return Err(HttpRefusal::RequestNotKept {
+            refusal: refusal.clone(),
+        }
+        .into());
     }
     let shown = Reservation::summary(&record.summary, None, &call.caller);
-    let Record { summary, mut workload, .. } = record;
+    let Record {
+        summary,
+        mut workload,
+        ..
+    } = record;
     if !shown.is_yours {
         workload.env.values_mut().for_each(String::clear);
     }

@@ -24,11 +24,13 @@ const MOST_LEDGER_READS: usize = 50;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// 30 days before `until` by default. The reply says where it really begins, since old records are not kept.
+    /// 30 days before `until` by default. The reply says where it really begins, since old records
+    /// are not kept.
     since: Option<Timestamp>,
     /// Now by default.
     until: Option<Timestamp>,
-    /// Accept partial sums with a `next_cursor`. Otherwise a period that needs more than one page is refused.
+    /// Accept partial sums with a `next_cursor`. Otherwise a period that needs more than one page
+    /// is refused.
     #[serde(default)]
     paged: bool,
     /// The last page's `next_cursor`, which holds the period too.
@@ -57,21 +59,39 @@ pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<U
     Ok(Json(page))
 }
 
-/// Sums the reservations that ended before the cursor's place, last ended first. The first page has the open ones too.
+/// Sums the reservations that ended before the cursor's place, last ended first. The first page has
+/// the open ones too.
 ///
-/// A reservation enters the ledger only once its pods are gone, but under the time of its end. So each page also counts
-/// the live entries whose place is in its range, and none is counted twice or missed if it moves between two requests.
+/// A reservation enters the ledger only once its pods are gone, but under the time of its end. So
+/// each page also counts the live entries whose place is in its range, and none is counted twice or
+/// missed if it moves between two requests.
 async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
     let Cursor { since, until, .. } = *cursor;
     let live = call.live_reservations(&call.pool_names(None)?).await?;
 
-    let mut page = Usage { since, until, rows: Vec::new(), next_cursor: None };
+    let mut page = Usage {
+        since,
+        until,
+        rows: Vec::new(),
+        next_cursor: None,
+    };
     let mut in_ledger = HashSet::new();
-    let mut ledger = LedgerQuery { newest_first: true, after: cursor.place.clone(), ..LedgerQuery::default() };
+    let mut ledger = LedgerQuery {
+        newest_first: true,
+        after: cursor.place.clone(),
+        ..LedgerQuery::default()
+    };
     for _ in 0..MOST_LEDGER_READS {
         let ended = call.queries().next_ended(&mut ledger).await?;
-        page.add(ended.iter().filter_map(|summary| row(summary, since, until)));
-        if ended.last().is_none_or(|oldest| oldest.ended_at() < Some(since)) {
+        page.add(
+            ended
+                .iter()
+                .filter_map(|summary| row(summary, since, until)),
+        );
+        if ended
+            .last()
+            .is_none_or(|oldest| oldest.ended_at() < Some(since))
+        {
             ledger.after = None;
         }
         in_ledger.extend(ended.into_iter().map(|summary| summary.id));
@@ -82,20 +102,33 @@ async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
     }
 
     let is_in_range = |summary: &&Summary| {
-        let is_on_earlier_page = cursor.place.as_ref().is_some_and(|place| !ended_before(summary, place));
-        let is_on_later_page = ledger.after.as_ref().is_some_and(|place| ended_before(summary, place));
+        let is_on_earlier_page = cursor
+            .place
+            .as_ref()
+            .is_some_and(|place| !ended_before(summary, place));
+        let is_on_later_page = ledger
+            .after
+            .as_ref()
+            .is_some_and(|place| ended_before(summary, place));
         !is_on_earlier_page && !is_on_later_page
     };
     // One that is released between the two reads is in both.
-    let live = live.iter().filter(is_in_range).filter(|summary| !in_ledger.contains(&summary.id));
+    let live = live
+        .iter()
+        .filter(is_in_range)
+        .filter(|summary| !in_ledger.contains(&summary.id));
     page.add(live.filter_map(|summary| row(summary, since, until)));
-    page.next_cursor = ledger.after.map(|place| Cursor::encode(since, until, &place));
+    page.next_cursor = ledger
+        .after
+        .map(|place| Cursor::encode(since, until, &place));
     Ok(page)
 }
 
 /// In the order of the ledger's keys, which hold microseconds.
 fn ended_before(summary: &Summary, (time, id): &LedgerPlace) -> bool {
-    summary.ended_at().is_some_and(|end| (end.as_microsecond(), &summary.id) < (time.as_microsecond(), id))
+    summary
+        .ended_at()
+        .is_some_and(|end| (end.as_microsecond(), &summary.id) < (time.as_microsecond(), id))
 }
 
 fn row(summary: &Summary, since: Timestamp, until: Timestamp) -> Option<UsageRow> {
@@ -119,17 +152,33 @@ impl Cursor {
         if since >= until {
             return Err(HttpRefusal::EmptyPeriod { oldest }.into());
         }
-        Ok(Self { since, until, place: None })
+        Ok(Self {
+            since,
+            until,
+            place: None,
+        })
     }
 
     fn encode(since: Timestamp, until: Timestamp, (ended, id): &LedgerPlace) -> String {
-        format!("{}_{}_{}_{id}", since.as_nanosecond(), until.as_nanosecond(), ended.as_nanosecond())
+        format!(
+            "{}_{}_{}_{id}",
+            since.as_nanosecond(),
+            until.as_nanosecond(),
+            ended.as_nanosecond()
+        )
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let [since, until, ended, id] = text.splitn(4, '_').collect::<Vec<_>>()[..] else { return None };
-        let time = |digits: &str| Timestamp::from_nanosecond(digits.parse::<i64>().ok()?.into()).ok();
+        let [since, until, ended, id] = text.splitn(4, '_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let time =
+            |digits: &str| Timestamp::from_nanosecond(digits.parse::<i64>().ok()?.into()).ok();
         let id = is_label_value(id).then(|| id.into())?;
-        Some(Self { since: time(since)?, until: time(until)?, place: Some((time(ended)?, id)) })
+        Some(Self {
+            since: time(since)?,
+            until: time(until)?,
+            place: Some((time(ended)?, id)),
+        })
     }
 }

@@ -7,9 +7,19 @@ async fn pages(installation: &Installation, query: &str) -> String {
     let mut all = String::new();
     let mut cursor = String::new();
     loop {
-        let page = installation.get(ONE, &format!("/v1/reservations?{query}{cursor}")).await;
-        all.extend(page["reservations"].as_array().unwrap().iter().map(|one| one["reservation_id"].as_str().unwrap()));
-        let Some(next) = page["next_cursor"].as_str() else { return all.trim_end().to_owned() };
+        let page = installation
+            .get(ONE, &format!("/v1/reservations?{query}{cursor}"))
+            .await;
+        all.extend(
+            page["reservations"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|one| one["reservation_id"].as_str().unwrap()),
+        );
+        let Some(next) = page["next_cursor"].as_str() else {
+            return all.trim_end().to_owned();
+        };
         (cursor, all) = (format!("&cursor={next}"), all + " ");
     }
 }
@@ -18,10 +28,18 @@ async fn pages(installation: &Installation, query: &str) -> String {
 async fn pages_hold_each_match_once_with_the_live_ones_first() {
     let installation = Installation::new().await;
     for id in ["a", "b", "c", "d", "e", "f", "g", "h"] {
-        installation.reserve(if "ch".contains(id) { TWO } else { ONE }, id, json!({"name": id})).await;
+        installation
+            .reserve(
+                if "ch".contains(id) { TWO } else { ONE },
+                id,
+                json!({"name": id}),
+            )
+            .await;
     }
     for (caller, id) in [(ONE, "e"), (TWO, "c"), (ONE, "a"), (ONE, "f")] {
-        installation.call(caller, &format!("POST /v1/reservations/{id}/cancel"), "").await;
+        installation
+            .call(caller, &format!("POST /v1/reservations/{id}/cancel"), "")
+            .await;
     }
     installation.settle().await;
     for (query, expected) in [
@@ -38,5 +56,8 @@ async fn pages_hold_each_match_once_with_the_live_ones_first() {
         assert_eq!(pages(&installation, query).await, expected, "{query}");
     }
     let last = &installation.get(TWO, "/v1/reservations").await["reservations"][0]["waiting"];
-    assert!(last["position"] == 2 && last["estimated_start"].is_string(), "{last}");
+    assert!(
+        last["position"] == 2 && last["estimated_start"].is_string(),
+        "{last}"
+    );
 }

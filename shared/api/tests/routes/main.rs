@@ -44,15 +44,25 @@ impl Installation {
         let table = Arc::new(MemoryTable::default());
         let cluster = calm::cluster(&vec![("p5.48xlarge", 8, 32); count]);
         let router = server::router(calm::engine(table.clone(), cluster.clone()).service);
-        let installation = Self { router, engine: calm::engine(table.clone(), cluster.clone()), table, cluster };
+        let installation = Self {
+            router,
+            engine: calm::engine(table.clone(), cluster.clone()),
+            table,
+            cluster,
+        };
         installation.configure("").await;
         installation.settle().await;
         installation
     }
 
     async fn configure(&self, more: &str) {
-        let settings = format!("access.admins = ['{ADMIN}']\naccess.trusted_senders = ['{BOT}']\n{more}");
-        self.engine.service.put_settings(&settings, &Settings::parse(&settings).unwrap()).await.unwrap();
+        let settings =
+            format!("access.admins = ['{ADMIN}']\naccess.trusted_senders = ['{BOT}']\n{more}");
+        self.engine
+            .service
+            .put_settings(&settings, &Settings::parse(&settings).unwrap())
+            .await
+            .unwrap();
     }
 
     /// Starts and ends whatever is due.
@@ -63,7 +73,10 @@ impl Installation {
     /// The same, but one reservation's pods stay as they are.
     async fn settle_except(&self, id: &str) {
         for _ in 0..4 {
-            self.engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
+            self.engine
+                .reconcile(Trigger::Tick, Duration::ZERO)
+                .await
+                .unwrap();
             for pod in self.cluster.pods(&["h100".into()]).await.unwrap().pods {
                 if pod.object.reservation != id {
                     self.cluster.finish(&pod.object);
@@ -75,18 +88,36 @@ impl Installation {
     /// `line` is a method and a path, and then any headers as NAME=VALUE.
     async fn call(&self, caller: &str, line: &str, body: impl ToString) -> (u16, Value) {
         let mut words = line.split(' ');
-        let mut request = Request::builder().method(words.next().unwrap()).uri(words.next().unwrap());
+        let mut request = Request::builder()
+            .method(words.next().unwrap())
+            .uri(words.next().unwrap());
         for (name, value) in words.filter_map(|header| header.split_once('=')) {
             request = request.header(name, value);
         }
         if !caller.is_empty() {
-            request = request.extension(Identity { id: caller.into(), arn: None });
+            request = request.extension(Identity {
+                id: caller.into(),
+                arn: None,
+            });
         }
-        let reply = self.router.clone().oneshot(request.body(Body::from(body.to_string())).unwrap()).await.unwrap();
-        let expected = if reply.status().is_success() { "application/json" } else { "application/problem+json" };
+        let reply = self
+            .router
+            .clone()
+            .oneshot(request.body(Body::from(body.to_string())).unwrap())
+            .await
+            .unwrap();
+        let expected = if reply.status().is_success() {
+            "application/json"
+        } else {
+            "application/problem+json"
+        };
         assert_eq!(reply.headers()["content-type"], expected, "{line}");
         let status = reply.status().as_u16();
-        (status, serde_json::from_slice(&to_bytes(reply.into_body(), usize::MAX).await.unwrap()).unwrap())
+        (
+            status,
+            serde_json::from_slice(&to_bytes(reply.into_body(), usize::MAX).await.unwrap())
+                .unwrap(),
+        )
     }
 
     async fn get(&self, caller: &str, path: &str) -> Value {
@@ -102,14 +133,19 @@ impl Installation {
     }
 
     async fn reserve(&self, caller: &str, id: &str, fields: Value) -> Value {
-        let (status, reply) = self.call(caller, "POST /v1/reservations", request(id, fields)).await;
+        let (status, reply) = self
+            .call(caller, "POST /v1/reservations", request(id, fields))
+            .await;
         assert_eq!(status, 201, "{reply}");
         reply
     }
 }
 
 fn request(id: &str, fields: Value) -> Value {
-    let mut body = json!({"reservation_id": id, "gpu_type": "h100", "gpu_count": 8, "github_user": "1"});
-    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let mut body =
+        json!({"reservation_id": id, "gpu_type": "h100", "gpu_count": 8, "github_user": "1"});
+    body.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     body
 }

@@ -10,11 +10,21 @@ async fn every_route_refuses_a_request_without_an_identity() {
     let mut lines = vec!["GET /v1/openapi.json".to_owned()];
     for (path, methods) in document["paths"].as_object().unwrap() {
         let path = path.replace(['{', '}'], "");
-        lines.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
+        lines.extend(
+            methods
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(|method| format!("{} {path}", method.to_uppercase())),
+        );
     }
     assert!(lines.len() > 12);
     for line in lines {
-        assert_eq!(installation.refusal("", &line, "{}").await, "401 unauthenticated", "{line}");
+        assert_eq!(
+            installation.refusal("", &line, "{}").await,
+            "401 unauthenticated",
+            "{line}"
+        );
     }
 }
 
@@ -22,9 +32,16 @@ async fn every_route_refuses_a_request_without_an_identity() {
 async fn a_repeat_is_the_same_reservation_and_a_reused_id_is_refused() {
     let installation = Installation::new().await;
     let first = installation.reserve(ONE, "a", json!({})).await;
-    let (status, again) = installation.call(ONE, "POST /v1/reservations", request("a", json!({}))).await;
+    let (status, again) = installation
+        .call(ONE, "POST /v1/reservations", request("a", json!({})))
+        .await;
     assert_eq!((status, &again["created_at"]), (200, &first["created_at"]));
-    assert_eq!(installation.refusal(TWO, "POST /v1/reservations", request("a", json!({}))).await, "409 id_taken");
+    assert_eq!(
+        installation
+            .refusal(TWO, "POST /v1/reservations", request("a", json!({})))
+            .await,
+        "409 id_taken"
+    );
 
     let line = "POST /v1/reservations idempotency-key=k";
     let body = request("", json!({"reservation_id": null}));
@@ -40,21 +57,49 @@ async fn a_repeat_is_the_same_reservation_and_a_reused_id_is_refused() {
 #[tokio::test]
 async fn a_dry_run_stores_nothing_and_a_refusal_leaves_its_record() {
     let installation = Installation::new().await;
-    let (_, rehearsed) = installation.call(ONE, "POST /v1/reservations?dry_run=true", request("a", json!({}))).await;
-    assert_eq!((&rehearsed["status"], &rehearsed["hosts"][0]["efa_devices"]), (&json!("preparing"), &json!(32)));
-    let misspelt = request("a", json!({"gpus": 8}));
-    assert_eq!(installation.refusal(ONE, "POST /v1/reservations?dry_run=true", &misspelt).await, "422 unknown_field");
+    let (_, rehearsed) = installation
+        .call(
+            ONE,
+            "POST /v1/reservations?dry_run=true",
+            request("a", json!({})),
+        )
+        .await;
     assert_eq!(
-        installation.refusal(ONE, "POST /v1/reservations?dryrun=true", request("a", json!({}))).await,
+        (&rehearsed["status"], &rehearsed["hosts"][0]["efa_devices"]),
+        (&json!("preparing"), &json!(32))
+    );
+    let misspelt = request("a", json!({"gpus": 8}));
+    assert_eq!(
+        installation
+            .refusal(ONE, "POST /v1/reservations?dry_run=true", &misspelt)
+            .await,
+        "422 unknown_field"
+    );
+    assert_eq!(
+        installation
+            .refusal(
+                ONE,
+                "POST /v1/reservations?dryrun=true",
+                request("a", json!({}))
+            )
+            .await,
         "422 invalid_request"
     );
-    assert_eq!(installation.get(ONE, "/v1/reservations").await["reservations"], json!([]));
+    assert_eq!(
+        installation.get(ONE, "/v1/reservations").await["reservations"],
+        json!([])
+    );
 
     for _ in 0..2 {
-        let (status, problem) = installation.call(ONE, "POST /v1/reservations", &misspelt).await;
+        let (status, problem) = installation
+            .call(ONE, "POST /v1/reservations", &misspelt)
+            .await;
         assert_eq!((status, &problem["reservation_id"]), (422, &json!("a")));
     }
-    assert_eq!(installation.get(ONE, "/v1/reservations/a").await["details"]["reason"]["code"], "unknown_field");
+    assert_eq!(
+        installation.get(ONE, "/v1/reservations/a").await["details"]["reason"]["code"],
+        "unknown_field"
+    );
 }
 
 #[tokio::test]
@@ -62,8 +107,16 @@ async fn a_dry_run_under_a_used_id_answers_as_the_real_call_does() {
     let installation = Installation::new().await;
     installation.reserve(ONE, "taken", json!({})).await;
     installation.settle().await;
-    installation.call(ONE, "POST /v1/reservations", request("refused", json!({"gpus": 8}))).await;
-    installation.call(ONE, "POST /v1/reservations/overtaken/cancel", "").await;
+    installation
+        .call(
+            ONE,
+            "POST /v1/reservations",
+            request("refused", json!({"gpus": 8})),
+        )
+        .await;
+    installation
+        .call(ONE, "POST /v1/reservations/overtaken/cancel", "")
+        .await;
     for (caller, body, expected) in [
         (TWO, request("taken", json!({})), json!(409)),
         (ONE, request("taken", json!({"gpu_count": 1})), json!(409)),
@@ -71,8 +124,15 @@ async fn a_dry_run_under_a_used_id_answers_as_the_real_call_does() {
         (ONE, request("refused", json!({"gpus": 8})), json!(422)),
         (ONE, request("overtaken", json!({})), json!("cancelled")),
     ] {
-        for line in ["POST /v1/reservations?dry_run=true", "POST /v1/reservations"] {
-            assert_eq!(installation.call(caller, line, &body).await.1["status"], expected, "{line} {body}");
+        for line in [
+            "POST /v1/reservations?dry_run=true",
+            "POST /v1/reservations",
+        ] {
+            assert_eq!(
+                installation.call(caller, line, &body).await.1["status"],
+                expected,
+                "{line} {body}"
+            );
         }
     }
 }
@@ -81,15 +141,28 @@ async fn a_dry_run_under_a_used_id_answers_as_the_real_call_does() {
 async fn an_id_too_long_for_the_table_is_refused() {
     let installation = Installation::new().await;
     let path = format!("/v1/reservations/a{}", "-".repeat(3000));
-    for line in [format!("GET {path}"), format!("GET {path}/event"), format!("POST {path}/cancel")] {
-        assert_eq!(installation.refusal(ONE, &line, "").await, "422 invalid_request");
+    for line in [
+        format!("GET {path}"),
+        format!("GET {path}/event"),
+        format!("POST {path}/cancel"),
+    ] {
+        assert_eq!(
+            installation.refusal(ONE, &line, "").await,
+            "422 invalid_request"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_stranger_sees_who_holds_what_and_can_change_nothing() {
     let installation = Installation::new().await;
-    installation.reserve(ONE, "a", json!({"env": {"TOKEN": "hunter2"}, "image": "private/image"})).await;
+    installation
+        .reserve(
+            ONE,
+            "a",
+            json!({"env": {"TOKEN": "hunter2"}, "image": "private/image"}),
+        )
+        .await;
     installation.settle().await;
     let own = installation.get(ONE, "/v1/reservations/a").await;
     let seen = installation.get(TWO, "/v1/reservations/a").await;
@@ -98,40 +171,86 @@ async fn a_stranger_sees_who_holds_what_and_can_change_nothing() {
         (&seen["user_id"], &seen["expires_at"], &seen["details"]),
         (&json!("one"), &own["expires_at"], &Value::Null)
     );
-    for path in ["reservations/a", "reservations?everyone=true", "hosts", "usage", "availability"] {
-        let text = installation.get(TWO, &format!("/v1/{path}")).await.to_string();
+    for path in [
+        "reservations/a",
+        "reservations?everyone=true",
+        "hosts",
+        "usage",
+        "availability",
+    ] {
+        let text = installation
+            .get(TWO, &format!("/v1/{path}"))
+            .await
+            .to_string();
         assert!(
-            !["TOKEN", "hunter2", "ssh-ed25519", "private/image", "\"port\""]
-                .iter()
-                .any(|secret| text.contains(secret))
+            ![
+                "TOKEN",
+                "hunter2",
+                "ssh-ed25519",
+                "private/image",
+                "\"port\""
+            ]
+            .iter()
+            .any(|secret| text.contains(secret))
         );
     }
     for (line, body) in [
         ("POST /v1/reservations/a/cancel", json!({"user_id": ONE})),
-        ("POST /v1/reservations/a/cancel berth-user-id=AROADEV:one", json!({})),
-        ("POST /v1/reservations/a/extend", json!({"extension_hours": 1})),
+        (
+            "POST /v1/reservations/a/cancel berth-user-id=AROADEV:one",
+            json!({}),
+        ),
+        (
+            "POST /v1/reservations/a/extend",
+            json!({"extension_hours": 1}),
+        ),
         ("POST /v1/reservations/a/keys", json!({"github_user": "2"})),
         ("GET /v1/reservations/a/event", json!({})),
         ("POST /v1/hosts/host-0/drain", json!({})),
         ("POST /v1/hosts/host-0/restore", json!({})),
     ] {
-        assert_eq!(installation.refusal(TWO, line, body).await, "403 forbidden", "{line}");
+        assert_eq!(
+            installation.refusal(TWO, line, body).await,
+            "403 forbidden",
+            "{line}"
+        );
     }
     assert_eq!(installation.get(ONE, "/v1/reservations/a").await, own);
-    let for_admin = installation.get(ADMIN, "/v1/reservations/a/event").await.to_string();
+    let for_admin = installation
+        .get(ADMIN, "/v1/reservations/a/event")
+        .await
+        .to_string();
     assert!(for_admin.contains("TOKEN") && !for_admin.contains("hunter2"));
 }
 
 #[tokio::test]
 async fn a_trusted_sender_acts_for_the_user_it_names() {
     let installation = Installation::new().await;
-    assert_eq!(installation.reserve("AIDABOT", "a", json!({"user_id": "x"})).await["owner"], "user:x");
     assert_eq!(
-        installation.refusal("AIDABOT", "POST /v1/reservations/a/cancel berth-user-id=y", "").await,
+        installation
+            .reserve("AIDABOT", "a", json!({"user_id": "x"}))
+            .await["owner"],
+        "user:x"
+    );
+    assert_eq!(
+        installation
+            .refusal(
+                "AIDABOT",
+                "POST /v1/reservations/a/cancel berth-user-id=y",
+                ""
+            )
+            .await,
         "403 forbidden"
     );
     assert_eq!(
-        installation.call("AIDABOT", "POST /v1/reservations/a/cancel berth-user-id=x", "").await.1["status"],
+        installation
+            .call(
+                "AIDABOT",
+                "POST /v1/reservations/a/cancel berth-user-id=x",
+                ""
+            )
+            .await
+            .1["status"],
         "cancelled"
     );
 }
@@ -139,33 +258,66 @@ async fn a_trusted_sender_acts_for_the_user_it_names() {
 #[tokio::test]
 async fn an_extension_counts_once_for_each_key_and_never_delays_the_next() {
     let installation = Installation::new().await;
-    installation.reserve(ONE, "a", json!({"nodes": 2, "duration_hours": 1})).await;
+    installation
+        .reserve(ONE, "a", json!({"nodes": 2, "duration_hours": 1}))
+        .await;
     installation.settle().await;
     let line = |key| format!("POST /v1/reservations/a/extend idempotency-key={key}");
     let body = json!({"extension_hours": 1});
     for (key, hours) in [(1, 2.0), (1, 2.0), (2, 3.0)] {
-        assert_eq!(installation.call(ONE, &line(key), &body).await.1["duration_hours"], hours);
+        assert_eq!(
+            installation.call(ONE, &line(key), &body).await.1["duration_hours"],
+            hours
+        );
     }
-    assert_eq!(installation.reserve(TWO, "b", json!({})).await["waiting"]["position"], 1);
-    assert_eq!(installation.refusal(ONE, &line(3), &body).await, "409 would_delay");
+    assert_eq!(
+        installation.reserve(TWO, "b", json!({})).await["waiting"]["position"],
+        1
+    );
+    assert_eq!(
+        installation.refusal(ONE, &line(3), &body).await,
+        "409 would_delay"
+    );
 }
 
 #[tokio::test]
 async fn an_event_replays_as_one_new_reservation_of_the_same_request() {
     let installation = Installation::new().await;
-    installation.reserve(ONE, "a", json!({"env": {"X": "$é"}, "efa": "off", "duration_hours": 0.1, "name": "n"})).await;
+    installation
+        .reserve(
+            ONE,
+            "a",
+            json!({"env": {"X": "$é"}, "efa": "off", "duration_hours": 0.1, "name": "n"}),
+        )
+        .await;
     let event = installation.get(ONE, "/v1/reservations/a/event").await;
-    let text = |pointer: &str| event["Records"][0].pointer(pointer).unwrap().as_str().unwrap().to_owned();
+    let text = |pointer: &str| {
+        event["Records"][0]
+            .pointer(pointer)
+            .unwrap()
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     let delivery = Delivery {
         message_id: text("/messageId").into(),
         sender: Some(text("/attributes/SenderId")),
         body: text("/body"),
         receive_count: 1,
     };
-    assert!(installation.engine.process(&[delivery.clone(), delivery]).await.unwrap().is_empty());
+    assert!(
+        installation
+            .engine
+            .process(&[delivery.clone(), delivery])
+            .await
+            .unwrap()
+            .is_empty()
+    );
 
     let list = installation.get(ONE, "/v1/reservations").await;
-    let [copy, original] = &list["reservations"].as_array().unwrap()[..] else { panic!("{list}") };
+    let [copy, original] = &list["reservations"].as_array().unwrap()[..] else {
+        panic!("{list}")
+    };
     let record = async |one: &Value| {
         let record = installation
             .engine
@@ -176,7 +328,12 @@ async fn an_event_replays_as_one_new_reservation_of_the_same_request() {
             .unwrap()
             .unwrap()
             .value;
-        (record.summary.resources, record.summary.name, record.workload.env, record.workload.keys)
+        (
+            record.summary.resources,
+            record.summary.name,
+            record.workload.env,
+            record.workload.keys,
+        )
     };
     assert_eq!(record(copy).await, record(original).await);
 }
@@ -191,17 +348,52 @@ async fn every_error_is_a_problem_with_a_code() {
         ("GET /v1/reservations/b", "", "404 not_found"),
         ("GET /v1/reservations/%FF", "", "422 invalid_request"),
         ("GET /v1/reservations?cursor=x", "", "422 invalid_request"),
-        ("GET /v1/reservations?status=running", "", "422 invalid_request"),
-        ("GET /v1/availability?duration_hours=NaN", "", "422 invalid_request"),
+        (
+            "GET /v1/reservations?status=running",
+            "",
+            "422 invalid_request",
+        ),
+        (
+            "GET /v1/availability?duration_hours=NaN",
+            "",
+            "422 invalid_request",
+        ),
         ("GET /v1/hosts?gpu_type=h101", "", "422 unknown_type"),
-        ("GET /v1/usage?until=-009999-01-03T00:00:00Z", "", "422 invalid_request"),
+        (
+            "GET /v1/usage?until=-009999-01-03T00:00:00Z",
+            "",
+            "422 invalid_request",
+        ),
         ("POST /v1/reservations", "{", "422 invalid_request"),
-        ("POST /v1/reservations", &" ".repeat(2 << 20), "422 over_limit"),
-        ("POST /v1/reservations", r#"{"type": "cancellation", "reservation_id": "a"}"#, "422 invalid_request"),
-        ("POST /v1/reservations/a/extend", r#"{"action": "cancellation"}"#, "422 invalid_request"),
-        ("POST /v1/reservations/b/cancel", r#"{"reservation_id": "a"}"#, "422 invalid_request"),
+        (
+            "POST /v1/reservations",
+            &" ".repeat(2 << 20),
+            "422 over_limit",
+        ),
+        (
+            "POST /v1/reservations",
+            r#"{"type": "cancellation", "reservation_id": "a"}"#,
+            "422 invalid_request",
+        ),
+        (
+            "POST /v1/reservations/a/extend",
+            r#"{"action": "cancellation"}"#,
+            "422 invalid_request",
+        ),
+        (
+            "POST /v1/reservations/b/cancel",
+            r#"{"reservation_id": "a"}"#,
+            "422 invalid_request",
+        ),
     ] {
-        assert_eq!(installation.refusal(ONE, line, body).await, expected, "{line}");
+        assert_eq!(
+            installation.refusal(ONE, line, body).await,
+            expected,
+            "{line}"
+        );
     }
-    assert_eq!(installation.get(ONE, "/v1/reservations/a").await["status"], "queued");
+    assert_eq!(
+        installation.get(ONE, "/v1/reservations/a").await["status"],
+        "queued"
+    );
 }

@@ -1,7 +1,8 @@
 //! Retries a request once if it got no response.
 //!
-//! A connection can die while Lambda has the process frozen, and the next request is the first to notice. kube retries
-//! only on a status code. Every request that berth makes is safe to repeat, since a crash can repeat it too.
+//! A connection can die while Lambda has the process frozen, and the next request is the first to
+//! notice. kube retries only on a status code. Every request that berth makes is safe to repeat,
+//! since a crash can repeat it too.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -30,7 +31,9 @@ where
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let mut service = self.0.clone();
         let (head, body) = request.into_parts();
-        let copy = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
+        let copy = body
+            .try_clone()
+            .map(|body| Request::from_parts(head.clone(), body));
         Box::pin(async move {
             let response = send(&mut service, Request::from_parts(head, body)).await;
             match copy {
@@ -41,7 +44,10 @@ where
     }
 }
 
-async fn send<S: Service<Request<Body>>>(service: &mut S, request: Request<Body>) -> Result<S::Response, S::Error> {
+async fn send<S: Service<Request<Body>>>(
+    service: &mut S,
+    request: Request<Body>,
+) -> Result<S::Response, S::Error> {
     poll_fn(|context| service.poll_ready(context)).await?;
     service.call(request).await
 }
@@ -56,23 +62,36 @@ mod tests {
 
     use crate::eks::{self, EksCluster};
 
-    /// The response to a GET from a server that hangs up on this many requests, and answers the next.
+    /// The response to a GET from a server that hangs up on this many requests, and answers the
+    /// next.
     async fn reply_after(hang_ups: usize) -> Option<String> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for (number, stream) in listener.incoming().flatten().enumerate().take(hang_ups + 1) {
-                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .find(String::is_empty);
                 if number == hang_ups {
                     write!(&stream, "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").unwrap();
                 }
             }
         });
-        let cluster =
-            EksCluster { name: "gpus".into(), region: "us-east-2".into(), endpoint, certificate_authority: "".into() };
-        let credentials = SharedCredentialsProvider::new(Credentials::new("id", "secret", None, None, "test"));
+        let cluster = EksCluster {
+            name: "gpus".into(),
+            region: "us-east-2".into(),
+            endpoint,
+            certificate_authority: "".into(),
+        };
+        let credentials =
+            SharedCredentialsProvider::new(Credentials::new("id", "secret", None, None, "test"));
         let request = http::Request::get("/healthz").body(Vec::new()).unwrap();
-        eks::client(cluster, credentials).unwrap().request_text(request).await.ok()
+        eks::client(cluster, credentials)
+            .unwrap()
+            .request_text(request)
+            .await
+            .ok()
     }
 
     #[tokio::test]

@@ -1,4 +1,5 @@
-//! The pod's environment variables. The user's override berth's, which override the default image's.
+//! The pod's environment variables. The user's override berth's, which override the default
+//! image's.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +9,14 @@ use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
 
 use super::{Attempt, secret};
 
-/// Libraries that would otherwise start a thread for every core of the host, in each of the pod's ranks.
-const THREADS_PER_RANK: [&str; 4] =
-    ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS"];
+/// Libraries that would otherwise start a thread for every core of the host, in each of the pod's
+/// ranks.
+const THREADS_PER_RANK: [&str; 4] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_MAX_THREADS",
+];
 const BUILD_JOBS: [&str; 2] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"];
 /// One nvcc on a large kernel takes several GiB, and running out of memory restarts the pod.
 const MIB_PER_BUILD_JOB: u32 = 8 << 10;
@@ -35,17 +41,35 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<EnvVar> 
 
 /// Kubernetes expands $(NAME) and $$ in a literal value, but not in a value from a Secret.
 fn literal(name: &str, value: &str) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(value.replace('$', "$$")), value_from: None }
+    EnvVar {
+        name: name.into(),
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
+    }
 }
 
 fn from_secret(name: &str, secret_name: &str) -> EnvVar {
-    let key = SecretKeySelector { name: secret_name.into(), key: secret::variable_key(name), optional: None };
-    let source = EnvVarSource { secret_key_ref: Some(key), ..Default::default() };
-    EnvVar { name: name.into(), value: None, value_from: Some(source) }
+    let key = SecretKeySelector {
+        name: secret_name.into(),
+        key: secret::variable_key(name),
+        optional: None,
+    };
+    let source = EnvVarSource {
+        secret_key_ref: Some(key),
+        ..Default::default()
+    };
+    EnvVar {
+        name: name.into(),
+        value: None,
+        value_from: Some(source),
+    }
 }
 
 fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static str, String)> {
-    let mut variables = vec![("BERTH_RESERVATION_ID", attempt.record.summary.id.to_string())];
+    let mut variables = vec![(
+        "BERTH_RESERVATION_ID",
+        attempt.record.summary.id.to_string(),
+    )];
     for (name, threads) in thread_counts(seat, attempt.processes_per_node()) {
         variables.push((name, threads.max(1).to_string()));
     }
@@ -53,7 +77,8 @@ fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static
         // CUDA images set it to "all", which would expose the GPUs of the host.
         variables.push(("NVIDIA_VISIBLE_DEVICES", "void".into()));
     }
-    // aws-ofi-nccl tunes itself for each instance type, and the usual extra variables slow or abort it.
+    // aws-ofi-nccl tunes itself for each instance type, and the usual extra variables slow or abort
+    // it.
     if let Some(grant) = seat.efa {
         variables.push(("FI_PROVIDER", "efa".into()));
         if grant.hugepages_mib == 0 {
@@ -61,7 +86,10 @@ fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static
         }
     }
     if seat.on_host_network() {
-        variables.push(("NCCL_SOCKET_IFNAME", "^lo,docker,veth,eni,pod-id-link0".into()));
+        variables.push((
+            "NCCL_SOCKET_IFNAME",
+            "^lo,docker,veth,eni,pod-id-link0".into(),
+        ));
     }
     if attempt.is_group() {
         variables.extend(group_variables(attempt, rank));
@@ -79,8 +107,13 @@ fn thread_counts(seat: &Seat, ranks: u32) -> Vec<(&'static str, u32)> {
 }
 
 fn group_variables(attempt: &Attempt, rank: usize) -> [(&'static str, String); 9] {
-    let hosts: Vec<_> = attempt.peers().map(|peer| format!("{peer}.{}", attempt.peer_domain())).collect();
-    let pods: Vec<_> = (0..hosts.len()).map(|rank| super::member_name(&attempt.name, rank)).collect();
+    let hosts: Vec<_> = attempt
+        .peers()
+        .map(|peer| format!("{peer}.{}", attempt.peer_domain()))
+        .collect();
+    let pods: Vec<_> = (0..hosts.len())
+        .map(|rank| super::member_name(&attempt.name, rank))
+        .collect();
     [
         ("MASTER_ADDR", hosts.first().cloned().unwrap_or_default()),
         ("MASTER_PORT", "29500".into()),

@@ -1,4 +1,5 @@
-//! Placeholder pods for a queued request, which make Karpenter or the cluster autoscaler launch its hosts.
+//! Placeholder pods for a queued request, which make Karpenter or the cluster autoscaler launch its
+//! hosts.
 
 use berth_core::efa::{Sku, pod_uses_efa};
 use berth_core::fleet::catalogue::InstanceType;
@@ -7,15 +8,15 @@ use berth_core::planner::NewHosts;
 use berth_core::reservation::Summary;
 use berth_core::settings::Settings;
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodAffinity,
-    PodAffinityTerm, PodAntiAffinity, PodSpec, ResourceRequirements,
+    Affinity, Container, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+    PodAffinity, PodAffinityTerm, PodAntiAffinity, PodSpec, ResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::json;
 
 use super::{
-    EFA, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count, hash, mebibytes, pull_secrets, string_map, strings,
-    tolerations,
+    EFA, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count, hash, mebibytes, pull_secrets,
+    string_map, strings, tolerations,
 };
 use crate::inventory::GPU;
 use crate::{Installation, labels};
@@ -32,8 +33,12 @@ pub fn placeholders(
     settings: &Settings,
     installation: &Installation,
 ) -> Vec<Manifest> {
-    let Some(row) = settings.catalogue.get(&hosts.instance_type) else { return Vec::new() };
-    let Some(mut spec) = idle_spec(row, whole_host_limits(row), settings, installation) else { return Vec::new() };
+    let Some(row) = settings.catalogue.get(&hosts.instance_type) else {
+        return Vec::new();
+    };
+    let Some(mut spec) = idle_spec(row, whole_host_limits(row), settings, installation) else {
+        return Vec::new();
+    };
     let labels = labels(&summary.resources.kind.pool, &summary.id, installation);
     spec.affinity = Some(Affinity {
         node_affinity: Some(on_instance_type(&hosts.instance_type)),
@@ -50,9 +55,13 @@ pub fn placeholders(
     pods
 }
 
-/// A pod that keeps placeholders off a host. Placeholders cannot exclude the host by name, because Karpenter ignores
-/// pods that name hosts.
-pub fn keep_off_marker(host: &Host, settings: &Settings, installation: &Installation) -> Option<Manifest> {
+/// A pod that keeps placeholders off a host. Placeholders cannot exclude the host by name, because
+/// Karpenter ignores pods that name hosts.
+pub fn keep_off_marker(
+    host: &Host,
+    settings: &Settings,
+    installation: &Installation,
+) -> Option<Manifest> {
     let row = settings.catalogue.get(&host.instance_type)?;
     let mut labels = labels(&row.model, "none", installation);
     labels.insert(labels::KEEP_OFF.into(), installation.name.clone());
@@ -89,7 +98,13 @@ fn whole_host_limits(row: &InstanceType) -> Quantities {
         limits.insert(GPU.into(), count(row.gpus));
     }
     // Karpenter attaches EFA only to a host that it launches for a pod that requests EFA.
-    if pod_uses_efa(&Sku { max_gpus: row.gpus, efa_count: row.efa }, row.gpus) {
+    if pod_uses_efa(
+        &Sku {
+            max_gpus: row.gpus,
+            efa_count: row.efa,
+        },
+        row.gpus,
+    ) {
         limits.insert(EFA.into(), count(row.enough_efa()));
     }
     limits
@@ -111,29 +126,51 @@ fn on_instance_type(instance_type: &str) -> NodeAffinity {
         operator: "In".into(),
         values: Some(strings(&[instance_type, &hyperpod_type])),
     };
-    let term = NodeSelectorTerm { match_expressions: Some(vec![has_type]), ..Default::default() };
+    let term = NodeSelectorTerm {
+        match_expressions: Some(vec![has_type]),
+        ..Default::default()
+    };
     NodeAffinity {
-        required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms: vec![term] }),
+        required_during_scheduling_ignored_during_execution: Some(NodeSelector {
+            node_selector_terms: vec![term],
+        }),
         ..Default::default()
     }
 }
 
 fn in_same_zone(group_labels: &StringMap) -> PodAffinity {
     let term = affinity_term(group_labels.clone(), ZONE);
-    PodAffinity { required_during_scheduling_ignored_during_execution: Some(vec![term]), ..Default::default() }
+    PodAffinity {
+        required_during_scheduling_ignored_during_execution: Some(vec![term]),
+        ..Default::default()
+    }
 }
 
-/// A GPU placeholder fills its host, so it only has to avoid keep-off markers. A CPU placeholder has to avoid all of
-/// the installation's pods.
+/// A GPU placeholder fills its host, so it only has to avoid keep-off markers. A CPU placeholder
+/// has to avoid all of the installation's pods.
 fn anti_affinity(row: &InstanceType, installation: &Installation) -> PodAntiAffinity {
-    let avoided_label = if row.gpus == 0 { labels::INSTALLATION } else { labels::KEEP_OFF };
+    let avoided_label = if row.gpus == 0 {
+        labels::INSTALLATION
+    } else {
+        labels::KEEP_OFF
+    };
     let term = affinity_term(string_map(&[(avoided_label, &installation.name)]), HOSTNAME);
-    PodAntiAffinity { required_during_scheduling_ignored_during_execution: Some(vec![term]), ..Default::default() }
+    PodAntiAffinity {
+        required_during_scheduling_ignored_during_execution: Some(vec![term]),
+        ..Default::default()
+    }
 }
 
 fn affinity_term(pod_labels: StringMap, topology_key: &str) -> PodAffinityTerm {
-    let selector = LabelSelector { match_labels: Some(pod_labels), ..Default::default() };
-    PodAffinityTerm { label_selector: Some(selector), topology_key: topology_key.into(), ..Default::default() }
+    let selector = LabelSelector {
+        match_labels: Some(pod_labels),
+        ..Default::default()
+    };
+    PodAffinityTerm {
+        label_selector: Some(selector),
+        topology_key: topology_key.into(),
+        ..Default::default()
+    }
 }
 
 /// The spec of a pod that only sleeps.
@@ -144,10 +181,15 @@ fn idle_spec(
     installation: &Installation,
 ) -> Option<PodSpec> {
     let tolerations = tolerations(&settings.hosts.tolerated_taints, &limits);
-    let resources = ResourceRequirements { requests: Some(limits.clone()), limits: Some(limits), ..Default::default() };
+    let resources = ResourceRequirements {
+        requests: Some(limits.clone()),
+        limits: Some(limits),
+        ..Default::default()
+    };
     let container = Container {
         name: "placeholder".into(),
-        // The default image, so that a new host has begun to pull the image before its first reservation.
+        // The default image, so that a new host has begun to pull the image before its first
+        // reservation.
         image: Some(settings.catalogue.default_image(row)?.reference.clone()),
         command: Some(strings(&["/bin/sh", "-c", "while sleep 3600; do :; done"])),
         resources: Some(resources),
@@ -166,8 +208,15 @@ fn idle_spec(
 }
 
 /// A pod's spec is immutable, so the name includes a hash of the labels and the spec.
-fn metadata(purpose: &str, rank: u32, labels: &StringMap, spec: &PodSpec, installation: &Installation) -> ObjectMeta {
-    // A JSON value sorts its keys, so the hash does not depend on the order of k8s-openapi's fields.
+fn metadata(
+    purpose: &str,
+    rank: u32,
+    labels: &StringMap,
+    spec: &PodSpec,
+    installation: &Installation,
+) -> ObjectMeta {
+    // A JSON value sorts its keys, so the hash does not depend on the order of k8s-openapi's
+    // fields.
     let hash = hash(&format!("{}{}", json!(labels), json!(spec)));
     ObjectMeta {
         name: Some(format!("berth-{purpose}-{hash}-{rank}")),

@@ -4,27 +4,31 @@ use berth_core::efa::check::Check;
 use berth_core::reservation::Seat;
 use berth_core::settings::{Depth, PullPolicy};
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, Container, ContainerPort, ExecAction, NodeAffinity, NodeSelector, NodeSelectorRequirement,
-    NodeSelectorTerm, PodDNSConfig, PodSchedulingGate, PodSpec, Probe, ResourceRequirements, SecurityContext,
-    Toleration, VolumeMount,
+    Affinity, Capabilities, Container, ContainerPort, ExecAction, NodeAffinity, NodeSelector,
+    NodeSelectorRequirement, NodeSelectorTerm, PodDNSConfig, PodSchedulingGate, PodSpec, Probe,
+    ResourceRequirements, SecurityContext, Toleration, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::volumes::{self, PodVolumes};
 use super::{
-    Attempt, DISK, EFA, HUGEPAGES, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count, environment,
-    live_annotations, mebibytes, peer_name, priority_class, pull_secrets, string_map, strings, toleration,
+    Attempt, DISK, EFA, HUGEPAGES, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count,
+    environment, live_annotations, mebibytes, peer_name, priority_class, pull_secrets, string_map,
+    strings, toleration,
 };
 use crate::labels;
 
-/// A pod's deadline is only a backstop, so it leaves room for the slowest start and a late reconciler.
+/// A pod's deadline is only a backstop, so it leaves room for the slowest start and a late
+/// reconciler.
 const DEADLINE_MARGIN_SECONDS: i64 = 24 * 3600;
 
 pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
     let allocation = attempt.allocation;
     let PodVolumes { volumes, mounts } = volumes::build(attempt, rank, seat);
     let mut spec = PodSpec {
-        scheduling_gates: Some(vec![PodSchedulingGate { name: labels::FENCE.into() }]),
+        scheduling_gates: Some(vec![PodSchedulingGate {
+            name: labels::FENCE.into(),
+        }]),
         affinity: Some(pin_to_host(&seat.host)),
         tolerations: Some(tolerations(attempt, seat)),
         priority_class_name: Some(priority_class(attempt.installation)),
@@ -51,13 +55,19 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
     if attempt.is_group() {
         spec.hostname = Some(peer_name(rank));
         spec.subdomain = Some(attempt.name.clone());
-        spec.dns_config = Some(PodDNSConfig { searches: Some(vec![attempt.peer_domain()]), ..Default::default() });
+        spec.dns_config = Some(PodDNSConfig {
+            searches: Some(vec![attempt.peer_domain()]),
+            ..Default::default()
+        });
     }
     Manifest::pod(attempt.metadata(Some(rank), annotations(attempt)), spec)
 }
 
 fn annotations(attempt: &Attempt) -> StringMap {
-    let mut annotations = string_map(&[("karpenter.sh/do-not-disrupt", "true"), (SAFE_TO_EVICT, "false")]);
+    let mut annotations = string_map(&[
+        ("karpenter.sh/do-not-disrupt", "true"),
+        (SAFE_TO_EVICT, "false"),
+    ]);
     for (name, value) in live_annotations(attempt.record) {
         annotations.insert(name.into(), value);
     }
@@ -66,30 +76,59 @@ fn annotations(attempt: &Attempt) -> StringMap {
 
 /// Uses affinity, because `nodeName` would skip all of the scheduler's checks.
 fn pin_to_host(host: &str) -> Affinity {
-    let has_name =
-        NodeSelectorRequirement { key: "metadata.name".into(), operator: "In".into(), values: Some(strings(&[host])) };
-    let term = NodeSelectorTerm { match_fields: Some(vec![has_name]), ..Default::default() };
-    let node_affinity = NodeAffinity {
-        required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms: vec![term] }),
+    let has_name = NodeSelectorRequirement {
+        key: "metadata.name".into(),
+        operator: "In".into(),
+        values: Some(strings(&[host])),
+    };
+    let term = NodeSelectorTerm {
+        match_fields: Some(vec![has_name]),
         ..Default::default()
     };
-    Affinity { node_affinity: Some(node_affinity), ..Default::default() }
+    let node_affinity = NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Some(NodeSelector {
+            node_selector_terms: vec![term],
+        }),
+        ..Default::default()
+    };
+    Affinity {
+        node_affinity: Some(node_affinity),
+        ..Default::default()
+    }
 }
 
-/// By default Kubernetes evicts a pod five minutes after its kubelet stops reporting, which deletes the pod's home
-/// directory. A node that comes back still has both, so only the lease's end or the node's removal ends the pod.
+/// By default Kubernetes evicts a pod five minutes after its kubelet stops reporting, which deletes
+/// the pod's home directory. A node that comes back still has both, so only the lease's end or the
+/// node's removal ends the pod.
 fn tolerations(attempt: &Attempt, seat: &Seat) -> Vec<Toleration> {
-    let mut tolerations = super::tolerations(&attempt.allocation.tolerated_taints, &hard_limits(attempt, seat));
-    for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
-        tolerations.push(Toleration { effect: Some("NoExecute".into()), ..toleration(key) });
+    let mut tolerations = super::tolerations(
+        &attempt.allocation.tolerated_taints,
+        &hard_limits(attempt, seat),
+    );
+    for key in [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+    ] {
+        tolerations.push(Toleration {
+            effect: Some("NoExecute".into()),
+            ..toleration(key)
+        });
     }
     tolerations
 }
 
-fn shell_container(attempt: &Attempt, rank: usize, seat: &Seat, mounts: Vec<VolumeMount>) -> Container {
+fn shell_container(
+    attempt: &Attempt,
+    rank: usize,
+    seat: &Seat,
+    mounts: Vec<VolumeMount>,
+) -> Container {
     // The scheduler keeps two pods off the same host port only if they declare the port.
-    let ssh_port =
-        ContainerPort { name: Some("ssh".into()), container_port: seat.ssh_port().into(), ..Default::default() };
+    let ssh_port = ContainerPort {
+        name: Some("ssh".into()),
+        container_port: seat.ssh_port().into(),
+        ..Default::default()
+    };
     Container {
         command: Some(strings(&["/bin/sh", "/opt/berth/setup/start.sh"])),
         env: Some(environment::build(attempt, rank, seat)),
@@ -104,7 +143,9 @@ fn shell_container(attempt: &Attempt, rank: usize, seat: &Seat, mounts: Vec<Volu
 /// A startup probe stops once it has passed, so a pod on a busy host is never marked unready.
 fn startup_probe() -> Probe {
     Probe {
-        exec: Some(ExecAction { command: Some(strings(&["/bin/sh", "/opt/berth/setup/ready.sh"])) }),
+        exec: Some(ExecAction {
+            command: Some(strings(&["/bin/sh", "/opt/berth/setup/ready.sh"])),
+        }),
         period_seconds: Some(1),
         timeout_seconds: Some(60),
         // Out of reach, because berth enforces the start limit itself.
@@ -113,24 +154,47 @@ fn startup_probe() -> Probe {
     }
 }
 
-/// The checks test the shell's own devices, because the kubelet reuses an init container's devices for the next
-/// container.
+/// The checks test the shell's own devices, because the kubelet reuses an init container's devices
+/// for the next container.
 fn check_containers(attempt: &Attempt, seat: &Seat) -> Vec<Container> {
     let Check { depth, image } = &attempt.allocation.efa_check;
     let mode = match depth {
         Depth::Count => "count",
         Depth::Loopback => "loopback",
     };
-    let mut containers = vec![check_container(attempt, seat, labels::EFA_CHECK, image, mode)];
+    let mut containers = vec![check_container(
+        attempt,
+        seat,
+        labels::EFA_CHECK,
+        image,
+        mode,
+    )];
     if image != attempt.image() {
-        containers.push(check_container(attempt, seat, labels::IMAGE_CHECK, attempt.image(), "image"));
+        containers.push(check_container(
+            attempt,
+            seat,
+            labels::IMAGE_CHECK,
+            attempt.image(),
+            "image",
+        ));
     }
     containers
 }
 
-fn check_container(attempt: &Attempt, seat: &Seat, name: &str, image: &str, mode: &str) -> Container {
+fn check_container(
+    attempt: &Attempt,
+    seat: &Seat,
+    name: &str,
+    image: &str,
+    mode: &str,
+) -> Container {
     Container {
-        command: Some(strings(&["/bin/sh", "/opt/berth/setup/efa-check.sh", mode, "/dev/termination-log"])),
+        command: Some(strings(&[
+            "/bin/sh",
+            "/opt/berth/setup/efa-check.sh",
+            mode,
+            "/dev/termination-log",
+        ])),
         volume_mounts: Some(vec![volumes::setup_mount()]),
         ..base_container(attempt, seat, name, image)
     }
@@ -147,8 +211,9 @@ fn base_container(attempt: &Attempt, seat: &Seat, name: &str, image: &str) -> Co
     }
 }
 
-/// Users push new images under the same tag, and a node would run its cached copy. The operator's images and digests
-/// keep the Kubernetes default, so that they start even while the registry is down.
+/// Users push new images under the same tag, and a node would run its cached copy. The operator's
+/// images and digests keep the Kubernetes default, so that they start even while the registry is
+/// down.
 fn pull_policy(attempt: &Attempt, image: &str) -> Option<String> {
     let is_users_image = attempt.record.workload.image.as_deref() == Some(image);
     let has_digest = image.contains('@');
@@ -164,18 +229,25 @@ fn pull_policy(attempt: &Attempt, image: &str) -> Option<String> {
 
 fn security_context(seat: &Seat) -> SecurityContext {
     // Raw sockets on the host network would let a user read the node's traffic.
-    let dropped = if seat.on_host_network() { strings(&["NET_RAW"]) } else { Vec::new() };
+    let dropped = if seat.on_host_network() {
+        strings(&["NET_RAW"])
+    } else {
+        Vec::new()
+    };
     SecurityContext {
         run_as_user: Some(0),
         run_as_group: Some(0),
-        capabilities: Some(Capabilities { add: None, drop: Some(dropped) }),
+        capabilities: Some(Capabilities {
+            add: None,
+            drop: Some(dropped),
+        }),
         ..Default::default()
     }
 }
 
-/// CPU has no limit, so that a pod can use cores that other pods leave idle. Ephemeral storage has no limit by default,
-/// because exceeding the limit ends the reservation. When the node's disk fills, pods within their request are evicted
-/// last.
+/// CPU has no limit, so that a pod can use cores that other pods leave idle. Ephemeral storage has
+/// no limit by default, because exceeding the limit ends the reservation. When the node's disk
+/// fills, pods within their request are evicted last.
 fn resources(attempt: &Attempt, seat: &Seat) -> ResourceRequirements {
     let mut limits = hard_limits(attempt, seat);
     let mut requests = limits.clone();
@@ -186,14 +258,21 @@ fn resources(attempt: &Attempt, seat: &Seat) -> ResourceRequirements {
             limits.insert(DISK.into(), mebibytes(seat.disk_mib));
         }
     }
-    ResourceRequirements { requests: Some(requests), limits: Some(limits), ..Default::default() }
+    ResourceRequirements {
+        requests: Some(requests),
+        limits: Some(limits),
+        ..Default::default()
+    }
 }
 
 /// Memory and devices, whose limit always equals their request.
 fn hard_limits(attempt: &Attempt, seat: &Seat) -> Quantities {
     let mut limits = Quantities::from([("memory".into(), mebibytes(seat.memory_mib))]);
     if let Some(resource) = &seat.resource {
-        limits.insert(resource.clone(), count(attempt.record.summary.resources.gpu_count));
+        limits.insert(
+            resource.clone(),
+            count(attempt.record.summary.resources.gpu_count),
+        );
     }
     if let Some(grant) = seat.efa {
         limits.insert(EFA.into(), count(grant.devices));

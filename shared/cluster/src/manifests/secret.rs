@@ -7,7 +7,8 @@ use ssh_key::{LineEnding, PrivateKey};
 use super::{Attempt, Body, Manifest, StringMap, storage, string_map};
 use crate::labels;
 
-/// User input is never interpolated into a script. The scripts read it from files and environment variables.
+/// User input is never interpolated into a script. The scripts read it from files and environment
+/// variables.
 const SCRIPTS: [(&str, &str); 8] = [
     ("efa-check.sh", include_str!("../../pod/efa-check.sh")),
     ("start.sh", include_str!("../../pod/start.sh")),
@@ -18,7 +19,14 @@ const SCRIPTS: [(&str, &str); 8] = [
     ("sudo.sh", include_str!("../../pod/sudo.sh")),
     ("warn.sh", include_str!("../../pod/warn.sh")),
 ];
-const CONFIG_FILES: [&str; 6] = ["sshd_config", "ssh_config", "known_hosts", "peer_key.pub", "hostfile", "own_folders"];
+const CONFIG_FILES: [&str; 6] = [
+    "sshd_config",
+    "ssh_config",
+    "known_hosts",
+    "peer_key.pub",
+    "hostfile",
+    "own_folders",
+];
 const HOST_KEY_FILE: &str = "host_key";
 const PEER_KEY_FILE: &str = "peer_key";
 
@@ -50,7 +58,10 @@ impl KeyPair {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(KeyError::Randomness)?;
         let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
-        Ok(Self { private: key.to_openssh(LineEnding::LF)?.to_string(), public: key.public_key().to_openssh()? })
+        Ok(Self {
+            private: key.to_openssh(LineEnding::LF)?.to_string(),
+            public: key.public_key().to_openssh()?,
+        })
     }
 
     fn placeholder(name: &str) -> Self {
@@ -64,12 +75,18 @@ impl KeyPair {
 impl SshKeys {
     /// Generates new Ed25519 keys.
     pub fn generate() -> Result<Self, KeyError> {
-        Ok(Self { host: KeyPair::generate()?, peer: KeyPair::generate()? })
+        Ok(Self {
+            host: KeyPair::generate()?,
+            peer: KeyPair::generate()?,
+        })
     }
 
     /// Dummy keys, for objects that are printed but never created.
     pub fn placeholders() -> Self {
-        Self { host: KeyPair::placeholder("host"), peer: KeyPair::placeholder("peer") }
+        Self {
+            host: KeyPair::placeholder("host"),
+            peer: KeyPair::placeholder("peer"),
+        }
     }
 }
 
@@ -102,13 +119,20 @@ fn config_files(attempt: &Attempt, keys: &SshKeys) -> StringMap {
     // In the order of `CONFIG_FILES`.
     let contents: [String; CONFIG_FILES.len()] = [
         format!("Port {port}\n{}", include_str!("../../pod/sshd_config")),
-        format!("Host berth-self {host_patterns}\n    Port {port}\n{}", include_str!("../../pod/ssh_config")),
+        format!(
+            "Host berth-self {host_patterns}\n    Port {port}\n{}",
+            include_str!("../../pod/ssh_config")
+        ),
         format!("berth-peer {}\n", keys.host.public),
         format!("{}\n", keys.peer.public),
         mpi_hostfile(attempt),
         storage::own_folders(attempt),
     ];
-    CONFIG_FILES.map(str::to_owned).into_iter().zip(contents).collect()
+    CONFIG_FILES
+        .map(str::to_owned)
+        .into_iter()
+        .zip(contents)
+        .collect()
 }
 
 fn mpi_hostfile(attempt: &Attempt) -> String {
@@ -116,7 +140,10 @@ fn mpi_hostfile(attempt: &Attempt) -> String {
         return String::new();
     }
     let slots = attempt.processes_per_node();
-    attempt.peers().map(|peer| format!("{peer} slots={slots}\n")).collect()
+    attempt
+        .peers()
+        .map(|peer| format!("{peer} slots={slots}\n"))
+        .collect()
 }
 
 /// Mounts the Secret's files, but not the user's variables.
@@ -126,9 +153,17 @@ pub(super) fn volume_source(attempt: &Attempt) -> SecretVolumeSource {
     items.extend(CONFIG_FILES.map(|name| file(name, 0o444)));
     items.push(file(HOST_KEY_FILE, 0o400));
     items.push(file(PEER_KEY_FILE, 0o400));
-    SecretVolumeSource { secret_name: Some(attempt.name.clone()), items: Some(items), ..Default::default() }
+    SecretVolumeSource {
+        secret_name: Some(attempt.name.clone()),
+        items: Some(items),
+        ..Default::default()
+    }
 }
 
 fn file(name: &str, mode: i32) -> KeyToPath {
-    KeyToPath { key: name.into(), path: name.into(), mode: Some(mode) }
+    KeyToPath {
+        key: name.into(),
+        path: name.into(),
+        mode: Some(mode),
+    }
 }

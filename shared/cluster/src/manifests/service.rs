@@ -1,4 +1,5 @@
-//! The Services: a headless one for a group's DNS names, and a NodePort for ssh to each pod on the pod network.
+//! The Services: a headless one for a group's DNS names, and a NodePort for ssh to each pod on the
+//! pod network.
 
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -16,7 +17,8 @@ pub(super) fn build_all(attempt: &Attempt) -> Vec<Manifest> {
     services
 }
 
-/// Members' names must resolve before the members are ready, because a member is ready only when it reaches the others.
+/// Members' names must resolve before the members are ready, because a member is ready only when it
+/// reaches the others.
 fn peer_service(attempt: &Attempt) -> Manifest {
     let spec = ServiceSpec {
         cluster_ip: Some("None".into()),
@@ -27,9 +29,14 @@ fn peer_service(attempt: &Attempt) -> Manifest {
     manifest(attempt, None, spec)
 }
 
-/// The Service routes to the pod before the pod is ready, so that ssh works the moment the pod becomes ready.
+/// The Service routes to the pod before the pod is ready, so that ssh works the moment the pod
+/// becomes ready.
 fn ssh_service(attempt: &Attempt, rank: usize) -> Manifest {
-    let endpoint = attempt.record.connection.as_ref().and_then(|connection| connection.endpoints.get(rank));
+    let endpoint = attempt
+        .record
+        .connection
+        .as_ref()
+        .and_then(|connection| connection.endpoints.get(rank));
     let port = ServicePort {
         name: Some("ssh".into()),
         port: 22,
@@ -49,6 +56,10 @@ fn ssh_service(attempt: &Attempt, rank: usize) -> Manifest {
 }
 
 fn manifest(attempt: &Attempt, rank: Option<usize>, spec: ServiceSpec) -> Manifest {
-    let service = Service { metadata: attempt.metadata(rank, StringMap::new()), spec: Some(spec), status: None };
+    let service = Service {
+        metadata: attempt.metadata(rank, StringMap::new()),
+        spec: Some(spec),
+        status: None,
+    };
     Manifest::new(Body::Service(Box::new(service)))
 }

@@ -21,22 +21,34 @@ pub(super) struct PodVolumes {
 
 impl PodVolumes {
     fn add(&mut self, name: &str, path: &str, source: Volume) {
-        self.volumes.push(Volume { name: name.into(), ..source });
+        self.volumes.push(Volume {
+            name: name.into(),
+            ..source
+        });
         self.mounts.push(mount(name, path));
     }
 
-    /// Mounts of the same PVC share one volume, because the kubelet hangs on a pod that names a PVC twice.
+    /// Mounts of the same PVC share one volume, because the kubelet hangs on a pod that names a PVC
+    /// twice.
     fn add_shared(&mut self, attempt: &Attempt) {
         let shared_mounts = &attempt.allocation.pods.mounts;
         for (index, shared) in shared_mounts.iter().enumerate() {
-            let first_use = shared_mounts.iter().position(|other| other.claim == shared.claim).unwrap_or(index);
+            let first_use = shared_mounts
+                .iter()
+                .position(|other| other.claim == shared.claim)
+                .unwrap_or(index);
             let name = format!("shared-{first_use}");
             if first_use == index {
-                self.volumes.push(Volume { name: name.clone(), ..pvc(&shared.claim) });
+                self.volumes.push(Volume {
+                    name: name.clone(),
+                    ..pvc(&shared.claim)
+                });
             }
             self.mounts.push(VolumeMount {
                 read_only: Some(shared.read_only),
-                sub_path: shared.per_owner.then(|| storage::owners_folder(&attempt.record.summary.owner)),
+                sub_path: shared
+                    .per_owner
+                    .then(|| storage::owners_folder(&attempt.record.summary.owner)),
                 ..mount(&name, &shared.path)
             });
         }
@@ -44,13 +56,18 @@ impl PodVolumes {
 }
 
 pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
-    let setup = Volume { secret: Some(secret::volume_source(attempt)), ..Default::default() };
-    // The pod sets no fsGroup, which would make the kubelet change the owner of every file on the disk.
+    let setup = Volume {
+        secret: Some(secret::volume_source(attempt)),
+        ..Default::default()
+    };
+    // The pod sets no fsGroup, which would make the kubelet change the owner of every file on the
+    // disk.
     let home = match &attempt.allocation.home {
         Some(disk) if rank == 0 => pvc(&disk.pvc_name),
         _ => empty_dir(None, None),
     };
-    // Files in /dev/shm survive a restart and count as memory, so a full /dev/shm must leave room to start again.
+    // Files in /dev/shm survive a restart and count as memory, so a full /dev/shm must leave room
+    // to start again.
     let shm = empty_dir(Some("Memory"), Some(mebibytes(seat.memory_mib / 2)));
 
     let mut volumes = PodVolumes::default();
@@ -60,7 +77,11 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
     volumes.add("home", "/home/dev", home);
     volumes.add("shm", "/dev/shm", shm);
     if seat.efa.is_some_and(|grant| grant.hugepages_mib > 0) {
-        volumes.add("hugepages", "/dev/hugepages", empty_dir(Some("HugePages-2Mi"), None));
+        volumes.add(
+            "hugepages",
+            "/dev/hugepages",
+            empty_dir(Some("HugePages-2Mi"), None),
+        );
     }
     volumes.add_shared(attempt);
     volumes
@@ -72,17 +93,33 @@ pub(super) fn setup_mount() -> VolumeMount {
 }
 
 fn mount(name: &str, path: &str) -> VolumeMount {
-    VolumeMount { name: name.into(), mount_path: path.into(), ..Default::default() }
+    VolumeMount {
+        name: name.into(),
+        mount_path: path.into(),
+        ..Default::default()
+    }
 }
 
 fn pvc(name: &str) -> Volume {
-    let source = PersistentVolumeClaimVolumeSource { claim_name: name.into(), read_only: None };
-    Volume { persistent_volume_claim: Some(source), ..Default::default() }
+    let source = PersistentVolumeClaimVolumeSource {
+        claim_name: name.into(),
+        read_only: None,
+    };
+    Volume {
+        persistent_volume_claim: Some(source),
+        ..Default::default()
+    }
 }
 
 fn empty_dir(medium: Option<&str>, size_limit: Option<Quantity>) -> Volume {
-    let source = EmptyDirVolumeSource { medium: medium.map(str::to_owned), size_limit };
-    Volume { empty_dir: Some(source), ..Default::default() }
+    let source = EmptyDirVolumeSource {
+        medium: medium.map(str::to_owned),
+        size_limit,
+    };
+    Volume {
+        empty_dir: Some(source),
+        ..Default::default()
+    }
 }
 
 /// The annotations that change while the pod runs, as files.
@@ -91,11 +128,24 @@ fn live_files() -> Volume {
         annotation_file("authorized_keys", labels::AUTHORIZED_KEYS),
         annotation_file("expires_at", labels::EXPIRES_AT),
     ];
-    let source = DownwardAPIVolumeSource { items: Some(items), ..Default::default() };
-    Volume { downward_api: Some(source), ..Default::default() }
+    let source = DownwardAPIVolumeSource {
+        items: Some(items),
+        ..Default::default()
+    };
+    Volume {
+        downward_api: Some(source),
+        ..Default::default()
+    }
 }
 
 fn annotation_file(path: &str, annotation: &str) -> DownwardAPIVolumeFile {
-    let field = ObjectFieldSelector { field_path: format!("metadata.annotations['{annotation}']"), api_version: None };
-    DownwardAPIVolumeFile { path: path.into(), field_ref: Some(field), ..Default::default() }
+    let field = ObjectFieldSelector {
+        field_path: format!("metadata.annotations['{annotation}']"),
+        api_version: None,
+    };
+    DownwardAPIVolumeFile {
+        path: path.into(),
+        field_ref: Some(field),
+        ..Default::default()
+    }
 }

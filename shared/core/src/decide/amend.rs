@@ -1,4 +1,5 @@
-//! Judging the changes that users ask for: which reservation is meant, and whether the change is allowed.
+//! Judging the changes that users ask for: which reservation is meant, and whether the change is
+//! allowed.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -11,13 +12,20 @@ use crate::request::keys::{self, GitHubReply, Logins};
 use crate::reservation::{Record, Summary};
 use crate::settings::Settings;
 
-/// Whether a target that is another user's whole id, and also the start of one of the caller's own, means their own.
+/// Whether a target that is another user's whole id, and also the start of one of the caller's own,
+/// means their own.
 ///
-/// Anyone can choose an id, so another user's id never hides the caller's own. But an admin could change either.
+/// Anyone can choose an id, so another user's id never hides the caller's own. But an admin could
+/// change either.
 pub fn means_own(own: &Summary, other: &Summary, caller: &Caller) -> Result<bool, Refusal> {
     if caller.is_admin && own.ended_at().is_none() {
         let other_owner = other.owner.clone();
-        return Err(ChangeError::ShadowedId { own: own.id.clone(), other: other.id.clone(), other_owner }.into());
+        return Err(ChangeError::ShadowedId {
+            own: own.id.clone(),
+            other: other.id.clone(),
+            other_owner,
+        }
+        .into());
     }
     Ok(!caller.is_admin)
 }
@@ -27,15 +35,27 @@ pub fn authorize(record: &Record, caller: &Caller) -> Result<(), Refusal> {
     if caller.acts_for(&record.summary.owner) {
         return Ok(());
     }
-    Err(AccessError::NotOwner { reservation: record.summary.id.clone() }.into())
+    Err(AccessError::NotOwner {
+        reservation: record.summary.id.clone(),
+    }
+    .into())
 }
 
 /// Lets more keys log in.
-pub fn add_user(record: &Record, logins: &Logins, github: &GitHubReply, caller: &Caller) -> Result<Change, Refusal> {
+pub fn add_user(
+    record: &Record,
+    logins: &Logins,
+    github: &GitHubReply,
+    caller: &Caller,
+) -> Result<Change, Refusal> {
     let more = logins.all_keys(github)?;
     check_not_ended(&record.summary)?;
     let keys = keys::joined(record.workload.keys.clone(), more)?;
-    Ok(Change::SetKeys { by: caller.owner.clone(), keys, github_user: logins.github_user.clone() })
+    Ok(Change::SetKeys {
+        by: caller.owner.clone(),
+        keys,
+        github_user: logins.github_user.clone(),
+    })
 }
 
 /// A request for more time.
@@ -66,21 +86,39 @@ pub fn extend(
     if let Some(allocation) = summary.state.allocation_in_use() {
         lifetime = lifetime.min(allocation.lifetime);
     }
-    let allowed = asked.min(lifetime - summary.resources.lease).max(SignedDuration::ZERO);
-    let possible = if force { allowed } else { planner::harmless_extension(pool, summary, allowed, settings, now) };
+    let allowed = asked
+        .min(lifetime - summary.resources.lease)
+        .max(SignedDuration::ZERO);
+    let possible = if force {
+        allowed
+    } else {
+        planner::harmless_extension(pool, summary, allowed, settings, now)
+    };
     if possible < allowed {
         return Err(ChangeError::WouldDelay { asked, possible }.into());
     }
     if possible < asked {
-        return Err(ChangeError::PastLifetime { asked, possible, lifetime }.into());
+        return Err(ChangeError::PastLifetime {
+            asked,
+            possible,
+            lifetime,
+        }
+        .into());
     }
-    Ok(Change::Extend { by: caller.owner.clone(), duration: asked, is_forced: force })
+    Ok(Change::Extend {
+        by: caller.owner.clone(),
+        duration: asked,
+        is_forced: force,
+    })
 }
 
 /// Refuses a change to a reservation that has ended.
 pub fn check_not_ended(summary: &Summary) -> Result<(), Refusal> {
     if summary.ended_at().is_some() {
-        return Err(ChangeError::AlreadyEnded { status: summary.status() }.into());
+        return Err(ChangeError::AlreadyEnded {
+            status: summary.status(),
+        }
+        .into());
     }
     Ok(())
 }

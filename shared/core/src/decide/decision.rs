@@ -81,12 +81,15 @@ impl Decision {
 }
 
 impl Effects {
-    /// The effects that follow from a summary before and after a change. No transition can forget one.
+    /// The effects that follow from a summary before and after a change. No transition can forget
+    /// one.
     pub(super) fn between(before: &Summary, after: &Summary) -> Self {
         let capacity = match (before.allocation(), after.allocation()) {
             (None, Some(_)) => Some(CapacityEffect::Granted),
             (Some(_), None) => Some(CapacityEffect::Released),
-            (Some(_), Some(_)) if before.resources.lease != after.resources.lease => Some(CapacityEffect::Extended),
+            (Some(_), Some(_)) if before.resources.lease != after.resources.lease => {
+                Some(CapacityEffect::Extended)
+            }
             (Some(_), Some(_)) | (None, None) => None,
         };
         let quota = match (before.held_slices(), after.held_slices()) {
@@ -99,7 +102,12 @@ impl Effects {
             (Some(_), None) => Some(DiskEffect::GiveBack),
             (Some(_), Some(_)) | (None, None) => None,
         };
-        Self { capacity, quota, disk, ..Self::default() }
+        Self {
+            capacity,
+            quota,
+            disk,
+            ..Self::default()
+        }
     }
 }
 
@@ -119,6 +127,10 @@ impl DiskEffect {
             Self::Take => Some(summary.id.clone()),
             Self::GiveBack => None,
         };
-        Disk { holder, last_used_at: Some(summary.state.changed_at()), ..disk.clone() }
+        Disk {
+            holder,
+            last_used_at: Some(summary.state.changed_at()),
+            ..disk.clone()
+        }
     }
 }

@@ -17,11 +17,20 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(record: Record, now: Timestamp) -> Self {
-        Self { record, now, events: Vec::new() }
+        Self {
+            record,
+            now,
+            events: Vec::new(),
+        }
     }
 
     pub fn finish(self, effects: Effects) -> Decision {
-        Decision { record: self.record, effects, events: self.events, at: self.now }
+        Decision {
+            record: self.record,
+            effects,
+            events: self.events,
+            at: self.now,
+        }
     }
 
     /// Publishes an event that is not worth a place in the history.
@@ -29,21 +38,31 @@ impl Draft {
         self.events.push((event, None));
     }
 
-    /// Publishes an event and adds it to the history, which keeps its first item and its latest ones.
+    /// Publishes an event and adds it to the history, which keeps its first item and its latest
+    /// ones.
     pub fn log(&mut self, event: Event, by: Option<&OwnerId>) {
         let history = &mut self.record.history;
         if history.len() >= LONGEST_HISTORY {
             history.remove(1);
         }
-        history.push(HistoryItem { at: self.now, by: by.cloned(), note: event.note() });
+        history.push(HistoryItem {
+            at: self.now,
+            by: by.cloned(),
+            note: event.note(),
+        });
         self.events.push((event, by.cloned()));
     }
 
-    /// Logs a refused change. A client that keeps asking must not push the real events out of the history.
+    /// Logs a refused change. A client that keeps asking must not push the real events out of the
+    /// history.
     pub fn log_refusal(&mut self, refusal: Refusal, by: &OwnerId) {
         let code = refusal.code();
         let history = &mut self.record.history;
-        if let Some(index) = history.iter().skip(1).position(|item| item.note.code == code) {
+        if let Some(index) = history
+            .iter()
+            .skip(1)
+            .position(|item| item.note.code == code)
+        {
             history.remove(index + 1);
         }
         self.log(Event::ChangeRefused(refusal), Some(by));
@@ -52,7 +71,9 @@ impl Draft {
     /// Warns the owner. A later restart or loss replaces the warning about the one before.
     pub fn warn(&mut self, warning: Warning) {
         let note = warning.note();
-        self.record.notices.retain(|earlier| earlier.code != note.code);
+        self.record
+            .notices
+            .retain(|earlier| earlier.code != note.code);
         self.record.notices.push(note);
         self.log(Event::Warned(warning), None);
     }

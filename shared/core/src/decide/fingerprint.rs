@@ -9,20 +9,33 @@ use crate::request::keys::Logins;
 
 /// Equal for two messages that ask for the same thing.
 ///
-/// Fingerprints are stored, and a repeat may come after an upgrade, so a request's must never change. A new field
-/// of [`Request`] goes into the hash only when it differs from its default.
+/// Fingerprints are stored, and a repeat may come after an upgrade, so a request's must never
+/// change. A new field of [`Request`] goes into the hash only when it differs from its default.
 pub(super) fn fingerprint(request: &Result<Box<Request>, Refusal>) -> String {
     let mut hashed = match request {
         Ok(request) => json!({"Ok": fields(request)}),
         Err(refusal) => json!({"Err": refusal.note()}),
     };
     hashed.sort_all_objects();
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, hashed.to_string().as_bytes()).simple().to_string()
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, hashed.to_string().as_bytes())
+        .simple()
+        .to_string()
 }
 
 fn fields(request: &Request) -> Value {
-    let Request { gpu_type, gpu_count, nodes, lease, efa, logins, image, env, node_labels, disk_name, warnings: _ } =
-        request;
+    let Request {
+        gpu_type,
+        gpu_count,
+        nodes,
+        lease,
+        efa,
+        logins,
+        image,
+        env,
+        node_labels,
+        disk_name,
+        warnings: _,
+    } = request;
     let Logins { keys, github_user } = logins;
     json!({
         "disk_name": disk_name,
@@ -48,7 +61,11 @@ mod tests {
     use crate::request::Body;
 
     fn request(body: Value) -> Result<Box<Request>, Refusal> {
-        Body::parse(&body.to_string()).unwrap().into_reserve().command.request
+        Body::parse(&body.to_string())
+            .unwrap()
+            .into_reserve()
+            .command
+            .request
     }
 
     #[test]
@@ -57,21 +74,46 @@ mod tests {
         let full = json!({"gpu_type": "h100", "gpu_count": 8, "nodes": 2, "duration_hours": 1.5, "efa": "required",
             "ssh_public_keys": [KEY], "image": "team/train:1", "env": {"B": "é", "A": "1"},
             "node_labels": {"rack": "7"}, "disk_name": "home"});
-        assert_eq!(fingerprint(&request(plain)), "2fbdd09df4455fcbb2fadb0ee2be03a2");
-        assert_eq!(fingerprint(&request(full)), "612f9aa1801f51aeb475f0789211a7dd");
+        assert_eq!(
+            fingerprint(&request(plain)),
+            "2fbdd09df4455fcbb2fadb0ee2be03a2"
+        );
+        assert_eq!(
+            fingerprint(&request(full)),
+            "612f9aa1801f51aeb475f0789211a7dd"
+        );
     }
 
     #[test]
     fn a_refusal_in_new_words_is_still_a_repeat() {
         let world = World::h100(1, "");
-        let submission =
-            |user, request| Submission { id: "a".into(), name: None, caller: Caller::named(user), request };
-        let old = submission("dev", Err(Note::new(Code::UnknownField, "An earlier version's words.").into()));
-        let record = intake(&old, &Lookups::default(), &world.pool, &world.settings, world.now).into_record();
+        let submission = |user, request| Submission {
+            id: "a".into(),
+            name: None,
+            caller: Caller::named(user),
+            request,
+        };
+        let old = submission(
+            "dev",
+            Err(Note::new(Code::UnknownField, "An earlier version's words.").into()),
+        );
+        let record = intake(
+            &old,
+            &Lookups::default(),
+            &world.pool,
+            &world.settings,
+            world.now,
+        )
+        .into_record();
         let again = request(json!({"gpu_type": "h100", "github_user": "dev", "gpus": 8}));
-        let repeat = submission("dev", again.clone()).as_repeat_of(record.clone()).unwrap();
+        let repeat = submission("dev", again.clone())
+            .as_repeat_of(record.clone())
+            .unwrap();
         assert_eq!(repeat.reason, Some(again.clone().unwrap_err().note()));
-        assert_eq!(submission("another", again).as_repeat_of(record.clone()), None);
+        assert_eq!(
+            submission("another", again).as_repeat_of(record.clone()),
+            None
+        );
         let valid = request(json!({"gpu_type": "h100", "github_user": "dev"}));
         assert_eq!(submission("dev", valid).as_repeat_of(record), None);
     }

@@ -31,7 +31,8 @@ pub struct Submission {
     pub request: Result<Box<Request>, Refusal>,
 }
 
-/// What intake needs to know from outside, apart from the pool. The default is that there is nothing to know.
+/// What intake needs to know from outside, apart from the pool. The default is that there is
+/// nothing to know.
 #[derive(Clone, Debug, Default)]
 pub struct Lookups {
     /// The owner's cancel arrived before the request did.
@@ -42,17 +43,33 @@ pub struct Lookups {
 }
 
 impl Submission {
-    pub fn new(Reserve { id, name, request }: Reserve, message_id: &MessageId, caller: Caller) -> Self {
-        Self { id: id.unwrap_or_else(|| ReservationId::derived_from(message_id)), name, caller, request }
+    pub fn new(
+        Reserve { id, name, request }: Reserve,
+        message_id: &MessageId,
+        caller: Caller,
+    ) -> Self {
+        Self {
+            id: id.unwrap_or_else(|| ReservationId::derived_from(message_id)),
+            name,
+            caller,
+            request,
+        }
     }
 
     /// The hardware that it asks for, if the request is valid enough to say.
     pub fn kind(&self, settings: &Settings) -> Option<Kind> {
-        settings.catalogue.resolve(&self.request.as_ref().ok()?.gpu_type).ok()
+        settings
+            .catalogue
+            .resolve(&self.request.as_ref().ok()?.gpu_type)
+            .ok()
     }
 
     /// Every check that needs no lookup. A caller makes its lookups only for a request that passes.
-    pub fn validate(&self, pool: &Pool, settings: &Settings) -> Result<(&Request, Resources), Refusal> {
+    pub fn validate(
+        &self,
+        pool: &Pool,
+        settings: &Settings,
+    ) -> Result<(&Request, Resources), Refusal> {
         self.caller.must_have_lasting_name(&settings.access)?;
         let request = self.request.as_deref().map_err(Refusal::clone)?;
         let resources = resources_for(request, pool, settings)?;
@@ -60,10 +77,11 @@ impl Submission {
         Ok((request, resources))
     }
 
-    /// The record that has this submission's id, as the answer to it, if this is a repeat of the same request.
+    /// The record that has this submission's id, as the answer to it, if this is a repeat of the
+    /// same request.
     ///
-    /// A refusal's words may change between versions, so an invalid request need only be refused with the same code.
-    /// It is answered with its own refusal.
+    /// A refusal's words may change between versions, so an invalid request need only be refused
+    /// with the same code. It is answered with its own refusal.
     pub fn as_repeat_of(&self, mut existing: Record) -> Option<Record> {
         if existing.summary.owner != self.caller.owner {
             return None;
@@ -81,16 +99,24 @@ impl Submission {
 
     /// The refusal for a submission whose id belongs to another request.
     pub fn id_taken(&self) -> Refusal {
-        RequestError::IdTaken { id: self.id.clone() }.into()
+        RequestError::IdTaken {
+            id: self.id.clone(),
+        }
+        .into()
     }
 
     /// That refusal as a submission under the message's own id, so that it gets a record too.
     pub fn refiled(self, message_id: &MessageId) -> Self {
-        Self { id: ReservationId::derived_from(message_id), request: Err(self.id_taken()), ..self }
+        Self {
+            id: ReservationId::derived_from(message_id),
+            request: Err(self.id_taken()),
+            ..self
+        }
     }
 }
 
-/// Makes a submission's record: `queued`, `failed` if it is refused, or `cancelled` if its cancel came first.
+/// Makes a submission's record: `queued`, `failed` if it is refused, or `cancelled` if its cancel
+/// came first.
 ///
 /// `pool` is that of the submission's kind.
 pub fn intake(
@@ -120,7 +146,10 @@ pub fn intake(
         draft.cancel(owner);
         new_disk = None;
     }
-    draft.finish(Effects { new_disk, ..Effects::default() })
+    draft.finish(Effects {
+        new_disk,
+        ..Effects::default()
+    })
 }
 
 /// The record of a request that joins the queue, and the disk that it creates by naming it.
@@ -134,8 +163,12 @@ fn accept(
     let caller = &submission.caller;
     let (request, resources) = submission.validate(pool, settings)?;
     let keys = request.logins.all_keys(&lookups.github)?;
-    let disks =
-        OwnerDisks { owner: &caller.owner, disks: lookups.disks.iter().collect(), storage: &settings.storage, now };
+    let disks = OwnerDisks {
+        owner: &caller.owner,
+        disks: lookups.disks.iter().collect(),
+        storage: &settings.storage,
+        now,
+    };
     let new_disk = match &resources.disk {
         Some(name) => disks.first_use(name, caller)?,
         None => None,
@@ -145,10 +178,14 @@ fn accept(
     warnings.extend(variables::doubts(&request.env));
     warnings.extend(caller.generated_session_warning());
     if resources.gpu_count < request.gpu_count.unwrap_or_default() {
-        warnings.push(Warning::GpuCountIgnored { gpu_type: resources.kind.name.clone() });
+        warnings.push(Warning::GpuCountIgnored {
+            gpu_type: resources.kind.name.clone(),
+        });
     }
     // The name may be a typing mistake.
-    warnings.extend(new_disk.as_ref().map(|disk| Warning::NewDisk { disk: disk.name.clone() }));
+    warnings.extend(new_disk.as_ref().map(|disk| Warning::NewDisk {
+        disk: disk.name.clone(),
+    }));
 
     let mut record = new_record(submission, resources, now);
     record.notices = warnings.iter().map(Warning::note).collect();
@@ -164,18 +201,30 @@ fn accept(
 fn new_record(submission: &Submission, resources: Resources, now: Timestamp) -> Record {
     let mut summary = queued_summary(submission.id.clone(), &submission.caller, resources, now);
     summary.name = submission.name.clone();
-    Record { fingerprint: fingerprint(&submission.request), ..Record::bare(summary) }
+    Record {
+        fingerprint: fingerprint(&submission.request),
+        ..Record::bare(summary)
+    }
 }
 
-/// A request that joins the queue now. Without a record, it serves to ask the planner what would become of it.
-pub fn queued_summary(id: ReservationId, caller: &Caller, resources: Resources, now: Timestamp) -> Summary {
+/// A request that joins the queue now. Without a record, it serves to ask the planner what would
+/// become of it.
+pub fn queued_summary(
+    id: ReservationId,
+    caller: &Caller,
+    resources: Resources,
+    now: Timestamp,
+) -> Summary {
     Summary {
         id,
         owner: caller.owner.clone(),
         user_id: caller.user_id.clone(),
         name: None,
         created_at: now,
-        state: State::Queued { queued_at: now, releasing: None },
+        state: State::Queued {
+            queued_at: now,
+            releasing: None,
+        },
         resources,
         attempts: 0,
         excused_attempts: 0,

@@ -8,16 +8,19 @@ use crate::facts::{Event, Note, Status};
 use crate::ids::{DiskId, OwnerId, PoolName, ReservationId};
 use crate::reservation::Summary;
 
-/// Orders one reservation's events. With the reservation's id it names an event, so a consumer can drop a repeat.
+/// Orders one reservation's events. With the reservation's id it names an event, so a consumer can
+/// drop a repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EventNumber {
-    /// The record's revision after the commit. Revisions rise, with gaps where a commit has no event.
+    /// The record's revision after the commit. Revisions rise, with gaps where a commit has no
+    /// event.
     pub revision: u64,
     /// The event's place among those of its commit.
     pub index: u32,
 }
 
-/// One event, with the public facts of its reservation just after it. It may be delivered more than once.
+/// One event, with the public facts of its reservation just after it. It may be delivered more than
+/// once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublishedEvent {
     pub reservation_id: ReservationId,
@@ -36,7 +39,13 @@ pub struct PublishedEvent {
 }
 
 impl PublishedEvent {
-    pub(super) fn new(number: EventNumber, event: &Event, by: Option<OwnerId>, after: &Summary, at: Timestamp) -> Self {
+    pub(super) fn new(
+        number: EventNumber,
+        event: &Event,
+        by: Option<OwnerId>,
+        after: &Summary,
+        at: Timestamp,
+    ) -> Self {
         let elapsed = match event {
             Event::Granted { waited, .. } => Some(*waited),
             Event::Ready { start_took, .. } => Some(*start_took),
@@ -58,7 +67,10 @@ impl PublishedEvent {
     }
 
     pub fn disk_id(&self) -> Option<DiskId> {
-        Some(DiskId { owner: self.owner.clone(), name: self.disk.clone()? })
+        Some(DiskId {
+            owner: self.owner.clone(),
+            name: self.disk.clone()?,
+        })
     }
 }
 

@@ -12,12 +12,15 @@ use crate::facts::{Event, Failure, Warning};
 use crate::ids::OwnerId;
 use crate::planner::Start;
 use crate::request::keys::Keys;
-use crate::reservation::{Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, State};
+use crate::reservation::{
+    Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, State,
+};
 use crate::settings::Settings;
 
 const MOST_WARNINGS: usize = 20;
 
-/// Applies a change to a record. A change that does not apply in the record's state changes nothing.
+/// Applies a change to a record. A change that does not apply in the record's state changes
+/// nothing.
 pub fn decide(before: &Record, change: Change, settings: &Settings, now: Timestamp) -> Decision {
     let failed_starts = match &change {
         Change::FailAttempt(attempt) => attempt.failed_starts(&before.summary, now),
@@ -25,15 +28,28 @@ pub fn decide(before: &Record, change: Change, settings: &Settings, now: Timesta
     };
     let mut draft = Draft::new(before.clone(), now);
     apply(&mut draft, change, settings);
-    let effects = Effects { failed_starts, ..Effects::between(&before.summary, &draft.record.summary) };
+    let effects = Effects {
+        failed_starts,
+        ..Effects::between(&before.summary, &draft.record.summary)
+    };
     draft.finish(effects)
 }
 
-/// Grants a request the seats that the planner chose, unless its owner now holds too much for the quota.
+/// Grants a request the seats that the planner chose, unless its owner now holds too much for the
+/// quota.
 ///
 /// `held` is in sevenths of a GPU, in all pools.
-pub fn admit(request: &Record, start: &Start, held: u32, settings: &Settings, now: Timestamp) -> Option<Decision> {
-    let is_allowed = request.summary.resources.is_within_quota(held, &settings.limits);
+pub fn admit(
+    request: &Record,
+    start: &Start,
+    held: u32,
+    settings: &Settings,
+    now: Timestamp,
+) -> Option<Decision> {
+    let is_allowed = request
+        .summary
+        .resources
+        .is_within_quota(held, &settings.limits);
     is_allowed.then(|| decide(request, Change::Grant(start.clone()), settings, now))
 }
 
@@ -48,12 +64,26 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         Change::RecordLost => replace_lost_record(draft),
         _ if has_ended => {}
 
-        Change::Extend { by, duration, is_forced } => {
+        Change::Extend {
+            by,
+            duration,
+            is_forced,
+        } => {
             draft.record.summary = draft.record.summary.extended(duration);
             draft.record.summary.shell_revision += 1;
-            draft.log(Event::Extended { by: duration, is_forced }, Some(&by));
+            draft.log(
+                Event::Extended {
+                    by: duration,
+                    is_forced,
+                },
+                Some(&by),
+            );
         }
-        Change::SetKeys { by, keys, github_user } => set_keys(draft, keys, github_user, &by),
+        Change::SetKeys {
+            by,
+            keys,
+            github_user,
+        } => set_keys(draft, keys, github_user, &by),
         Change::Grant(start) => grant(draft, start, settings),
         Change::PartialGroup(group) => set_partial_group(draft, group, settings),
         Change::Progress(progress) => {
@@ -64,9 +94,16 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             }
         }
         Change::FailAttempt(attempt) => attempt.apply(draft, &settings.timing),
-        Change::MarkReady { connection, checked } => mark_ready(draft, connection, checked),
+        Change::MarkReady {
+            connection,
+            checked,
+        } => mark_ready(draft, connection, checked),
         Change::Problems(problems) => set_problems(draft, problems),
-        Change::Restarted { rank, restarts, warning } => {
+        Change::Restarted {
+            rank,
+            restarts,
+            warning,
+        } => {
             if let State::Active { allocation, .. } = &mut draft.record.summary.state {
                 allocation.restarts.insert(rank, restarts);
                 draft.warn(warning);
@@ -74,7 +111,10 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         }
         Change::MembersLost { ranks, cause } => {
             if let State::Active { allocation, .. } = &mut draft.record.summary.state {
-                let warning = Warning::MembersLost { ranks: ranks.iter().copied().collect(), cause };
+                let warning = Warning::MembersLost {
+                    ranks: ranks.iter().copied().collect(),
+                    cause,
+                };
                 allocation.lost = ranks;
                 draft.warn(warning);
             }
@@ -97,10 +137,25 @@ fn set_keys(draft: &mut Draft, keys: Keys, github_user: Option<String>, by: &Own
 }
 
 fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
-    let Record { summary, workload, attempt_warnings, .. } = &mut draft.record;
-    let State::Queued { releasing: None, .. } = summary.state else { return };
+    let Record {
+        summary,
+        workload,
+        attempt_warnings,
+        ..
+    } = &mut draft.record;
+    let State::Queued {
+        releasing: None, ..
+    } = summary.state
+    else {
+        return;
+    };
     let hosts = start.seats.iter().map(|seat| seat.host.clone()).collect();
-    let check_image = settings.efa.check_image.as_ref().unwrap_or(&start.default_image.reference).clone();
+    let check_image = settings
+        .efa
+        .check_image
+        .as_ref()
+        .unwrap_or(&start.default_image.reference)
+        .clone();
     let allocation = Allocation {
         granted_at: draft.now,
         seats: start.seats,
@@ -108,8 +163,14 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         pods: settings.pods.clone(),
         tolerated_taints: settings.hosts.tolerated_taints.clone(),
         default_image: start.default_image,
-        efa_check: Check { depth: settings.efa.check, image: check_image },
-        lifetime: settings.limits.longest_lifetime.max(summary.resources.lease),
+        efa_check: Check {
+            depth: settings.efa.check,
+            image: check_image,
+        },
+        lifetime: settings
+            .limits
+            .longest_lifetime
+            .max(summary.resources.lease),
         grace_period: Some(settings.timing.grace_period),
         has_own_image: workload.image.is_some(),
         launched_at: None,
@@ -121,7 +182,12 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     summary.state = State::Preparing { allocation };
     summary.attempts += 1;
     summary.partial_group = None;
-    *attempt_warnings = start.warnings.iter().take(MOST_WARNINGS).map(Warning::note).collect();
+    *attempt_warnings = start
+        .warnings
+        .iter()
+        .take(MOST_WARNINGS)
+        .map(Warning::note)
+        .collect();
     let waited = draft.now.duration_since(summary.created_at);
     draft.log(Event::Granted { hosts, waited }, None);
 }
@@ -130,7 +196,13 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
 fn set_partial_group(draft: &mut Draft, group: Option<PartialGroup>, settings: &Settings) {
     draft.record.summary.partial_group = group;
     if let Some(pause) = group.and_then(|group| group.pause_left(draft.now)) {
-        draft.log(Event::PartialGroupReleased { limit: settings.timing.partial_group_limit, pause }, None);
+        draft.log(
+            Event::PartialGroupReleased {
+                limit: settings.timing.partial_group_limit,
+                pause,
+            },
+            None,
+        );
     }
 }
 
@@ -139,27 +211,56 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
     let now = draft.now;
     let record = &mut draft.record;
     let summary = &mut record.summary;
-    let State::Preparing { allocation } = &summary.state else { return };
+    let State::Preparing { allocation } = &summary.state else {
+        return;
+    };
     let start_took = now.duration_since(allocation.granted_at);
-    let allocation = Allocation { progress: None, ..allocation.clone() };
-    let lease = Lease { started_at: now, expires_at: now + summary.resources.lease };
+    let allocation = Allocation {
+        progress: None,
+        ..allocation.clone()
+    };
+    let lease = Lease {
+        started_at: now,
+        expires_at: now + summary.resources.lease,
+    };
     summary.state = State::Active { allocation, lease };
     summary.pause = None;
     summary.shell_revision += 1;
-    let event = Event::Ready { disk: summary.resources.disk.clone(), nodes: summary.resources.nodes, start_took };
-    record.attempt_warnings.extend(checked.warnings.iter().take(MOST_WARNINGS).map(Warning::note));
+    let event = Event::Ready {
+        disk: summary.resources.disk.clone(),
+        nodes: summary.resources.nodes,
+        start_took,
+    };
+    record.attempt_warnings.extend(
+        checked
+            .warnings
+            .iter()
+            .take(MOST_WARNINGS)
+            .map(Warning::note),
+    );
     record.efa_verdict = checked.verdict.map(|verdict| verdict.note());
     record.connection = Some(connection);
     draft.log(event, None);
 }
 
 fn set_problems(draft: &mut Draft, problems: Vec<Warning>) {
-    let State::Active { allocation, .. } = &mut draft.record.summary.state else { return };
-    let known = std::mem::replace(&mut allocation.problems, problems.iter().map(Warning::note).collect());
-    for past in known.iter().filter(|old| problems.iter().all(|new| new.code() != old.code)) {
+    let State::Active { allocation, .. } = &mut draft.record.summary.state else {
+        return;
+    };
+    let known = std::mem::replace(
+        &mut allocation.problems,
+        problems.iter().map(Warning::note).collect(),
+    );
+    for past in known
+        .iter()
+        .filter(|old| problems.iter().all(|new| new.code() != old.code))
+    {
         draft.log(Event::Recovered(past.clone()), None);
     }
-    for new in problems.into_iter().filter(|new| !known.contains(&new.note())) {
+    for new in problems
+        .into_iter()
+        .filter(|new| !known.contains(&new.note()))
+    {
         draft.log(Event::Warned(new), None);
     }
 }
@@ -188,7 +289,10 @@ fn release(draft: &mut Draft) {
 fn replace_lost_record(draft: &mut Draft) {
     let how = match draft.record.summary.state {
         State::Ended { how, .. } => how,
-        State::Refused { .. } | State::Queued { .. } | State::Preparing { .. } | State::Active { .. } => Ending::Failed,
+        State::Refused { .. }
+        | State::Queued { .. }
+        | State::Preparing { .. }
+        | State::Active { .. } => Ending::Failed,
     };
     draft.end(how, Event::Failed(Failure::RecordLost), None);
 }

@@ -13,15 +13,28 @@ use crate::{disk, efa, planner};
 const MOST_NODES: u32 = 128;
 
 /// What the request needs, or why it can never be served. `pool` is that of its type.
-pub fn resources_for(request: &Request, pool: &Pool, settings: &Settings) -> Result<Resources, Refusal> {
+pub fn resources_for(
+    request: &Request,
+    pool: &Pool,
+    settings: &Settings,
+) -> Result<Resources, Refusal> {
     let catalogue = &settings.catalogue;
     let kind = catalogue.resolve(&request.gpu_type)?;
-    let present = pool.hosts_of(&kind, catalogue).filter_map(|host| catalogue.get(&host.instance_type));
+    let present = pool
+        .hosts_of(&kind, catalogue)
+        .filter_map(|host| catalogue.get(&host.instance_type));
     let largest_present = present.map(|row| row.gpus).max();
-    let launchable = settings.autoscaled().filter(|(name, row, _)| catalogue.serves(&kind, name, row));
+    let launchable = settings
+        .autoscaled()
+        .filter(|(name, row, _)| catalogue.serves(&kind, name, row));
     let largest_launchable = launchable.map(|(_, row, _)| row.gpus).max();
     let resources = Resources {
-        gpu_count: gpu_count(request, &kind, largest_present.max(largest_launchable), settings),
+        gpu_count: gpu_count(
+            request,
+            &kind,
+            largest_present.max(largest_launchable),
+            settings,
+        ),
         kind,
         nodes: request.nodes,
         lease: request.lease,
@@ -37,13 +50,22 @@ pub fn resources_for(request: &Request, pool: &Pool, settings: &Settings) -> Res
     }
     if largest_present.is_none() && planner::autoscaled_type(&resources, settings).is_none() {
         let is_autoscaled = largest_launchable.is_some();
-        return Err(RequestError::NoHosts { gpu_type: resources.kind.name, is_autoscaled }.into());
+        return Err(RequestError::NoHosts {
+            gpu_type: resources.kind.name,
+            is_autoscaled,
+        }
+        .into());
     }
     Ok(resources)
 }
 
 /// By default, one GPU, or for several nodes the largest host that there is.
-fn gpu_count(request: &Request, kind: &Kind, largest_host: Option<u32>, settings: &Settings) -> u32 {
+fn gpu_count(
+    request: &Request,
+    kind: &Kind,
+    largest_host: Option<u32>,
+    settings: &Settings,
+) -> u32 {
     match (&kind.device, request.gpu_count) {
         (Device::Cpu, None | Some(1)) => 0,
         (_, Some(count)) => count,
@@ -56,23 +78,46 @@ fn gpu_count(request: &Request, kind: &Kind, largest_host: Option<u32>, settings
 }
 
 fn check_size(resources: &Resources, settings: &Settings) -> Result<(), RequestError> {
-    let Resources { ref kind, gpu_count: asked, nodes, .. } = *resources;
+    let Resources {
+        ref kind,
+        gpu_count: asked,
+        nodes,
+        ..
+    } = *resources;
     let gpu_type = kind.name.clone();
-    let mut host_sizes: Vec<_> = settings.catalogue.rows_for(kind).map(|row| row.gpus).collect();
+    let mut host_sizes: Vec<_> = settings
+        .catalogue
+        .rows_for(kind)
+        .map(|row| row.gpus)
+        .collect();
     host_sizes.sort_unstable();
     host_sizes.dedup();
-    let devices_per_gpu = kind.slices_per_gpu().checked_div(kind.device.slices()).unwrap_or(0);
+    let devices_per_gpu = kind
+        .slices_per_gpu()
+        .checked_div(kind.device.slices())
+        .unwrap_or(0);
     let most = host_sizes.last().copied().unwrap_or_default() * devices_per_gpu;
     Err(match kind.device {
-        _ if !(1..=MOST_NODES).contains(&nodes) => RequestError::NodesOutOfRange { nodes, most: MOST_NODES },
+        _ if !(1..=MOST_NODES).contains(&nodes) => RequestError::NodesOutOfRange {
+            nodes,
+            most: MOST_NODES,
+        },
         Device::Cpu if asked > 0 => RequestError::GpusOnCpuType { gpu_type },
         Device::Cpu => return Ok(()),
         _ if asked == 0 => RequestError::ZeroGpus { gpu_type },
         Device::Mig(_) if nodes > 1 => RequestError::MigGroup,
         Device::Mig(_) if asked > most => RequestError::TooManySlices { gpu_type, most },
-        Device::Gpu if asked > most => RequestError::TooManyGpus { gpu_type, asked, most },
+        Device::Gpu if asked > most => RequestError::TooManyGpus {
+            gpu_type,
+            asked,
+            most,
+        },
         Device::Gpu if nodes > 1 && !host_sizes.contains(&asked) => {
-            RequestError::GroupOfPartialHosts { gpu_type, asked, host_sizes }
+            RequestError::GroupOfPartialHosts {
+                gpu_type,
+                asked,
+                host_sizes,
+            }
         }
         Device::Gpu | Device::Mig(_) => return Ok(()),
     })
@@ -86,28 +131,48 @@ fn check_efa(resources: &Resources, settings: &Settings) -> Result<(), RequestEr
     if rows.iter().any(|row| efa::expected_efa(row, resources) > 0) {
         return Ok(());
     }
-    let capable = rows.iter().filter(|row| efa::Sku::ideal(row, resources).efa_count > 0);
+    let capable = rows
+        .iter()
+        .filter(|row| efa::Sku::ideal(row, resources).efa_count > 0);
     let whole_host_gpus = capable.map(|row| row.gpus).max();
-    Err(RequestError::EfaImpossible { gpu_type: resources.kind.name.clone(), whole_host_gpus })
+    Err(RequestError::EfaImpossible {
+        gpu_type: resources.kind.name.clone(),
+        whole_host_gpus,
+    })
 }
 
 fn check_limits(resources: &Resources, limits: &Limits) -> Result<(), RequestError> {
     if resources.lease > limits.longest_lease {
-        return Err(RequestError::LeaseTooLong { asked: resources.lease, longest: limits.longest_lease });
+        return Err(RequestError::LeaseTooLong {
+            asked: resources.lease,
+            longest: limits.longest_lease,
+        });
     }
     match limits.gpus_per_user {
-        Some(quota) if !resources.is_within_quota(0, limits) => Err(RequestError::OverQuota { quota }),
+        Some(quota) if !resources.is_within_quota(0, limits) => {
+            Err(RequestError::OverQuota { quota })
+        }
         _ => Ok(()),
     }
 }
 
-/// Refuses one more request of an owner who has too many queued. Every plan of the pool has to read them all.
-pub(super) fn check_queue_length(owner: &OwnerId, pool: &Pool, settings: &Settings) -> Result<(), RequestError> {
+/// Refuses one more request of an owner who has too many queued. Every plan of the pool has to read
+/// them all.
+pub(super) fn check_queue_length(
+    owner: &OwnerId,
+    pool: &Pool,
+    settings: &Settings,
+) -> Result<(), RequestError> {
     let most = settings.limits.queued_per_user.get();
     let live = pool.reservations.iter();
     if live.len() < most.into() {
         return Ok(());
     }
-    let queued = live.filter(|summary| summary.owner == *owner && summary.status() == Status::Queued);
-    if queued.count() < most.into() { Ok(()) } else { Err(RequestError::TooManyQueued { most }) }
+    let queued =
+        live.filter(|summary| summary.owner == *owner && summary.status() == Status::Queued);
+    if queued.count() < most.into() {
+        Ok(())
+    } else {
+        Err(RequestError::TooManyQueued { most })
+    }
 }

@@ -54,11 +54,19 @@ impl DiskRequest {
             Action::Restore => "restore".to_owned(),
             Action::Give { to } => format!("give {to}"),
         };
-        format!("{} {action} {}", self.name, self.owner.as_deref().unwrap_or_default())
+        format!(
+            "{} {action} {}",
+            self.name,
+            self.owner.as_deref().unwrap_or_default()
+        )
     }
 
     /// Checks that the caller may make this request, and returns the disk's owner.
-    pub fn authorize<'a>(&'a self, caller: &'a Caller, access: &Access) -> Result<&'a OwnerId, Refusal> {
+    pub fn authorize<'a>(
+        &'a self,
+        caller: &'a Caller,
+        access: &Access,
+    ) -> Result<&'a OwnerId, Refusal> {
         if matches!(self.action, Action::Create { .. } | Action::Clone { .. }) {
             caller.must_have_lasting_name(access)?;
         }
@@ -72,16 +80,27 @@ impl DiskRequest {
     /// The disks that change, as they are afterwards. The disk that the request names comes first.
     ///
     /// `receiver` is the same as `own`, unless the disk is given away.
-    pub fn decide(&self, own: &OwnerDisks, receiver: &OwnerDisks, caller: &Caller) -> Result<Vec<Disk>, Refusal> {
+    pub fn decide(
+        &self,
+        own: &OwnerDisks,
+        receiver: &OwnerDisks,
+        caller: &Caller,
+    ) -> Result<Vec<Disk>, Refusal> {
         let name = &self.name;
         let disk = match &self.action {
             Action::Create { size_gib } => own.new_disk(name, *size_gib, caller)?,
             Action::Clone { source } => own.copy(own.kept(source)?, name, caller)?,
             Action::Delete => match own.find(name)? {
-                deleted @ Disk { state: State::Deleted { .. }, .. } => deleted.clone(),
+                deleted @ Disk {
+                    state: State::Deleted { .. },
+                    ..
+                } => deleted.clone(),
                 _ => {
                     let until = own.now + own.storage.keep_deleted;
-                    Disk { state: State::Deleted { until }, ..own.idle(name)?.clone() }
+                    Disk {
+                        state: State::Deleted { until },
+                        ..own.idle(name)?.clone()
+                    }
                 }
             },
             Action::Restore => {
@@ -89,14 +108,27 @@ impl DiskRequest {
                 if disk.state != State::Kept {
                     own.check_count()?;
                 }
-                Disk { state: State::Kept, ..disk.clone() }
+                Disk {
+                    state: State::Kept,
+                    ..disk.clone()
+                }
             }
             Action::Give { to } => {
                 let disk = own.idle(name)?;
                 receiver.check_name_is_free(name)?;
                 receiver.check_count()?;
-                let given = Disk { owner: to.clone(), user_id: display_name(to, caller), ..disk.clone() };
-                return Ok(vec![given, Disk { state: State::Gone, ..disk.clone() }]);
+                let given = Disk {
+                    owner: to.clone(),
+                    user_id: display_name(to, caller),
+                    ..disk.clone()
+                };
+                return Ok(vec![
+                    given,
+                    Disk {
+                        state: State::Gone,
+                        ..disk.clone()
+                    },
+                ]);
             }
         };
         Ok(vec![disk])
@@ -104,7 +136,11 @@ impl DiskRequest {
 }
 
 fn display_name(owner: &OwnerId, caller: &Caller) -> String {
-    if *owner == caller.owner { caller.user_id.clone() } else { owner.rsplit(':').next().unwrap_or(owner).to_owned() }
+    if *owner == caller.owner {
+        caller.user_id.clone()
+    } else {
+        owner.rsplit(':').next().unwrap_or(owner).to_owned()
+    }
 }
 
 impl OwnerDisks<'_> {
@@ -118,13 +154,23 @@ impl OwnerDisks<'_> {
     }
 
     fn get(&self, name: &str) -> Option<&Disk> {
-        self.disks.iter().copied().find(|disk| disk.name == name && disk.state != State::Gone)
+        self.disks
+            .iter()
+            .copied()
+            .find(|disk| disk.name == name && disk.state != State::Gone)
     }
 
     fn find(&self, name: &str) -> Result<&Disk, DiskError> {
         match self.get(name) {
-            None => Err(DiskError::NotFound { disk: name.to_owned() }),
-            Some(Disk { state: State::Erasing, .. }) => Err(DiskError::Erasing { disk: name.to_owned() }),
+            None => Err(DiskError::NotFound {
+                disk: name.to_owned(),
+            }),
+            Some(Disk {
+                state: State::Erasing,
+                ..
+            }) => Err(DiskError::Erasing {
+                disk: name.to_owned(),
+            }),
             Some(disk) => Ok(disk),
         }
     }
@@ -133,7 +179,10 @@ impl OwnerDisks<'_> {
     fn kept(&self, name: &str) -> Result<&Disk, DiskError> {
         let disk = self.find(name)?;
         match disk.state {
-            State::Deleted { until } => Err(DiskError::Deleted { disk: name.to_owned(), until }),
+            State::Deleted { until } => Err(DiskError::Deleted {
+                disk: name.to_owned(),
+                until,
+            }),
             _ => Ok(disk),
         }
     }
@@ -142,7 +191,10 @@ impl OwnerDisks<'_> {
     fn idle(&self, name: &str) -> Result<&Disk, DiskError> {
         let disk = self.kept(name)?;
         match &disk.holder {
-            Some(holder) => Err(DiskError::InUse { disk: name.to_owned(), holder: holder.clone() }),
+            Some(holder) => Err(DiskError::InUse {
+                disk: name.to_owned(),
+                holder: holder.clone(),
+            }),
             None => Ok(disk),
         }
     }
@@ -152,21 +204,34 @@ impl OwnerDisks<'_> {
             return Ok(());
         }
         self.kept(name)?;
-        Err(DiskError::Exists { disk: name.to_owned() })
+        Err(DiskError::Exists {
+            disk: name.to_owned(),
+        })
     }
 
     fn check_count(&self) -> Result<(), DiskError> {
         let most = self.storage.disks_per_user;
-        if self.disks.iter().filter(|disk| disk.state == State::Kept).count() < most.into() {
+        if self
+            .disks
+            .iter()
+            .filter(|disk| disk.state == State::Kept)
+            .count()
+            < most.into()
+        {
             return Ok(());
         }
         Err(DiskError::TooMany { most })
     }
 
-    /// A deleted disk keeps its storage, so making and deleting disks would otherwise have no limit on its cost.
+    /// A deleted disk keeps its storage, so making and deleting disks would otherwise have no limit
+    /// on its cost.
     fn check_deleted_count(&self) -> Result<(), DiskError> {
         let mut erase_times = Vec::new();
-        for disk in self.disks.iter().filter(|disk| disk.volume.has_data || disk.volume.source.is_some()) {
+        for disk in self
+            .disks
+            .iter()
+            .filter(|disk| disk.volume.has_data || disk.volume.source.is_some())
+        {
             if let State::Deleted { until } = disk.state {
                 erase_times.push(until);
             }
@@ -174,12 +239,20 @@ impl OwnerDisks<'_> {
         let count = erase_times.len();
         let most = usize::from(self.storage.disks_per_user) * DELETED_PER_KEPT;
         match erase_times.into_iter().min() {
-            Some(first_erased_at) if count >= most => Err(DiskError::TooManyDeleted { count, first_erased_at }),
+            Some(first_erased_at) if count >= most => Err(DiskError::TooManyDeleted {
+                count,
+                first_erased_at,
+            }),
             _ => Ok(()),
         }
     }
 
-    fn new_disk(&self, name: &str, size_gib: Option<u32>, caller: &Caller) -> Result<Disk, DiskError> {
+    fn new_disk(
+        &self,
+        name: &str,
+        size_gib: Option<u32>,
+        caller: &Caller,
+    ) -> Result<Disk, DiskError> {
         let class = class(self.storage)?.to_owned();
         self.check_name_is_free(name)?;
         self.check_count()?;
@@ -187,15 +260,27 @@ impl OwnerDisks<'_> {
         let size_gib = size_gib.unwrap_or(self.storage.size_gib);
         let largest_gib = self.storage.largest_gib;
         if !(1..=largest_gib).contains(&size_gib) {
-            return Err(DiskError::BadSize { asked_gib: size_gib, largest_gib });
+            return Err(DiskError::BadSize {
+                asked_gib: size_gib,
+                largest_gib,
+            });
         }
-        let hash = Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{name}/{}", self.owner, self.now).as_bytes());
+        let hash = Uuid::new_v5(
+            &Uuid::NAMESPACE_OID,
+            format!("{}/{name}/{}", self.owner, self.now).as_bytes(),
+        );
         let pvc_name = format!("berth-disk-{}", hash.simple());
         Ok(Disk {
             owner: self.owner.clone(),
             user_id: display_name(self.owner, caller),
             name: name.to_owned(),
-            volume: Volume { pvc_name, class, size_gib, source: None, has_data: false },
+            volume: Volume {
+                pvc_name,
+                class,
+                size_gib,
+                source: None,
+                has_data: false,
+            },
             zone: None,
             holder: None,
             state: State::Kept,
@@ -205,17 +290,25 @@ impl OwnerDisks<'_> {
         })
     }
 
-    /// Kubernetes copies only within a class, and never to a smaller size. An unused disk has nothing to copy.
+    /// Kubernetes copies only within a class, and never to a smaller size. An unused disk has
+    /// nothing to copy.
     fn copy(&self, source: &Disk, name: &str, caller: &Caller) -> Result<Disk, DiskError> {
         if source.is_copying() {
-            return Err(DiskError::Copying { disk: source.name.clone() });
+            return Err(DiskError::Copying {
+                disk: source.name.clone(),
+            });
         }
         if source.fault.is_some() {
-            return Err(DiskError::NoVolume { disk: source.name.clone() });
+            return Err(DiskError::NoVolume {
+                disk: source.name.clone(),
+            });
         }
         let mut copy = self.new_disk(name, Some(source.volume.size_gib), caller)?;
         copy.volume.class = source.volume.class.clone();
-        copy.volume.source = source.volume.has_data.then(|| source.volume.pvc_name.clone());
+        copy.volume.source = source
+            .volume
+            .has_data
+            .then(|| source.volume.pvc_name.clone());
         copy.zone = source.zone.clone();
         Ok(copy)
     }

@@ -15,7 +15,8 @@ pub struct Disk {
     pub volume: Volume,
     /// The zone of its volume, once that is known, unless the volume serves several.
     pub zone: Option<String>,
-    /// The reservation whose allocation includes the disk. It is set and cleared with that allocation, so it cannot leak.
+    /// The reservation whose allocation includes the disk. It is set and cleared with that
+    /// allocation, so it cannot leak.
     pub holder: Option<ReservationId>,
     pub state: State,
     /// Why it cannot be used. It clears when its PVC is seen bound.
@@ -33,7 +34,8 @@ pub struct Volume {
     pub size_gib: u32,
     /// The PVC of which it is a copy.
     pub source: Option<String>,
-    /// It has been seen bound. From then on nothing creates the PVC, which would put an empty one in its place.
+    /// It has been seen bound. From then on nothing creates the PVC, which would put an empty one
+    /// in its place.
     pub has_data: bool,
 }
 
@@ -46,7 +48,8 @@ pub enum State {
     },
     /// Past restoring. This is written before the PVC is removed.
     Erasing,
-    /// The item stays for a while, so that a stalled writer meets a revision that it does not expect.
+    /// The item stays for a while, so that a stalled writer meets a revision that it does not
+    /// expect.
     Gone,
 }
 
@@ -78,7 +81,10 @@ pub enum DiskTask {
 impl Disk {
     /// Its owner and its name.
     pub fn id(&self) -> DiskId {
-        DiskId { owner: self.owner.clone(), name: self.name.clone() }
+        DiskId {
+            owner: self.owner.clone(),
+            name: self.name.clone(),
+        }
     }
 
     /// Whether it is a clone whose copy has not been made yet.
@@ -90,7 +96,10 @@ impl Disk {
     pub fn after_seeing(&self, seen: Option<&SeenVolume>) -> Self {
         let mut disk = self.clone();
         match seen {
-            Some(SeenVolume { is_bound: true, zone }) => {
+            Some(SeenVolume {
+                is_bound: true,
+                zone,
+            }) => {
                 disk.volume.has_data = true;
                 disk.zone = zone.clone();
                 disk.fault = None;
@@ -115,15 +124,23 @@ impl Disk {
     pub(crate) fn obstacle(&self, reservation: &ReservationId) -> Option<WaitReason> {
         let disk = self.name.clone();
         match (&self.holder, self.state) {
-            (Some(holder), _) if holder != reservation => Some(WaitReason::DiskHeld { disk, holder: holder.clone() }),
+            (Some(holder), _) if holder != reservation => Some(WaitReason::DiskHeld {
+                disk,
+                holder: holder.clone(),
+            }),
             (_, State::Deleted { .. }) => Some(WaitReason::DiskDeleted { disk }),
             (_, State::Kept) if self.is_copying() => Some(WaitReason::DiskCopying { disk }),
             _ => None,
         }
     }
 
-    /// What is due. `all` is every disk, since a source is not erased while a copy of it is to be made.
-    pub fn task<'a>(&self, mut all: impl Iterator<Item = &'a Self>, now: Timestamp) -> Option<DiskTask> {
+    /// What is due. `all` is every disk, since a source is not erased while a copy of it is to be
+    /// made.
+    pub fn task<'a>(
+        &self,
+        mut all: impl Iterator<Item = &'a Self>,
+        now: Timestamp,
+    ) -> Option<DiskTask> {
         let awaits_it = |other: &Self| {
             other.state == State::Kept
                 && other.is_copying()
@@ -132,7 +149,9 @@ impl Disk {
         match self.state {
             State::Kept if self.is_copying() => Some(DiskTask::Copy),
             State::Kept if self.fault.is_some() => Some(DiskTask::Recheck),
-            State::Deleted { until } if until <= now && !all.any(awaits_it) => Some(DiskTask::Erase),
+            State::Deleted { until } if until <= now && !all.any(awaits_it) => {
+                Some(DiskTask::Erase)
+            }
             State::Erasing => Some(DiskTask::Erase),
             _ => None,
         }
@@ -143,13 +162,17 @@ impl Disk {
 pub fn loss(name: &str, disk: Option<&Disk>, seen: Option<&SeenVolume>) -> Option<Failure> {
     let loss = match disk.filter(|disk| !matches!(disk.state, State::Erasing | State::Gone)) {
         None => DiskLoss::Erased,
-        Some(Disk { volume, .. }) if volume.has_data && seen.is_none() => {
-            DiskLoss::PvcDeleted { pvc_name: volume.pvc_name.clone() }
-        }
-        Some(Disk { fault: Some(Fault::CopyFailed), .. }) if seen.is_none_or(|seen| !seen.is_bound) => {
-            DiskLoss::NeverCopied
-        }
+        Some(Disk { volume, .. }) if volume.has_data && seen.is_none() => DiskLoss::PvcDeleted {
+            pvc_name: volume.pvc_name.clone(),
+        },
+        Some(Disk {
+            fault: Some(Fault::CopyFailed),
+            ..
+        }) if seen.is_none_or(|seen| !seen.is_bound) => DiskLoss::NeverCopied,
         Some(_) => return None,
     };
-    Some(Failure::DiskLost { disk: name.to_owned(), loss })
+    Some(Failure::DiskLost {
+        disk: name.to_owned(),
+        loss,
+    })
 }

@@ -16,11 +16,21 @@ impl Disks {
         Self(World::h100(2, STORAGE), Vec::new())
     }
 
-    fn ask(&mut self, caller: &Caller, kind: &str, name: &str, mut fields: Value) -> Result<Disk, Code> {
+    fn ask(
+        &mut self,
+        caller: &Caller,
+        kind: &str,
+        name: &str,
+        mut fields: Value,
+    ) -> Result<Disk, Code> {
         (fields["type"], fields["disk_name"]) = (format!("{kind}_disk").into(), name.into());
-        let Command::Disk(request) = Message::parse(&fields.to_string()).unwrap().command else { panic!() };
+        let Command::Disk(request) = Message::parse(&fields.to_string()).unwrap().command else {
+            panic!()
+        };
         let request = request.map_err(|refusal| refusal.code())?;
-        let owner = request.authorize(caller, &self.0.settings.access).map_err(|refusal| refusal.code())?;
+        let owner = request
+            .authorize(caller, &self.0.settings.access)
+            .map_err(|refusal| refusal.code())?;
         let owner_disks = |owner| OwnerDisks {
             owner,
             disks: self.1.iter().filter(|disk| disk.owner == *owner).collect(),
@@ -29,8 +39,11 @@ impl Disks {
         };
         let new_owner = fields["new_owner"].as_str().unwrap_or(owner).into();
         let receiver = owner_disks(&new_owner);
-        let changed = request.decide(&owner_disks(owner), &receiver, caller).map_err(|refusal| refusal.code())?;
-        self.1.retain(|old| changed.iter().all(|new| new.id() != old.id()));
+        let changed = request
+            .decide(&owner_disks(owner), &receiver, caller)
+            .map_err(|refusal| refusal.code())?;
+        self.1
+            .retain(|old| changed.iter().all(|new| new.id() != old.id()));
         self.1.extend(changed.clone());
         self.0.now += minutes(1);
         Ok(changed[0].clone())
@@ -46,8 +59,14 @@ fn limits_and_names_are_enforced() {
     let mut disks = Disks::new();
     let dev = Caller::named("dev");
     assert_eq!(disks.own("create", "../x"), Err(Code::InvalidRequest));
-    assert_eq!(disks.ask(&dev, "create", "big", json!({"size_gib": 501})), Err(Code::OverLimit));
-    assert_eq!(disks.ask(&dev, "create", "big", json!({"size": 5})), Err(Code::UnknownField));
+    assert_eq!(
+        disks.ask(&dev, "create", "big", json!({"size_gib": 501})),
+        Err(Code::OverLimit)
+    );
+    assert_eq!(
+        disks.ask(&dev, "create", "big", json!({"size": 5})),
+        Err(Code::UnknownField)
+    );
     disks.own("create", "a").unwrap();
     assert_eq!(disks.own("create", "a"), Err(Code::IdTaken));
     disks.own("create", "b").unwrap();
@@ -55,7 +74,13 @@ fn limits_and_names_are_enforced() {
     disks.own("delete", "a").unwrap();
     disks.own("create", "c").unwrap();
     assert_eq!(disks.own("restore", "a"), Err(Code::OverQuota));
-    assert_eq!(World::h100(1, "").try_request(json!({"disk_name": "a"})).unwrap_err().code, Code::Unsupported);
+    assert_eq!(
+        World::h100(1, "")
+            .try_request(json!({"disk_name": "a"}))
+            .unwrap_err()
+            .code,
+        Code::Unsupported
+    );
 }
 
 #[test]
@@ -67,24 +92,43 @@ fn a_deleted_disk_comes_back_whole_for_30_days() {
     assert_eq!(disks.own("delete", "a").as_ref(), Ok(&deleted));
     assert_eq!(disks.own("create", "a"), Err(Code::DiskDeleted));
     let task = |after| deleted.task([].iter(), at + minutes(after));
-    assert_eq!([task(30 * 1440 - 1), task(30 * 1440)], [None, Some(DiskTask::Erase)]);
+    assert_eq!(
+        [task(30 * 1440 - 1), task(30 * 1440)],
+        [None, Some(DiskTask::Erase)]
+    );
     assert_eq!(disks.own("restore", "a").as_ref(), Ok(&created));
 
     disks.1[0].state = State::Erasing;
     assert_eq!(disks.own("restore", "a"), Err(Code::AlreadyEnded));
     disks.1[0].state = State::Gone;
-    assert_ne!(disks.own("create", "a").unwrap().volume.pvc_name, created.volume.pvc_name);
+    assert_ne!(
+        disks.own("create", "a").unwrap().volume.pvc_name,
+        created.volume.pvc_name
+    );
 }
 
 #[test]
 fn a_source_outlasts_its_unfinished_copy() {
     let mut disks = Disks::new();
     disks.own("create", "a").unwrap();
-    disks.1[0] = disks.1[0].after_seeing(Some(&SeenVolume { is_bound: true, zone: Some("b".into()) }));
-    let copy = disks.ask(&Caller::named("dev"), "clone", "copy", json!({"source_disk": "a"})).unwrap();
+    disks.1[0] = disks.1[0].after_seeing(Some(&SeenVolume {
+        is_bound: true,
+        zone: Some("b".into()),
+    }));
+    let copy = disks
+        .ask(
+            &Caller::named("dev"),
+            "clone",
+            "copy",
+            json!({"source_disk": "a"}),
+        )
+        .unwrap();
     let source = disks.own("delete", "a").unwrap();
     let later = disks.0.now + minutes(100_000);
-    assert_eq!((copy.task([].iter(), later), copy.zone.as_deref()), (Some(DiskTask::Copy), Some("b")));
+    assert_eq!(
+        (copy.task([].iter(), later), copy.zone.as_deref()),
+        (Some(DiskTask::Copy), Some("b"))
+    );
     assert_eq!(source.task(disks.1.iter(), later), None);
     assert_eq!(copy.obstacle(&"r1".into()).unwrap().code(), Code::DiskBusy);
 }
@@ -92,20 +136,38 @@ fn a_source_outlasts_its_unfinished_copy() {
 #[test]
 fn only_an_admin_touches_anothers_disk_and_never_while_it_is_held() {
     let mut disks = Disks::new();
-    let admin = Caller { is_admin: true, ..Caller::named("ops") };
+    let admin = Caller {
+        is_admin: true,
+        ..Caller::named("ops")
+    };
     let created = disks.own("create", "a").unwrap();
     let theirs = json!({"owner": "user:dev"});
     let gift = json!({"owner": "user:dev", "new_owner": "AROA:new"});
-    assert_eq!(disks.ask(&Caller::named("other"), "delete", "a", json!({})), Err(Code::NotFound));
-    assert_eq!(disks.ask(&Caller::named("other"), "delete", "a", theirs), Err(Code::Forbidden));
-    assert_eq!(disks.ask(&Caller::named("dev"), "give", "a", gift.clone()), Err(Code::Forbidden));
+    assert_eq!(
+        disks.ask(&Caller::named("other"), "delete", "a", json!({})),
+        Err(Code::NotFound)
+    );
+    assert_eq!(
+        disks.ask(&Caller::named("other"), "delete", "a", theirs),
+        Err(Code::Forbidden)
+    );
+    assert_eq!(
+        disks.ask(&Caller::named("dev"), "give", "a", gift.clone()),
+        Err(Code::Forbidden)
+    );
 
     disks.1[0].holder = Some("r1".into());
     assert_eq!(disks.own("delete", "a"), Err(Code::DiskBusy));
-    assert_eq!(disks.ask(&admin, "give", "a", gift.clone()), Err(Code::DiskBusy));
+    assert_eq!(
+        disks.ask(&admin, "give", "a", gift.clone()),
+        Err(Code::DiskBusy)
+    );
     disks.1[0].holder = None;
     let given = disks.ask(&admin, "give", "a", gift).unwrap();
-    assert_eq!((&*given.owner, &*given.user_id, given.volume), ("AROA:new", "new", created.volume));
+    assert_eq!(
+        (&*given.owner, &*given.user_id, given.volume),
+        ("AROA:new", "new", created.volume)
+    );
     assert_eq!(disks.own("delete", "a"), Err(Code::NotFound));
 }
 
@@ -116,15 +178,27 @@ fn a_request_waits_for_its_disk_and_its_zone_and_blocks_nobody() {
     let mut world = disks.0;
     let with_disk = json!({"gpu_count": 8, "disk_name": "a"});
     world.host("b").zone = "zone-b".into();
-    world.pool.disks.insert(disk.id(), Disk { zone: Some("zone-b".into()), ..disk.clone() });
+    world.pool.disks.insert(
+        disk.id(),
+        Disk {
+            zone: Some("zone-b".into()),
+            ..disk.clone()
+        },
+    );
     let (first, _) = (world.request(with_disk.clone()), world.request(with_disk));
     world.ask(8, 1.0);
 
     let plan = world.plan();
-    let starts: Vec<_> =
-        plan.starts.iter().map(|start| (&*start.id, &*start.seats[0].host, start.home.is_some())).collect();
+    let starts: Vec<_> = plan
+        .starts
+        .iter()
+        .map(|start| (&*start.id, &*start.seats[0].host, start.home.is_some()))
+        .collect();
     assert_eq!(starts, [("r1", "b", true), ("r3", "a", false)]);
-    assert!(plan.waits[0].reason.code() == Code::DiskBusy && plan.waits[0].reason.to_string().contains("r1"));
+    assert!(
+        plan.waits[0].reason.code() == Code::DiskBusy
+            && plan.waits[0].reason.to_string().contains("r1")
+    );
 
     // Another user takes the zone's only host, and the other zone's is idle.
     world.forget("r2");
@@ -133,19 +207,32 @@ fn a_request_waits_for_its_disk_and_its_zone_and_blocks_nobody() {
     (stranger.id, stranger.resources.disk) = ("stranger".into(), None);
     world.forget("r1");
     world.pool.reservations.update(stranger);
-    world.pool.disks.values_mut().for_each(|disk| disk.holder = None);
+    world
+        .pool
+        .disks
+        .values_mut()
+        .for_each(|disk| disk.holder = None);
     world.request(json!({"disk_name": "a"}));
     let wait = &world.plan().waits[0];
-    assert!(wait.reason.code() == Code::DiskZone && wait.reason.to_string().contains("zone-b"), "{wait:?}");
+    assert!(
+        wait.reason.code() == Code::DiskZone && wait.reason.to_string().contains("zone-b"),
+        "{wait:?}"
+    );
     assert!(wait.estimated_start.is_some());
 }
 
 #[test]
 fn a_disk_whose_claim_has_gone_is_never_an_empty_home() {
     let new = Disks::new().own("create", "a").unwrap();
-    let bound = SeenVolume { is_bound: true, zone: None };
+    let bound = SeenVolume {
+        is_bound: true,
+        zone: None,
+    };
     let used = new.after_seeing(Some(&bound));
     let lost = |disk, seen| loss("a", disk, seen).is_some();
-    assert_eq!([lost(Some(&new), None), lost(Some(&used), Some(&bound))], [false; 2]);
+    assert_eq!(
+        [lost(Some(&new), None), lost(Some(&used), Some(&bound))],
+        [false; 2]
+    );
     assert_eq!([lost(Some(&used), None), lost(None, None)], [true; 2]);
 }

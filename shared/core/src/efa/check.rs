@@ -35,19 +35,30 @@ struct Report<'a>(Vec<Vec<&'a str>>);
 
 impl<'a> Report<'a> {
     fn parse(text: &'a str) -> Option<Self> {
-        let body = text.strip_prefix("berth-efa 1\n")?.trim_end().strip_suffix("\nend")?;
-        Some(Self(body.lines().map(|line| line.split(' ').collect()).collect()))
+        let body = text
+            .strip_prefix("berth-efa 1\n")?
+            .trim_end()
+            .strip_suffix("\nend")?;
+        Some(Self(
+            body.lines().map(|line| line.split(' ').collect()).collect(),
+        ))
     }
 
     /// The second word of each line of this kind.
     fn named(&self, kind: &str) -> Vec<&'a str> {
-        self.0.iter().filter(|words| words[0] == kind).filter_map(|words| words.get(1).copied()).collect()
+        self.0
+            .iter()
+            .filter(|words| words[0] == kind)
+            .filter_map(|words| words.get(1).copied())
+            .collect()
     }
 
     /// The exit code of a device's last test, and how far its counters rose if they could be read.
     fn loopback(&self, device: &str) -> Option<(u8, Option<i64>)> {
         self.0.iter().find_map(|words| match words[..] {
-            ["loopback", name, exit, rise] if name == device => Some((exit.parse().ok()?, rise.parse().ok())),
+            ["loopback", name, exit, rise] if name == device => {
+                Some((exit.parse().ok()?, rise.parse().ok()))
+            }
             _ => None,
         })
     }
@@ -57,9 +68,12 @@ fn few(names: &[&str]) -> Few<String> {
     names.iter().map(|&name| name.to_owned()).collect()
 }
 
-/// Judges a pod's report against what berth granted, never against what the pod or the instance says.
+/// Judges a pod's report against what berth granted, never against what the pod or the instance
+/// says.
 pub fn judge(report: Option<&str>, grant: EfaGrant, depth: Depth) -> Verdict {
-    let Some(report) = report.and_then(Report::parse) else { return Verdict::Unknown(EfaDoubt::NoReport) };
+    let Some(report) = report.and_then(Report::parse) else {
+        return Verdict::Unknown(EfaDoubt::NoReport);
+    };
     let devices = report.named("device");
     let found = devices.len();
     let granted = grant.devices;
@@ -68,7 +82,11 @@ pub fn judge(report: Option<&str>, grant: EfaGrant, depth: Depth) -> Verdict {
         _ if granted == 0 => Verdict::Unknown(EfaDoubt::NoneGranted),
         Ordering::Less => {
             let unopenable = few(&report.named("closed"));
-            Verdict::DeviceFault(EfaFault::TooFewDevices { found, granted, unopenable })
+            Verdict::DeviceFault(EfaFault::TooFewDevices {
+                found,
+                granted,
+                unopenable,
+            })
         }
         Ordering::Equal if depth == Depth::Count => Verdict::Passed,
         Ordering::Equal => judge_loopback(&report, &devices, grant.host_network),
@@ -77,7 +95,9 @@ pub fn judge(report: Option<&str>, grant: EfaGrant, depth: Depth) -> Verdict {
 
 fn judge_loopback(report: &Report, devices: &[&str], has_counters: bool) -> Verdict {
     if let [tool, ..] = report.named("no-tool")[..] {
-        return Verdict::Unknown(EfaDoubt::ToolMissing { tool: tool.to_owned() });
+        return Verdict::Unknown(EfaDoubt::ToolMissing {
+            tool: tool.to_owned(),
+        });
     }
     if report.loopback(CONTROL).is_none_or(|(exit, _)| exit == 0) {
         return Verdict::Unknown(EfaDoubt::ControlPassed);
@@ -99,9 +119,13 @@ fn judge_loopback(report: &Report, devices: &[&str], has_counters: bool) -> Verd
         // Without one device that passes, a broken image looks just the same.
         Verdict::Unknown(EfaDoubt::NoDevicePassed)
     } else if !failed.is_empty() {
-        Verdict::DeviceFault(EfaFault::LoopbackFailed { devices: few(&failed) })
+        Verdict::DeviceFault(EfaFault::LoopbackFailed {
+            devices: few(&failed),
+        })
     } else if !unproved.is_empty() {
-        Verdict::Unknown(EfaDoubt::NoTrafficCounted { devices: few(&unproved) })
+        Verdict::Unknown(EfaDoubt::NoTrafficCounted {
+            devices: few(&unproved),
+        })
     } else {
         Verdict::Passed
     }
@@ -109,7 +133,9 @@ fn judge_loopback(report: &Report, devices: &[&str], has_counters: bool) -> Verd
 
 /// Whether the check's image lacks a program that the check needs, which no host can help.
 pub(crate) fn lacks_a_tool(report: Option<&str>) -> bool {
-    report.and_then(Report::parse).is_some_and(|report| !report.named("no-tool").is_empty())
+    report
+        .and_then(Report::parse)
+        .is_some_and(|report| !report.named("no-tool").is_empty())
 }
 
 /// The verdict when every member has passed.
@@ -119,15 +145,28 @@ pub(crate) fn passed(grant: EfaGrant, depth: Depth) -> EfaVerdict {
         Depth::Loopback if grant.host_network => EfaProof::Loopback,
         Depth::Loopback => EfaProof::LoopbackWithoutCounters,
     };
-    EfaVerdict::Passed { devices: grant.devices, proof }
+    EfaVerdict::Passed {
+        devices: grant.devices,
+        proof,
+    }
 }
 
-/// What is worth telling, but no reason to fail. `of_image` is the report from the user's own image.
-pub fn warnings(of_devices: Option<&str>, of_image: Option<&str>, is_own_image: bool) -> Vec<Warning> {
+/// What is worth telling, but no reason to fail. `of_image` is the report from the user's own
+/// image.
+pub fn warnings(
+    of_devices: Option<&str>,
+    of_image: Option<&str>,
+    is_own_image: bool,
+) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let strangers = of_devices.and_then(Report::parse).map(|report| report.named("stranger")).unwrap_or_default();
+    let strangers = of_devices
+        .and_then(Report::parse)
+        .map(|report| report.named("stranger"))
+        .unwrap_or_default();
     if !strangers.is_empty() {
-        warnings.push(Warning::StrangeDevices { devices: few(&strangers) });
+        warnings.push(Warning::StrangeDevices {
+            devices: few(&strangers),
+        });
     }
     let Some(image) = of_image.and_then(Report::parse) else {
         warnings.push(Warning::ImageNotSearched);
@@ -135,13 +174,17 @@ pub fn warnings(of_devices: Option<&str>, of_image: Option<&str>, is_own_image: 
     };
     let missing = image.named("lacks");
     if !missing.is_empty() {
-        warnings.push(Warning::ImageLacksEfa { missing: few(&missing), is_own_image });
+        warnings.push(Warning::ImageLacksEfa {
+            missing: few(&missing),
+            is_own_image,
+        });
     }
     warnings.extend(low_memlock_kib(of_image).map(|kib| Warning::LowMemlock { kib }));
     warnings
 }
 
-/// The limit on locked memory, if it is too low for EFA. Such a limit can also make the check itself fail.
+/// The limit on locked memory, if it is too low for EFA. Such a limit can also make the check
+/// itself fail.
 pub(crate) fn low_memlock_kib(report: Option<&str>) -> Option<u64> {
     let report = report.and_then(Report::parse)?;
     let kib = report.named("memlock").first()?.parse().ok()?;

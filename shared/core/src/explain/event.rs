@@ -11,14 +11,26 @@ pub(super) fn event(event: &Event) -> Note {
     match event {
         Event::Queued => Note::new(Code::Recorded, "Joined the queue."),
         Event::Refused(cause) | Event::ChangeRefused(cause) => refusal(cause),
-        Event::Granted { hosts, .. } => Note::new(Code::Granted, format!("Starting on {}.", listed(hosts))),
-        Event::Progressed(reached) => Note::new(Code::Progressed, format!("Preparing: {}", progress(reached))),
-        Event::Ready { disk, nodes, .. } => {
-            Note::new(Code::HandedOver, format!("Ready for logins. {}", fate_of_files(disk.as_deref(), *nodes)))
+        Event::Granted { hosts, .. } => {
+            Note::new(Code::Granted, format!("Starting on {}.", listed(hosts)))
         }
+        Event::Progressed(reached) => Note::new(
+            Code::Progressed,
+            format!("Preparing: {}", progress(reached)),
+        ),
+        Event::Ready { disk, nodes, .. } => Note::new(
+            Code::HandedOver,
+            format!(
+                "Ready for logins. {}",
+                fate_of_files(disk.as_deref(), *nodes)
+            ),
+        ),
         Event::AttemptFailed(cause) => {
             let cause = failure(cause);
-            Note::new(cause.code, format!("Back in the queue, in the same place. {cause}"))
+            Note::new(
+                cause.code,
+                format!("Back in the queue, in the same place. {cause}"),
+            )
         }
         Event::PartialGroupReleased { limit, pause } => Note::new(
             Code::NewHost,
@@ -29,24 +41,40 @@ pub(super) fn event(event: &Event) -> Note {
                 span_in_minutes(*pause)
             ),
         ),
-        Event::Extended { by, is_forced: false } => Note::new(Code::Extended, format!("Extended by {}.", span(*by))),
-        Event::Extended { by, is_forced: true } => {
-            Note::new(Code::Extended, format!("Extended by {}, by force.", span(*by)))
-        }
-        Event::KeysAdded { count } => Note::new(Code::KeysAdded, format!("Added {}.", counted(*count, "ssh key"))),
+        Event::Extended {
+            by,
+            is_forced: false,
+        } => Note::new(Code::Extended, format!("Extended by {}.", span(*by))),
+        Event::Extended {
+            by,
+            is_forced: true,
+        } => Note::new(
+            Code::Extended,
+            format!("Extended by {}, by force.", span(*by)),
+        ),
+        Event::KeysAdded { count } => Note::new(
+            Code::KeysAdded,
+            format!("Added {}.", counted(*count, "ssh key")),
+        ),
         Event::Warned(cause) => warning(cause),
         Event::Recovered(past) => Note::new(Code::Recovered, format!("No longer so: {past}")),
-        Event::Cancelled { by_admin: false } => Note::new(Code::Cancelled, "Cancelled by its owner."),
+        Event::Cancelled { by_admin: false } => {
+            Note::new(Code::Cancelled, "Cancelled by its owner.")
+        }
         Event::Cancelled { by_admin: true } => Note::new(Code::Cancelled, "Cancelled by an admin."),
         Event::Expired => Note::new(Code::Expired, "Its time ran out."),
         Event::Failed(cause) => failure(cause),
-        Event::PodsForcedOut => {
-            Note::new(Code::StuckPod, "A pod's node never confirmed that it had stopped, so it was removed by force.")
+        Event::PodsForcedOut => Note::new(
+            Code::StuckPod,
+            "A pod's node never confirmed that it had stopped, so it was removed by force.",
+        ),
+        Event::Released { will_retry: true } => Note::new(
+            Code::Released,
+            "The failed attempt's pods are gone. It waits for the next attempt.",
+        ),
+        Event::Released { will_retry: false } => {
+            Note::new(Code::Released, "Its pods are gone and its hosts are free.")
         }
-        Event::Released { will_retry: true } => {
-            Note::new(Code::Released, "The failed attempt's pods are gone. It waits for the next attempt.")
-        }
-        Event::Released { will_retry: false } => Note::new(Code::Released, "Its pods are gone and its hosts are free."),
     }
 }
 
@@ -54,7 +82,11 @@ pub(super) fn event(event: &Event) -> Note {
 pub fn fate_of_files(disk: Option<&str>, nodes: u32) -> String {
     match (disk, nodes) {
         (None, _) => "It has no disk, so its files end with it. Copy out what you need.".to_owned(),
-        (Some(disk), 1) => format!("/home/dev is kept, on the disk {disk}. Files elsewhere end with it."),
-        (Some(disk), _) => format!("Node 0's /home/dev is kept, on the disk {disk}. Files elsewhere end with it."),
+        (Some(disk), 1) => {
+            format!("/home/dev is kept, on the disk {disk}. Files elsewhere end with it.")
+        }
+        (Some(disk), _) => {
+            format!("Node 0's /home/dev is kept, on the disk {disk}. Files elsewhere end with it.")
+        }
     }
 }

@@ -6,32 +6,66 @@ use crate::text::{shortened, span};
 
 pub(super) fn failure(cause: &Failure) -> Note {
     let (code, message) = match cause {
-        Failure::NodeLost { host } => (Code::NodeLost, format!("The node {host} has left the cluster.")),
-        Failure::PodStopped { host, error } => (Code::PodLost, format!("The pod on {host} was stopped: {error}")),
-        Failure::PodDeleted { host } => {
-            (Code::PodLost, format!("The pod on {host} was deleted by something other than berth."))
-        }
-        Failure::PodCrashing { host, error } => (Code::PodLost, format!("The pod on {host} keeps stopping: {error}")),
-        Failure::Unschedulable { host, error } => {
-            (Code::Unschedulable, format!("Kubernetes would not put the pod on {host}: {error}"))
-        }
-        Failure::ObjectRejected { error } => {
-            (Code::PodRejected, format!("Kubernetes refused the pod or an object that it needs: {error}"))
-        }
-        Failure::UnusableImage { error } => (Code::BadImage, format!("The image cannot be used: {error}")),
-        Failure::NoSuchImage { error } => (Code::BadImage, format!("The image cannot be pulled: {error}")),
-        Failure::PullFailed { host, error } => (Code::BadImage, format!("{host} could not pull the image: {error}")),
-        Failure::SlowStart { host, limit, progress: last } => (
-            Code::SlowStart,
-            format!("The pod on {host} was not ready after {}. Its last step: {}", span(*limit), progress(last)),
+        Failure::NodeLost { host } => (
+            Code::NodeLost,
+            format!("The node {host} has left the cluster."),
         ),
-        Failure::PodsNotCreated { limit } => {
-            (Code::SlowStart, format!("Its pods could not be created within {}.", span(*limit)))
+        Failure::PodStopped { host, error } => (
+            Code::PodLost,
+            format!("The pod on {host} was stopped: {error}"),
+        ),
+        Failure::PodDeleted { host } => (
+            Code::PodLost,
+            format!("The pod on {host} was deleted by something other than berth."),
+        ),
+        Failure::PodCrashing { host, error } => (
+            Code::PodLost,
+            format!("The pod on {host} keeps stopping: {error}"),
+        ),
+        Failure::Unschedulable { host, error } => (
+            Code::Unschedulable,
+            format!("Kubernetes would not put the pod on {host}: {error}"),
+        ),
+        Failure::ObjectRejected { error } => (
+            Code::PodRejected,
+            format!("Kubernetes refused the pod or an object that it needs: {error}"),
+        ),
+        Failure::UnusableImage { error } => {
+            (Code::BadImage, format!("The image cannot be used: {error}"))
         }
-        Failure::EfaFault { host, fault } => {
-            (Code::EfaFault, format!("{host} failed its EFA check: {}.", efa::fault(fault)))
-        }
-        Failure::EfaUnknown { host, doubt, low_memlock_kib } => {
+        Failure::NoSuchImage { error } => (
+            Code::BadImage,
+            format!("The image cannot be pulled: {error}"),
+        ),
+        Failure::PullFailed { host, error } => (
+            Code::BadImage,
+            format!("{host} could not pull the image: {error}"),
+        ),
+        Failure::SlowStart {
+            host,
+            limit,
+            progress: last,
+        } => (
+            Code::SlowStart,
+            format!(
+                "The pod on {host} was not ready after {}. Its last step: {}",
+                span(*limit),
+                progress(last)
+            ),
+        ),
+        Failure::PodsNotCreated { limit } => (
+            Code::SlowStart,
+            format!("Its pods could not be created within {}.", span(*limit)),
+        ),
+        Failure::EfaFault { host, fault } => (
+            Code::EfaFault,
+            format!("{host} failed its EFA check: {}.", efa::fault(fault)),
+        ),
+        Failure::EfaUnknown {
+            host,
+            doubt,
+            low_memlock_kib,
+        } => {
             let mut message = format!("EFA on {host} could not be checked: {}.", efa::doubt(doubt));
             if let Some(kib) = low_memlock_kib {
                 message = format!("{message} {}", efa::low_memlock(*kib));
@@ -42,18 +76,22 @@ pub(super) fn failure(cause: &Failure) -> Note {
         Failure::WaitedTooLong { limit } => (
             Code::WaitedTooLong,
             format!(
-                "It could not start within {}, the longest wait here. \
-                 Ask for less, or for another type.",
+                "It could not start within {}, the longest wait here. Ask for less, or for \
+                 another type.",
                 span(*limit)
             ),
         ),
         Failure::TooManyAttempts { attempts, last } => {
             let last = failure(last);
-            (last.code, format!("It failed to start {attempts} times. The last time: {last}"))
+            (
+                last.code,
+                format!("It failed to start {attempts} times. The last time: {last}"),
+            )
         }
-        Failure::RecordLost => {
-            (Code::RecordLost, "Its record was damaged, and an admin removed it. Make a new reservation.".to_owned())
-        }
+        Failure::RecordLost => (
+            Code::RecordLost,
+            "Its record was damaged, and an admin removed it. Make a new reservation.".to_owned(),
+        ),
     };
     Note::new(code, message)
 }
@@ -61,17 +99,17 @@ pub(super) fn failure(cause: &Failure) -> Note {
 fn disk_loss(disk: &str, loss: &DiskLoss) -> String {
     match loss {
         DiskLoss::Erased => format!(
-            "The disk {disk} was erased or given away while this request waited. \
-             Send the request again, to start a new disk."
+            "The disk {disk} was erased or given away while this request waited. Send the request \
+             again, to start a new disk."
         ),
         DiskLoss::PvcDeleted { pvc_name } => format!(
-            "The disk {disk} has lost its PersistentVolumeClaim {pvc_name}, and berth will not put \
-             an empty one in its place. Ask the operator to restore it under that name, or use \
-             another disk."
+            "The disk {disk} has lost its PersistentVolumeClaim {pvc_name}, and berth will not \
+             put an empty one in its place. Ask the operator to restore it under that name, or \
+             use another disk."
         ),
         DiskLoss::NeverCopied => format!(
-            "The disk {disk} was never copied: the storage driver may be unable to clone. \
-             Delete it, and tell the operator."
+            "The disk {disk} was never copied: the storage driver may be unable to clone. Delete \
+             it, and tell the operator."
         ),
     }
 }
@@ -94,11 +132,16 @@ pub(super) fn progress(progress: &Progress) -> String {
 
 pub(super) fn quarantine_cause(cause: &QuarantineCause) -> String {
     match cause {
-        QuarantineCause::FailedStarts { owners, latest_cause } => {
+        QuarantineCause::FailedStarts {
+            owners,
+            latest_cause,
+        } => {
             let latest = shortened(latest_cause.trim_end_matches('.'), 300);
             format!("starts of {owners} users failed there. The latest: {latest}")
         }
         QuarantineCause::Efa(fault) => efa::fault(fault),
-        QuarantineCause::StuckPod { reservation } => format!("a pod of reservation {reservation} would not stop"),
+        QuarantineCause::StuckPod { reservation } => {
+            format!("a pod of reservation {reservation} would not stop")
+        }
     }
 }

@@ -27,43 +27,62 @@ pub(super) fn refusal(refusal: &Refusal) -> Note {
 
 fn access(error: &AccessError) -> (Code, String) {
     match error {
-        AccessError::NoSender => {
-            (Code::Forbidden, "The record has no attributes.SenderId, so it has no owner.".to_owned())
-        }
-        AccessError::NotAdmin { caller } => {
-            (Code::Forbidden, format!("Only an admin can do that, and access.admins lacks {caller}."))
-        }
-        AccessError::NotOwner { reservation } => {
-            (Code::Forbidden, format!("{reservation} is not yours. Ask its owner or an admin."))
-        }
-        AccessError::ForceNeedsAdmin => {
-            (Code::Forbidden, "Only an admin can force an extension. Leave out force.".to_owned())
-        }
+        AccessError::NoSender => (
+            Code::Forbidden,
+            "The record has no attributes.SenderId, so it has no owner.".to_owned(),
+        ),
+        AccessError::NotAdmin { caller } => (
+            Code::Forbidden,
+            format!("Only an admin can do that, and access.admins lacks {caller}."),
+        ),
+        AccessError::NotOwner { reservation } => (
+            Code::Forbidden,
+            format!("{reservation} is not yours. Ask its owner or an admin."),
+        ),
+        AccessError::ForceNeedsAdmin => (
+            Code::Forbidden,
+            "Only an admin can force an extension. Leave out force.".to_owned(),
+        ),
         AccessError::GeneratedSession { session } => (
             Code::GeneratedSession,
-            format!("This installation refuses you reservations and disks. {}", generated_session(session)),
+            format!(
+                "This installation refuses you reservations and disks. {}",
+                generated_session(session)
+            ),
         ),
     }
 }
 
 pub(super) fn generated_session(session: &str) -> String {
     format!(
-        "Your AWS session's name, {}, was generated. Under another name you are another owner, and \
-         cannot reach your reservations or disks. Set role_session_name in your AWS profile, or \
-         AWS_ROLE_SESSION_NAME for web identity.",
+        "Your AWS session's name, {}, was generated. Under another name you are another owner, \
+         and cannot reach your reservations or disks. Set role_session_name in your AWS profile, \
+         or AWS_ROLE_SESSION_NAME for web identity.",
         quoted(session)
     )
 }
 
 fn change(error: &ChangeError) -> (Code, String) {
     match error {
-        ChangeError::NotFound { target } => {
-            (Code::NotFound, format!("Reservation {} not found. Run `berth list` to see yours.", quoted(target)))
-        }
-        ChangeError::AmbiguousId { prefix, matches } => {
-            (Code::AmbiguousId, format!("{prefix} could be {}. Give more of the id.", listed(matches)))
-        }
-        ChangeError::ShadowedId { own, other, other_owner } => (
+        ChangeError::NotFound { target } => (
+            Code::NotFound,
+            format!(
+                "Reservation {} not found. Run `berth list` to see yours.",
+                quoted(target)
+            ),
+        ),
+        ChangeError::AmbiguousId { prefix, matches } => (
+            Code::AmbiguousId,
+            format!(
+                "{prefix} could be {}. Give more of the id.",
+                listed(matches)
+            ),
+        ),
+        ChangeError::ShadowedId {
+            own,
+            other,
+            other_owner,
+        } => (
             Code::AmbiguousId,
             format!(
                 "{other} is the whole id of a reservation of {other_owner}, and the start of your \
@@ -72,23 +91,29 @@ fn change(error: &ChangeError) -> (Code, String) {
         ),
         ChangeError::IdempotencyKeyReused => (
             Code::KeyReused,
-            "This Idempotency-Key was used for a different request, so nothing was done. \
-             Send a new key."
+            "This Idempotency-Key was used for a different request, so nothing was done. Send a \
+             new key."
                 .to_owned(),
         ),
-        ChangeError::AlreadyEnded { status } => {
-            (Code::AlreadyEnded, format!("It has ended ({status}). Make a new reservation."))
-        }
+        ChangeError::AlreadyEnded { status } => (
+            Code::AlreadyEnded,
+            format!("It has ended ({status}). Make a new reservation."),
+        ),
         ChangeError::PoolNeedsRepair => (
             Code::WouldDelay,
-            "Not extended: berth's records of this pool need a repair, so it cannot tell whom that \
-             would delay. Ask the operator to run `berth doctor`."
+            "Not extended: berth's records of this pool need a repair, so it cannot tell whom \
+             that would delay. Ask the operator to run `berth doctor`."
                 .to_owned(),
         ),
-        ChangeError::WouldDelay { asked, possible } => {
-            (Code::WouldDelay, not_extended(*asked, "would delay a request that is waiting", *possible))
-        }
-        ChangeError::PastLifetime { asked, possible, lifetime } => {
+        ChangeError::WouldDelay { asked, possible } => (
+            Code::WouldDelay,
+            not_extended(*asked, "would delay a request that is waiting", *possible),
+        ),
+        ChangeError::PastLifetime {
+            asked,
+            possible,
+            lifetime,
+        } => {
             let cause = format!("would pass the longest lifetime, {}", span(*lifetime));
             (Code::OverLimit, not_extended(*asked, &cause, *possible))
         }

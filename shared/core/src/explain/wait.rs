@@ -11,13 +11,16 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
     let (code, message) = match reason {
         WaitReason::PoolNeedsRepair => (
             Code::Paused,
-            "Waiting for the operator to repair berth's records; `berth doctor` says which. \
-             The request keeps its place."
+            "Waiting for the operator to repair berth's records; `berth doctor` says which. The \
+             request keeps its place."
                 .to_owned(),
         ),
-        WaitReason::Paused { cause } => {
-            (Code::Paused, format!("Waiting for the operator to fix the installation. berth keeps trying. {cause}"))
-        }
+        WaitReason::Paused { cause } => (
+            Code::Paused,
+            format!(
+                "Waiting for the operator to fix the installation. berth keeps trying. {cause}"
+            ),
+        ),
         WaitReason::AboveQuota { quota } => (
             Code::AtQuota,
             format!(
@@ -37,36 +40,53 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
         WaitReason::DiskHeld { disk, holder } => (
             Code::DiskBusy,
             format!(
-                "Waiting for the disk {disk}, which your reservation {holder} holds. \
-                 It can start when that reservation has ended."
+                "Waiting for the disk {disk}, which your reservation {holder} holds. It can start \
+                 when that reservation has ended."
             ),
         ),
-        WaitReason::DiskPromised { disk, earlier } => {
-            (Code::DiskBusy, format!("Waiting for the disk {disk}, which your request {earlier} has first."))
-        }
+        WaitReason::DiskPromised { disk, earlier } => (
+            Code::DiskBusy,
+            format!("Waiting for the disk {disk}, which your request {earlier} has first."),
+        ),
         WaitReason::DiskDeleted { disk } => (
             Code::DiskBusy,
             format!(
-                "Waiting for the disk {disk}, which is deleted. \
-                 Restore it, or cancel this request."
+                "Waiting for the disk {disk}, which is deleted. Restore it, or cancel this \
+                 request."
             ),
         ),
-        WaitReason::DiskCopying { disk } => {
-            (Code::DiskBusy, format!("Waiting for the disk {disk}, which is still being copied."))
-        }
-        WaitReason::Delayed { wanted, delay: cause, efa_obstacle } => {
+        WaitReason::DiskCopying { disk } => (
+            Code::DiskBusy,
+            format!("Waiting for the disk {disk}, which is still being copied."),
+        ),
+        WaitReason::Delayed {
+            wanted,
+            delay: cause,
+            efa_obstacle,
+        } => {
             let (code, cause) = delay(cause);
-            (code, format!("Waiting for {}: {cause}.{}", hardware(wanted), afterthought(efa_obstacle)))
+            (
+                code,
+                format!(
+                    "Waiting for {}: {cause}.{}",
+                    hardware(wanted),
+                    afterthought(efa_obstacle)
+                ),
+            )
         }
         WaitReason::DiskZone { wanted, disk, zone } => (
             Code::DiskZone,
             format!(
-                "Waiting for {} in {zone}, where the disk {disk} is. \
-                 Another zone has room now, for a request without it.",
+                "Waiting for {} in {zone}, where the disk {disk} is. Another zone has room now, \
+                 for a request without it.",
                 hardware(wanted)
             ),
         ),
-        WaitReason::NoGroupFits { wanted, groups, obstacles } => {
+        WaitReason::NoGroupFits {
+            wanted,
+            groups,
+            obstacles,
+        } => {
             let message = format!(
                 "Waiting for {}, of one instance type and with equal EFA: {}. {}",
                 hardware(wanted),
@@ -76,21 +96,38 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
             (Code::NoGroupFits, message.trim_end().to_owned())
         }
         WaitReason::NoUsableHost { wanted, obstacles } => (
-            obstacles.first.first().map_or(Code::NoUsableHost, |first| obstacle(first).code),
-            format!("Waiting for {}, which no host can offer. {}", hardware(wanted), sentences(obstacles)),
+            obstacles
+                .first
+                .first()
+                .map_or(Code::NoUsableHost, |first| obstacle(first).code),
+            format!(
+                "Waiting for {}, which no host can offer. {}",
+                hardware(wanted),
+                sentences(obstacles)
+            ),
         ),
-        WaitReason::NoHosts { wanted } => {
-            (Code::NoHosts, format!("Waiting for {}: the cluster has no such host now.", hardware(wanted)))
-        }
-        WaitReason::NewHosts { instance_type, nodes, zone, waited, obstacle } => {
+        WaitReason::NoHosts { wanted } => (
+            Code::NoHosts,
+            format!(
+                "Waiting for {}: the cluster has no such host now.",
+                hardware(wanted)
+            ),
+        ),
+        WaitReason::NewHosts {
+            instance_type,
+            nodes,
+            zone,
+            waited,
+            obstacle,
+        } => {
             let message = new_hosts(instance_type, *nodes, zone.as_deref(), *waited);
             (Code::NewHost, message + &afterthought(obstacle))
         }
         WaitReason::NewHostsOnHold { left } => (
             Code::NewHost,
             format!(
-                "Waiting for new hosts. Only some came last time, and they were let go. \
-                 berth asks again in {}.",
+                "Waiting for new hosts. Only some came last time, and they were let go. berth \
+                 asks again in {}.",
                 span_in_minutes(*left)
             ),
         ),
@@ -100,60 +137,95 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
 
 fn delay(delay: &Delay) -> (Code, String) {
     match delay {
-        Delay::Retrying => {
-            (Code::Retrying, "the last attempt failed, and the next one keeps its place in the queue".to_owned())
-        }
+        Delay::Retrying => (
+            Code::Retrying,
+            "the last attempt failed, and the next one keeps its place in the queue".to_owned(),
+        ),
         Delay::FailedOn { hosts } => (
             Code::Busy,
-            format!("it failed to start on {}, and keeps its place in the queue for another host", listed(hosts)),
+            format!(
+                "it failed to start on {}, and keeps its place in the queue for another host",
+                listed(hosts)
+            ),
         ),
         Delay::HeldForEarlier => (
             Code::HeldForEarlier,
             "what is free is held for an earlier request. A shorter lease may fit first".to_owned(),
         ),
-        Delay::AllHostsClosed => {
-            (Code::Busy, "every host that could take it is out of service for a short time".to_owned())
+        Delay::AllHostsClosed => (
+            Code::Busy,
+            "every host that could take it is out of service for a short time".to_owned(),
+        ),
+        Delay::TooFewFreeHosts { groups } => {
+            (Code::Busy, by_zone(groups, |hosts| format!("{hosts} free")))
         }
-        Delay::TooFewFreeHosts { groups } => (Code::Busy, by_zone(groups, |hosts| format!("{hosts} free"))),
-        Delay::TooFewFreeDevices { most_on_one_host: 0 } => (Code::Busy, "all are in use".to_owned()),
-        Delay::TooFewFreeDevices { most_on_one_host } => {
-            (Code::Busy, format!("the most free on any host is {most_on_one_host}"))
-        }
+        Delay::TooFewFreeDevices {
+            most_on_one_host: 0,
+        } => (Code::Busy, "all are in use".to_owned()),
+        Delay::TooFewFreeDevices { most_on_one_host } => (
+            Code::Busy,
+            format!("the most free on any host is {most_on_one_host}"),
+        ),
     }
 }
 
-fn new_hosts(instance_type: &str, nodes: u32, zone: Option<&str>, waited: SignedDuration) -> String {
+fn new_hosts(
+    instance_type: &str,
+    nodes: u32,
+    zone: Option<&str>,
+    waited: SignedDuration,
+) -> String {
     let hosts = match nodes {
         1 => instance_type.to_owned(),
         _ => format!("{nodes} {instance_type} in one zone"),
     };
-    let place = zone.map(|zone| format!(" in {zone}, where the disk is")).unwrap_or_default();
+    let place = zone
+        .map(|zone| format!(" in {zone}, where the disk is"))
+        .unwrap_or_default();
     let waited = match waited.as_mins() {
         ..1 => "under a minute".to_owned(),
         minutes => span(SignedDuration::from_mins(minutes)),
     };
     format!(
-        "Waiting for a new host ({hosts}){place}, {waited} so far. \
-         The autoscaler has been asked; it depends on AWS having one."
+        "Waiting for a new host ({hosts}){place}, {waited} so far. The autoscaler has been asked; \
+         it depends on AWS having one."
     )
 }
 
-fn hardware(Wanted { gpu_type, count, unit }: &Wanted) -> String {
+fn hardware(
+    Wanted {
+        gpu_type,
+        count,
+        unit,
+    }: &Wanted,
+) -> String {
     match unit {
         Unit::WholeHosts => format!("{count} whole {gpu_type} hosts in one zone"),
         Unit::CpuHost => format!("a {gpu_type} host"),
-        Unit::Gpus => format!("{} on one host", counted(*count, &format!("{gpu_type} GPU"))),
-        Unit::MigSlices => format!("{} on one host", counted(*count, &format!("{gpu_type} slice"))),
+        Unit::Gpus => format!(
+            "{} on one host",
+            counted(*count, &format!("{gpu_type} GPU"))
+        ),
+        Unit::MigSlices => format!(
+            "{} on one host",
+            counted(*count, &format!("{gpu_type} slice"))
+        ),
     }
 }
 
 /// "us-east-2a has 1 free, us-east-2b has 0 free".
 fn by_zone(groups: &Few<HostGroup>, amount: fn(usize) -> String) -> String {
     joined(groups, ", ", |group| {
-        let zone = if group.zone.is_empty() { "the unnamed zone" } else { &group.zone };
+        let zone = if group.zone.is_empty() {
+            "the unnamed zone"
+        } else {
+            &group.zone
+        };
         let amount = amount(group.hosts);
         match &group.hardware {
-            Some((instance_type, efa)) => format!("{zone} has {amount} ({instance_type}, {efa} EFA)"),
+            Some((instance_type, efa)) => {
+                format!("{zone} has {amount} ({instance_type}, {efa} EFA)")
+            }
             None => format!("{zone} has {amount}"),
         }
     })
@@ -165,5 +237,8 @@ fn sentences(obstacles: &Few<Obstacle>) -> String {
 
 /// A last sentence, with the space before it.
 fn afterthought(passed_over: &Option<Obstacle>) -> String {
-    passed_over.as_ref().map(|one| format!(" {}", obstacle(one))).unwrap_or_default()
+    passed_over
+        .as_ref()
+        .map(|one| format!(" {}", obstacle(one)))
+        .unwrap_or_default()
 }

@@ -11,7 +11,10 @@ use crate::text::{counted, quoted};
 pub(super) fn warning(warning: &Warning) -> Note {
     let (code, message) = match warning {
         Warning::Rendered(note) => return note.clone(),
-        Warning::NullField { field } => (Code::IgnoredField, format!("{field} is null, so it has its default.")),
+        Warning::NullField { field } => (
+            Code::IgnoredField,
+            format!("{field} is null, so it has its default."),
+        ),
         Warning::UnknownFields { names } => (
             Code::IgnoredField,
             format!(
@@ -19,21 +22,41 @@ pub(super) fn warning(warning: &Warning) -> Note {
                 joined(names, ", ", |name| quoted(name))
             ),
         ),
-        Warning::GpuCountIgnored { gpu_type } => {
-            (Code::IgnoredField, format!("{gpu_type} has no GPUs, so gpu_count was ignored."))
-        }
+        Warning::GpuCountIgnored { gpu_type } => (
+            Code::IgnoredField,
+            format!("{gpu_type} has no GPUs, so gpu_count was ignored."),
+        ),
         Warning::UnusableKeys { keys } => (
             Code::IgnoredField,
-            format!("sshd will ignore some of ssh_public_keys: {}. Log in with another key.", unusable_keys(keys)),
+            format!(
+                "sshd will ignore some of ssh_public_keys: {}. Log in with another key.",
+                unusable_keys(keys)
+            ),
         ),
-        Warning::DoubtfulVariable { name, doubt } => {
-            (Code::DoubtfulVariable, format!("{name} {}.", variable_doubt(doubt)))
+        Warning::DoubtfulVariable { name, doubt } => (
+            Code::DoubtfulVariable,
+            format!("{name} {}.", variable_doubt(doubt)),
+        ),
+        Warning::GeneratedSession { session } => {
+            (Code::GeneratedSession, generated_session(session))
         }
-        Warning::GeneratedSession { session } => (Code::GeneratedSession, generated_session(session)),
-        Warning::NewDisk { disk } => (Code::NewDisk, format!("You had no disk {disk}, so this one is new and empty.")),
-        Warning::EfaUnavailable(why) => (Code::EfaUnavailable, format!("Running without EFA. {}", no_efa(why))),
-        Warning::TcpOnly(why) => (Code::TcpOnly, format!("The nodes talk over TCP. {}", no_efa(why))),
-        Warning::PartialEfa { host, devices, expected } => (
+        Warning::NewDisk { disk } => (
+            Code::NewDisk,
+            format!("You had no disk {disk}, so this one is new and empty."),
+        ),
+        Warning::EfaUnavailable(why) => (
+            Code::EfaUnavailable,
+            format!("Running without EFA. {}", no_efa(why)),
+        ),
+        Warning::TcpOnly(why) => (
+            Code::TcpOnly,
+            format!("The nodes talk over TCP. {}", no_efa(why)),
+        ),
+        Warning::PartialEfa {
+            host,
+            devices,
+            expected,
+        } => (
             Code::EfaPartial,
             format!(
                 "Running with {devices} of {expected} EFA devices, so with less bandwidth: {host} \
@@ -43,56 +66,79 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::NoHugepages { host } => (
             Code::NoHugepages,
             format!(
-                "{host} has no hugepages free. \
-                 EFA works without them, on ordinary pages, a little slower."
+                "{host} has no hugepages free. EFA works without them, on ordinary pages, a \
+                 little slower."
             ),
         ),
-        Warning::SmallShare { host, cpu_millis, memory_mib } => (
+        Warning::SmallShare {
+            host,
+            cpu_millis,
+            memory_mib,
+        } => (
             Code::SmallShare,
             format!(
-                "Other pods on {host} leave only {:.1} CPUs and {:.1} GiB for this one, under half \
-                 of its usual share.",
+                "Other pods on {host} leave only {:.1} CPUs and {:.1} GiB for this one, under \
+                 half of its usual share.",
                 f64::from(*cpu_millis) / 1000.0,
                 f64::from(*memory_mib) / 1024.0,
             ),
         ),
-        Warning::GpusMayBeShared { host, holder } => (Code::GpusMayBeShared, other_holder(host, holder)),
+        Warning::GpusMayBeShared { host, holder } => {
+            (Code::GpusMayBeShared, other_holder(host, holder))
+        }
         Warning::EfaInconclusive => (
             Code::EfaUnknown,
-            "EFA could not be checked, so it may not work. Look for the provider efa in NCCL's log, \
-             with NCCL_DEBUG=INFO. With efa set to required, berth starts only on hosts that pass."
+            "EFA could not be checked, so it may not work. Look for the provider efa in NCCL's \
+             log, with NCCL_DEBUG=INFO. With efa set to required, berth starts only on hosts that \
+             pass."
                 .to_owned(),
         ),
         Warning::StrangeDevices { devices } => (
             Code::StrangeDevices,
             format!(
-                "The pod also sees {}, which are not EFA. \
-                 libfabric may drop EFA if it cannot open them.",
+                "The pod also sees {}, which are not EFA. libfabric may drop EFA if it cannot \
+                 open them.",
                 reported(devices)
             ),
         ),
-        Warning::ImageNotSearched => {
-            (Code::ImageLacksEfa, "The image could not be searched for libfabric and aws-ofi-nccl.".to_owned())
-        }
-        Warning::ImageLacksEfa { missing, is_own_image } => {
-            (Code::ImageLacksEfa, image_lacks_efa(&reported(missing), *is_own_image))
-        }
+        Warning::ImageNotSearched => (
+            Code::ImageLacksEfa,
+            "The image could not be searched for libfabric and aws-ofi-nccl.".to_owned(),
+        ),
+        Warning::ImageLacksEfa {
+            missing,
+            is_own_image,
+        } => (
+            Code::ImageLacksEfa,
+            image_lacks_efa(&reported(missing), *is_own_image),
+        ),
         Warning::LowMemlock { kib } => (Code::LowMemlock, low_memlock(*kib)),
-        Warning::OutOfMemory { host, memory_mib, restarts } => {
+        Warning::OutOfMemory {
+            host,
+            memory_mib,
+            restarts,
+        } => {
             let cause = format!("ran out of memory at {} GiB", memory_mib / 1024);
             (Code::Restarted, restarted(host, &cause, *restarts))
         }
-        Warning::Restarted { host, exit_reason: Some(reason), restarts } => {
-            (Code::Restarted, restarted(host, &format!("stopped ({reason})"), *restarts))
-        }
-        Warning::Restarted { host, exit_reason: None, restarts } => {
-            (Code::Restarted, restarted(host, "stopped", *restarts))
-        }
+        Warning::Restarted {
+            host,
+            exit_reason: Some(reason),
+            restarts,
+        } => (
+            Code::Restarted,
+            restarted(host, &format!("stopped ({reason})"), *restarts),
+        ),
+        Warning::Restarted {
+            host,
+            exit_reason: None,
+            restarts,
+        } => (Code::Restarted, restarted(host, "stopped", *restarts)),
         Warning::MembersLost { ranks, cause } => (
             Code::MemberLost,
             format!(
-                "The group has lost node {}. \
-                 The others keep running, so that you can save your work. {}",
+                "The group has lost node {}. The others keep running, so that you can save your \
+                 work. {}",
                 listed(ranks),
                 failure(cause)
             ),
@@ -100,29 +146,29 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::HostsDegraded { hosts } => (
             Code::HostDegraded,
             format!(
-                "{}. Your lease continues. \
-                 If your work is affected, save it, cancel and reserve again.",
+                "{}. Your lease continues. If your work is affected, save it, cancel and reserve \
+                 again.",
                 joined(hosts, "; ", host_trouble)
             ),
         ),
         Warning::CrashLoop { hosts } => (
             Code::CrashLoop,
             format!(
-                "The pod on {} keeps stopping, so logins fail. \
-                 Kubernetes restarts it; if this lasts, cancel and reserve again.",
+                "The pod on {} keeps stopping, so logins fail. Kubernetes restarts it; if this \
+                 lasts, cancel and reserve again.",
                 listed(hosts)
             ),
         ),
         Warning::ServiceLost => (
             Code::ServiceLost,
-            "A Kubernetes Service of this reservation was deleted, so ssh may fail until berth has \
-             made it again."
+            "A Kubernetes Service of this reservation was deleted, so ssh may fail until berth \
+             has made it again."
                 .to_owned(),
         ),
         Warning::PortChanged => (
             Code::PortChanged,
-            "Its Service was deleted and made again, with another port. \
-             `berth ssh` uses the new one."
+            "Its Service was deleted and made again, with another port. `berth ssh` uses the new \
+             one."
                 .to_owned(),
         ),
         Warning::PvcLost { disk } => (
@@ -138,21 +184,27 @@ pub(super) fn warning(warning: &Warning) -> Note {
 
 fn variable_doubt(doubt: &VariableDoubt) -> String {
     let predicate = match doubt {
-        VariableDoubt::ShellState => "is a shell's own state, so berth leaves it out. Set it in your script",
+        VariableDoubt::ShellState => {
+            "is a shell's own state, so berth leaves it out. Set it in your script"
+        }
         VariableDoubt::SetByLogin => "is set anew by each login, so your value will not last",
         VariableDoubt::AdvisedAgainst => "is one that AWS advises against with EFA. Remove it",
         VariableDoubt::AbortsLibfabric => "makes libfabric abort. Remove it",
         VariableDoubt::AbortsWhenEmpty => "makes libfabric abort when it is empty. Remove it",
-        VariableDoubt::AbortsUnlessPositive => "makes libfabric abort unless it is above 0. Remove it",
+        VariableDoubt::AbortsUnlessPositive => {
+            "makes libfabric abort unless it is above 0. Remove it"
+        }
         VariableDoubt::AbortsOnSomeTypes => {
             "makes libfabric abort on g4dn, g5 and p3dn, and is needless elsewhere. Remove it"
         }
         VariableDoubt::Retired => "is retired, and does nothing",
-        VariableDoubt::NoDeviceName => "does not exist, so libfabric ignores it. FI_EFA_IFACE chooses a device",
+        VariableDoubt::NoDeviceName => {
+            "does not exist, so libfabric ignores it. FI_EFA_IFACE chooses a device"
+        }
         VariableDoubt::UnknownToLibfabric { nearest } => {
             return format!(
-                "is not known to libfabric 2.7, which would ignore it. \
-                 The nearest is FI_EFA_{nearest}"
+                "is not known to libfabric 2.7, which would ignore it. The nearest is \
+                 FI_EFA_{nearest}"
             );
         }
     };
@@ -182,8 +234,8 @@ fn image_lacks_efa(missing: &str, is_own_image: bool) -> String {
 
 fn restarted(host: &HostName, cause: &str, restarts: u32) -> String {
     format!(
-        "The pod on {host} {cause} and was restarted, {} so far. \
-         Its programs ended; /home/dev is intact.",
+        "The pod on {host} {cause} and was restarted, {} so far. Its programs ended; /home/dev is \
+         intact.",
         counted(restarts, "time")
     )
 }
@@ -191,12 +243,23 @@ fn restarted(host: &HostName, cause: &str, restarts: u32) -> String {
 fn host_trouble((host, trouble): &(HostName, HostTrouble)) -> String {
     match trouble {
         HostTrouble::NotReady => format!("{host} is not ready"),
-        HostTrouble::Unhealthy { witness } => format!("{host} is unhealthy, according to {witness}"),
-        HostTrouble::TooFewGpus { advertised } => {
-            format!("{host} advertises {}, fewer than are lent", counted(*advertised, "GPU"))
+        HostTrouble::Unhealthy { witness } => {
+            format!("{host} is unhealthy, according to {witness}")
         }
-        HostTrouble::TooFewEfaDevices { advertised, granted } => {
-            format!("{host} advertises {advertised} of your {}", counted(*granted, "EFA device"))
+        HostTrouble::TooFewGpus { advertised } => {
+            format!(
+                "{host} advertises {}, fewer than are lent",
+                counted(*advertised, "GPU")
+            )
+        }
+        HostTrouble::TooFewEfaDevices {
+            advertised,
+            granted,
+        } => {
+            format!(
+                "{host} advertises {advertised} of your {}",
+                counted(*granted, "EFA device")
+            )
         }
     }
 }

@@ -8,18 +8,40 @@ use crate::ids::HostName;
 pub enum NoEfa {
     TurnedOff,
     MigSlice,
-    TypeHasNone { instance_type: String },
-    NotWholeHost { instance_type: String, gpus: u32 },
-    TooManyAdvertised { host: HostName, instance_type: String, advertised: u32, most: u32 },
-    HeldByOtherPods { host: HostName },
-    NoneAdvertised { host: HostName, instance_type: String, most: u32 },
+    TypeHasNone {
+        instance_type: String,
+    },
+    NotWholeHost {
+        instance_type: String,
+        gpus: u32,
+    },
+    TooManyAdvertised {
+        host: HostName,
+        instance_type: String,
+        advertised: u32,
+        most: u32,
+    },
+    HeldByOtherPods {
+        host: HostName,
+    },
+    NoneAdvertised {
+        host: HostName,
+        instance_type: String,
+        most: u32,
+    },
 }
 
 /// A fault of the host's own devices, whatever the image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EfaFault {
-    TooFewDevices { found: usize, granted: u32, unopenable: Few<String> },
-    LoopbackFailed { devices: Few<String> },
+    TooFewDevices {
+        found: usize,
+        granted: u32,
+        unopenable: Few<String>,
+    },
+    LoopbackFailed {
+        devices: Few<String>,
+    },
 }
 
 /// Why a check proved nothing either way.
@@ -53,6 +75,12 @@ pub enum EfaProof {
 /// The result of the check for a reservation that becomes active.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EfaVerdict {
-    Passed { devices: u32, proof: EfaProof },
-    Inconclusive { hosts: Few<HostName>, doubt: EfaDoubt },
+    Passed {
+        devices: u32,
+        proof: EfaProof,
+    },
+    Inconclusive {
+        hosts: Few<HostName>,
+        doubt: EfaDoubt,
+    },
 }

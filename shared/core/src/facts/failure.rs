@@ -9,22 +9,65 @@ use crate::ids::{HostName, ReservationId};
 /// Each `error` is Kubernetes's, the registry's or the pod's own text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    NodeLost { host: HostName },
-    PodStopped { host: HostName, error: String },
-    PodDeleted { host: HostName },
-    PodCrashing { host: HostName, error: String },
-    Unschedulable { host: HostName, error: String },
-    ObjectRejected { error: String },
-    UnusableImage { error: String },
-    NoSuchImage { error: String },
-    PullFailed { host: HostName, error: String },
-    SlowStart { host: HostName, limit: SignedDuration, progress: Progress },
-    PodsNotCreated { limit: SignedDuration },
-    EfaFault { host: HostName, fault: EfaFault },
-    EfaUnknown { host: HostName, doubt: EfaDoubt, low_memlock_kib: Option<u64> },
-    DiskLost { disk: String, loss: DiskLoss },
-    WaitedTooLong { limit: SignedDuration },
-    TooManyAttempts { attempts: u32, last: Box<Failure> },
+    NodeLost {
+        host: HostName,
+    },
+    PodStopped {
+        host: HostName,
+        error: String,
+    },
+    PodDeleted {
+        host: HostName,
+    },
+    PodCrashing {
+        host: HostName,
+        error: String,
+    },
+    Unschedulable {
+        host: HostName,
+        error: String,
+    },
+    ObjectRejected {
+        error: String,
+    },
+    UnusableImage {
+        error: String,
+    },
+    NoSuchImage {
+        error: String,
+    },
+    PullFailed {
+        host: HostName,
+        error: String,
+    },
+    SlowStart {
+        host: HostName,
+        limit: SignedDuration,
+        progress: Progress,
+    },
+    PodsNotCreated {
+        limit: SignedDuration,
+    },
+    EfaFault {
+        host: HostName,
+        fault: EfaFault,
+    },
+    EfaUnknown {
+        host: HostName,
+        doubt: EfaDoubt,
+        low_memlock_kib: Option<u64>,
+    },
+    DiskLost {
+        disk: String,
+        loss: DiskLoss,
+    },
+    WaitedTooLong {
+        limit: SignedDuration,
+    },
+    TooManyAttempts {
+        attempts: u32,
+        last: Box<Failure>,
+    },
     RecordLost,
 }
 

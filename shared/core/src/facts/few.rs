@@ -2,7 +2,8 @@
 
 const SHOWN: usize = 3;
 
-/// The first few items of a list, and how many were left out. It keeps a fact small in a fleet of thousands.
+/// The first few items of a list, and how many were left out. It keeps a fact small in a fleet of
+/// thousands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Few<T> {
     pub first: Vec<T>,
@@ -12,7 +13,10 @@ pub struct Few<T> {
 impl<T: Clone> Few<T> {
     /// Clones only the items that it keeps.
     pub fn of(items: &[T]) -> Self {
-        Self { first: items.iter().take(SHOWN).cloned().collect(), omitted: items.len().saturating_sub(SHOWN) }
+        Self {
+            first: items.iter().take(SHOWN).cloned().collect(),
+            omitted: items.len().saturating_sub(SHOWN),
+        }
     }
 }
 
@@ -26,6 +30,9 @@ impl<T> FromIterator<T> for Few<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut items = items.into_iter();
         let first = items.by_ref().take(SHOWN).collect();
-        Self { first, omitted: items.count() }
+        Self {
+            first,
+            omitted: items.count(),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! A fact as it is stored and sent to clients: a stable code for programs, and a sentence for people.
+//! A fact as it is stored and sent to clients: a stable code for programs, and a sentence for
+//! people.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,8 @@ use crate::text;
 /// Longer text from a registry or a kubelet is cut, so that a record's size stays bounded.
 const LONGEST_MESSAGE: usize = 1000;
 
-/// A refusal, a wait reason, a warning or an event, in words. Programs may match on the code, never on the message.
+/// A refusal, a wait reason, a warning or an event, in words. Programs may match on the code, never
+/// on the message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Note {

@@ -15,7 +15,8 @@ pub enum Refusal {
     Request(RequestError),
     Change(ChangeError),
     Disk(DiskError),
-    /// Already in words: it was read from the table, or a translator for another client's messages made it.
+    /// Already in words: it was read from the table, or a translator for another client's messages
+    /// made it.
     Rendered(Note),
 }
 

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-/// What users see of a reservation's state. Released clients know exactly these values, so none can be added.
+/// What users see of a reservation's state. Released clients know exactly these values, so none can
+/// be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {

@@ -43,7 +43,11 @@ impl HostBlock {
 
 impl Quarantine {
     pub(crate) fn new(host: &HostName, cause: &QuarantineCause, until: Timestamp) -> Self {
-        Self { host: host.clone(), reason: cause.to_string(), until }
+        Self {
+            host: host.clone(),
+            reason: cause.to_string(),
+            until,
+        }
     }
 }
 

@@ -6,8 +6,16 @@ use super::host::{Condition, Degraded, Host};
 
 impl Host {
     /// This host, just read from the cluster, with what berth remembers of its previous state.
-    pub fn following(mut self, previous: Option<&Self>, grace: SignedDuration, now: Timestamp) -> Self {
-        let Some(previous) = previous.filter(|previous| previous.joined_at == self.joined_at) else { return self };
+    pub fn following(
+        mut self,
+        previous: Option<&Self>,
+        grace: SignedDuration,
+        now: Timestamp,
+    ) -> Self {
+        let Some(previous) = previous.filter(|previous| previous.joined_at == self.joined_at)
+        else {
+            return self;
+        };
         self.held_in_pool = previous.held_in_pool.clone();
         let (since, last_good) = match &previous.degraded {
             Some(degraded) => (degraded.since, &*degraded.last_good),
@@ -15,13 +23,20 @@ impl Host {
             None => return self,
         };
         if now < since + grace && self.is_worse_than(last_good) {
-            self.degraded = Some(Degraded { since, last_good: Box::new(last_good.clone()) });
+            self.degraded = Some(Degraded {
+                since,
+                last_good: Box::new(last_good.clone()),
+            });
         }
         self
     }
 
     /// The host as it was before its trouble, and when the grace period ends, if it has not yet.
-    pub fn expected_back(&self, grace: SignedDuration, now: Timestamp) -> Option<(&Self, Timestamp)> {
+    pub fn expected_back(
+        &self,
+        grace: SignedDuration,
+        now: Timestamp,
+    ) -> Option<(&Self, Timestamp)> {
         let degraded = self.degraded.as_ref()?;
         let until = degraded.since + grace;
         (now < until).then_some((&*degraded.last_good, until))
@@ -29,13 +44,20 @@ impl Host {
 
     /// A cordon is an operator's decision, not trouble.
     fn is_worse_than(&self, good: &Self) -> bool {
-        let total = |key: &String| self.devices.get(key).map_or(0, |devices| devices.stock.total);
+        let total = |key: &String| {
+            self.devices
+                .get(key)
+                .map_or(0, |devices| devices.stock.total)
+        };
         match self.condition {
             Condition::Cordoned => false,
             Condition::NotReady { .. } | Condition::Tainted(_) | Condition::Unhealthy(_) => true,
             Condition::Ready => {
                 self.efa.total < good.efa.total
-                    || good.devices.iter().any(|(key, devices)| total(key) < devices.stock.total)
+                    || good
+                        .devices
+                        .iter()
+                        .any(|(key, devices)| total(key) < devices.stock.total)
             }
         }
     }

@@ -50,11 +50,13 @@ pub struct Host {
     pub other_holder: Option<OtherHolder>,
     pub labels: BTreeMap<String, String>,
     pub degraded: Option<Degraded>,
-    /// The pool that it belonged to before its model or type changed, while that pool still lists or lends it.
+    /// The pool that it belonged to before its model or type changed, while that pool still lists
+    /// or lends it.
     pub held_in_pool: Option<PoolName>,
 }
 
-/// Trouble that began within `timing.host_grace`. Until that has passed, the planner counts on the host's return.
+/// Trouble that began within `timing.host_grace`. Until that has passed, the planner counts on the
+/// host's return.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Degraded {
     /// When berth first saw the trouble.
@@ -107,12 +109,22 @@ pub fn keeps_label(key: &str) -> bool {
 impl Host {
     /// The MIG profiles of which it advertises any slices.
     pub fn mig_profiles(&self) -> impl Iterator<Item = &String> {
-        let advertised = self.devices.iter().filter(|(_, devices)| devices.stock.total > 0);
-        advertised.map(|(key, _)| key).filter(|key| *key != WHOLE_GPUS)
+        let advertised = self
+            .devices
+            .iter()
+            .filter(|(_, devices)| devices.stock.total > 0);
+        advertised
+            .map(|(key, _)| key)
+            .filter(|key| *key != WHOLE_GPUS)
     }
 
     /// The first of these labels that the host lacks.
-    pub fn missing_label<'a>(&self, wanted: &'a BTreeMap<String, String>) -> Option<(&'a String, &'a String)> {
-        wanted.iter().find(|(key, value)| self.labels.get(*key) != Some(value))
+    pub fn missing_label<'a>(
+        &self,
+        wanted: &'a BTreeMap<String, String>,
+    ) -> Option<(&'a String, &'a String)> {
+        wanted
+            .iter()
+            .find(|(key, value)| self.labels.get(*key) != Some(value))
     }
 }

@@ -7,8 +7,8 @@ use crate::ids::HostName;
 
 /// Every node of one model, and which of them berth may use.
 ///
-/// Nodes that the selector excludes are kept, because a reservation may still run on one, and because a new selector
-/// must take effect without a new read of the cluster.
+/// Nodes that the selector excludes are kept, because a reservation may still run on one, and
+/// because a new selector must take effect without a new read of the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     selector: BTreeMap<String, String>,
@@ -19,7 +19,10 @@ pub struct Inventory {
 impl Inventory {
     /// An empty inventory. `selector` is the labels that a host must have to be used.
     pub fn new(selector: &BTreeMap<String, String>) -> Self {
-        Self { selector: selector.clone(), ..Self::default() }
+        Self {
+            selector: selector.clone(),
+            ..Self::default()
+        }
     }
 
     /// Adds or replaces a host.
@@ -39,7 +42,9 @@ impl Inventory {
 
     /// The hosts that berth may use, by name. Planning, availability and metrics see only these.
     pub fn selected(&self) -> impl Iterator<Item = &Host> {
-        self.hosts.values().filter(|host| !self.excluded.contains(&host.name))
+        self.hosts
+            .values()
+            .filter(|host| !self.excluded.contains(&host.name))
     }
 
     /// Every host, selected or not, by name.

@@ -24,15 +24,20 @@ fn gigabytes(profile: &str) -> Option<u32> {
 
 /// The compute slices of a GPU whose largest profile is this: 7, 4 or 2.
 pub(super) fn slices_per_gpu(largest_profile: Option<&str>) -> u32 {
-    largest_profile.and_then(mig_slices).unwrap_or(SLICES_PER_GPU)
+    largest_profile
+        .and_then(mig_slices)
+        .unwrap_or(SLICES_PER_GPU)
 }
 
-/// What one device weighs when a host's CPU and memory are shared out. `device` is its key in the host's devices.
+/// What one device weighs when a host's CPU and memory are shared out. `device` is its key in the
+/// host's devices.
 ///
-/// A slice weighs its part of the GPU's compute or of its memory, whichever is more. So `1g.20gb`, of which only
-/// four fit on an H100, is a quarter and not a seventh.
+/// A slice weighs its part of the GPU's compute or of its memory, whichever is more. So `1g.20gb`,
+/// of which only four fit on an H100, is a quarter and not a seventh.
 pub(super) fn weight(device: &str, largest_profile: Option<&str>) -> u32 {
-    let Some(slices) = mig_slices(device) else { return GPU_WEIGHT };
+    let Some(slices) = mig_slices(device) else {
+        return GPU_WEIGHT;
+    };
     let eighths = match (gigabytes(device), largest_profile.and_then(gigabytes)) {
         (Some(own), Some(whole @ 1..)) => (own * MEMORY_SLICES + whole / 2) / whole,
         _ => 0,

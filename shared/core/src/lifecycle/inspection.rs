@@ -1,4 +1,5 @@
-//! What keeps an `active` reservation from being usable, short of a loss. Its owner is warned while that lasts.
+//! What keeps an `active` reservation from being usable, short of a loss. Its owner is warned while
+//! that lasts.
 
 use std::collections::BTreeMap;
 
@@ -20,31 +21,51 @@ pub struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    /// The warnings that hold now. They stay the same while their causes do, so each is written only once.
+    /// The warnings that hold now. They stay the same while their causes do, so each is written
+    /// only once.
     pub fn problems(&self, summary: &Summary) -> Vec<Warning> {
         let mut degraded = Vec::new();
         let mut looping = Vec::new();
         for (seat, rank) in summary.seats().iter().zip(0..) {
-            if summary.allocation().is_some_and(|allocation| allocation.lost.contains(&rank)) {
+            if summary
+                .allocation()
+                .is_some_and(|allocation| allocation.lost.contains(&rank))
+            {
                 continue;
             }
-            degraded.extend(self.host_trouble(seat).map(|trouble| (seat.host.clone(), trouble)));
-            if self.pods.iter().any(|pod| pod.rank == rank && is_crash_looping(pod)) {
+            degraded.extend(
+                self.host_trouble(seat)
+                    .map(|trouble| (seat.host.clone(), trouble)),
+            );
+            if self
+                .pods
+                .iter()
+                .any(|pod| pod.rank == rank && is_crash_looping(pod))
+            {
                 looping.push(seat.host.clone());
             }
         }
 
         let mut problems = Vec::new();
         if !degraded.is_empty() {
-            problems.push(Warning::HostsDegraded { hosts: Few::of(&degraded) });
+            problems.push(Warning::HostsDegraded {
+                hosts: Few::of(&degraded),
+            });
         }
         if !looping.is_empty() {
-            problems.push(Warning::CrashLoop { hosts: Few::of(&looping) });
+            problems.push(Warning::CrashLoop {
+                hosts: Few::of(&looping),
+            });
         }
         if self.lacks_a_service {
             problems.push(Warning::ServiceLost);
         }
-        if let Some(disk) = summary.resources.disk.clone().filter(|_| self.lacks_its_volume) {
+        if let Some(disk) = summary
+            .resources
+            .disk
+            .clone()
+            .filter(|_| self.lacks_its_volume)
+        {
             problems.push(Warning::PvcLost { disk });
         }
         problems
@@ -54,19 +75,33 @@ impl Inspection<'_> {
         let host = self.hosts.get(&seat.host)?;
         match &host.condition {
             Condition::NotReady { .. } => return Some(HostTrouble::NotReady),
-            Condition::Unhealthy(witness) => return Some(HostTrouble::Unhealthy { witness: witness.clone() }),
+            Condition::Unhealthy(witness) => {
+                return Some(HostTrouble::Unhealthy {
+                    witness: witness.clone(),
+                });
+            }
             Condition::Ready | Condition::Cordoned | Condition::Tainted(_) => {}
         }
         if let Some(device) = seat.device.as_deref() {
-            let advertised = host.devices.get(device).map_or(0, |devices| devices.stock.total);
-            let lent = self.lent.get(&(host.name.as_str(), Some(device))).copied().unwrap_or_default();
+            let advertised = host
+                .devices
+                .get(device)
+                .map_or(0, |devices| devices.stock.total);
+            let lent = self
+                .lent
+                .get(&(host.name.as_str(), Some(device)))
+                .copied()
+                .unwrap_or_default();
             if advertised < lent {
                 return Some(HostTrouble::TooFewGpus { advertised });
             }
         }
         let advertised = host.efa.total;
         let granted = seat.efa?.devices;
-        (advertised < granted).then_some(HostTrouble::TooFewEfaDevices { advertised, granted })
+        (advertised < granted).then_some(HostTrouble::TooFewEfaDevices {
+            advertised,
+            granted,
+        })
     }
 }
 

@@ -13,7 +13,8 @@ use crate::reservation::Seat;
 pub struct PodView {
     pub rank: u32,
     pub state: PodState,
-    /// It is the EFA check's container that cannot start, so the image in question is the operator's.
+    /// It is the EFA check's container that cannot start, so the image in question is the
+    /// operator's.
     pub is_check_failing: bool,
     /// Once it is deleted: when its grace period ends.
     pub stop_by: Option<Timestamp>,
@@ -59,7 +60,12 @@ pub struct Observed<'a> {
 
 impl<'a> Observed<'a> {
     /// Whether `limit` has passed since `start`, and since the last outage.
-    pub(super) fn has_lasted(&self, start: Timestamp, limit: SignedDuration, now: Timestamp) -> bool {
+    pub(super) fn has_lasted(
+        &self,
+        start: Timestamp,
+        limit: SignedDuration,
+        now: Timestamp,
+    ) -> bool {
         now.duration_since(start.max(self.reachable_since)) >= limit
     }
 
@@ -95,7 +101,10 @@ impl<'a> Member<'a> {
         match self.state() {
             _ if self.vanished => Some(Failure::NodeLost { host: self.host() }),
             Some(PodState::Stopped(error) | PodState::Terminating(Some(error))) => {
-                Some(Failure::PodStopped { host: self.host(), error: error.clone() })
+                Some(Failure::PodStopped {
+                    host: self.host(),
+                    error: error.clone(),
+                })
             }
             Some(PodState::Terminating(None)) => Some(Failure::PodDeleted { host: self.host() }),
             _ => None,

@@ -19,18 +19,35 @@ pub(super) fn next_step(
     if seen.pods.is_empty() {
         return Step::Release;
     }
-    if seen.pods.iter().any(|pod| !matches!(pod.state, PodState::Terminating(_))) {
+    if seen
+        .pods
+        .iter()
+        .any(|pod| !matches!(pod.state, PodState::Terminating(_)))
+    {
         return Step::DeletePods;
     }
-    let cause = QuarantineCause::StuckPod { reservation: summary.id.clone() };
+    let cause = QuarantineCause::StuckPod {
+        reservation: summary.id.clone(),
+    };
     let mut quarantines = Vec::new();
-    // With its node gone, no kubelet will ever confirm a pod's deletion, so there is nothing to wait for.
-    for member in seen.members(&allocation.seats).filter(|member| !member.vanished) {
+    // With its node gone, no kubelet will ever confirm a pod's deletion, so there is nothing to
+    // wait for.
+    for member in seen
+        .members(&allocation.seats)
+        .filter(|member| !member.vanished)
+    {
         let Some(pod) = member.pod else { continue };
-        if !pod.stop_by.is_some_and(|stop_by| seen.has_lasted(stop_by, timing.terminating_limit, now)) {
+        if !pod
+            .stop_by
+            .is_some_and(|stop_by| seen.has_lasted(stop_by, timing.terminating_limit, now))
+        {
             return Step::Nothing;
         }
-        quarantines.push(Quarantine::new(&member.seat.host, &cause, now + timing.quarantine));
+        quarantines.push(Quarantine::new(
+            &member.seat.host,
+            &cause,
+            now + timing.quarantine,
+        ));
     }
     Step::ForcePods(quarantines)
 }

@@ -26,24 +26,41 @@ impl Case {
     }
 
     fn with_own_image() -> Self {
-        Self::granted(World::h100(3, ""), json!({"gpu_count": 8, "image": "team/train:1"}))
+        Self::granted(
+            World::h100(3, ""),
+            json!({"gpu_count": 8, "image": "team/train:1"}),
+        )
     }
 
     fn granted(mut world: World, request: serde_json::Value) -> Self {
         let record = world.request(request);
-        Self { record: world.grant(record), reachable_since: world.now, world, vanished: BTreeSet::new() }
+        Self {
+            record: world.grant(record),
+            reachable_since: world.now,
+            world,
+            vanished: BTreeSet::new(),
+        }
     }
 
     fn active(nodes: u32) -> Self {
         let mut world = World::h100(3, "");
         let record = world.active(json!({"gpu_count": 8, "nodes": nodes}));
-        Self { record, reachable_since: world.now, world, vanished: BTreeSet::new() }
+        Self {
+            record,
+            reachable_since: world.now,
+            world,
+            vanished: BTreeSet::new(),
+        }
     }
 
     /// The step for these pods. If it only changes the record, it is also taken.
     fn see_pods(&mut self, pods: &[PodView]) -> Step {
         let World { settings, now, .. } = &self.world;
-        let seen = Observed { pods, vanished: &self.vanished, reachable_since: self.reachable_since };
+        let seen = Observed {
+            pods,
+            vanished: &self.vanished,
+            reachable_since: self.reachable_since,
+        };
         let step = next_step(&self.record.summary, seen, settings, *now);
         if let Step::Update(change) | Step::Quarantine(_, change) = step.clone() {
             self.apply(change);
@@ -56,7 +73,13 @@ impl Case {
     }
 
     fn see(&mut self, states: &[PodState]) -> Step {
-        self.see_pods(&states.iter().zip(0..).map(|(state, rank)| pod(rank, state.clone())).collect::<Vec<_>>())
+        self.see_pods(
+            &states
+                .iter()
+                .zip(0..)
+                .map(|(state, rank)| pod(rank, state.clone()))
+                .collect::<Vec<_>>(),
+        )
     }
 
     fn wait(&mut self, count: i64) {
@@ -101,20 +124,43 @@ fn half_a_group_is_completed_and_never_handed_over() {
     let mut case = Case::preparing(2);
     assert_eq!(case.see(&[PodState::Ready]), Step::Apply);
     assert_eq!(case.see(&[PodState::Ready, PodState::Gated]), Step::Apply);
-    assert_eq!(case.see(&[PodState::Ready, PodState::Starting(Stage::StartingShell)]), Step::Nothing);
-    let Step::MarkReady(Checked { verdict, warnings }) = case.see(&[PodState::Ready, PodState::Ready]) else {
+    assert_eq!(
+        case.see(&[PodState::Ready, PodState::Starting(Stage::StartingShell)]),
+        Step::Nothing
+    );
+    let Step::MarkReady(Checked { verdict, warnings }) =
+        case.see(&[PodState::Ready, PodState::Ready])
+    else {
         panic!()
     };
-    assert!(verdict.unwrap().to_string().ends_with("The network between hosts was not tested.") && warnings.is_empty());
+    assert!(
+        verdict
+            .unwrap()
+            .to_string()
+            .ends_with("The network between hosts was not tested.")
+            && warnings.is_empty()
+    );
 }
 
 #[test]
 fn only_a_device_fault_closes_a_host_and_no_doubt_is_handed_over_where_efa_is_required() {
     let dead = flawless_report(32).replace("efa_7 0", "efa_7 103");
-    for (efa_report, code, closed) in [(Some(dead), Code::EfaFault, true), (None, Code::EfaUnknown, false)] {
+    for (efa_report, code, closed) in [
+        (Some(dead), Code::EfaFault, true),
+        (None, Code::EfaUnknown, false),
+    ] {
         let mut case = Case::granted(World::h100(3, ""), json!({"nodes": 2, "efa": "required"}));
-        let step = case.see_pods(&[pod(0, PodState::Ready), PodView { efa_report, ..pod(1, PodState::Ready) }]);
-        assert_eq!(matches!(step, Step::Quarantine(blocks, _) if blocks.len() == 1 && blocks[0].host == "b"), closed);
+        let step = case.see_pods(&[
+            pod(0, PodState::Ready),
+            PodView {
+                efa_report,
+                ..pod(1, PodState::Ready)
+            },
+        ]);
+        assert_eq!(
+            matches!(step, Step::Quarantine(blocks, _) if blocks.len() == 1 && blocks[0].host == "b"),
+            closed
+        );
         case.assert_is(Status::Queued, code, "b ");
         assert_eq!(case.record.efa_verdict.unwrap().code, code);
     }
@@ -125,25 +171,47 @@ fn an_inconclusive_check_hands_over_with_a_warning_and_is_never_a_pass() {
     for doubtful in 0..2 {
         let mut pods = [pod(0, PodState::Ready), pod(1, PodState::Ready)];
         pods[doubtful].efa_report = Some(flawless_report(32).replace("81920", "0"));
-        let Step::MarkReady(Checked { verdict, warnings }) = Case::preparing(2).see_pods(&pods) else { panic!() };
+        let Step::MarkReady(Checked { verdict, warnings }) = Case::preparing(2).see_pods(&pods)
+        else {
+            panic!()
+        };
         let verdict = verdict.unwrap().note();
-        assert_eq!((verdict.code, warnings[0].code()), (Code::EfaUnknown, Code::EfaUnknown));
-        assert!(verdict.message.starts_with(&format!("Inconclusive on {}: the counters", ["a", "b"][doubtful])));
+        assert_eq!(
+            (verdict.code, warnings[0].code()),
+            (Code::EfaUnknown, Code::EfaUnknown)
+        );
+        assert!(verdict.message.starts_with(&format!(
+            "Inconclusive on {}: the counters",
+            ["a", "b"][doubtful]
+        )));
     }
 }
 
 #[test]
 fn a_dead_device_closes_its_host_even_where_efa_is_not_required() {
     let efa_report = Some(flawless_report(32).replace("efa_7 0", "efa_7 103"));
-    let step = Case::preparing(1).see_pods(&[PodView { efa_report, ..pod(0, PodState::Ready) }]);
+    let step = Case::preparing(1).see_pods(&[PodView {
+        efa_report,
+        ..pod(0, PodState::Ready)
+    }]);
     assert!(matches!(step, Step::Quarantine(..)), "{step:?}");
 }
 
 #[test]
 fn a_check_that_low_memlock_may_have_failed_says_so() {
-    let mut case = Case::granted(World::h100(1, ""), json!({"gpu_count": 8, "efa": "required"}));
-    let efa_report = Some(flawless_report(32).replace(" 0 81920", " 12 0").replace("unlimited", "8192"));
-    case.see_pods(&[PodView { efa_report, ..pod(0, PodState::Ready) }]);
+    let mut case = Case::granted(
+        World::h100(1, ""),
+        json!({"gpu_count": 8, "efa": "required"}),
+    );
+    let efa_report = Some(
+        flawless_report(32)
+            .replace(" 0 81920", " 12 0")
+            .replace("unlimited", "8192"),
+    );
+    case.see_pods(&[PodView {
+        efa_report,
+        ..pod(0, PodState::Ready)
+    }]);
     case.assert_is(Status::Queued, Code::EfaUnknown, "may lock only 8192 KiB");
 }
 
@@ -153,7 +221,9 @@ fn a_users_image_cannot_get_a_host_quarantined() {
         image_report: Some(flawless_report(0).replace("memlock", "lacks libfabric\nmemlock")),
         ..pod(0, PodState::Ready)
     };
-    let Step::MarkReady(checked) = Case::preparing(1).see_pods(&[lying]) else { panic!() };
+    let Step::MarkReady(checked) = Case::preparing(1).see_pods(&[lying]) else {
+        panic!()
+    };
     assert_eq!(checked.warnings[0].code(), Code::ImageLacksEfa);
 }
 
@@ -163,11 +233,23 @@ fn one_failed_member_sends_the_group_back_and_only_its_host_is_avoided() {
     let place = case.record.summary.created_at;
     case.see(&[PodState::Ready, stopped("UnexpectedAdmissionError")]);
     case.assert_is(Status::Queued, Code::PodLost, "UnexpectedAdmissionError");
-    assert!(case.world.plan().starts.is_empty(), "its old pods must go first");
+    assert!(
+        case.world.plan().starts.is_empty(),
+        "its old pods must go first"
+    );
     assert_eq!(case.see(&[PodState::Ready, stopped("")]), Step::DeletePods);
     case.release_and_grant_again();
-    let hosts: Vec<_> = case.record.summary.seats().iter().map(|seat| seat.host.as_str()).collect();
-    assert_eq!((hosts, case.record.summary.created_at), (vec!["a", "c"], place));
+    let hosts: Vec<_> = case
+        .record
+        .summary
+        .seats()
+        .iter()
+        .map(|seat| seat.host.as_str())
+        .collect();
+    assert_eq!(
+        (hosts, case.record.summary.created_at),
+        (vec!["a", "c"], place)
+    );
 }
 
 #[test]
@@ -178,7 +260,11 @@ fn a_pod_that_nodes_keep_rejecting_is_tried_three_times() {
         case.release_and_grant_again();
     }
     case.see(&[stopped("UnexpectedAdmissionError")]);
-    case.assert_is(Status::Failed, Code::PodLost, "3 times. The last time: The pod on c");
+    case.assert_is(
+        Status::Failed,
+        Code::PodLost,
+        "3 times. The last time: The pod on c",
+    );
 }
 
 #[test]
@@ -186,9 +272,15 @@ fn a_pod_that_takes_ten_minutes_is_handed_over_and_one_that_takes_thirty_is_not(
     let mut case = Case::preparing(1);
     let pulling = [PodState::Starting(Stage::PullingImage)];
     case.wait(1);
-    assert!(matches!(case.see(&pulling), Step::Update(Change::Progress(_))));
+    assert!(matches!(
+        case.see(&pulling),
+        Step::Update(Change::Progress(_))
+    ));
     case.wait(10);
-    assert!(matches!((case.see(&pulling), case.see(&[PodState::Ready])), (Step::Nothing, Step::MarkReady(_))));
+    assert!(matches!(
+        (case.see(&pulling), case.see(&[PodState::Ready])),
+        (Step::Nothing, Step::MarkReady(_))
+    ));
     case.wait(20);
     case.see(&pulling);
     case.assert_is(Status::Queued, Code::SlowStart, "pulling the image");
@@ -197,8 +289,16 @@ fn a_pod_that_takes_ten_minutes_is_handed_over_and_one_that_takes_thirty_is_not(
 #[test]
 fn trouble_is_timed_from_when_it_was_first_seen() {
     for (state, status, code) in [
-        (PodState::Unschedulable("their words".into()), Status::Queued, Code::Unschedulable),
-        (PodState::ImageError("their words: not found".into()), Status::Failed, Code::BadImage),
+        (
+            PodState::Unschedulable("their words".into()),
+            Status::Queued,
+            Code::Unschedulable,
+        ),
+        (
+            PodState::ImageError("their words: not found".into()),
+            Status::Failed,
+            Code::BadImage,
+        ),
     ] {
         let mut case = Case::with_own_image();
         for wait in [10, 1, 1] {
@@ -213,7 +313,10 @@ fn trouble_is_timed_from_when_it_was_first_seen() {
 #[test]
 fn an_evicted_or_deleted_pod_ends_an_active_reservation() {
     for (pods, says) in [
-        (vec![stopped("Evicted: low on disk")], "Evicted: low on disk"),
+        (
+            vec![stopped("Evicted: low on disk")],
+            "Evicted: low on disk",
+        ),
         (vec![PodState::Terminating(None)], "deleted"),
         (vec![PodState::Gated], "deleted"),
         (vec![], "deleted"),
@@ -230,14 +333,20 @@ fn a_running_pod_whose_node_is_gone_is_a_lost_node_and_holds_nothing_up() {
     case.vanished.insert("a".into());
     case.see(&[PodState::Ready]);
     case.assert_is(Status::Failed, Code::NodeLost, "node a");
-    assert_eq!(case.see(&[PodState::Terminating(None)]), Step::ForcePods(Vec::new()));
+    assert_eq!(
+        case.see(&[PodState::Terminating(None)]),
+        Step::ForcePods(Vec::new())
+    );
 }
 
 #[test]
 fn a_restart_for_memory_stays_active_and_is_reported_once() {
     let mut case = Case::active(1);
-    let restarted =
-        [PodView { restarts: 3, last_exit: Some("OOMKilled".into()), ..pod(0, PodState::Crashing("".into())) }];
+    let restarted = [PodView {
+        restarts: 3,
+        last_exit: Some("OOMKilled".into()),
+        ..pod(0, PodState::Crashing("".into()))
+    }];
     case.see_pods(&restarted);
     case.assert_is(Status::Active, Code::Restarted, "ran out of memory");
     assert_eq!(case.see_pods(&restarted), Step::Nothing);
@@ -257,29 +366,47 @@ fn a_group_keeps_its_other_members_until_the_last_is_lost() {
 fn a_pod_stuck_terminating_is_forced_out_and_its_host_closed() {
     let mut case = Case::active(1);
     case.wait(8 * 60 - 1);
-    assert_eq!(overdue(&case.record.summary, &case.world.settings, case.world.now), None);
+    assert_eq!(
+        overdue(&case.record.summary, &case.world.settings, case.world.now),
+        None
+    );
     case.wait(1);
     let World { settings, now, .. } = &case.world;
     case.apply(overdue(&case.record.summary, settings, *now).unwrap());
     case.assert_is(Status::Expired, Code::Expired, "ran out");
     // The limit counts from the pod's deletion, however long ago the lease ended.
     case.wait(60);
-    let terminating = [PodView { stop_by: Some(case.world.now), ..pod(0, PodState::Terminating(None)) }];
+    let terminating = [PodView {
+        stop_by: Some(case.world.now),
+        ..pod(0, PodState::Terminating(None))
+    }];
     case.wait(9);
     assert_eq!(case.see_pods(&terminating), Step::Nothing);
     case.wait(1);
     case.reachable_since = case.world.now;
-    assert_eq!(case.see_pods(&terminating), Step::Nothing, "no kubelet could have reported in the outage");
+    assert_eq!(
+        case.see_pods(&terminating),
+        Step::Nothing,
+        "no kubelet could have reported in the outage"
+    );
     case.wait(10);
-    let Step::ForcePods(blocks) = case.see_pods(&terminating) else { panic!() };
-    assert_eq!((blocks[0].host.as_str(), blocks[0].until), ("a", case.world.now + minutes(60)));
+    let Step::ForcePods(blocks) = case.see_pods(&terminating) else {
+        panic!()
+    };
+    assert_eq!(
+        (blocks[0].host.as_str(), blocks[0].until),
+        ("a", case.world.now + minutes(60))
+    );
 }
 
 #[test]
 fn the_longest_wait_ends_a_request() {
     let mut world = World::h100(1, "limits.longest_wait = \"1h\"");
     let summary = world.ask(1, 1.0).summary;
-    assert_eq!(overdue(&summary, &world.settings, world.now + minutes(59)), None);
+    assert_eq!(
+        overdue(&summary, &world.settings, world.now + minutes(59)),
+        None
+    );
     assert!(matches!(
         overdue(&summary, &world.settings, world.now + minutes(61)),
         Some(Change::Fail(Failure::WaitedTooLong { .. }))

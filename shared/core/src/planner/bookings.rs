@@ -12,7 +12,8 @@ use crate::reservation::{Seat, State, Summary};
 use crate::resources::Resources;
 use crate::settings::{Settings, Timing};
 
-/// An allocation that is past its time still holds its hosts, so it is taken to end a little from now.
+/// An allocation that is past its time still holds its hosts, so it is taken to end a little from
+/// now.
 pub(super) const OVERDUE_ALLOWANCE: Second = 30;
 
 pub(super) struct Bookings<'a> {
@@ -35,12 +36,21 @@ impl<'a> Bookings<'a> {
             changed_hosts: Vec::new(),
         };
         for summary in pool.reservations.iter() {
-            let Some(until) = bookings.released_at(summary) else { continue };
+            let Some(until) = bookings.released_at(summary) else {
+                continue;
+            };
             for seat in summary.seats() {
-                let timeline = bookings.timelines.entry((&seat.host, seat.device.as_deref())).or_default();
+                let timeline = bookings
+                    .timelines
+                    .entry((&seat.host, seat.device.as_deref()))
+                    .or_default();
                 timeline.book(now.as_second(), until, summary.resources.devices_per_host());
                 if let Some(row) = settings.catalogue.get(&seat.instance_type) {
-                    bookings.taken.entry(&seat.host).or_default().add(seat, row, &summary.resources);
+                    bookings.taken.entry(&seat.host).or_default().add(
+                        seat,
+                        row,
+                        &summary.resources,
+                    );
                 }
             }
         }
@@ -50,11 +60,18 @@ impl<'a> Bookings<'a> {
     /// When its hosts are expected to be free again, if it holds any.
     pub fn released_at(&self, summary: &Summary) -> Option<Second> {
         let pods_stop_at = match &summary.state {
-            State::Refused { .. } | State::Queued { releasing: None, .. } | State::Ended { releasing: None, .. } => {
+            State::Refused { .. }
+            | State::Queued {
+                releasing: None, ..
+            }
+            | State::Ended {
+                releasing: None, ..
+            } => {
                 return None;
             }
             State::Preparing { allocation } => {
-                let ready_at = (allocation.granted_at + self.timing.startup_allowance).max(self.now);
+                let ready_at =
+                    (allocation.granted_at + self.timing.startup_allowance).max(self.now);
                 ready_at + summary.resources.lease
             }
             State::Active { lease, .. } => lease.expires_at,
@@ -63,27 +80,43 @@ impl<'a> Bookings<'a> {
         };
         let released_at = (pods_stop_at + self.timing.teardown_allowance).as_second();
         let now = self.now.as_second();
-        Some(if released_at > now { released_at } else { now + OVERDUE_ALLOWANCE })
+        Some(if released_at > now {
+            released_at
+        } else {
+            now + OVERDUE_ALLOWANCE
+        })
     }
 
     pub fn timeline(&self, candidate: &Candidate<'a>) -> &Timeline {
-        self.timelines.get(&timeline_key(candidate)).unwrap_or(Timeline::EMPTY)
+        self.timelines
+            .get(&timeline_key(candidate))
+            .unwrap_or(Timeline::EMPTY)
     }
 
     /// The CPU, memory and disk that a pod would get on this host now.
     pub fn share(&self, candidate: &Candidate, resources: &Resources) -> Option<Share> {
-        let taken = self.taken.get(candidate.host.name.as_str()).copied().unwrap_or_default();
+        let taken = self
+            .taken
+            .get(candidate.host.name.as_str())
+            .copied()
+            .unwrap_or_default();
         candidate.pod_size(resources).share(taken)
     }
 
     pub fn book_devices(&mut self, candidate: &Candidate<'a>, from: Second, until: Second) {
-        self.timelines.entry(timeline_key(candidate)).or_default().book(from, until, candidate.needed);
+        self.timelines
+            .entry(timeline_key(candidate))
+            .or_default()
+            .book(from, until, candidate.needed);
         self.changed_hosts.push(&candidate.host.name);
     }
 
     /// For a pod that starts now. Later pods are sized when their turn comes.
     pub fn book_share(&mut self, candidate: &Candidate<'a>, seat: &Seat, resources: &Resources) {
-        self.taken.entry(&candidate.host.name).or_default().add(seat, candidate.row, resources);
+        self.taken
+            .entry(&candidate.host.name)
+            .or_default()
+            .add(seat, candidate.row, resources);
     }
 
     /// The host of each booking since the allocations, in order.

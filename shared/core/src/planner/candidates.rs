@@ -49,7 +49,8 @@ impl<'a> Candidate<'a> {
 #[derive(Default)]
 pub(super) struct Candidates<'a> {
     pub hosts: Vec<Candidate<'a>>,
-    /// Indexes of hosts that can serve a multi-node request together: one zone, one instance type, equal EFA.
+    /// Indexes of hosts that can serve a multi-node request together: one zone, one instance type,
+    /// equal EFA.
     pub groups: Vec<Vec<usize>>,
     /// Those about EFA come first, since an operator can usually fix them.
     pub obstacles: Vec<Obstacle>,
@@ -66,20 +67,36 @@ impl<'a> Candidates<'a> {
     ) -> Self {
         let mut candidates = Self::default();
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        let filter = Filter { resources, zone, pool, settings, now };
+        let filter = Filter {
+            resources,
+            zone,
+            pool,
+            settings,
+            now,
+        };
         for host in pool.hosts_of(&resources.kind, &settings.catalogue) {
-            let Some(row) = settings.catalogue.get(&host.instance_type) else { continue };
+            let Some(row) = settings.catalogue.get(&host.instance_type) else {
+                continue;
+            };
             match filter.check(host, row) {
                 Ok(candidate) => {
                     let group = (&host.zone, &host.instance_type, candidate.efa_devices());
-                    groups.entry(group).or_default().push(candidates.hosts.len());
+                    groups
+                        .entry(group)
+                        .or_default()
+                        .push(candidates.hosts.len());
                     candidates.hosts.push(candidate);
                 }
-                Err(cause) => candidates.obstacles.push(Obstacle { host: host.name.clone(), cause }),
+                Err(cause) => candidates.obstacles.push(Obstacle {
+                    host: host.name.clone(),
+                    cause,
+                }),
             }
         }
         candidates.groups = groups.into_values().collect();
-        candidates.obstacles.sort_by_key(|obstacle| !obstacle.is_about_efa());
+        candidates
+            .obstacles
+            .sort_by_key(|obstacle| !obstacle.is_about_efa());
         candidates
     }
 }
@@ -93,22 +110,35 @@ struct Filter<'a> {
 }
 
 impl Filter<'_> {
-    fn check<'h>(&self, host: &'h Host, row: &'h InstanceType) -> Result<Candidate<'h>, ObstacleCause> {
+    fn check<'h>(
+        &self,
+        host: &'h Host,
+        row: &'h InstanceType,
+    ) -> Result<Candidate<'h>, ObstacleCause> {
         if let Some(zone) = self.zone.filter(|zone| *zone != host.zone) {
-            return Err(ObstacleCause::NotInDisksZone { zone: zone.to_owned() });
+            return Err(ObstacleCause::NotInDisksZone {
+                zone: zone.to_owned(),
+            });
         }
-        let can_do_without_efa = is_ready_but_for_efa(host, row) && efa::expected_efa(row, self.resources) == 0;
+        let can_do_without_efa =
+            is_ready_but_for_efa(host, row) && efa::expected_efa(row, self.resources) == 0;
         if is_new_and_unready(host, row, self.settings, self.now) && !can_do_without_efa {
             return Err(ObstacleCause::JustJoined);
         }
         let opens_at = available_at(host, self.pool, self.settings, self.now)?;
         let as_it_is = self.check_fit(host, row, opens_at);
 
-        // A host that has just lost something that the request would use counts as it was, from the end of its grace.
-        let Some((last_good, until)) = host.expected_back(self.settings.timing.host_grace, self.now) else {
+        // A host that has just lost something that the request would use counts as it was, from the
+        // end of its grace.
+        let Some((last_good, until)) =
+            host.expected_back(self.settings.timing.host_grace, self.now)
+        else {
             return as_it_is;
         };
-        match (as_it_is, self.check_fit(last_good, row, opens_at.max(until))) {
+        match (
+            as_it_is,
+            self.check_fit(last_good, row, opens_at.max(until)),
+        ) {
             (Ok(as_it_is), Ok(recovered)) if as_it_is.efa == recovered.efa => Ok(as_it_is),
             (_, Ok(recovered)) => Ok(recovered),
             (as_it_is, Err(_)) => as_it_is,
@@ -122,9 +152,16 @@ impl Filter<'_> {
         row: &'h InstanceType,
         opens_at: Timestamp,
     ) -> Result<Candidate<'h>, ObstacleCause> {
-        let Self { resources, settings, .. } = self;
+        let Self {
+            resources,
+            settings,
+            ..
+        } = self;
         if let Some((key, value)) = host.missing_label(&resources.node_labels) {
-            return Err(ObstacleCause::LacksLabel { key: key.clone(), value: value.clone() });
+            return Err(ObstacleCause::LacksLabel {
+                key: key.clone(),
+                value: value.clone(),
+            });
         }
         let device = match &resources.kind.device {
             Device::Gpu => Some(self.devices(host, row, None)?),
@@ -141,18 +178,37 @@ impl Filter<'_> {
         let mut requested = Vec::from_iter(device.map(|(_, devices)| devices.resource.as_str()));
         requested.extend(efa.map(|_| EFA_RESOURCE));
         if let Some(key) = host.resource_taint(&requested, &settings.hosts.tolerated_taints) {
-            return Err(ObstacleCause::ResourceTaint { key: key.to_owned() });
+            return Err(ObstacleCause::ResourceTaint {
+                key: key.to_owned(),
+            });
         }
         if host.ssh_port_taken && efa.is_some_and(|grant| grant.host_network) {
-            return Err(ObstacleCause::SshPortTaken { port: HOST_SSH_PORT });
+            return Err(ObstacleCause::SshPortTaken {
+                port: HOST_SSH_PORT,
+            });
         }
         let Some(address) = settings.access.ssh_address.of(host) else {
-            return Err(ObstacleCause::NoPublicAddress { has_several_interfaces: row.efa > 1 });
+            return Err(ObstacleCause::NoPublicAddress {
+                has_several_interfaces: row.efa > 1,
+            });
         };
         let capacity = device.map_or(1, |(_, devices)| devices.stock.free());
         let needed = resources.devices_per_host();
-        let candidate = Candidate { host, row, address, device, capacity, needed, opens_at, efa };
-        if candidate.pod_size(resources).share(Taken::default()).is_none() {
+        let candidate = Candidate {
+            host,
+            row,
+            address,
+            device,
+            capacity,
+            needed,
+            opens_at,
+            efa,
+        };
+        if candidate
+            .pod_size(resources)
+            .share(Taken::default())
+            .is_none()
+        {
             return Err(ObstacleCause::TooLittleLeft);
         }
         Ok(candidate)
@@ -165,28 +221,52 @@ impl Filter<'_> {
         row: &InstanceType,
         mig_profile: Option<&str>,
     ) -> Result<(&'h str, &'h Devices), ObstacleCause> {
-        let Resources { gpu_count, nodes, .. } = *self.resources;
-        let whole_gpus = host.devices.get(WHOLE_GPUS).map_or(0, |gpus| gpus.stock.total);
+        let Resources {
+            gpu_count, nodes, ..
+        } = *self.resources;
+        let whole_gpus = host
+            .devices
+            .get(WHOLE_GPUS)
+            .map_or(0, |gpus| gpus.stock.total);
         if host.shares_gpus || whole_gpus > row.gpus {
             return Err(ObstacleCause::SharesGpus);
         }
-        let is_right_size = if nodes > 1 { row.gpus == gpu_count } else { row.gpus >= gpu_count };
+        let is_right_size = if nodes > 1 {
+            row.gpus == gpu_count
+        } else {
+            row.gpus >= gpu_count
+        };
         if mig_profile.is_none() && !is_right_size {
-            return Err(ObstacleCause::WrongSize { instance_type: host.instance_type.clone(), gpus: row.gpus });
+            return Err(ObstacleCause::WrongSize {
+                instance_type: host.instance_type.clone(),
+                gpus: row.gpus,
+            });
         }
-        let found = host.devices.get_key_value(mig_profile.unwrap_or(WHOLE_GPUS));
+        let found = host
+            .devices
+            .get_key_value(mig_profile.unwrap_or(WHOLE_GPUS));
         let mig_profile = mig_profile.map(str::to_owned);
         let Some((key, devices)) = found.filter(|(_, devices)| devices.stock.total > 0) else {
             let advertised_profiles = host.mig_profiles().cloned().collect();
-            return Err(ObstacleCause::NoDevices { mig_profile, advertised_profiles });
+            return Err(ObstacleCause::NoDevices {
+                mig_profile,
+                advertised_profiles,
+            });
         };
         let stock = devices.stock;
         if stock.total < gpu_count {
-            return Err(ObstacleCause::TooFewDevices { mig_profile, advertised: stock.total });
+            return Err(ObstacleCause::TooFewDevices {
+                mig_profile,
+                advertised: stock.total,
+            });
         }
         if stock.free() < gpu_count {
             let has_filler_pod = host.has_filler_pod;
-            return Err(ObstacleCause::UsedByOtherPods { mig_profile, in_use: stock.foreign, has_filler_pod });
+            return Err(ObstacleCause::UsedByOtherPods {
+                mig_profile,
+                in_use: stock.foreign,
+                has_filler_pod,
+            });
         }
         Ok((key, devices))
     }

@@ -1,10 +1,11 @@
 //! Where and when one kind of request fits, kept in step with the bookings.
 //!
-//! Looking at every host for every request would cost requests times hosts. So for each kind of request (the same
-//! type, size and labels, but any lease) the index keeps each host's gaps: the spans in which it has room for one more
-//! such pod. The gaps of a group of hosts are sorted by start, and filed by length. To place a request is then to take
-//! the first gap that is long enough, or for N nodes the first N that overlap for long enough. A booking changes the
-//! gaps of only its own hosts, so only those are worked out again.
+//! Looking at every host for every request would cost requests times hosts. So for each kind of
+//! request (the same type, size and labels, but any lease) the index keeps each host's gaps: the
+//! spans in which it has room for one more such pod. The gaps of a group of hosts are sorted by
+//! start, and filed by length. To place a request is then to take the first gap that is long
+//! enough, or for N nodes the first N that overlap for long enough. A booking changes the gaps of
+//! only its own hosts, so only those are worked out again.
 //!
 //! For example, take whole-host requests, and hours from now:
 //!
@@ -14,8 +15,9 @@
 //! host b   [busy           ]                    gaps: 4 onwards
 //! ```
 //!
-//! A 2-hour request takes a's gap, at hour 2. A 4-hour request never looks at that gap, which is filed as too short,
-//! and starts on b at hour 4. A 1-hour request for both hosts starts at hour 4, where the two gaps first overlap.
+//! A 2-hour request takes a's gap, at hour 2. A 4-hour request never looks at that gap, which is
+//! filed as too short, and starts on b at hour 4. A 1-hour request for both hosts starts at hour 4,
+//! where the two gaps first overlap.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -30,7 +32,8 @@ use crate::efa;
 use crate::reservation::Summary;
 use crate::resources::Resources;
 
-/// It serves every request that differs from `resources` only in its lease, its disk or the size of its group.
+/// It serves every request that differs from `resources` only in its lease, its disk or the size of
+/// its group.
 pub(super) struct GapIndex<'a> {
     pub candidates: Candidates<'a>,
     resources: &'a Resources,
@@ -74,7 +77,11 @@ enum FailedHosts {
 }
 
 impl<'a> GapIndex<'a> {
-    pub fn new(candidates: Candidates<'a>, resources: &'a Resources, bookings: &Bookings<'a>) -> Self {
+    pub fn new(
+        candidates: Candidates<'a>,
+        resources: &'a Resources,
+        bookings: &Bookings<'a>,
+    ) -> Self {
         let mut indexes = HashMap::new();
         for (group, members) in candidates.groups.iter().enumerate() {
             for &member in members {
@@ -108,7 +115,9 @@ impl<'a> GapIndex<'a> {
     }
 
     fn refresh_host(&mut self, host: &str, bookings: &Bookings<'a>) {
-        let Some(&(member, group)) = self.indexes.get(host) else { return };
+        let Some(&(member, group)) = self.indexes.get(host) else {
+            return;
+        };
         let (free_now, new) = self.gaps_of(member, bookings);
         let old = std::mem::take(&mut self.gaps_by_candidate[member]);
         for gap in old.iter().filter(|gap| new.binary_search(gap).is_err()) {
@@ -129,28 +138,48 @@ impl<'a> GapIndex<'a> {
         let candidate = &self.candidates.hosts[member];
         let now = bookings.now.as_second();
         let timeline = bookings.timeline(candidate);
-        // Rounded down, a host that opens later in this very second would be lent while it is still closed.
+        // Rounded down, a host that opens later in this very second would be lent while it is still
+        // closed.
         let is_closed = candidate.opens_at > bookings.now;
-        let opens_at = candidate.opens_at.as_second().max(now + Second::from(is_closed));
-        let free_now = if opens_at > now { 0 } else { candidate.capacity.saturating_sub(timeline.booked_at(now)) };
-        // Its devices are free, but the pods of other reservations have the CPU, the memory or the last pod slot.
-        let is_cramped = free_now >= candidate.needed && bookings.share(candidate, self.resources).is_none();
+        let opens_at = candidate
+            .opens_at
+            .as_second()
+            .max(now + Second::from(is_closed));
+        let free_now = if opens_at > now {
+            0
+        } else {
+            candidate.capacity.saturating_sub(timeline.booked_at(now))
+        };
+        // Its devices are free, but the pods of other reservations have the CPU, the memory or the
+        // last pod slot.
+        let is_cramped =
+            free_now >= candidate.needed && bookings.share(candidate, self.resources).is_none();
         let spans = if is_cramped {
             timeline.gaps(now + OVERDUE_ALLOWANCE, 0)
         } else {
             timeline.gaps(opens_at, candidate.capacity - candidate.needed)
         };
         let gaps = spans.map(|(start, end, booked)| {
-            let cost = cost(candidate, self.resources, candidate.capacity - booked, end == Second::MAX);
-            Gap { start, cost, candidate: member, end }
+            let cost = cost(
+                candidate,
+                self.resources,
+                candidate.capacity - booked,
+                end == Second::MAX,
+            );
+            Gap {
+                start,
+                cost,
+                candidate: member,
+                end,
+            }
         });
         (free_now, gaps.collect())
     }
 
     /// The request's earliest placement.
     ///
-    /// In a busy pool a faulty host is the only free one. So a request waits for any other host, however long, rather
-    /// than go back to one that failed it.
+    /// In a busy pool a faulty host is the only free one. So a request waits for any other host,
+    /// however long, rather than go back to one that failed it.
     pub fn best_placement(&self, request: &Summary, need: Need) -> Option<Placement> {
         let elsewhere = self.first_placement(request, need, FailedHosts::Excluded);
         if elsewhere.is_some() || request.avoid.is_empty() {
@@ -159,14 +188,20 @@ impl<'a> GapIndex<'a> {
         self.first_placement(request, need, FailedHosts::AfterDelay)
     }
 
-    fn first_placement(&self, request: &Summary, need: Need, failed: FailedHosts) -> Option<Placement> {
+    fn first_placement(
+        &self,
+        request: &Summary,
+        need: Need,
+        failed: FailedHosts,
+    ) -> Option<Placement> {
         let groups = self.gaps_by_group.iter().zip(&self.candidates.groups);
         let choices = groups.filter_map(|(gaps, members)| {
             let found = self.first_in_group(gaps, request, need, failed)?;
             Some((found, members.len()))
         });
         let (mut gaps, _) = if request.resources.nodes > 1 {
-            // The earliest, then the one with most EFA, then the smallest group, which leaves larger ones whole.
+            // The earliest, then the one with most EFA, then the smallest group, which leaves
+            // larger ones whole.
             choices.min_by_key(|(gaps, group_size)| {
                 let last = gaps.last()?;
                 let efa = self.candidates.hosts[last.candidate].efa_devices();
@@ -177,23 +212,41 @@ impl<'a> GapIndex<'a> {
         };
         let start = gaps.last()?.start;
         gaps.sort_by_key(|gap| (gap.cost, gap.candidate));
-        Some(Placement { start, members: gaps.iter().map(|gap| gap.candidate).collect() })
+        Some(Placement {
+            start,
+            members: gaps.iter().map(|gap| gap.candidate).collect(),
+        })
     }
 
-    fn first_in_group(&self, gaps: &Gaps, request: &Summary, need: Need, failed: FailedHosts) -> Option<Vec<Gap>> {
+    fn first_in_group(
+        &self,
+        gaps: &Gaps,
+        request: &Summary,
+        need: Need,
+        failed: FailedHosts,
+    ) -> Option<Vec<Gap>> {
         let nodes = request.resources.nodes as usize;
         if need.not_before.is_none() && request.avoid.is_empty() {
             return first_together(gaps.holding(need.length), need.length, nodes);
         }
         // Few requests have failed before, so theirs can be the slow path.
-        let adjusted = gaps.holding(need.length).filter_map(|gap| self.after_failure(gap, request, need, failed));
+        let adjusted = gaps
+            .holding(need.length)
+            .filter_map(|gap| self.after_failure(gap, request, need, failed));
         let mut adjusted: Vec<_> = adjusted.collect();
         adjusted.sort_unstable();
         first_together(adjusted.into_iter(), need.length, nodes)
     }
 
-    /// What is left of a gap for a request that must wait for its old pods, or stay away from some hosts.
-    fn after_failure(&self, mut gap: Gap, request: &Summary, need: Need, failed: FailedHosts) -> Option<Gap> {
+    /// What is left of a gap for a request that must wait for its old pods, or stay away from some
+    /// hosts.
+    fn after_failure(
+        &self,
+        mut gap: Gap,
+        request: &Summary,
+        need: Need,
+        failed: FailedHosts,
+    ) -> Option<Gap> {
         let host = &self.candidates.hosts[gap.candidate].host.name;
         if let Some(avoided_until) = request.avoid.get(host) {
             if failed == FailedHosts::Excluded {
@@ -202,7 +255,10 @@ impl<'a> GapIndex<'a> {
             gap.cost.failed_here = true;
             gap.start = gap.start.max(avoided_until.as_second());
         }
-        gap.cost.failed_here |= request.pause.as_ref().is_some_and(|pause| pause.tried_hosts.contains(host));
+        gap.cost.failed_here |= request
+            .pause
+            .as_ref()
+            .is_some_and(|pause| pause.tried_hosts.contains(host));
         if let Some(not_before) = need.not_before {
             gap.start = gap.start.max(not_before);
         }
@@ -211,7 +267,9 @@ impl<'a> GapIndex<'a> {
 
     /// The candidates, and what is free on them now.
     pub fn vacancy(&mut self, now: Timestamp) -> (&Candidates<'a>, &Vacancy) {
-        let vacancy = self.vacancy.get_or_insert_with(|| Vacancy::count(&self.candidates, &self.free_now, now));
+        let vacancy = self
+            .vacancy
+            .get_or_insert_with(|| Vacancy::count(&self.candidates, &self.free_now, now));
         (&self.candidates, vacancy)
     }
 }
@@ -220,9 +278,16 @@ impl Vacancy {
     fn count(candidates: &Candidates, free_now: &[u32], now: Timestamp) -> Self {
         let has_room = |&&member: &&usize| free_now[member] >= candidates.hosts[member].needed;
         Self {
-            with_room: candidates.groups.iter().map(|members| members.iter().filter(has_room).count()).collect(),
+            with_room: candidates
+                .groups
+                .iter()
+                .map(|members| members.iter().filter(has_room).count())
+                .collect(),
             most_on_one_host: free_now.iter().copied().max().unwrap_or_default(),
-            is_all_closed: candidates.hosts.iter().all(|candidate| candidate.opens_at > now),
+            is_all_closed: candidates
+                .hosts
+                .iter()
+                .all(|candidate| candidate.opens_at > now),
         }
     }
 }
@@ -240,7 +305,11 @@ fn cost(candidate: &Candidate, resources: &Resources, free: u32, is_open_ended: 
         lacks_all_efa: granted < expected && granted == 0,
         efa_missing: expected - granted,
         lacks_hugepages: candidate.efa.is_some_and(|grant| grant.hugepages_mib == 0),
-        efa_left_idle: if host.efa.total <= row.efa { host.efa.free() - granted } else { 0 },
+        efa_left_idle: if host.efa.total <= row.efa {
+            host.efa.free() - granted
+        } else {
+            0
+        },
         vcpus: row.vcpus,
         is_open_ended,
     }

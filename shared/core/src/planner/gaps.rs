@@ -1,4 +1,5 @@
-//! A sorted set of gaps, in which the first one that is long enough is found without a look at every host.
+//! A sorted set of gaps, in which the first one that is long enough is found without a look at
+//! every host.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -59,20 +60,29 @@ impl Gaps {
 
     /// Those of at least this length, the best first.
     pub fn holding(&self, length: Second) -> impl Iterator<Item = Gap> {
-        let classes = self.0[class(length)..].iter().filter(|gaps| !gaps.is_empty());
+        let classes = self.0[class(length)..]
+            .iter()
+            .filter(|gaps| !gaps.is_empty());
         let mut classes: Vec<_> = classes.map(|gaps| gaps.iter().peekable()).collect();
         let merged = iter::from_fn(move || {
-            let heads = classes.iter_mut().filter_map(|class| Some((*class.peek()?, class)));
+            let heads = classes
+                .iter_mut()
+                .filter_map(|class| Some((*class.peek()?, class)));
             heads.min_by_key(|(head, _)| *head)?.1.next().copied()
         });
         merged.filter(move |gap| gap.length() >= length)
     }
 }
 
-/// The first `count` of these gaps, which come best first, that hold one span of this length together.
+/// The first `count` of these gaps, which come best first, that hold one span of this length
+/// together.
 ///
 /// The span begins with the last of them.
-pub(super) fn first_together(gaps: impl Iterator<Item = Gap>, length: Second, count: usize) -> Option<Vec<Gap>> {
+pub(super) fn first_together(
+    gaps: impl Iterator<Item = Gap>,
+    length: Second,
+    count: usize,
+) -> Option<Vec<Gap>> {
     let mut open: Vec<Gap> = Vec::with_capacity(count);
     for gap in gaps {
         open.retain(|earlier| earlier.end >= gap.start + length);

@@ -19,7 +19,10 @@ pub enum HostStatus {
 }
 
 pub fn host_status(host: &Host, pool: &Pool, settings: &Settings, now: Timestamp) -> HostStatus {
-    let obstacle = |cause| Obstacle { host: host.name.clone(), cause };
+    let obstacle = |cause| Obstacle {
+        host: host.name.clone(),
+        cause,
+    };
     match available_at(host, pool, settings, now) {
         Ok(at) if at <= now => HostStatus::Open,
         Ok(at) => HostStatus::ClosedUntil(at, obstacle(passing_cause(host, pool, now))),
@@ -30,10 +33,14 @@ pub fn host_status(host: &Host, pool: &Pool, settings: &Settings, now: Timestamp
 fn passing_cause(host: &Host, pool: &Pool, now: Timestamp) -> ObstacleCause {
     match (pool.blocks.get(&host.name), &host.condition) {
         (Some(HostBlock::Quarantine(quarantine)), _) if now < quarantine.until => {
-            ObstacleCause::Quarantined { reason: quarantine.reason.clone() }
+            ObstacleCause::Quarantined {
+                reason: quarantine.reason.clone(),
+            }
         }
         (_, Condition::Tainted(key)) => ObstacleCause::BrieflyTainted { key: key.clone() },
-        (_, Condition::Unhealthy(witness)) => ObstacleCause::Unhealthy { witness: witness.clone() },
+        (_, Condition::Unhealthy(witness)) => ObstacleCause::Unhealthy {
+            witness: witness.clone(),
+        },
         _ => ObstacleCause::NotReady,
     }
 }
@@ -49,36 +56,56 @@ pub(super) fn available_at(
         return Err(ObstacleCause::ClosedBySettings);
     }
     let unblocked_at = match pool.blocks.get(&host.name) {
-        Some(HostBlock::Drain { reason, .. }) => return Err(ObstacleCause::Drained { reason: reason.clone() }),
+        Some(HostBlock::Drain { reason, .. }) => {
+            return Err(ObstacleCause::Drained {
+                reason: reason.clone(),
+            });
+        }
         Some(HostBlock::Quarantine(quarantine)) => quarantine.until.max(now),
         None => now,
     };
     if let Some(old_pool) = &host.held_in_pool {
-        return Err(ObstacleCause::HeldInOldPool { pool: old_pool.clone() });
+        return Err(ObstacleCause::HeldInOldPool {
+            pool: old_pool.clone(),
+        });
     }
     let grace = settings.timing.host_grace;
     match &host.condition {
         Condition::Ready => Ok(unblocked_at),
         _ if let Some((_, until)) = host.expected_back(grace, now) => Ok(unblocked_at.max(until)),
-        // A dump of a cluster has no history, but a node itself says since when it has not been ready.
+        // A dump of a cluster has no history, but a node itself says since when it has not been
+        // ready.
         Condition::NotReady { since: Some(since) } if now.duration_since(*since) < grace => {
             Ok(unblocked_at.max((*since).min(now) + grace))
         }
         Condition::NotReady { .. } => Err(ObstacleCause::NotReady),
         Condition::Cordoned => Err(ObstacleCause::Cordoned),
         Condition::Tainted(key) => Err(ObstacleCause::Tainted { key: key.clone() }),
-        Condition::Unhealthy(witness) => Err(ObstacleCause::Unhealthy { witness: witness.clone() }),
+        Condition::Unhealthy(witness) => Err(ObstacleCause::Unhealthy {
+            witness: witness.clone(),
+        }),
     }
 }
 
-/// Whether what a new host lacks may be only a matter of time. Its device plugins report one by one.
-pub(super) fn is_new_and_unready(host: &Host, row: &InstanceType, settings: &Settings, now: Timestamp) -> bool {
-    let is_new = host.joined_at.is_some_and(|at| now.duration_since(at).abs() < settings.timing.plugin_allowance);
+/// Whether what a new host lacks may be only a matter of time. Its device plugins report one by
+/// one.
+pub(super) fn is_new_and_unready(
+    host: &Host,
+    row: &InstanceType,
+    settings: &Settings,
+    now: Timestamp,
+) -> bool {
+    let is_new = host
+        .joined_at
+        .is_some_and(|at| now.duration_since(at).abs() < settings.timing.plugin_allowance);
     let awaits_efa = row.gpus > 0 && row.efa > 0 && host.efa.total == 0;
     is_new && host.degraded.is_none() && (!is_ready_but_for_efa(host, row) || awaits_efa)
 }
 
 pub(super) fn is_ready_but_for_efa(host: &Host, row: &InstanceType) -> bool {
-    let is_starting = matches!(host.condition, Condition::NotReady { .. } | Condition::Tainted(_));
+    let is_starting = matches!(
+        host.condition,
+        Condition::NotReady { .. } | Condition::Tainted(_)
+    );
     !is_starting && (row.gpus == 0 || host.devices.values().any(|devices| devices.stock.total > 0))
 }

@@ -13,7 +13,8 @@ use crate::reservation::Seat;
 pub struct Plan {
     pub starts: Vec<Start>,
     pub waits: Vec<Wait>,
-    /// Hosts that a placeholder would fit on, but that berth has closed or is starting a reservation on.
+    /// Hosts that a placeholder would fit on, but that berth has closed or is starting a
+    /// reservation on.
     pub no_placeholders_on: Vec<HostName>,
 }
 

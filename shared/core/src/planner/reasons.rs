@@ -11,15 +11,26 @@ use crate::resources::Resources;
 
 pub(super) fn paused(request: &Summary, now: Timestamp) -> Option<WaitReason> {
     let pause = request.pause.as_ref().filter(|pause| pause.until > now)?;
-    Some(WaitReason::Paused { cause: pause.cause.clone() })
+    Some(WaitReason::Paused {
+        cause: pause.cause.clone(),
+    })
 }
 
 /// For a request that has a gap, but not now.
-pub(super) fn later(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Timestamp) -> WaitReason {
+pub(super) fn later(
+    request: &Summary,
+    candidates: &Candidates,
+    vacancy: &Vacancy,
+    now: Timestamp,
+) -> WaitReason {
     paused(request, now).unwrap_or_else(|| WaitReason::Delayed {
         wanted: request.resources.wanted(),
         delay: delay(request, candidates, vacancy, now),
-        efa_obstacle: candidates.obstacles.first().filter(|obstacle| obstacle.is_about_efa()).cloned(),
+        efa_obstacle: candidates
+            .obstacles
+            .first()
+            .filter(|obstacle| obstacle.is_about_efa())
+            .cloned(),
     })
 }
 
@@ -30,15 +41,21 @@ fn delay(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Tim
     if request.is_releasing() || enough_is_free && awaits_retry_delay {
         Delay::Retrying
     } else if enough_is_free && !request.avoid.is_empty() {
-        Delay::FailedOn { hosts: request.avoid.keys().cloned().collect() }
+        Delay::FailedOn {
+            hosts: request.avoid.keys().cloned().collect(),
+        }
     } else if enough_is_free {
         Delay::HeldForEarlier
     } else if vacancy.is_all_closed {
         Delay::AllHostsClosed
     } else if nodes > 1 {
-        Delay::TooFewFreeHosts { groups: groups(candidates, vacancy.with_room.iter().copied()) }
+        Delay::TooFewFreeHosts {
+            groups: groups(candidates, vacancy.with_room.iter().copied()),
+        }
     } else {
-        Delay::TooFewFreeDevices { most_on_one_host: vacancy.most_on_one_host }
+        Delay::TooFewFreeDevices {
+            most_on_one_host: vacancy.most_on_one_host,
+        }
     }
 }
 
@@ -48,7 +65,11 @@ pub(super) fn no_gap(resources: &Resources, candidates: &Candidates) -> WaitReas
     let obstacles = Few::of(&candidates.obstacles);
     if !candidates.groups.is_empty() {
         let groups = groups(candidates, candidates.groups.iter().map(Vec::len));
-        WaitReason::NoGroupFits { wanted, groups, obstacles }
+        WaitReason::NoGroupFits {
+            wanted,
+            groups,
+            obstacles,
+        }
     } else if obstacles.is_empty() {
         WaitReason::NoHosts { wanted }
     } else {
@@ -56,7 +77,12 @@ pub(super) fn no_gap(resources: &Resources, candidates: &Candidates) -> WaitReas
     }
 }
 
-pub(super) fn new_hosts(request: &Summary, hosts: &NewHosts, candidates: &Candidates, now: Timestamp) -> WaitReason {
+pub(super) fn new_hosts(
+    request: &Summary,
+    hosts: &NewHosts,
+    candidates: &Candidates,
+    now: Timestamp,
+) -> WaitReason {
     WaitReason::NewHosts {
         instance_type: hosts.instance_type.clone(),
         nodes: request.resources.nodes,
@@ -68,12 +94,29 @@ pub(super) fn new_hosts(request: &Summary, hosts: &NewHosts, candidates: &Candid
 
 /// Each group of candidates, with its count of hosts.
 fn groups(candidates: &Candidates, counts: impl Iterator<Item = usize>) -> Few<HostGroup> {
-    let samples: Vec<_> = candidates.groups.iter().map(|members| &candidates.hosts[members[0]]).collect();
+    let samples: Vec<_> = candidates
+        .groups
+        .iter()
+        .map(|members| &candidates.hosts[members[0]])
+        .collect();
     let groups = samples.iter().zip(counts).map(|(sample, hosts)| {
         let host = sample.host;
-        let shares_its_zone = samples.iter().filter(|other| other.host.zone == host.zone).count() > 1;
-        let hardware = shares_its_zone.then(|| (host.instance_type.clone(), sample.efa_devices().unwrap_or_default()));
-        HostGroup { zone: host.zone.clone(), hosts, hardware }
+        let shares_its_zone = samples
+            .iter()
+            .filter(|other| other.host.zone == host.zone)
+            .count()
+            > 1;
+        let hardware = shares_its_zone.then(|| {
+            (
+                host.instance_type.clone(),
+                sample.efa_devices().unwrap_or_default(),
+            )
+        });
+        HostGroup {
+            zone: host.zone.clone(),
+            hosts,
+            hardware,
+        }
     });
     groups.collect()
 }

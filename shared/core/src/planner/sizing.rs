@@ -9,9 +9,18 @@ use crate::resources::Resources;
 
 /// Left free, so that a new daemon pod need not evict a reservation to find room.
 const HEADROOM_PERCENT: u64 = 2;
-/// On a small host that would not hold one daemon pod. The node's disk also holds the images, which no pod requests.
-const LEAST_HEADROOM: Share = Share { cpu_millis: 200, memory_mib: 256, disk_mib: 50 << 10 };
-const LEAST: Share = Share { cpu_millis: 50, memory_mib: 256, disk_mib: 0 };
+/// On a small host that would not hold one daemon pod. The node's disk also holds the images, which
+/// no pod requests.
+const LEAST_HEADROOM: Share = Share {
+    cpu_millis: 200,
+    memory_mib: 256,
+    disk_mib: 50 << 10,
+};
+const LEAST: Share = Share {
+    cpu_millis: 50,
+    memory_mib: 256,
+    disk_mib: 0,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Share {
@@ -49,20 +58,35 @@ pub(super) struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
-    pub fn new(host: &'a Host, row: &'a InstanceType, device: Option<&str>, resources: &Resources) -> Self {
+    pub fn new(
+        host: &'a Host,
+        row: &'a InstanceType,
+        device: Option<&str>,
+        resources: &Resources,
+    ) -> Self {
         let advertised = device_weight(host, row, |stock| stock.total);
         let host_weight = advertised.max(u64::from(row.gpus.max(1) * GPU_WEIGHT));
-        Self { host, row, weight: pod_weight(row, device, resources), host_weight }
+        Self {
+            host,
+            row,
+            weight: pod_weight(row, device, resources),
+            host_weight,
+        }
     }
 
     /// The pod's share, or none if too little is left.
     ///
-    /// What is left is divided among the devices that are left, so all shares fit together even when foreign
-    /// pods come and go between grants. No share is above its proportion of an empty host.
+    /// What is left is divided among the devices that are left, so all shares fit together even
+    /// when foreign pods come and go between grants. No share is above its proportion of an empty
+    /// host.
     pub fn share(&self, taken: Taken) -> Option<Share> {
         let host = self.host;
         let weight_in_use = device_weight(host, self.row, |stock| stock.foreign) + taken.weight;
-        let weight_left = self.host_weight.saturating_sub(weight_in_use).max(self.weight).max(1);
+        let weight_left = self
+            .host_weight
+            .saturating_sub(weight_in_use)
+            .max(self.weight)
+            .max(1);
         let part = |stock: Allocatable, least_headroom: u32, taken: u64| {
             let usable = without_headroom(stock.total, least_headroom);
             let left = usable.saturating_sub(u64::from(stock.foreign) + taken);
@@ -75,18 +99,30 @@ impl<'a> Pod<'a> {
             memory_mib: part(host.memory_mib, LEAST_HEADROOM.memory_mib, taken.memory_mib)?,
             disk_mib: part(host.disk_mib, LEAST_HEADROOM.disk_mib, taken.disk_mib)?,
         };
-        let is_enough = share.cpu_millis >= LEAST.cpu_millis && share.memory_mib >= LEAST.memory_mib;
+        let is_enough =
+            share.cpu_millis >= LEAST.cpu_millis && share.memory_mib >= LEAST.memory_mib;
         (is_enough && host.pods.free() > taken.pods).then_some(share)
     }
 
     /// A warning when other pods have left less than half of the usual share.
-    pub fn warning(&self, Share { cpu_millis, memory_mib, .. }: Share) -> Option<Warning> {
+    pub fn warning(
+        &self,
+        Share {
+            cpu_millis,
+            memory_mib,
+            ..
+        }: Share,
+    ) -> Option<Warning> {
         let is_small = |got: u32, stock: Allocatable| {
             let usual = u64::from(stock.total) * self.weight / self.host_weight;
             u64::from(got) * 2 < usual
         };
         (is_small(cpu_millis, self.host.cpu_millis) || is_small(memory_mib, self.host.memory_mib))
-            .then(|| Warning::SmallShare { host: self.host.name.clone(), cpu_millis, memory_mib })
+            .then(|| Warning::SmallShare {
+                host: self.host.name.clone(),
+                cpu_millis,
+                memory_mib,
+            })
     }
 }
 
@@ -102,5 +138,8 @@ fn pod_weight(row: &InstanceType, device: Option<&str>, resources: &Resources) -
 }
 
 fn device_weight(host: &Host, row: &InstanceType, count: fn(Allocatable) -> u32) -> u64 {
-    host.devices.iter().map(|(key, devices)| u64::from(row.weight(key)) * u64::from(count(devices.stock))).sum()
+    host.devices
+        .iter()
+        .map(|(key, devices)| u64::from(row.weight(key)) * u64::from(count(devices.stock)))
+        .sum()
 }

@@ -18,16 +18,22 @@ impl Timeline {
     pub fn book(&mut self, from: Second, until: Second, count: u32) {
         let first = self.split_at(from);
         let last = self.split_at(until);
-        self.steps[first..last].iter_mut().for_each(|(_, booked)| *booked += count);
+        self.steps[first..last]
+            .iter_mut()
+            .for_each(|(_, booked)| *booked += count);
         self.steps.dedup_by_key(|(_, booked)| *booked);
     }
 
     fn split_at(&mut self, time: Second) -> usize {
-        self.steps.binary_search_by_key(&time, |step| step.0).unwrap_or_else(|index| {
-            let booked = index.checked_sub(1).map_or(0, |before| self.steps[before].1);
-            self.steps.insert(index, (time, booked));
-            index
-        })
+        self.steps
+            .binary_search_by_key(&time, |step| step.0)
+            .unwrap_or_else(|index| {
+                let booked = index
+                    .checked_sub(1)
+                    .map_or(0, |before| self.steps[before].1);
+                self.steps.insert(index, (time, booked));
+                index
+            })
     }
 
     /// How many steps have begun by `time`.
@@ -36,16 +42,25 @@ impl Timeline {
     }
 
     pub fn booked_at(&self, time: Second) -> u32 {
-        self.steps[..self.begun(time)].last().map_or(0, |step| step.1)
+        self.steps[..self.begun(time)]
+            .last()
+            .map_or(0, |step| step.1)
     }
 
-    /// Each whole span from `from` on in which at most `spare` are booked: its start, its end, and how many are
-    /// booked at its start. The last ends at `Second::MAX`.
+    /// Each whole span from `from` on in which at most `spare` are booked: its start, its end, and
+    /// how many are booked at its start. The last ends at `Second::MAX`.
     pub fn gaps(&self, from: Second, spare: u32) -> impl Iterator<Item = (Second, Second, u32)> {
-        let mut steps = iter::once((from, self.booked_at(from))).chain(self.steps[self.begun(from)..].iter().copied());
+        let mut steps = iter::once((from, self.booked_at(from)))
+            .chain(self.steps[self.begun(from)..].iter().copied());
         iter::from_fn(move || {
             let (start, booked) = steps.find(|step| step.1 <= spare)?;
-            Some((start, steps.find(|step| step.1 > spare).map_or(Second::MAX, |step| step.0), booked))
+            Some((
+                start,
+                steps
+                    .find(|step| step.1 > spare)
+                    .map_or(Second::MAX, |step| step.0),
+                booked,
+            ))
         })
     }
 }

@@ -41,13 +41,17 @@ impl LiveReservations {
 
     /// The queued requests, in arrival order.
     pub fn queue(&self) -> Vec<&Summary> {
-        let mut queue: Vec<_> = self.iter().filter(|summary| summary.status() == Status::Queued).collect();
+        let mut queue: Vec<_> = self
+            .iter()
+            .filter(|summary| summary.status() == Status::Queued)
+            .collect();
         queue.sort_by_key(|summary| summary.created_at);
         queue
     }
 
     pub fn has_queue(&self) -> bool {
-        self.iter().any(|summary| summary.status() == Status::Queued)
+        self.iter()
+            .any(|summary| summary.status() == Status::Queued)
     }
 
     pub fn lent(&self) -> Lent<'_> {

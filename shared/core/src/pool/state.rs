@@ -46,8 +46,14 @@ impl Pool {
     }
 
     /// The selected hosts of this kind, whatever their health.
-    pub fn hosts_of<'a>(&'a self, kind: &'a Kind, catalogue: &'a Catalogue) -> impl Iterator<Item = &'a Host> {
-        self.hosts.selected().filter(move |host| is_of_kind(host, kind, catalogue))
+    pub fn hosts_of<'a>(
+        &'a self,
+        kind: &'a Kind,
+        catalogue: &'a Catalogue,
+    ) -> impl Iterator<Item = &'a Host> {
+        self.hosts
+            .selected()
+            .filter(move |host| is_of_kind(host, kind, catalogue))
     }
 
     /// The quarantines that are in force.
@@ -74,12 +80,16 @@ impl Pool {
 }
 
 fn is_of_kind(host: &Host, kind: &Kind, catalogue: &Catalogue) -> bool {
-    let Some(row) = catalogue.get(&host.instance_type) else { return false };
+    let Some(row) = catalogue.get(&host.instance_type) else {
+        return false;
+    };
     if !catalogue.serves(kind, &host.instance_type, row) {
         return false;
     }
     match &kind.device {
-        Device::Mig(size) => catalogue.mig_profile(row, size).is_some_and(|name| host.devices.contains_key(name)),
+        Device::Mig(size) => catalogue
+            .mig_profile(row, size)
+            .is_some_and(|name| host.devices.contains_key(name)),
         Device::Gpu | Device::Cpu => true,
     }
 }

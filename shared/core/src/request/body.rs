@@ -1,6 +1,7 @@
 //! A message's body: a JSON object whose fields have yet to be read.
 //!
-//! Every reader takes all its fields before it raises a fault, because a misspelt name explains a missing field best.
+//! Every reader takes all its fields before it raises a fault, because a misspelt name explains a
+//! missing field best.
 
 use serde_json::{Map, Value};
 
@@ -27,10 +28,12 @@ pub enum AmendmentKind {
     AddUser,
 }
 
-/// An `Err` from any of these methods means that there is no record on which a refusal could be written.
+/// An `Err` from any of these methods means that there is no record on which a refusal could be
+/// written.
 pub struct Body {
     fields: Fields,
-    /// The first fault that makes the command invalid but leaves its id readable, such as a repeated key.
+    /// The first fault that makes the command invalid but leaves its id readable, such as a
+    /// repeated key.
     validity: Result<(), Refusal>,
 }
 
@@ -44,16 +47,27 @@ impl Body {
         let object = match serde_json::from_str(text) {
             Ok(Value::Object(object)) => object,
             Ok(_) => return Err(MessageError::NotAnObject.into()),
-            Err(error) => return Err(MessageError::NotJson { cause: error.to_string() }.into()),
+            Err(error) => {
+                return Err(MessageError::NotJson {
+                    cause: error.to_string(),
+                }
+                .into());
+            }
         };
         let validity = json::check_shape(&mut serde_json::Deserializer::from_str(text));
-        Ok(Self { fields: Fields::new(object, UnknownFields::Refuse), validity })
+        Ok(Self {
+            fields: Fields::new(object, UnknownFields::Refuse),
+            validity,
+        })
     }
 
     /// The fields of another client's message, in which an unknown field earns only a warning.
     pub fn lenient(object: Map<String, Value>) -> Self {
         let validity = json::check_shape(&object);
-        Self { fields: Fields::new(object, UnknownFields::Warn), validity }
+        Self {
+            fields: Fields::new(object, UnknownFields::Warn),
+            validity,
+        }
     }
 
     /// Reads whatever command the body's `type` names.
@@ -68,19 +82,28 @@ impl Body {
         }
         match kind.parse() {
             Ok(action) => Ok(self.read_disk_request(action).map(Command::Disk)),
-            Err(_) => Err(MessageError::UnknownKind { kind, disk_kinds: disks::KINDS }.into()),
+            Err(_) => Err(MessageError::UnknownKind {
+                kind,
+                disk_kinds: disks::KINDS,
+            }
+            .into()),
         }
     }
 
     /// Reads a change whose kind and target the caller knows already, as from a URL.
-    pub fn into_amend(mut self, kind: AmendmentKind, target: &str) -> Result<Message<Amend>, Refusal> {
+    pub fn into_amend(
+        mut self,
+        kind: AmendmentKind,
+        target: &str,
+    ) -> Result<Message<Amend>, Refusal> {
         self.fields.supply("type", kind.into())?;
         self.fields.supply("reservation_id", target)?;
         self.fields.take(KIND)?;
         self.read_amend(kind)
     }
 
-    /// The same for a change to a disk. `disk` is the disk that the URL names, which for a clone is the source.
+    /// The same for a change to a disk. `disk` is the disk that the URL names, which for a clone is
+    /// the source.
     pub fn into_disk_request(
         mut self,
         action: DiskAction,
@@ -92,39 +115,60 @@ impl Body {
         }
         self.fields.take(KIND)?;
         let Message { user_id, command } = self.read_disk_request(action);
-        Ok(Message { user_id, command: command? })
+        Ok(Message {
+            user_id,
+            command: command?,
+        })
     }
 
     /// Reads a new reservation, from a body that is known to be one.
     pub fn into_reserve(mut self) -> Message<Reserve> {
         self.fields.ignore(KIND);
         let user_id = self.read_user_id();
-        let id = self.fields.read(&["reservation_id"], |field| checked_id(field.word()?));
+        let id = self
+            .fields
+            .read(&["reservation_id"], |field| checked_id(field.word()?));
         let name = self.fields.read_unless_empty("name");
         let id = self.or_invalid(id);
         let name = self.or_invalid(name);
-        let request = self.validity.and_then(|()| reserve::request(&mut self.fields)).map(Box::new);
-        Message { user_id, command: Reserve { id, name, request } }
+        let request = self
+            .validity
+            .and_then(|()| reserve::request(&mut self.fields))
+            .map(Box::new);
+        Message {
+            user_id,
+            command: Reserve { id, name, request },
+        }
     }
 
     fn read_amend(mut self, kind: AmendmentKind) -> Result<Message<Amend>, Refusal> {
         let user_id = self.read_user_id();
         let target = self.fields.read(&["reservation_id"], Field::word)?;
-        let target = Target::parse(&target.ok_or(MessageError::Missing(RequiredField::ReservationId))?)?;
+        let target =
+            Target::parse(&target.ok_or(MessageError::Missing(RequiredField::ReservationId))?)?;
         let amendment = match kind {
             AmendmentKind::Cancel => Ok(Amendment::Cancel),
             AmendmentKind::Extend => extension(&mut self.fields),
             AmendmentKind::AddUser => reserve::logins(&mut self.fields).map(Amendment::AddUser),
         };
-        let amendment = self.validity.and(self.fields.check_unknown()).and(amendment);
-        Ok(Message { user_id, command: Amend { target, amendment } })
+        let amendment = self
+            .validity
+            .and(self.fields.check_unknown())
+            .and(amendment);
+        Ok(Message {
+            user_id,
+            command: Amend { target, amendment },
+        })
     }
 
     fn read_disk_request(mut self, action: DiskAction) -> Message<Result<DiskRequest, Refusal>> {
         let user_id = self.read_user_id();
         self.fields.ignore(&["reservation_id"]);
         let request = disks::read(action, &mut self.fields);
-        Message { user_id, command: self.validity.and(self.fields.check_unknown()).and(request) }
+        Message {
+            user_id,
+            command: self.validity.and(self.fields.check_unknown()).and(request),
+        }
     }
 
     fn read_user_id(&mut self) -> Option<String> {
@@ -152,7 +196,10 @@ impl Message {
 
 impl<C> Message<C> {
     fn map<D>(self, wrap: fn(C) -> D) -> Message<D> {
-        Message { user_id: self.user_id, command: wrap(self.command) }
+        Message {
+            user_id: self.user_id,
+            command: wrap(self.command),
+        }
     }
 }
 
@@ -160,5 +207,8 @@ fn extension(fields: &mut Fields) -> Result<Amendment, Refusal> {
     let by = fields.read(&["extension_hours"], Field::hours);
     let force = fields.read(&["force"], Field::flag);
     let by = by?.ok_or(MessageError::Missing(RequiredField::ExtensionHours))?;
-    Ok(Amendment::Extend { by, force: force?.unwrap_or_default() })
+    Ok(Amendment::Extend {
+        by,
+        force: force?.unwrap_or_default(),
+    })
 }

@@ -32,7 +32,8 @@ pub enum Command {
     Disk(Result<DiskRequest, Refusal>),
 }
 
-/// A new reservation. `id` and `name` are read apart from the request, so that a refusal can be filed under them.
+/// A new reservation. `id` and `name` are read apart from the request, so that a refusal can be
+/// filed under them.
 #[derive(Clone, Debug)]
 pub struct Reserve {
     pub id: Option<ReservationId>,
@@ -75,7 +76,8 @@ impl Amend {
         matches!(self.amendment, Ok(Amendment::Cancel))
     }
 
-    /// What tells a repeat from another change under the same message id. It is stored, so it never changes.
+    /// What tells a repeat from another change under the same message id. It is stored, so it never
+    /// changes.
     pub fn fingerprint(&self) -> Option<String> {
         match &self.amendment {
             Ok(Amendment::Extend { by, force }) => Some(format!("extend {} {force}", by.as_secs())),
@@ -112,17 +114,30 @@ impl Target {
     /// The one id that the target stands for, among the caller's own ids that begin with it.
     ///
     /// Only UUIDs may be shortened: an early cancel for `job-1` must not end `job-10`.
-    pub fn expand(&self, own_ids: impl IntoIterator<Item = ReservationId>) -> Result<Option<ReservationId>, Refusal> {
-        let mut matches: Vec<_> = own_ids.into_iter().filter(|id| Uuid::try_parse(id).is_ok()).collect();
+    pub fn expand(
+        &self,
+        own_ids: impl IntoIterator<Item = ReservationId>,
+    ) -> Result<Option<ReservationId>, Refusal> {
+        let mut matches: Vec<_> = own_ids
+            .into_iter()
+            .filter(|id| Uuid::try_parse(id).is_ok())
+            .collect();
         if matches.len() > 1 {
             let matches = matches.into_iter().collect();
-            return Err(ChangeError::AmbiguousId { prefix: self.to_string(), matches }.into());
+            return Err(ChangeError::AmbiguousId {
+                prefix: self.to_string(),
+                matches,
+            }
+            .into());
         }
         Ok(matches.pop())
     }
 
     pub fn not_found(&self) -> Refusal {
-        ChangeError::NotFound { target: self.to_string() }.into()
+        ChangeError::NotFound {
+            target: self.to_string(),
+        }
+        .into()
     }
 }
 
@@ -143,5 +158,9 @@ pub(super) fn checked_id(id: String) -> Result<ReservationId, Refusal> {
     if is_label_value(&id) {
         return Ok(id.into());
     }
-    Err(MessageError::BadId { id, longest: LONGEST_ID }.into())
+    Err(MessageError::BadId {
+        id,
+        longest: LONGEST_ID,
+    }
+    .into())
 }

@@ -16,7 +16,10 @@ const GUESSES: [(&str, &[&str]); 7] = [
     ("extension_hours", &["hours", "duration", "duration_hours"]),
     ("ssh_public_keys", &["keys", "key", "ssh_key", "ssh_keys"]),
     ("env", &["environment", "variables"]),
-    ("nodes", &["num_nodes", "node_count", "hosts", "total_nodes"]),
+    (
+        "nodes",
+        &["num_nodes", "node_count", "hosts", "total_nodes"],
+    ),
 ];
 
 /// What to do about a field that no reader takes.
@@ -36,15 +39,22 @@ pub(super) struct Fields {
 
 impl Fields {
     pub fn new(unread: Map<String, Value>, unknown_fields: UnknownFields) -> Self {
-        Self { unread, known: Vec::new(), unknown_fields }
+        Self {
+            unread,
+            known: Vec::new(),
+            unknown_fields,
+        }
     }
 
-    /// Gives a field the value that the URL has for it. The body may repeat that value, but not contradict it.
+    /// Gives a field the value that the URL has for it. The body may repeat that value, but not
+    /// contradict it.
     pub fn supply(&mut self, field: &'static str, value: &str) -> Result<(), Refusal> {
         match self.unread.insert(field.to_owned(), value.into()) {
-            Some(given) if given != value => {
-                Err(MessageError::ContradictsRoute { field, expected: value.to_owned() }.into())
+            Some(given) if given != value => Err(MessageError::ContradictsRoute {
+                field,
+                expected: value.to_owned(),
             }
+            .into()),
             _ => Ok(()),
         }
     }
@@ -54,11 +64,19 @@ impl Fields {
         self.known.extend(names.first());
         let mut first: Option<Field> = None;
         for &name in names {
-            let Some(value) = self.unread.remove(name).filter(|value| !value.is_null()) else { continue };
+            let Some(value) = self.unread.remove(name).filter(|value| !value.is_null()) else {
+                continue;
+            };
             match &first {
                 None => first = Some(Field { name, value }),
                 Some(first) if first.value == value => {}
-                Some(first) => return Err(MessageError::AliasesDiffer { first: first.name, second: name }.into()),
+                Some(first) => {
+                    return Err(MessageError::AliasesDiffer {
+                        first: first.name,
+                        second: name,
+                    }
+                    .into());
+                }
             }
         }
         Ok(first)
@@ -67,7 +85,8 @@ impl Fields {
     /// Takes a field whose value does not matter.
     pub fn ignore(&mut self, names: &[&'static str]) {
         self.known.extend(names.first());
-        self.unread.retain(|name, _| !names.contains(&name.as_str()));
+        self.unread
+            .retain(|name, _| !names.contains(&name.as_str()));
     }
 
     pub fn is_null(&self, name: &str) -> bool {
@@ -85,23 +104,33 @@ impl Fields {
 
     /// Takes short text. Empty text counts as absent.
     pub fn read_unless_empty(&mut self, name: &'static str) -> Result<Option<String>, Refusal> {
-        Ok(self.read(&[name], Field::word)?.filter(|text| !text.is_empty()))
+        Ok(self
+            .read(&[name], Field::word)?
+            .filter(|text| !text.is_empty()))
     }
 
     /// Refuses or warns of the fields that no reader took.
     pub fn check_unknown(&self) -> Result<Option<Warning>, Refusal> {
-        let Some(name) = self.unread.keys().next() else { return Ok(None) };
+        let Some(name) = self.unread.keys().next() else {
+            return Ok(None);
+        };
         match self.unknown_fields {
-            UnknownFields::Warn => Ok(Some(Warning::UnknownFields { names: self.unread.keys().cloned().collect() })),
-            UnknownFields::Refuse => {
-                Err(MessageError::UnknownField { name: name.clone(), nearest: self.nearest_known(name) }.into())
+            UnknownFields::Warn => Ok(Some(Warning::UnknownFields {
+                names: self.unread.keys().cloned().collect(),
+            })),
+            UnknownFields::Refuse => Err(MessageError::UnknownField {
+                name: name.clone(),
+                nearest: self.nearest_known(name),
             }
+            .into()),
         }
     }
 
     fn nearest_known(&self, name: &str) -> &'static str {
         for (ours, guesses) in GUESSES {
-            if self.known.contains(&ours) && guesses.iter().any(|guess| guess.eq_ignore_ascii_case(name)) {
+            if self.known.contains(&ours)
+                && guesses.iter().any(|guess| guess.eq_ignore_ascii_case(name))
+            {
                 return ours;
             }
         }
@@ -122,47 +151,75 @@ impl Field {
             Value::Object(_) => Found::Object,
             scalar => Found::Scalar(scalar.to_string()),
         };
-        MessageError::WrongType { field: self.name, expected, found }.into()
+        MessageError::WrongType {
+            field: self.name,
+            expected,
+            found,
+        }
+        .into()
     }
 
     /// Short text, without the spaces around it.
     pub fn word(self) -> Result<String, Refusal> {
         let text = scalar_text(&self.value).filter(|text| text.len() <= 512);
-        text.map(|text| text.trim().to_owned()).ok_or_else(|| self.must_be(Expected::ShortText))
+        text.map(|text| text.trim().to_owned())
+            .ok_or_else(|| self.must_be(Expected::ShortText))
     }
 
     fn number(&self) -> Option<f64> {
-        self.value.as_f64().or_else(|| self.value.as_str()?.trim().parse().ok())
+        self.value
+            .as_f64()
+            .or_else(|| self.value.as_str()?.trim().parse().ok())
     }
 
     pub fn count(self) -> Result<u32, Refusal> {
-        let whole = self.number().filter(|number| number.fract() == 0.0 && (0.0..=1e6).contains(number));
-        whole.map(|number| number as u32).ok_or_else(|| self.must_be(Expected::Count))
+        let whole = self
+            .number()
+            .filter(|number| number.fract() == 0.0 && (0.0..=1e6).contains(number));
+        whole
+            .map(|number| number as u32)
+            .ok_or_else(|| self.must_be(Expected::Count))
     }
 
     pub fn hours(self) -> Result<SignedDuration, Refusal> {
         let seconds = self.number().map(|hours| (hours * 3600.0).round());
         match seconds {
-            Some(seconds) if (1.0..=1e10).contains(&seconds) => Ok(SignedDuration::from_secs(seconds as i64)),
+            Some(seconds) if (1.0..=1e10).contains(&seconds) => {
+                Ok(SignedDuration::from_secs(seconds as i64))
+            }
             _ => Err(self.must_be(Expected::Hours)),
         }
     }
 
     pub fn flag(self) -> Result<bool, Refusal> {
-        let from_text = self.value.as_str().and_then(|text| text.trim().to_lowercase().parse().ok());
-        self.value.as_bool().or(from_text).ok_or_else(|| self.must_be(Expected::Flag))
+        let from_text = self
+            .value
+            .as_str()
+            .and_then(|text| text.trim().to_lowercase().parse().ok());
+        self.value
+            .as_bool()
+            .or(from_text)
+            .ok_or_else(|| self.must_be(Expected::Flag))
     }
 
     /// A list of texts, or one alone.
     pub fn texts(self) -> Result<Vec<String>, Refusal> {
-        let items = self.value.as_array().map_or(std::slice::from_ref(&self.value), Vec::as_slice);
-        let texts: Option<_> = items.iter().map(|item| item.as_str().map(str::to_owned)).collect();
+        let items = self
+            .value
+            .as_array()
+            .map_or(std::slice::from_ref(&self.value), Vec::as_slice);
+        let texts: Option<_> = items
+            .iter()
+            .map(|item| item.as_str().map(str::to_owned))
+            .collect();
         Ok(texts.ok_or(MessageError::NotAListOfStrings { field: self.name })?)
     }
 
     pub fn pairs(self) -> Result<BTreeMap<String, String>, Refusal> {
         let field = self.name;
-        let Value::Object(object) = self.value else { return Err(MessageError::NotAMap { field }.into()) };
+        let Value::Object(object) = self.value else {
+            return Err(MessageError::NotAMap { field }.into());
+        };
         let mut pairs = BTreeMap::new();
         for (key, value) in object {
             let Some(text) = scalar_text(&value) else {

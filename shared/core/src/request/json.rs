@@ -13,7 +13,12 @@ const DEEPEST: usize = 16;
 /// Checks JSON for a key given twice and for nesting past the limit.
 pub(super) fn check_shape<'de>(json: impl Deserializer<'de>) -> Result<(), Refusal> {
     let checked = Level(0).deserialize(json);
-    checked.map_err(|error| MessageError::RepeatedKeyOrTooDeep { cause: error.to_string() }.into())
+    checked.map_err(|error| {
+        MessageError::RepeatedKeyOrTooDeep {
+            cause: error.to_string(),
+        }
+        .into()
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -21,7 +26,11 @@ struct Level(usize);
 
 impl Level {
     fn deeper<E: Error>(self) -> Result<Self, E> {
-        if self.0 < DEEPEST { Ok(Self(self.0 + 1)) } else { Err(E::custom(format!("nesting is over {DEEPEST} deep"))) }
+        if self.0 < DEEPEST {
+            Ok(Self(self.0 + 1))
+        } else {
+            Err(E::custom(format!("nesting is over {DEEPEST} deep")))
+        }
     }
 }
 
@@ -42,7 +51,14 @@ macro_rules! accept {
 impl<'de> Visitor<'de> for Level {
     type Value = ();
 
-    accept!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str), visit_unit());
+    accept!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str),
+        visit_unit()
+    );
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("JSON")

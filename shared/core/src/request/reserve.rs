@@ -15,8 +15,11 @@ use crate::variables;
 const MOST_NODE_LABELS: usize = 32;
 
 pub(super) fn request(fields: &mut Fields) -> Result<Request, Refusal> {
-    // A script's unset variable often arrives as null, and would cost its user GPUs or hours in silence.
-    let nulls = ["gpu_count", "nodes", "duration_hours"].into_iter().filter(|name| fields.is_null(name));
+    // A script's unset variable often arrives as null, and would cost its user GPUs or hours in
+    // silence.
+    let nulls = ["gpu_count", "nodes", "duration_hours"]
+        .into_iter()
+        .filter(|name| fields.is_null(name));
     let mut warnings: Vec<_> = nulls.map(|field| Warning::NullField { field }).collect();
 
     let gpu_type = fields.read(&["gpu_type"], Field::word);
@@ -56,14 +59,19 @@ pub(super) fn logins(fields: &mut Fields) -> Result<Logins, Refusal> {
     match &github_user {
         None if keys.is_empty() => return Err(KeyError::NoneGiven.into()),
         None => keys::check_any_usable(&keys)?,
-        Some(user) if !is_github_login(user) => return Err(KeyError::BadGitHubLogin { user: user.clone() }.into()),
+        Some(user) if !is_github_login(user) => {
+            return Err(KeyError::BadGitHubLogin { user: user.clone() }.into());
+        }
         Some(_) => {}
     }
     Ok(Logins { keys, github_user })
 }
 
 fn is_github_login(name: &str) -> bool {
-    name.len() <= 39 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    name.len() <= 39
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
 fn efa_mode(field: Field) -> Result<EfaMode, Refusal> {
@@ -71,7 +79,10 @@ fn efa_mode(field: Field) -> Result<EfaMode, Refusal> {
     if field.value == false {
         return Ok(EfaMode::Off);
     }
-    let mode = field.value.as_str().and_then(|mode| mode.trim().to_lowercase().parse().ok());
+    let mode = field
+        .value
+        .as_str()
+        .and_then(|mode| mode.trim().to_lowercase().parse().ok());
     mode.ok_or_else(|| field.must_be(Expected::EfaMode))
 }
 
@@ -81,7 +92,11 @@ fn image(field: Field) -> Result<String, Refusal> {
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !text.contains("://")
         && is_image_reference(text);
-    if is_valid { Ok(text.to_owned()) } else { Err(field.must_be(Expected::ImageReference)) }
+    if is_valid {
+        Ok(text.to_owned())
+    } else {
+        Err(field.must_be(Expected::ImageReference))
+    }
 }
 
 fn env(field: Field) -> Result<BTreeMap<String, String>, Refusal> {
@@ -93,7 +108,10 @@ fn env(field: Field) -> Result<BTreeMap<String, String>, Refusal> {
 fn node_labels(field: Field) -> Result<BTreeMap<String, String>, Refusal> {
     let labels = field.pairs()?;
     if labels.len() > MOST_NODE_LABELS {
-        return Err(MessageError::TooManyLabels { most: MOST_NODE_LABELS }.into());
+        return Err(MessageError::TooManyLabels {
+            most: MOST_NODE_LABELS,
+        }
+        .into());
     }
     for (key, value) in &labels {
         let fault = if !is_label_key(key) {
@@ -105,7 +123,11 @@ fn node_labels(field: Field) -> Result<BTreeMap<String, String>, Refusal> {
         } else {
             continue;
         };
-        return Err(MessageError::BadLabel { key: key.clone(), fault }.into());
+        return Err(MessageError::BadLabel {
+            key: key.clone(),
+            fault,
+        }
+        .into());
     }
     Ok(labels)
 }

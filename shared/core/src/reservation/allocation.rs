@@ -12,7 +12,8 @@ use crate::fleet::catalogue::Image;
 use crate::ids::HostName;
 use crate::settings::Pods;
 
-/// One attempt's hosts, the settings that its pods are built with, and what has been seen of those pods.
+/// One attempt's hosts, the settings that its pods are built with, and what has been seen of those
+/// pods.
 ///
 /// The settings are copied at the grant, so that a pod that is created again is the same pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +30,8 @@ pub struct Allocation {
     pub efa_check: Check,
     /// The longest lease that its pods allow. Kubernetes cannot raise a pod's deadline.
     pub lifetime: SignedDuration,
-    /// How long its programs get between SIGTERM and SIGKILL. Without one, Kubernetes's default holds.
+    /// How long its programs get between SIGTERM and SIGKILL. Without one, Kubernetes's default
+    /// holds.
     pub grace_period: Option<SignedDuration>,
     /// The request names an image, so trouble with that image may be the user's doing.
     pub has_own_image: bool,
@@ -70,6 +72,10 @@ impl Seat {
 
     /// Where sshd listens in its pod.
     pub fn ssh_port(&self) -> u16 {
-        if self.on_host_network() { HOST_SSH_PORT } else { 22 }
+        if self.on_host_network() {
+            HOST_SSH_PORT
+        } else {
+            22
+        }
     }
 }

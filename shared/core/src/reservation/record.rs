@@ -83,7 +83,11 @@ impl Record {
 
     /// Everything that the user should be warned of.
     pub fn warnings(&self) -> impl Iterator<Item = &Note> {
-        self.summary.problems().iter().chain(&self.attempt_warnings).chain(&self.notices)
+        self.summary
+            .problems()
+            .iter()
+            .chain(&self.attempt_warnings)
+            .chain(&self.notices)
     }
 
     /// Why the request was refused, if it never joined the queue.

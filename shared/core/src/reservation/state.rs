@@ -5,9 +5,11 @@ use jiff::Timestamp;
 use super::allocation::Allocation;
 use crate::facts::Status;
 
-/// `Queued -> Preparing -> Active -> Ended`, and `Preparing -> Queued` when an attempt fails. Any state can end.
+/// `Queued -> Preparing -> Active -> Ended`, and `Preparing -> Queued` when an attempt fails. Any
+/// state can end.
 ///
-/// Hosts are free only once their pods are gone. Until then, a state that wants no pods holds them as `releasing`.
+/// Hosts are free only once their pods are gone. Until then, a state that wants no pods holds them
+/// as `releasing`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     /// The request was never accepted, so it has no pool, and its resources are empty.
@@ -55,9 +57,19 @@ impl State {
             Self::Queued { .. } => Status::Queued,
             Self::Preparing { .. } => Status::Preparing,
             Self::Active { .. } => Status::Active,
-            Self::Ended { how: Ending::Expired, .. } => Status::Expired,
-            Self::Ended { how: Ending::Cancelled, .. } => Status::Cancelled,
-            Self::Ended { how: Ending::Failed, .. } | Self::Refused { .. } => Status::Failed,
+            Self::Ended {
+                how: Ending::Expired,
+                ..
+            } => Status::Expired,
+            Self::Ended {
+                how: Ending::Cancelled,
+                ..
+            } => Status::Cancelled,
+            Self::Ended {
+                how: Ending::Failed,
+                ..
+            }
+            | Self::Refused { .. } => Status::Failed,
         }
     }
 
@@ -93,7 +105,8 @@ impl State {
         }
     }
 
-    /// When the state last changed. It is for bookkeeping: a time limit names the time that it counts from.
+    /// When the state last changed. It is for bookkeeping: a time limit names the time that it
+    /// counts from.
     pub fn changed_at(&self) -> Timestamp {
         match self {
             Self::Refused { at } | Self::Ended { at, .. } => *at,
@@ -105,6 +118,11 @@ impl State {
 
     /// This state, ended now. It keeps its hosts until its pods are gone.
     pub fn ended(&self, how: Ending, at: Timestamp) -> Self {
-        Self::Ended { how, at, lease: self.lease(), releasing: self.allocation().cloned() }
+        Self::Ended {
+            how,
+            at,
+            lease: self.lease(),
+            releasing: self.allocation().cloned(),
+        }
     }
 }

@@ -29,7 +29,8 @@ pub struct Summary {
     /// Set from such a failure until the request gets further.
     pub pause: Option<Pause>,
     pub partial_group: Option<PartialGroup>,
-    /// Hosts on which it failed. It goes back to one only if no other could ever serve it, and not before this time.
+    /// Hosts on which it failed. It goes back to one only if no other could ever serve it, and not
+    /// before this time.
     pub avoid: BTreeMap<HostName, Timestamp>,
     /// Counts the changes that the pods must be told of: new keys, or a new end.
     pub shell_revision: u32,
@@ -43,7 +44,8 @@ pub struct Pause {
     /// When the request is tried again.
     pub until: Timestamp,
     pub cause: String,
-    /// The latest hosts tried. The next try prefers another that is free as soon, in case the blame was wrong.
+    /// The latest hosts tried. The next try prefers another that is free as soon, in case the blame
+    /// was wrong.
     pub tried_hosts: Vec<HostName>,
 }
 
@@ -99,7 +101,8 @@ impl Summary {
         self.ended_at().is_none() || self.allocation().is_some()
     }
 
-    /// Whether the pods of this attempt should exist. Once false for an attempt, it is false for ever.
+    /// Whether the pods of this attempt should exist. Once false for an attempt, it is false for
+    /// ever.
     pub fn wants_pods(&self, attempt: u32) -> bool {
         attempt == self.attempts && self.state.allocation_in_use().is_some()
     }
@@ -111,12 +114,16 @@ impl Summary {
 
     /// The seats that it holds.
     pub fn seats(&self) -> &[Seat] {
-        self.allocation().map_or(&[], |allocation| &allocation.seats)
+        self.allocation()
+            .map_or(&[], |allocation| &allocation.seats)
     }
 
     /// The disk that it asks for.
     pub fn disk_id(&self) -> Option<DiskId> {
-        Some(DiskId { owner: self.owner.clone(), name: self.resources.disk.clone()? })
+        Some(DiskId {
+            owner: self.owner.clone(),
+            name: self.resources.disk.clone()?,
+        })
     }
 
     /// The volume that it holds.
@@ -142,14 +149,21 @@ impl Summary {
 
     /// For how much of this period its user had the hosts.
     pub fn time_held(&self, from: Timestamp, until: Timestamp) -> SignedDuration {
-        let Some(start) = self.started_at() else { return SignedDuration::ZERO };
+        let Some(start) = self.started_at() else {
+            return SignedDuration::ZERO;
+        };
         let end = self.ended_at().map_or(until, |end| end.min(until));
-        end.duration_since(start.max(from)).max(SignedDuration::ZERO)
+        end.duration_since(start.max(from))
+            .max(SignedDuration::ZERO)
     }
 
     /// What it holds against its owner's quota, in sevenths of a GPU.
     pub fn held_slices(&self) -> u32 {
-        if self.allocation().is_some() { self.resources.slices() } else { 0 }
+        if self.allocation().is_some() {
+            self.resources.slices()
+        } else {
+            0
+        }
     }
 
     /// This summary with a longer lease.

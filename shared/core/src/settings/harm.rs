@@ -1,7 +1,7 @@
 //! Values that an earlier version accepted, and that do harm.
 //!
-//! Stored settings must always open, so these are not errors. `berth config apply` refuses them, and a tick reports
-//! them.
+//! Stored settings must always open, so these are not errors. `berth config apply` refuses them,
+//! and a tick reports them.
 
 use jiff::SignedDuration;
 
@@ -16,23 +16,64 @@ const LONGEST_GRACE_PERIOD: SignedDuration = SignedDuration::from_hours(1);
 pub(super) fn clamp_times(timing: &mut Timing) -> Vec<String> {
     let mut harms = Vec::new();
     for (name, value, floor, harm) in [
-        ("terminating_limit", &mut timing.terminating_limit, 10, "an ordinary cancel would quarantine its host"),
-        ("grace_period", &mut timing.grace_period, 1, "hosts would be lent while the last user's programs run"),
-        ("start_limit", &mut timing.start_limit, 10, "no pod could start in time"),
-        ("unschedulable_limit", &mut timing.unschedulable_limit, 1, "a moment's delay would cost an attempt"),
-        ("image_error_limit", &mut timing.image_error_limit, 1, "one failed pull would cost an attempt"),
-        ("partial_group_limit", &mut timing.partial_group_limit, 60, "no group's hosts could arrive in time"),
-        ("retry_delay", &mut timing.retry_delay, 1, "a failing request would be retried without a pause"),
+        (
+            "terminating_limit",
+            &mut timing.terminating_limit,
+            10,
+            "an ordinary cancel would quarantine its host",
+        ),
+        (
+            "grace_period",
+            &mut timing.grace_period,
+            1,
+            "hosts would be lent while the last user's programs run",
+        ),
+        (
+            "start_limit",
+            &mut timing.start_limit,
+            10,
+            "no pod could start in time",
+        ),
+        (
+            "unschedulable_limit",
+            &mut timing.unschedulable_limit,
+            1,
+            "a moment's delay would cost an attempt",
+        ),
+        (
+            "image_error_limit",
+            &mut timing.image_error_limit,
+            1,
+            "one failed pull would cost an attempt",
+        ),
+        (
+            "partial_group_limit",
+            &mut timing.partial_group_limit,
+            60,
+            "no group's hosts could arrive in time",
+        ),
+        (
+            "retry_delay",
+            &mut timing.retry_delay,
+            1,
+            "a failing request would be retried without a pause",
+        ),
     ] {
         let floor = SignedDuration::from_secs(floor);
         if *value < floor {
             *value = floor;
-            harms.push(format!("timing.{name} must be {} or more, or {harm}", span(floor)));
+            harms.push(format!(
+                "timing.{name} must be {} or more, or {harm}",
+                span(floor)
+            ));
         }
     }
     if timing.grace_period > LONGEST_GRACE_PERIOD {
         timing.grace_period = LONGEST_GRACE_PERIOD;
-        harms.push("timing.grace_period must be 1h or less, or ignoring SIGTERM would lengthen a lease".to_owned());
+        harms.push(
+            "timing.grace_period must be 1h or less, or ignoring SIGTERM would lengthen a lease"
+                .to_owned(),
+        );
     }
     harms
 }
@@ -40,17 +81,31 @@ pub(super) fn clamp_times(timing: &mut Timing) -> Vec<String> {
 /// Describes each image and label that Kubernetes would refuse.
 pub(super) fn bad_names(efa: &Efa, catalogue: &Catalogue, hosts: &Hosts) -> Vec<String> {
     let mut harms = Vec::new();
-    if let Some(image) = efa.check_image.as_ref().filter(|image| !is_image_reference(image)) {
-        harms.push(format!("efa.check_image must name an image, such as \"team/efa:1\", not {}", quoted(image)));
+    if let Some(image) = efa
+        .check_image
+        .as_ref()
+        .filter(|image| !is_image_reference(image))
+    {
+        harms.push(format!(
+            "efa.check_image must name an image, such as \"team/efa:1\", not {}",
+            quoted(image)
+        ));
     }
-    let mut wrong_images = catalogue.images().filter(|(_, image)| !is_image_reference(&image.reference));
+    let mut wrong_images = catalogue
+        .images()
+        .filter(|(_, image)| !is_image_reference(&image.reference));
     if let Some((key, image)) = wrong_images.next() {
-        harms.push(format!("catalogue.images.{key}.reference must name an image, not {}", quoted(&image.reference)));
+        harms.push(format!(
+            "catalogue.images.{key}.reference must name an image, not {}",
+            quoted(&image.reference)
+        ));
     }
     for (key, value) in &hosts.selector {
         if !is_label_key(key) || !(value.is_empty() || is_label_value(value)) {
-            harms
-                .push(format!("hosts.selector must hold Kubernetes labels, not {}", quoted(&format!("{key}={value}"))));
+            harms.push(format!(
+                "hosts.selector must hold Kubernetes labels, not {}",
+                quoted(&format!("{key}={value}"))
+            ));
         }
     }
     harms
@@ -74,8 +129,13 @@ mod tests {
             ("catalogue.images.cuda13.reference", "team/a :1"),
             ("hosts.selector.team", "a\\nb"),
         ] {
-            let harms = Settings::parse(&format!("{setting} = \"{value}\"")).unwrap().harms;
-            assert!(harms.len() == 1 && harms[0].starts_with(setting.trim_end_matches(".team")), "{harms:?}");
+            let harms = Settings::parse(&format!("{setting} = \"{value}\""))
+                .unwrap()
+                .harms;
+            assert!(
+                harms.len() == 1 && harms[0].starts_with(setting.trim_end_matches(".team")),
+                "{harms:?}"
+            );
         }
         let settings = Settings::parse("timing.terminating_limit = '0s'").unwrap();
         assert_eq!(settings.timing.terminating_limit.as_secs(), 10);

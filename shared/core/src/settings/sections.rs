@@ -50,7 +50,8 @@ pub struct Timing {
     /// How long a pod may remain after its grace period.
     #[serde(deserialize_with = "duration")]
     pub terminating_limit: SignedDuration,
-    /// The pause before a request goes back to a host that failed it, or is retried after an installation's fault.
+    /// The pause before a request goes back to a host that failed it, or is retried after an
+    /// installation's fault.
     #[serde(deserialize_with = "duration")]
     pub retry_delay: SignedDuration,
     /// How long a host with a fault of its own is closed to everyone.
@@ -59,10 +60,12 @@ pub struct Timing {
     /// How long a node that has just joined has for its device plugins to report.
     #[serde(deserialize_with = "duration")]
     pub plugin_allowance: SignedDuration,
-    /// How long a host in trouble keeps its place on the timeline, so that the queue does not reshuffle.
+    /// How long a host in trouble keeps its place on the timeline, so that the queue does not
+    /// reshuffle.
     #[serde(deserialize_with = "duration")]
     pub host_grace: SignedDuration,
-    /// How long a waiting group keeps some of its hosts idle while the autoscaler looks for the rest.
+    /// How long a waiting group keeps some of its hosts idle while the autoscaler looks for the
+    /// rest.
     #[serde(deserialize_with = "duration")]
     pub partial_group_limit: SignedDuration,
 }
@@ -179,6 +182,10 @@ impl Default for Access {
 
 impl Default for Efa {
     fn default() -> Self {
-        Self { host_network: true, check: Depth::Loopback, check_image: None }
+        Self {
+            host_network: true,
+            check: Depth::Loopback,
+            check_image: None,
+        }
     }
 }

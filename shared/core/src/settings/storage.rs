@@ -9,8 +9,17 @@ use super::duration::{DAY, duration};
 use crate::names::{is_dns_subdomain, is_label_value};
 
 /// The pod's own mounts, and what no image could do without.
-const TAKEN_PATHS: [&str; 9] =
-    ["/opt/berth", "/home/dev", "/dev", "/proc", "/sys", "/etc", "/usr", "/bin", "/workspace"];
+const TAKEN_PATHS: [&str; 9] = [
+    "/opt/berth",
+    "/home/dev",
+    "/dev",
+    "/proc",
+    "/sys",
+    "/etc",
+    "/usr",
+    "/bin",
+    "/workspace",
+];
 
 /// Users' disks.
 #[derive(Clone, Debug, Deserialize)]
@@ -78,26 +87,44 @@ impl Default for Storage {
 pub(super) fn faults(storage: &Storage, pods: &Pods) -> [(bool, &'static str); 3] {
     let is_name = |name: &String| is_dns_subdomain(name) && name.split('.').all(is_label_value);
     let claims = pods.mounts.iter().map(|mount| &mount.claim);
-    let mut names = storage.class.iter().chain(&pods.service_account).chain(&pods.image_pull_secrets).chain(claims);
-    let is_plain =
-        |part: &str| !["", ".", ".."].contains(&part) && !part.contains(|c: char| c.is_control() || c == ':');
+    let mut names = storage
+        .class
+        .iter()
+        .chain(&pods.service_account)
+        .chain(&pods.image_pull_secrets)
+        .chain(claims);
+    let is_plain = |part: &str| {
+        !["", ".", ".."].contains(&part) && !part.contains(|c: char| c.is_control() || c == ':')
+    };
     let is_usable = |path: &&String| {
         let overlaps = |taken: &&str| {
-            format!("{path}/").starts_with(&format!("{taken}/")) || taken.starts_with(&format!("{path}/"))
+            format!("{path}/").starts_with(&format!("{taken}/"))
+                || taken.starts_with(&format!("{path}/"))
         };
-        path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain)) && !TAKEN_PATHS.iter().any(overlaps)
+        path.strip_prefix('/')
+            .is_some_and(|rest| rest.split('/').all(is_plain))
+            && !TAKEN_PATHS.iter().any(overlaps)
     };
-    let paths: BTreeSet<_> = pods.mounts.iter().map(|mount| &mount.path).filter(is_usable).collect();
+    let paths: BTreeSet<_> = pods
+        .mounts
+        .iter()
+        .map(|mount| &mount.path)
+        .filter(is_usable)
+        .collect();
     [
-        (!(1..=storage.largest_gib).contains(&storage.size_gib), "storage.size_gib must be 1 to storage.largest_gib"),
+        (
+            !(1..=storage.largest_gib).contains(&storage.size_gib),
+            "storage.size_gib must be 1 to storage.largest_gib",
+        ),
         (
             !names.all(is_name),
-            "storage.class and the names under [pods] must be names of Kubernetes objects, such as \"gp3\"",
+            "storage.class and the names under [pods] must be names of Kubernetes objects, such \
+             as \"gp3\"",
         ),
         (
             paths.len() < pods.mounts.len(),
-            "each path in pods.mounts must be absolute, like \"/shared\", differ from the others, and lie apart from \
-             /home/dev, /workspace, /opt/berth and the system's folders",
+            "each path in pods.mounts must be absolute, like \"/shared\", differ from the others, \
+             and lie apart from /home/dev, /workspace, /opt/berth and the system's folders",
         ),
     ]
 }

@@ -39,7 +39,8 @@ pub struct Batch<'a> {
     pools: BTreeMap<PoolName, PoolSnapshot>,
     /// Pools whose inventory has been read from the cluster during this batch.
     synced: BTreeSet<PoolName>,
-    /// A write that failed may have landed, and then `pools` lacks a request that is ahead in the queue.
+    /// A write that failed may have landed, and then `pools` lacks a request that is ahead in the
+    /// queue.
     may_be_stale: bool,
     /// By their delays.
     wake_ups: BTreeMap<Duration, WakeUp>,
@@ -69,8 +70,13 @@ impl<'a> Batch<'a> {
         self.engine.service.queries()
     }
 
-    /// Gives a submission its record. If its id is taken, the refusal gets a record under the message's own id.
-    pub async fn reserve(&mut self, submission: Submission, sender: &Sender) -> Result<Record, Unhandled> {
+    /// Gives a submission its record. If its id is taken, the refusal gets a record under the
+    /// message's own id.
+    pub async fn reserve(
+        &mut self,
+        submission: Submission,
+        sender: &Sender,
+    ) -> Result<Record, Unhandled> {
         tracing::Span::current().record("reservation_id", submission.id.as_str());
         let service = &self.engine.service;
         let settings = self.settings;
@@ -79,20 +85,34 @@ impl<'a> Batch<'a> {
             Some(kind) => self.pool_for(&kind).await?,
             None => &no_pool,
         };
-        let mut reserved = service.record_submission(&submission, sender.must_answer, pool, settings).await?;
+        let mut reserved = service
+            .record_submission(&submission, sender.must_answer, pool, settings)
+            .await?;
         let id_taken = submission.id_taken();
         if matches!(reserved, Reserved::IdTaken) {
             let refiled = submission.refiled(&sender.message_id);
-            reserved = service.record_submission(&refiled, sender.must_answer, &no_pool, settings).await?;
+            reserved = service
+                .record_submission(&refiled, sender.must_answer, &no_pool, settings)
+                .await?;
         }
-        let (Reserved::New(record) | Reserved::Repeat(record)) = reserved else { return Err(id_taken.into()) };
+        let (Reserved::New(record) | Reserved::Repeat(record)) = reserved else {
+            return Err(id_taken.into());
+        };
         self.track(&record.summary);
         Ok(record)
     }
 
-    pub async fn amend(&mut self, command: &Amend, sender: &Sender) -> Result<Amended, EngineError> {
+    pub async fn amend(
+        &mut self,
+        command: &Amend,
+        sender: &Sender,
+    ) -> Result<Amended, EngineError> {
         tracing::Span::current().record("reservation_id", command.target.as_id().as_str());
-        let amended = self.engine.service.record_amendment(command, sender, self.settings).await?;
+        let amended = self
+            .engine
+            .service
+            .record_amendment(command, sender, self.settings)
+            .await?;
         match &amended {
             Amended::Done(record) => self.track(&record.summary),
             Amended::Refused { refusal, .. } => {
@@ -103,8 +123,16 @@ impl<'a> Batch<'a> {
         Ok(amended)
     }
 
-    pub async fn change_disk(&mut self, request: &DiskRequest, sender: &Sender) -> Result<Handled, EngineError> {
-        let outcome = self.engine.service.record_disk_change(request, sender, self.settings).await?;
+    pub async fn change_disk(
+        &mut self,
+        request: &DiskRequest,
+        sender: &Sender,
+    ) -> Result<Handled, EngineError> {
+        let outcome = self
+            .engine
+            .service
+            .record_disk_change(request, sender, self.settings)
+            .await?;
         if outcome.is_ok() {
             self.wake_up_after(Duration::ZERO).disks = true;
         }
@@ -126,17 +154,27 @@ impl<'a> Batch<'a> {
         if let Some(snapshot) = self.pools.get_mut(pool) {
             snapshot.update_queue(summary);
         }
-        self.wake_up_after(Duration::ZERO).pools.insert(pool.clone());
+        self.wake_up_after(Duration::ZERO)
+            .pools
+            .insert(pool.clone());
     }
 
     /// The kind's pool. Before a request is refused for want of hosts, the cluster itself is asked.
     async fn pool_for(&mut self, kind: &Kind) -> Result<&Pool, EngineError> {
-        let Self { engine, settings, .. } = *self;
+        let Self {
+            engine, settings, ..
+        } = *self;
         let snapshot = match self.pools.entry(kind.pool.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(engine.service.store.pool(&kind.pool, settings).await?),
+            Entry::Vacant(slot) => {
+                slot.insert(engine.service.store.pool(&kind.pool, settings).await?)
+            }
         };
-        let has_no_hosts = snapshot.pool.hosts_of(kind, &settings.catalogue).next().is_none();
+        let has_no_hosts = snapshot
+            .pool
+            .hosts_of(kind, &settings.catalogue)
+            .next()
+            .is_none();
         if has_no_hosts && !self.synced.contains(&kind.pool) {
             let hosts = self.cluster.hosts(&*engine.cluster).await?;
             engine.sync_inventory(snapshot, hosts, settings).await?;
@@ -156,16 +194,31 @@ impl<'a> Batch<'a> {
 
     /// Starts whatever can start now in the pools that the batch has read.
     pub(crate) async fn admit(&mut self) {
-        let Self { engine, settings, may_be_stale, .. } = *self;
+        let Self {
+            engine,
+            settings,
+            may_be_stale,
+            ..
+        } = *self;
         for (pool, mut snapshot) in std::mem::take(&mut self.pools) {
             let admission = async {
                 if may_be_stale {
                     snapshot = engine.service.store.pool(&pool, settings).await?;
                 }
-                engine.admit(&mut snapshot, settings, &mut Report::default()).await
+                engine
+                    .admit(&mut snapshot, settings, &mut Report::default())
+                    .await
             };
-            if let Err(error) = self.work_deadline().run(self.cluster.unless_failed(admission)).await {
-                tracing::warn!(%pool, error = with_causes(&error), "Admission failed. The reconciler will retry.");
+            if let Err(error) = self
+                .work_deadline()
+                .run(self.cluster.unless_failed(admission))
+                .await
+            {
+                tracing::warn!(
+                    %pool,
+                    error = with_causes(&error),
+                    "Admission failed. The reconciler will retry.",
+                );
             }
         }
     }
@@ -173,7 +226,10 @@ impl<'a> Batch<'a> {
     pub(crate) async fn send_wake_ups(self) {
         for (delay, wake_up) in self.wake_ups {
             let sent = self.engine.service.wake_after(wake_up, delay);
-            if tokio::time::timeout(self.deadline.time_left(), sent).await.is_err() {
+            if tokio::time::timeout(self.deadline.time_left(), sent)
+                .await
+                .is_err()
+            {
                 tracing::warn!("Sending a wake-up timed out. The next tick will do the work.");
             }
         }
@@ -185,16 +241,24 @@ impl Amended {
     pub fn handled(&self, command: &Amend, sender: &Sender) -> Result<Handled, Refusal> {
         let (reservation, refusal) = match self {
             Self::Done(record) => (Some(record.summary.id.clone()), None),
-            Self::Refused { refusal, reservation } => (reservation.clone(), Some(refusal.clone())),
+            Self::Refused {
+                refusal,
+                reservation,
+            } => (reservation.clone(), Some(refusal.clone())),
             Self::NotFound => {
-                // The message may have overtaken its reservation. A tombstone covers that, but only for a whole id.
-                let is_remembered = command.is_cancel() && (!command.target.is_short_id() || sender.must_answer);
+                // The message may have overtaken its reservation. A tombstone covers that, but only
+                // for a whole id.
+                let is_remembered =
+                    command.is_cancel() && (!command.target.is_short_id() || sender.must_answer);
                 if !is_remembered {
                     return Err(command.target.not_found());
                 }
                 (None, Some(command.target.not_found()))
             }
         };
-        Ok(Handled { reservation, ..Handled::answered(refusal.as_ref(), sender) })
+        Ok(Handled {
+            reservation,
+            ..Handled::answered(refusal.as_ref(), sender)
+        })
     }
 }

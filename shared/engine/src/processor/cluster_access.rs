@@ -11,7 +11,8 @@ use crate::error::EngineError;
 #[derive(Default)]
 pub(super) struct ClusterAccess {
     hosts: OnceCell<Vec<Host>>,
-    /// A cluster that does not answer costs each call its whole time limit, so one such call is enough.
+    /// A cluster that does not answer costs each call its whole time limit, so one such call is
+    /// enough.
     has_failed: AtomicBool,
 }
 
@@ -23,7 +24,10 @@ impl ClusterAccess {
     }
 
     /// Runs a step that needs the cluster, unless the cluster has failed an earlier step.
-    pub async fn unless_failed<T>(&self, step: impl Future<Output = Result<T, EngineError>>) -> Result<T, EngineError> {
+    pub async fn unless_failed<T>(
+        &self,
+        step: impl Future<Output = Result<T, EngineError>>,
+    ) -> Result<T, EngineError> {
         if self.has_failed.load(Ordering::Relaxed) {
             return Err(EngineError::ClusterFailedEarlier);
         }

@@ -17,7 +17,8 @@ use crate::concurrently::try_concurrently;
 use crate::error::EngineError;
 
 impl Engine {
-    /// Takes one step. `pods` are the attempt's, listed after the summary was read. Returns the record if it changed.
+    /// Takes one step. `pods` are the attempt's, listed after the summary was read. Returns the
+    /// record if it changed.
     pub(super) async fn advance(
         &self,
         summary: &Summary,
@@ -28,7 +29,11 @@ impl Engine {
     ) -> Result<Option<Record>, EngineError> {
         let views: Vec<_> = pods.iter().map(|pod| pod.view.clone()).collect();
         let vanished = self.vanished_hosts(summary, pods, pool).await?;
-        let seen = Observed { pods: &views, vanished: &vanished, reachable_since: listing.reachable_since };
+        let seen = Observed {
+            pods: &views,
+            vanished: &vanished,
+            reachable_since: listing.reachable_since,
+        };
         match lifecycle::next_step(summary, seen, settings, listing.asked_at) {
             Step::Nothing => Ok(None),
             Step::Update(change) => self.service.update(summary, change, settings).await,
@@ -52,20 +57,38 @@ impl Engine {
                 Ok(None)
             }
             Step::ForcePods(quarantines) => {
-                // The hosts are closed first, since their GPUs will look free while the containers may still run.
+                // The hosts are closed first, since their GPUs will look free while the containers
+                // may still run.
                 self.quarantine_hosts(summary, quarantines).await?;
-                try_concurrently(pods.iter().map(|pod| self.cluster.force_delete(&pod.object))).await?;
-                self.service.update(summary, Change::PodsForcedOut, settings).await
+                try_concurrently(
+                    pods.iter()
+                        .map(|pod| self.cluster.force_delete(&pod.object)),
+                )
+                .await?;
+                self.service
+                    .update(summary, Change::PodsForcedOut, settings)
+                    .await
             }
             Step::Release => self.release(summary, settings).await,
         }
     }
 
-    async fn quarantine_hosts(&self, summary: &Summary, quarantines: Vec<Quarantine>) -> Result<(), EngineError> {
+    async fn quarantine_hosts(
+        &self,
+        summary: &Summary,
+        quarantines: Vec<Quarantine>,
+    ) -> Result<(), EngineError> {
         for quarantine in quarantines {
             let block = HostBlock::Quarantine(quarantine.clone());
-            self.service.store.block_host(&summary.resources.kind.pool, &block).await?;
-            tracing::warn!(host = %quarantine.host, reason = quarantine.reason, "A host is quarantined.");
+            self.service
+                .store
+                .block_host(&summary.resources.kind.pool, &block)
+                .await?;
+            tracing::warn!(
+                host = %quarantine.host,
+                reason = quarantine.reason,
+                "Quarantined a host.",
+            );
         }
         Ok(())
     }
@@ -79,10 +102,17 @@ impl Engine {
     ) -> Result<BTreeSet<HostName>, EngineError> {
         let mut vanished = BTreeSet::new();
         for (seat, rank) in summary.seats().iter().zip(0..) {
-            let is_ready = pods.iter().any(|pod| pod.view.rank == rank && pod.view.state == PodState::Ready);
-            let is_unlisted = pool.whole().is_some_and(|snapshot| !snapshot.pool.hosts.contains(&seat.host));
-            // An inconsistent pool drops no host from its inventory, so being listed there proves nothing.
-            let is_suspect = is_unlisted || pool.is_inconsistent() || summary.status() == Status::Active && !is_ready;
+            let is_ready = pods
+                .iter()
+                .any(|pod| pod.view.rank == rank && pod.view.state == PodState::Ready);
+            let is_unlisted = pool
+                .whole()
+                .is_some_and(|snapshot| !snapshot.pool.hosts.contains(&seat.host));
+            // An inconsistent pool drops no host from its inventory, so being listed there proves
+            // nothing.
+            let is_suspect = is_unlisted
+                || pool.is_inconsistent()
+                || summary.status() == Status::Active && !is_ready;
             if is_suspect && self.cluster.host(&seat.host).await?.is_none() {
                 vanished.insert(seat.host.clone());
             }
@@ -111,7 +141,17 @@ impl Engine {
             return Ok(None);
         };
         self.mark_first_use(summary).await?;
-        let active = self.service.update(summary, Change::MarkReady { connection, checked }, settings).await?;
+        let active = self
+            .service
+            .update(
+                summary,
+                Change::MarkReady {
+                    connection,
+                    checked,
+                },
+                settings,
+            )
+            .await?;
         if let Some(record) = &active {
             self.refresh_pods(record, pods).await?;
         }
@@ -122,26 +162,49 @@ impl Engine {
     async fn read_connection(&self, summary: &Summary) -> Result<Option<Connection>, EngineError> {
         // By name, since a list by label makes the API server go through every object of its kind.
         let names = manifests::login_objects(summary, self.cluster.installation());
-        let found =
-            try_concurrently(names.iter().map(|(kind, name)| self.cluster.secret_or_service(*kind, name))).await?;
-        let objects: Vec<_> = found.into_iter().flatten().filter(|object| object.reservation == summary.id).collect();
+        let found = try_concurrently(
+            names
+                .iter()
+                .map(|(kind, name)| self.cluster.secret_or_service(*kind, name)),
+        )
+        .await?;
+        let objects: Vec<_> = found
+            .into_iter()
+            .flatten()
+            .filter(|object| object.reservation == summary.id)
+            .collect();
         let host_key = objects.iter().find_map(|object| object.host_key.clone());
         let endpoints = endpoints(summary.seats(), &objects);
-        Ok(host_key.zip(endpoints).map(|(host_key, endpoints)| Connection { host_key, endpoints }))
+        Ok(host_key
+            .zip(endpoints)
+            .map(|(host_key, endpoints)| Connection {
+                host_key,
+                endpoints,
+            }))
     }
 
     async fn refresh_pods(&self, record: &Record, pods: &[&SeenPod]) -> Result<(), EngineError> {
-        let outdated = pods.iter().filter(|pod| pod.view.shell_revision < record.summary.shell_revision);
+        let outdated = pods
+            .iter()
+            .filter(|pod| pod.view.shell_revision < record.summary.shell_revision);
         try_concurrently(outdated.map(|pod| self.cluster.refresh(pod, record))).await?;
         Ok(())
     }
 
-    async fn release(&self, summary: &Summary, settings: &Settings) -> Result<Option<Record>, EngineError> {
+    async fn release(
+        &self,
+        summary: &Summary,
+        settings: &Settings,
+    ) -> Result<Option<Record>, EngineError> {
         let objects = self.cluster.secrets_and_services(Some(&summary.id)).await?;
         // A later attempt may exist by now, if this invocation has stalled.
-        let spent = objects.iter().filter(|object| object.attempt <= summary.attempts);
+        let spent = objects
+            .iter()
+            .filter(|object| object.attempt <= summary.attempts);
         try_concurrently(spent.map(|object| self.cluster.delete(object))).await?;
-        self.service.update(summary, Change::Release, settings).await
+        self.service
+            .update(summary, Change::Release, settings)
+            .await
     }
 }
 
@@ -152,9 +215,15 @@ pub(super) fn endpoints(seats: &[Seat], objects: &[Object]) -> Option<Vec<Endpoi
         let port = if seat.on_host_network() {
             seat.ssh_port()
         } else {
-            objects.iter().filter(|object| object.rank == Some(rank)).find_map(|object| object.node_port)?
+            objects
+                .iter()
+                .filter(|object| object.rank == Some(rank))
+                .find_map(|object| object.node_port)?
         };
-        endpoints.push(Endpoint { address: seat.address.clone(), port });
+        endpoints.push(Endpoint {
+            address: seat.address.clone(),
+            port,
+        });
     }
     Some(endpoints)
 }

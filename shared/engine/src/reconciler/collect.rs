@@ -11,20 +11,32 @@ use crate::Engine;
 use crate::error::EngineError;
 
 impl Engine {
-    /// Objects are listed first and records read second, so an object is never newer than the record that judges it.
+    /// Objects are listed first and records read second, so an object is never newer than the
+    /// record that judges it.
     ///
-    /// `known` only saves reads: an object that it accounts for is left for the next tick to look at.
+    /// `known` only saves reads: an object that it accounts for is left for the next tick to look
+    /// at.
     pub(super) async fn collect_orphans(
         &self,
         pool_names: &BTreeSet<PoolName>,
         secrets_and_services: Vec<Object>,
         known: &[PoolRead],
     ) -> Result<(), EngineError> {
-        let pods = self.cluster.pods(&Vec::from_iter(pool_names.iter().cloned())).await?.pods;
-        let objects = pods.into_iter().map(|pod| pod.object).chain(secrets_and_services);
+        let pods = self
+            .cluster
+            .pods(&Vec::from_iter(pool_names.iter().cloned()))
+            .await?
+            .pods;
+        let objects = pods
+            .into_iter()
+            .map(|pod| pod.object)
+            .chain(secrets_and_services);
         let mut suspects: BTreeMap<ReservationId, Vec<Object>> = BTreeMap::new();
         for object in objects.filter(|object| !is_accounted_for(object, known)) {
-            suspects.entry(object.reservation.clone()).or_default().push(object);
+            suspects
+                .entry(object.reservation.clone())
+                .or_default()
+                .push(object);
         }
         let may_lack_an_entry = known.iter().any(PoolRead::is_inconsistent);
         for (reservation_id, objects) in suspects {
@@ -33,31 +45,51 @@ impl Engine {
                 Err(StoreError::BadItem(_)) => continue,
                 read => read?.map(|stored| stored.value.summary),
             };
-            if let Some(summary) =
-                summary.as_ref().filter(|summary| may_lack_an_entry && summary.allocation().is_some())
+            if let Some(summary) = summary
+                .as_ref()
+                .filter(|summary| may_lack_an_entry && summary.allocation().is_some())
             {
                 self.restore_entry(summary).await?;
             }
             for object in objects {
-                if summary.as_ref().is_none_or(|summary| !summary.wants_pods(object.attempt)) {
+                if summary
+                    .as_ref()
+                    .is_none_or(|summary| !summary.wants_pods(object.attempt))
+                {
                     self.cluster.delete(&object).await?;
-                    tracing::info!(%reservation_id, kind = %object.kind, name = object.name, "Removed an orphan.");
+                    tracing::info!(
+                        %reservation_id,
+                        kind = %object.kind,
+                        name = object.name,
+                        "Removed an orphan.",
+                    );
                 }
             }
         }
         Ok(())
     }
 
-    /// Puts a reservation back into its pool, if its entry has gone missing. Otherwise its lease would never end.
+    /// Puts a reservation back into its pool, if its entry has gone missing. Otherwise its lease
+    /// would never end.
     pub(super) async fn restore_entry(&self, summary: &Summary) -> Result<(), EngineError> {
-        if self.service.store.restore_entry(&summary.resources.kind.pool, &summary.id).await? {
-            tracing::warn!(reservation_id = %summary.id, "Restored a reservation's entry from its record.");
+        if self
+            .service
+            .store
+            .restore_entry(&summary.resources.kind.pool, &summary.id)
+            .await?
+        {
+            tracing::warn!(
+                reservation_id = %summary.id,
+                "Restored a reservation's entry from its record.",
+            );
         }
         Ok(())
     }
 }
 
 fn is_accounted_for(object: &Object, pools: &[PoolRead]) -> bool {
-    let mut summaries = pools.iter().filter_map(|pool| pool.reservations().get(&object.reservation));
+    let mut summaries = pools
+        .iter()
+        .filter_map(|pool| pool.reservations().get(&object.reservation));
     summaries.any(|summary| summary.allocation().is_some() && summary.attempts == object.attempt)
 }

@@ -20,8 +20,16 @@ impl Engine {
         let mut after = None;
         for _ in 0..MOST_PAGES_PER_TICK {
             let page = store.undelivered(after).await?;
-            for consumer in self.service.consumers.iter().filter(|_| !page.events.is_empty()) {
-                consumer.consume(&page.events, &self.service.queries()).await.map_err(EngineError::Consumer)?;
+            for consumer in self
+                .service
+                .consumers
+                .iter()
+                .filter(|_| !page.events.is_empty())
+            {
+                consumer
+                    .consume(&page.events, &self.service.queries())
+                    .await
+                    .map_err(EngineError::Consumer)?;
             }
             // Metrics cannot tell a repeat, so they come last, and only from here.
             self.measure_events(&page.events);
@@ -43,7 +51,8 @@ impl Engine {
     pub(super) async fn refresh_consumers(&self, named: &BTreeSet<ReservationId>, run: &mut Run) {
         for consumer in &self.service.consumers {
             let refreshed = consumer.refresh(named, &self.service.queries()).await;
-            run.report.check("consumers", refreshed.map_err(EngineError::Consumer));
+            run.report
+                .check("consumers", refreshed.map_err(EngineError::Consumer));
         }
     }
 }

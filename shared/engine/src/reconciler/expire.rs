@@ -1,4 +1,5 @@
-//! Reading pools, and ending the leases and the waits whose time is up. That needs no cluster, and always comes first.
+//! Reading pools, and ending the leases and the waits whose time is up. That needs no cluster, and
+//! always comes first.
 
 use berth_core::ids::PoolName;
 use berth_core::lifecycle;
@@ -21,8 +22,14 @@ pub(super) enum Reading {
 
 impl Engine {
     /// A pool that cannot be read is reported and left out.
-    pub(super) async fn read_and_end_overdue(&self, wanted: Vec<(PoolName, Reading)>, run: &mut Run) -> Vec<PoolRead> {
-        let reads = wanted.iter().map(|(name, reading)| self.read_pool(name, *reading, &run.settings));
+    pub(super) async fn read_and_end_overdue(
+        &self,
+        wanted: Vec<(PoolName, Reading)>,
+        run: &mut Run,
+    ) -> Vec<PoolRead> {
+        let reads = wanted
+            .iter()
+            .map(|(name, reading)| self.read_pool(name, *reading, &run.settings));
         let results = concurrently(reads).await;
         let mut pools = Vec::new();
         for ((name, _), result) in wanted.iter().zip(results) {
@@ -33,7 +40,8 @@ impl Engine {
                 run.report.bad_item(bad.clone());
             }
             if pool.is_inconsistent() {
-                run.report.failed(pool.name(), StoreError::Inconsistent(pool.name().clone()));
+                run.report
+                    .failed(pool.name(), StoreError::Inconsistent(pool.name().clone()));
             }
             self.end_overdue(pool, run).await;
         }
@@ -41,7 +49,12 @@ impl Engine {
     }
 
     /// Leases must end even while the allocations change too fast to be matched with their head.
-    async fn read_pool(&self, name: &PoolName, reading: Reading, settings: &Settings) -> Result<PoolRead, StoreError> {
+    async fn read_pool(
+        &self,
+        name: &PoolName,
+        reading: Reading,
+        settings: &Settings,
+    ) -> Result<PoolRead, StoreError> {
         let store = &self.service.store;
         let read = match reading {
             Reading::Whole => store.pool(name, settings).await.map(PoolRead::from),
@@ -79,9 +92,13 @@ impl Engine {
     }
 }
 
-/// A corrupt record cannot be ended, but its pods can be. For the rest of this run, its lease counts as over.
+/// A corrupt record cannot be ended, but its pods can be. For the rest of this run, its lease
+/// counts as over.
 fn stop_pods_of_corrupt_record(summary: &Summary, pool: &mut PoolRead) {
     if let Some(expires_at) = summary.expires_at() {
-        pool.update(&Summary { state: summary.state.ended(Ending::Expired, expires_at), ..summary.clone() });
+        pool.update(&Summary {
+            state: summary.state.ended(Ending::Expired, expires_at),
+            ..summary.clone()
+        });
     }
 }

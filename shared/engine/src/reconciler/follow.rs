@@ -17,12 +17,20 @@ use crate::Engine;
 
 /// The table cannot be watched, so it is read again this often while pods start or stop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// When many pods start there is always news, and listing them without a rest would swamp the API server.
+/// When many pods start there is always news, and listing them without a rest would swamp the API
+/// server.
 const REST_PER_LIST: u32 = 8;
 
 impl Engine {
-    /// Takes further rounds while anything is about to need one, in the pools that no other reconciler watches.
-    pub(super) async fn follow(&self, mut pools: Vec<PoolRead>, mut round: Round, mut watch: Watch, run: &mut Run) {
+    /// Takes further rounds while anything is about to need one, in the pools that no other
+    /// reconciler watches.
+    pub(super) async fn follow(
+        &self,
+        mut pools: Vec<PoolRead>,
+        mut round: Round,
+        mut watch: Watch,
+        run: &mut Run,
+    ) {
         loop {
             pools.retain(|pool| has_step_coming(pool, watch.until()));
             let names = self.choose_pools(&pools, &round, &mut watch, run).await;
@@ -30,19 +38,29 @@ impl Engine {
             if names.is_empty() || time_left.is_zero() {
                 return;
             }
-            self.wait_for_news(&round, &names, time_left.min(LONGEST_PAUSE)).await;
-            pools = self.read_and_end_overdue(readings(names, &pools), run).await;
+            self.wait_for_news(&round, &names, time_left.min(LONGEST_PAUSE))
+                .await;
+            pools = self
+                .read_and_end_overdue(readings(names, &pools), run)
+                .await;
             round = self.round(&mut pools, run).await;
         }
     }
 
-    async fn choose_pools(&self, busy: &[PoolRead], round: &Round, watch: &mut Watch, run: &Run) -> Vec<PoolName> {
+    async fn choose_pools(
+        &self,
+        busy: &[PoolRead],
+        round: &Round,
+        watch: &mut Watch,
+        run: &Run,
+    ) -> Vec<PoolName> {
         let names: Vec<_> = if round.freed_across_pools {
             run.pools.iter().cloned().collect()
         } else {
             busy.iter().map(|pool| pool.name().clone()).collect()
         };
-        // A step that is due at once is not left to another watcher, which would see no pod change and so wait.
+        // A step that is due at once is not left to another watcher, which would see no pod change
+        // and so wait.
         if round.is_unsettled && !names.is_empty() && self.service.now() < watch.until() {
             return names;
         }
@@ -53,27 +71,44 @@ impl Engine {
         let began = Instant::now();
         let is_watched = match &round.listing {
             _ if round.is_unsettled => true,
-            Some(listing) => self.cluster.await_change(pools, &listing.pods, limit).await.is_ok(),
+            Some(listing) => self
+                .cluster
+                .await_change(pools, &listing.pods, limit)
+                .await
+                .is_ok(),
             None => false,
         };
-        let least = if is_watched { limit.min(round.time_to_list * REST_PER_LIST) } else { limit };
+        let least = if is_watched {
+            limit.min(round.time_to_list * REST_PER_LIST)
+        } else {
+            limit
+        };
         tokio::time::sleep_until(began + least).await;
     }
 }
 
-/// A pool that had a queue in the last round will probably need its hosts, so it is read whole at once.
+/// A pool that had a queue in the last round will probably need its hosts, so it is read whole at
+/// once.
 fn readings(names: Vec<PoolName>, last_round: &[PoolRead]) -> Vec<(PoolName, Reading)> {
-    let queued = last_round.iter().filter(|pool| pool.reservations().has_queue());
+    let queued = last_round
+        .iter()
+        .filter(|pool| pool.reservations().has_queue());
     let queued: BTreeSet<_> = queued.map(PoolRead::name).collect();
     let readings = names.into_iter().map(|name| {
-        let reading = if queued.contains(&name) { Reading::Whole } else { Reading::WholeIfQueued };
+        let reading = if queued.contains(&name) {
+            Reading::Whole
+        } else {
+            Reading::WholeIfQueued
+        };
         (name, reading)
     });
     readings.collect()
 }
 
 fn has_step_coming(pool: &PoolRead, deadline: Timestamp) -> bool {
-    pool.reservations().iter().any(|summary| needs_step_by(summary, deadline) && !pool.is_set_aside(&summary.id))
+    pool.reservations()
+        .iter()
+        .any(|summary| needs_step_by(summary, deadline) && !pool.is_set_aside(&summary.id))
 }
 
 fn needs_step_by(summary: &Summary, deadline: Timestamp) -> bool {

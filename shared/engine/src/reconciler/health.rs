@@ -34,7 +34,12 @@ impl Engine {
     }
 
     /// Stores the report at once, since the calls that follow may each wait for a timeout.
-    pub(super) async fn report_no_contact(&self, error: ClusterError, health: &mut Health, run: &mut Run) {
+    pub(super) async fn report_no_contact(
+        &self,
+        error: ClusterError,
+        health: &mut Health,
+        run: &mut Run,
+    ) {
         health.contact = match error {
             ClusterError::NotSignedIn(_) => Contact::NotSignedIn,
             ClusterError::Forbidden(_) => Contact::Forbidden,
@@ -43,17 +48,26 @@ impl Engine {
         health.detail = Some(shortened(&with_causes(&error), LONGEST_ERROR));
         run.reachability = Reachability::UNKNOWN;
         run.report.failed("inventory", error);
-        run.report.check("health", self.service.store.put_health(health).await);
+        run.report
+            .check("health", self.service.store.put_health(health).await);
     }
 
-    pub(super) async fn publish_health(&self, mut health: Health, pools: &[PoolRead], run: &mut Run) {
+    pub(super) async fn publish_health(
+        &self,
+        mut health: Health,
+        pools: &[PoolRead],
+        run: &mut Run,
+    ) {
         let now = self.service.now();
         for pool in pools {
             for problem in lasting_problems(pool, now) {
                 run.report.add(problem);
             }
             if let Some(snapshot) = pool.whole() {
-                self.measure(Some(&snapshot.name), &metrics::of_pool(&snapshot.pool, &run.settings));
+                self.measure(
+                    Some(&snapshot.name),
+                    &metrics::of_pool(&snapshot.pool, &run.settings),
+                );
             }
         }
         for cause in run.settings.harms.clone() {
@@ -63,31 +77,57 @@ impl Engine {
         if run.reachability == Reachability::UNKNOWN {
             health.reachable_since = None;
         }
-        run.report.check("health", self.service.store.put_health(&health).await);
+        run.report
+            .check("health", self.service.store.put_health(&health).await);
 
         let figures = [
             (Metric::Ticks, f64::from(run.report.first_failure.is_none())),
             (Metric::Problems, run.report.problems.len() as f64),
-            (Metric::OverdueSeconds, longest_overdue(pools, run.settings.timing.grace_period, now).as_secs_f64()),
+            (
+                Metric::OverdueSeconds,
+                longest_overdue(pools, run.settings.timing.grace_period, now).as_secs_f64(),
+            ),
         ];
         self.measure(None, &figures);
     }
 }
 
 /// The longest that any lease has held its hosts past its end and its grace period.
-fn longest_overdue(pools: &[PoolRead], grace_period: SignedDuration, now: Timestamp) -> SignedDuration {
+fn longest_overdue(
+    pools: &[PoolRead],
+    grace_period: SignedDuration,
+    now: Timestamp,
+) -> SignedDuration {
     let live = pools.iter().flat_map(|pool| pool.reservations().iter());
-    let ends = live.filter(|summary| summary.allocation().is_some()).filter_map(Summary::expires_at);
-    ends.map(|end| now.duration_since(end + grace_period)).fold(SignedDuration::ZERO, Ord::max)
+    let ends = live
+        .filter(|summary| summary.allocation().is_some())
+        .filter_map(Summary::expires_at);
+    ends.map(|end| now.duration_since(end + grace_period))
+        .fold(SignedDuration::ZERO, Ord::max)
 }
 
 /// The quarantines and the paused requests of a pool.
 fn lasting_problems(pool: &PoolRead, now: Timestamp) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for Quarantine { host, reason, until } in pool.whole().iter().flat_map(|snapshot| snapshot.pool.quarantines(now)) {
-        problems.push(Problem::Quarantine { host: host.clone(), reason: reason.clone(), until: *until });
+    for Quarantine {
+        host,
+        reason,
+        until,
+    } in pool
+        .whole()
+        .iter()
+        .flat_map(|snapshot| snapshot.pool.quarantines(now))
+    {
+        problems.push(Problem::Quarantine {
+            host: host.clone(),
+            reason: reason.clone(),
+            until: *until,
+        });
     }
-    let paused = pool.reservations().iter().filter_map(|summary| current_pause(summary, now));
+    let paused = pool
+        .reservations()
+        .iter()
+        .filter_map(|summary| current_pause(summary, now));
     problems.extend(paused.take(MOST_PAUSES_REPORTED));
     problems
 }
@@ -99,5 +139,8 @@ fn current_pause(summary: &Summary, now: Timestamp) -> Option<Problem> {
         State::Preparing { .. } => true,
         State::Refused { .. } | State::Active { .. } | State::Ended { .. } => false,
     };
-    is_current.then(|| Problem::PausedRequest { reservation_id: summary.id.clone(), cause: pause.cause.clone() })
+    is_current.then(|| Problem::PausedRequest {
+        reservation_id: summary.id.clone(),
+        cause: pause.cause.clone(),
+    })
 }

@@ -1,4 +1,5 @@
-//! Seeing that each `active` reservation is still usable: repairing its Services, and warning its owner of the rest.
+//! Seeing that each `active` reservation is still usable: repairing its Services, and warning its
+//! owner of the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,7 +37,9 @@ impl Engine {
         secrets_and_services: &[Object],
         run: &mut Run,
     ) {
-        let services = secrets_and_services.iter().filter(|object| object.kind == ObjectKind::Service);
+        let services = secrets_and_services
+            .iter()
+            .filter(|object| object.kind == ObjectKind::Service);
         let listed = Listed {
             hosts: hosts.iter().map(|host| (&host.name, host)).collect(),
             pods: PodIndex::new(listing),
@@ -44,8 +47,13 @@ impl Engine {
         };
         for reservations in pools.iter().map(PoolRead::reservations) {
             let lent = reservations.lent();
-            let active: Vec<_> = reservations.iter().filter(|summary| summary.status() == Status::Active).collect();
-            let inspections = active.iter().map(|summary| self.inspect(summary, &listed, &lent, &run.settings));
+            let active: Vec<_> = reservations
+                .iter()
+                .filter(|summary| summary.status() == Status::Active)
+                .collect();
+            let inspections = active
+                .iter()
+                .map(|summary| self.inspect(summary, &listed, &lent, &run.settings));
             for (summary, result) in active.iter().zip(concurrently(inspections).await) {
                 run.report.check(&summary.id, result);
             }
@@ -60,17 +68,30 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(), EngineError> {
         let names = manifests::service_names(summary, self.cluster.installation());
-        let views: Vec<_> = listed.pods.of(summary).iter().map(|pod| pod.view.clone()).collect();
+        let views: Vec<_> = listed
+            .pods
+            .of(summary)
+            .iter()
+            .map(|pod| pod.view.clone())
+            .collect();
         let mut inspection = Inspection {
             pods: &views,
             hosts: &listed.hosts,
             lent,
-            // The warning stays until the record has the new Service's port, even if a crash comes in between.
-            lacks_a_service: names.iter().any(|name| !listed.services.contains(name.as_str()))
-                || summary.problems().iter().any(|problem| problem.code == Code::ServiceLost),
+            // The warning stays until the record has the new Service's port, even if a crash comes
+            // in between.
+            lacks_a_service: names
+                .iter()
+                .any(|name| !listed.services.contains(name.as_str()))
+                || summary
+                    .problems()
+                    .iter()
+                    .any(|problem| problem.code == Code::ServiceLost),
             lacks_its_volume: self.has_lost_its_volume(summary).await?,
         };
-        let Some(summary) = self.store_problems(summary, &inspection, settings).await? else { return Ok(()) };
+        let Some(summary) = self.store_problems(summary, &inspection, settings).await? else {
+            return Ok(());
+        };
         if inspection.lacks_a_service
             && let Some(summary) = self.restore_services(&summary, settings).await?
         {
@@ -91,24 +112,40 @@ impl Engine {
         if Vec::from_iter(problems.iter().map(Warning::note)) == summary.problems() {
             return Ok(Some(summary.clone()));
         }
-        let changed = self.service.update(summary, Change::Problems(problems), settings).await?;
+        let changed = self
+            .service
+            .update(summary, Change::Problems(problems), settings)
+            .await?;
         Ok(changed.map(|record| record.summary))
     }
 
     /// If the reservation ends meanwhile, the collector removes what this has made.
-    async fn restore_services(&self, summary: &Summary, settings: &Settings) -> Result<Option<Summary>, EngineError> {
+    async fn restore_services(
+        &self,
+        summary: &Summary,
+        settings: &Settings,
+    ) -> Result<Option<Summary>, EngineError> {
         let stored = self.service.store.record(&summary.id).await?;
-        let Some(stored) = stored.filter(|stored| stored.value.summary == *summary) else { return Ok(None) };
+        let Some(stored) = stored.filter(|stored| stored.value.summary == *summary) else {
+            return Ok(None);
+        };
         let mut services = Vec::new();
         for manifest in manifests::services(&stored.value, self.cluster.installation()) {
             services.push(match self.cluster.create(&manifest).await {
                 // Its old port is taken.
-                Err(ClusterError::Refused(_)) => self.cluster.create(&manifest.on_any_port()).await?,
+                Err(ClusterError::Refused(_)) => {
+                    self.cluster.create(&manifest.on_any_port()).await?
+                }
                 created => created?,
             });
         }
-        let Some(endpoints) = endpoints(summary.seats(), &services) else { return Ok(None) };
-        let changed = self.service.update(summary, Change::Reconnect(endpoints), settings).await?;
+        let Some(endpoints) = endpoints(summary.seats(), &services) else {
+            return Ok(None);
+        };
+        let changed = self
+            .service
+            .update(summary, Change::Reconnect(endpoints), settings)
+            .await?;
         Ok(changed.map(|record| record.summary))
     }
 }

@@ -11,7 +11,8 @@ use crate::error::{EngineError, with_causes};
 const MOST_PROBLEMS: usize = 100;
 pub(crate) const LONGEST_ERROR: usize = 1000;
 
-/// One failure must not keep other reservations or pools from their turn, so failures are gathered here.
+/// One failure must not keep other reservations or pools from their turn, so failures are gathered
+/// here.
 #[derive(Default)]
 pub(crate) struct Report {
     pub problems: Vec<Problem>,
@@ -21,7 +22,11 @@ pub(crate) struct Report {
 
 impl Report {
     /// The step's value, or `None` once its failure is on record.
-    pub fn check<T>(&mut self, subject: &str, result: Result<T, impl Into<EngineError>>) -> Option<T> {
+    pub fn check<T>(
+        &mut self,
+        subject: &str,
+        result: Result<T, impl Into<EngineError>>,
+    ) -> Option<T> {
         result.map_err(|error| self.failed(subject, error)).ok()
     }
 
@@ -30,17 +35,33 @@ impl Report {
             // One lost race, in a step that is not retried: the winner has done the work.
             EngineError::Store(StoreError::Conflict) => {}
             EngineError::Store(StoreError::BadItem(bad)) => self.bad_item(bad),
-            EngineError::Store(StoreError::Inconsistent(pool)) => self.add(Problem::InconsistentPool { pool }),
+            EngineError::Store(StoreError::Inconsistent(pool)) => {
+                self.add(Problem::InconsistentPool { pool })
+            }
             error => {
                 let text = shortened(&with_causes(&error), LONGEST_ERROR);
-                self.add(Problem::FailedStep { subject: subject.to_owned(), error: text });
+                self.add(Problem::FailedStep {
+                    subject: subject.to_owned(),
+                    error: text,
+                });
                 self.first_failure.get_or_insert(error);
             }
         }
     }
 
-    pub fn bad_item(&mut self, BadItem { key: Key { partition, sort }, cause, .. }: BadItem) {
-        self.add(Problem::BadItem { partition, sort, cause: shortened(&cause, LONGEST_ERROR) });
+    pub fn bad_item(
+        &mut self,
+        BadItem {
+            key: Key { partition, sort },
+            cause,
+            ..
+        }: BadItem,
+    ) {
+        self.add(Problem::BadItem {
+            partition,
+            sort,
+            cause: shortened(&cause, LONGEST_ERROR),
+        });
     }
 
     pub fn add(&mut self, problem: Problem) {

@@ -27,7 +27,8 @@ pub(super) struct Round {
     pub time_to_list: Duration,
     /// A record changed in a way that calls for another step at once.
     pub is_unsettled: bool,
-    /// A disk or a part of a quota was given back, for which a request in another pool may be waiting.
+    /// A disk or a part of a quota was given back, for which a request in another pool may be
+    /// waiting.
     pub freed_across_pools: bool,
 }
 
@@ -45,14 +46,19 @@ impl<'a> PodIndex<'a> {
     pub fn new(listing: &'a Listing) -> Self {
         let mut index: HashMap<_, Vec<_>> = HashMap::new();
         for pod in &listing.pods.pods {
-            index.entry((&pod.object.reservation, pod.object.attempt)).or_default().push(pod);
+            index
+                .entry((&pod.object.reservation, pod.object.attempt))
+                .or_default()
+                .push(pod);
         }
         Self(index)
     }
 
     /// The pods of the reservation's latest attempt.
     pub fn of<'s>(&'s self, summary: &'s Summary) -> &'s [&'s SeenPod] {
-        self.0.get(&(&summary.id, summary.attempts)).map_or(&[], Vec::as_slice)
+        self.0
+            .get(&(&summary.id, summary.attempts))
+            .map_or(&[], Vec::as_slice)
     }
 }
 
@@ -60,20 +66,31 @@ impl Engine {
     pub(super) async fn round(&self, pools: &mut [PoolRead], run: &mut Run) -> Round {
         let began = Instant::now();
         let listing = self.list_pods(pools, run).await;
-        let mut round = Round { time_to_list: began.elapsed(), ..Round::default() };
+        let mut round = Round {
+            time_to_list: began.elapsed(),
+            ..Round::default()
+        };
         if let Some(listing) = &listing {
             let pods = PodIndex::new(listing);
             for pool in pools.iter_mut() {
                 let changed = self.advance_all(pool, &pods, listing, run).await;
                 round.take_in(&changed, &run.settings);
                 if run.has_settings {
-                    let admitted = self.admit_next(pool, &changed, &run.settings, &mut run.report).await;
+                    let admitted = self
+                        .admit_next(pool, &changed, &run.settings, &mut run.report)
+                        .await;
                     run.report.check(pool.name(), admitted);
                 }
             }
         }
-        let autoscaled = pools.iter().filter(|pool| run.settings.autoscales(pool.name())).collect();
-        run.report.check("placeholders", self.sync_placeholders(autoscaled, &run.settings).await);
+        let autoscaled = pools
+            .iter()
+            .filter(|pool| run.settings.autoscales(pool.name()))
+            .collect();
+        run.report.check(
+            "placeholders",
+            self.sync_placeholders(autoscaled, &run.settings).await,
+        );
         Round { listing, ..round }
     }
 
@@ -90,7 +107,11 @@ impl Engine {
             return None;
         };
         let reachable_since = run.reachability.answered(asked_at, self.service.now());
-        Some(Listing { pods, asked_at, reachable_since })
+        Some(Listing {
+            pods,
+            asked_at,
+            reachable_since,
+        })
     }
 
     /// Returns the reservations that changed.
@@ -101,11 +122,16 @@ impl Engine {
         listing: &Listing,
         run: &mut Run,
     ) -> Vec<Summary> {
-        let mut holders: Vec<_> = pool.reservations().iter().filter(|summary| summary.allocation().is_some()).collect();
+        let mut holders: Vec<_> = pool
+            .reservations()
+            .iter()
+            .filter(|summary| summary.allocation().is_some())
+            .collect();
         holders.retain(|summary| run.has_settings || summary.status() != Status::Preparing);
         let steps = holders.iter().map(|summary| {
             let span = tracing::info_span!("reservation", reservation_id = %summary.id);
-            self.advance(summary, pods.of(summary), listing, pool, &run.settings).instrument(span)
+            self.advance(summary, pods.of(summary), listing, pool, &run.settings)
+                .instrument(span)
         });
         let results = concurrently(steps).await;
         let ids: Vec<_> = holders.iter().map(|summary| summary.id.clone()).collect();
@@ -132,7 +158,10 @@ impl Engine {
     ) -> Result<(), EngineError> {
         // A release has moved the head, and a request may have come while the pods were stopping.
         // A request that goes back to the queue needs the hosts, which may not have been read.
-        if changed.iter().any(|summary| summary.allocation().is_none() || summary.status() == Status::Queued) {
+        if changed
+            .iter()
+            .any(|summary| summary.allocation().is_none() || summary.status() == Status::Queued)
+        {
             *pool = self.service.store.pool(pool.name(), settings).await?.into();
         }
         match pool.whole_mut() {
@@ -147,7 +176,8 @@ impl Round {
         let has_quota = settings.limits.gpus_per_user.is_some();
         for summary in changed {
             let is_released = summary.allocation().is_none();
-            self.freed_across_pools |= is_released && (has_quota || summary.resources.disk.is_some());
+            self.freed_across_pools |=
+                is_released && (has_quota || summary.resources.disk.is_some());
             self.is_unsettled |= self.freed_across_pools || summary.is_releasing();
         }
     }

@@ -15,7 +15,8 @@ use crate::error::EngineError;
 
 pub(super) struct Run {
     pub settings: Arc<Settings>,
-    /// Without readable settings, `settings` are the defaults. Leases then end, but nothing starts or is given up.
+    /// Without readable settings, `settings` are the defaults. Leases then end, but nothing starts
+    /// or is given up.
     pub has_settings: bool,
     /// Every pool that may hold reservations.
     pub pools: BTreeSet<PoolName>,
@@ -32,7 +33,10 @@ impl Run {
         let mut report = Report::default();
         if let Some(fault) = &state.settings_fault {
             let cause = shortened(&fault.cause, LONGEST_ERROR);
-            report.add(Problem::UnreadableSettings { cause, has_fallback: has_settings });
+            report.add(Problem::UnreadableSettings {
+                cause,
+                has_fallback: has_settings,
+            });
         }
         let (settings, pools) = match state.settings.clone() {
             Some(known) => known,
@@ -42,8 +46,18 @@ impl Run {
                 (Arc::new(defaults), pools)
             }
         };
-        let last_health = report.check("health", state.health.clone().map_err(StoreError::from)).flatten();
+        let last_health = report
+            .check("health", state.health.clone().map_err(StoreError::from))
+            .flatten();
         let reachability = Reachability::from_report(last_health.as_ref());
-        Ok(Self { settings, has_settings, pools, last_health, reachability, report, deadline })
+        Ok(Self {
+            settings,
+            has_settings,
+            pools,
+            last_health,
+            reachability,
+            report,
+            deadline,
+        })
     }
 }

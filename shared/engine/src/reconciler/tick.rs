@@ -17,14 +17,24 @@ use crate::processor::Batch;
 const TIME_TO_PUBLISH: Duration = Duration::from_secs(10);
 
 impl Engine {
-    pub(super) async fn tick(&self, state: &InstallationState, run: &mut Run) -> (Vec<PoolRead>, Round) {
+    pub(super) async fn tick(
+        &self,
+        state: &InstallationState,
+        run: &mut Run,
+    ) -> (Vec<PoolRead>, Round) {
         // Leases end first, so that nothing slow can delay them.
-        let wanted = run.pools.iter().map(|pool| (pool.clone(), Reading::Whole)).collect();
+        let wanted = run
+            .pools
+            .iter()
+            .map(|pool| (pool.clone(), Reading::Whole))
+            .collect();
         let mut pools = self.read_and_end_overdue(wanted, run).await;
 
         let mut health = self.begin_health(run);
         let deadline = run.deadline.less(TIME_TO_PUBLISH);
-        let steps = async { Ok::<_, EngineError>(self.tick_steps(&mut pools, state, &mut health, run).await) };
+        let steps = async {
+            Ok::<_, EngineError>(self.tick_steps(&mut pools, state, &mut health, run).await)
+        };
         let round = deadline.run(steps).await;
         let round = run.report.check("tick", round).unwrap_or_else(|| {
             run.keep_known_bad_items();
@@ -43,18 +53,28 @@ impl Engine {
     ) -> Round {
         let hosts = self.sync_inventories(pools, health, run).await;
         let round = self.round(pools, run).await;
-        run.report.check("disks", self.run_disk_tasks(&run.settings).await);
+        run.report
+            .check("disks", self.run_disk_tasks(&run.settings).await);
         self.remove_old_placeholders(pools, run).await;
-        self.inspect_and_collect(pools, hosts.as_deref(), &round, run).await;
+        self.inspect_and_collect(pools, hosts.as_deref(), &round, run)
+            .await;
         self.audit(pools, health, run).await;
-        run.report.check("settings", self.service.store.keep_as_last_good(state).await);
+        run.report.check(
+            "settings",
+            self.service.store.keep_as_last_good(state).await,
+        );
         self.finish_overdue_messages(run).await;
         run.report.check("events", self.deliver_events().await);
         round
     }
 
     /// Returns the cluster's hosts, if it answered.
-    async fn sync_inventories(&self, pools: &mut [PoolRead], health: &mut Health, run: &mut Run) -> Option<Vec<Host>> {
+    async fn sync_inventories(
+        &self,
+        pools: &mut [PoolRead],
+        health: &mut Health,
+        run: &mut Run,
+    ) -> Option<Vec<Host>> {
         let hosts = match self.cluster.hosts().await {
             Ok(hosts) => hosts,
             Err(error) => {
@@ -63,33 +83,62 @@ impl Engine {
             }
         };
         health.reachable_since = Some(run.reachability.answered(health.at, self.service.now()));
-        for snapshot in pools.iter_mut().filter_map(PoolRead::whole_mut).filter(|_| run.has_settings) {
+        for snapshot in pools
+            .iter_mut()
+            .filter_map(PoolRead::whole_mut)
+            .filter(|_| run.has_settings)
+        {
             let synced = self.sync_inventory(snapshot, &hosts, &run.settings).await;
             run.report.check("inventory", synced);
         }
         Some(hosts)
     }
 
-    /// Each round sees to the autoscaled pools. A pool that is no longer autoscaled may have placeholders left.
+    /// Each round sees to the autoscaled pools. A pool that is no longer autoscaled may have
+    /// placeholders left.
     async fn remove_old_placeholders(&self, pools: &[PoolRead], run: &mut Run) {
-        let fixed = pools.iter().filter(|pool| !run.settings.autoscales(pool.name())).collect();
-        run.report.check("placeholders", self.sync_placeholders(fixed, &run.settings).await);
+        let fixed = pools
+            .iter()
+            .filter(|pool| !run.settings.autoscales(pool.name()))
+            .collect();
+        run.report.check(
+            "placeholders",
+            self.sync_placeholders(fixed, &run.settings).await,
+        );
     }
 
     /// These two steps share one list of Secrets and Services.
-    async fn inspect_and_collect(&self, pools: &[PoolRead], hosts: Option<&[Host]>, round: &Round, run: &mut Run) {
-        let Some(objects) = run.report.check("Services", self.cluster.secrets_and_services(None).await) else { return };
+    async fn inspect_and_collect(
+        &self,
+        pools: &[PoolRead],
+        hosts: Option<&[Host]>,
+        round: &Round,
+        run: &mut Run,
+    ) {
+        let Some(objects) = run
+            .report
+            .check("Services", self.cluster.secrets_and_services(None).await)
+        else {
+            return;
+        };
         if let Some((hosts, listing)) = hosts.zip(round.listing.as_ref()) {
-            self.inspect_active(pools, hosts, listing, &objects, run).await;
+            self.inspect_active(pools, hosts, listing, &objects, run)
+                .await;
         }
-        run.report.check("orphans", self.collect_orphans(&run.pools, objects, pools).await);
+        run.report.check(
+            "orphans",
+            self.collect_orphans(&run.pools, objects, pools).await,
+        );
     }
 
     /// The reconciler may not send wake-ups, so the next run follows any pods that this starts.
     async fn finish_overdue_messages(&self, run: &mut Run) {
-        let Some(translator) = self.translator.as_ref().filter(|_| run.has_settings) else { return };
+        let Some(translator) = self.translator.as_ref().filter(|_| run.has_settings) else {
+            return;
+        };
         let mut batch = Batch::new(self, &run.settings, &run.pools, run.deadline);
-        run.report.check("messages", translator.finish_overdue(&mut batch).await);
+        run.report
+            .check("messages", translator.finish_overdue(&mut batch).await);
         batch.admit().await;
     }
 }

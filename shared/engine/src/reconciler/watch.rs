@@ -1,14 +1,16 @@
-//! One watcher for each pool, so that a burst of wake-ups does not become a crowd of reconcilers listing the same pods.
+//! One watcher for each pool, so that a burst of wake-ups does not become a crowd of reconcilers
+//! listing the same pods.
 //!
-//! A reconciler that has done its pass, and finds another's mark on the pool, moves the mark's end to where its own
-//! watch would have ended, and leaves. A watcher gives up its mark on condition that nobody has written it since. So
-//! one that was about to leave learns of the newcomer, and looks at the pool again.
+//! A reconciler that has done its pass, and finds another's mark on the pool, moves the mark's end
+//! to where its own watch would have ended, and leaves. A watcher gives up its mark on condition
+//! that nobody has written it since. So one that was about to leave learns of the newcomer, and
+//! looks at the pool again.
 //!
-//! For example, A watches from 0 to 45 s, and can stay until 90. B comes at 30, moves the end to 75, and leaves. C comes
-//! at 60 and needs 105, so it takes the mark over, and A leaves.
+//! For example, A watches from 0 to 45 s, and can stay until 90. B comes at 30, moves the end to
+//! 75, and leaves. C comes at 60 and needs 105, so it takes the mark over, and A leaves.
 //!
-//! The mark is advice. If it cannot be read or written, the reconciler watches anyway. If its watcher has crashed, the
-//! pool has only the passes of ticks and wake-ups until the mark ends.
+//! The mark is advice. If it cannot be read or written, the reconciler watches anyway. If its
+//! watcher has crashed, the pool has only the passes of ticks and wake-ups until the mark ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +27,8 @@ use crate::service::ReservationService;
 const TIME_AFTER_WATCH: Duration = Duration::from_secs(20);
 /// How often a watcher checks that it has not been replaced.
 const CHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
-/// Lambda's longest run. A mark that ends later than this is a mistake, and must not keep watchers away for ever.
+/// Lambda's longest run. A mark that ends later than this is a mistake, and must not keep watchers
+/// away for ever.
 const LONGEST_MARK: SignedDuration = SignedDuration::from_mins(15);
 const TRIES: u32 = 3;
 
@@ -35,16 +38,18 @@ enum Choice {
     /// The mark is its own, and ends at this time.
     Stay(Timestamp),
     TakeOver,
-    /// It writes this mark, which keeps the other watcher for as long as it would have stayed itself.
+    /// It writes this mark, which keeps the other watcher for as long as it would have stayed
+    /// itself.
     Leave(Watcher),
 }
 
 fn choose(marked: Option<Watcher>, own: Watcher, now: Timestamp) -> Choice {
     match marked.filter(|marked| now < marked.until && marked.limit < now + LONGEST_MARK) {
         Some(marked) if marked.limit == own.limit => Choice::Stay(marked.until.min(own.limit)),
-        Some(other) if other.limit >= own.until => {
-            Choice::Leave(Watcher { until: other.until.max(own.until), ..other })
-        }
+        Some(other) if other.limit >= own.until => Choice::Leave(Watcher {
+            until: other.until.max(own.until),
+            ..other
+        }),
         _ => Choice::TakeOver,
     }
 }
@@ -52,7 +57,8 @@ fn choose(marked: Option<Watcher>, own: Watcher, now: Timestamp) -> Choice {
 /// One reconciler's time for watching, and its marks.
 pub(super) struct Watch {
     own: Watcher,
-    /// Marks that were read with the settings, which saves a call. They may be old, but every write is conditional.
+    /// Marks that were read with the settings, which saves a call. They may be old, but every write
+    /// is conditional.
     pub read_ahead: BTreeMap<PoolName, WatchMark>,
     /// Its own marks, each with when it was last checked.
     held: BTreeMap<PoolName, (WatchMark, Timestamp)>,
@@ -62,8 +68,15 @@ impl Watch {
     /// A watch of this length, which others can make up to twice as long.
     pub fn new(now: Timestamp, length: Duration, deadline: Deadline) -> Self {
         let time_left = deadline.less(TIME_AFTER_WATCH).time_left();
-        let own = Watcher { until: now + length.min(time_left), limit: now + (length * 2).min(time_left) };
-        Self { own, read_ahead: BTreeMap::new(), held: BTreeMap::new() }
+        let own = Watcher {
+            until: now + length.min(time_left),
+            limit: now + (length * 2).min(time_left),
+        };
+        Self {
+            own,
+            read_ahead: BTreeMap::new(),
+            held: BTreeMap::new(),
+        }
     }
 
     pub fn until(&self) -> Timestamp {
@@ -74,22 +87,38 @@ impl Watch {
         Duration::try_from(self.own.until.duration_since(now)).unwrap_or_default()
     }
 
-    /// Returns the pools for the next round: the moving ones that nobody else watches, and those left to this watcher.
-    pub async fn pools_to_follow(&mut self, service: &ReservationService, mut moving: Vec<PoolName>) -> Vec<PoolName> {
+    /// Returns the pools for the next round: the moving ones that nobody else watches, and those
+    /// left to this watcher.
+    pub async fn pools_to_follow(
+        &mut self,
+        service: &ReservationService,
+        mut moving: Vec<PoolName>,
+    ) -> Vec<PoolName> {
         if self.time_left(service.now()).is_zero() {
             moving.clear();
         }
-        let finished: Vec<_> = self.held.keys().filter(|pool| !moving.contains(pool)).cloned().collect();
+        let finished: Vec<_> = self
+            .held
+            .keys()
+            .filter(|pool| !moving.contains(pool))
+            .cloned()
+            .collect();
         let mut pools = Vec::new();
         for pool in finished {
             let stays = self.give_up(service, &pool).await;
-            if stays.inspect_err(|error| log_failure(&pool, error)).unwrap_or(false) {
+            if stays
+                .inspect_err(|error| log_failure(&pool, error))
+                .unwrap_or(false)
+            {
                 pools.push(pool);
             }
         }
         for pool in moving {
             let stays = self.claim(service, &pool).await;
-            if stays.inspect_err(|error| log_failure(&pool, error)).unwrap_or(true) {
+            if stays
+                .inspect_err(|error| log_failure(&pool, error))
+                .unwrap_or(true)
+            {
                 pools.push(pool);
             }
         }
@@ -97,8 +126,16 @@ impl Watch {
     }
 
     /// Says whether this reconciler is the pool's watcher.
-    async fn claim(&mut self, service: &ReservationService, pool: &PoolName) -> Result<bool, StoreError> {
-        if self.held.get(pool).is_some_and(|(_, checked_at)| service.now() < *checked_at + CHECK_INTERVAL) {
+    async fn claim(
+        &mut self,
+        service: &ReservationService,
+        pool: &PoolName,
+    ) -> Result<bool, StoreError> {
+        if self
+            .held
+            .get(pool)
+            .is_some_and(|(_, checked_at)| service.now() < *checked_at + CHECK_INTERVAL)
+        {
             return Ok(true);
         }
         let mut backoff = service.backoff(pool);
@@ -111,7 +148,11 @@ impl Watch {
         self.try_to_claim(service, pool).await
     }
 
-    async fn try_to_claim(&mut self, service: &ReservationService, pool: &PoolName) -> Result<bool, StoreError> {
+    async fn try_to_claim(
+        &mut self,
+        service: &ReservationService,
+        pool: &PoolName,
+    ) -> Result<bool, StoreError> {
         let mut mark = match self.read_ahead.remove(pool) {
             Some(mark) => mark,
             None => service.store.watch_mark(pool).await?,
@@ -120,21 +161,46 @@ impl Watch {
         match choose(mark.watcher(), self.own, service.now()) {
             Choice::Stay(until) => self.own.until = self.own.until.max(until),
             Choice::TakeOver => service.store.put_watcher(&mut mark, self.own).await?,
-            Choice::Leave(other) => return service.store.put_watcher(&mut mark, other).await.map(|()| false),
+            Choice::Leave(other) => {
+                return service
+                    .store
+                    .put_watcher(&mut mark, other)
+                    .await
+                    .map(|()| false);
+            }
         }
         self.held.insert(pool.clone(), (mark, service.now()));
         Ok(true)
     }
 
-    /// Ends its mark. Says whether it must stay after all, because another reconciler has left the pool to it.
-    async fn give_up(&mut self, service: &ReservationService, pool: &PoolName) -> Result<bool, StoreError> {
-        let Some((mut mark, _)) = self.held.remove(pool) else { return Ok(false) };
-        match service.store.put_watcher(&mut mark, Watcher { until: service.now(), ..self.own }).await {
+    /// Ends its mark. Says whether it must stay after all, because another reconciler has left the
+    /// pool to it.
+    async fn give_up(
+        &mut self,
+        service: &ReservationService,
+        pool: &PoolName,
+    ) -> Result<bool, StoreError> {
+        let Some((mut mark, _)) = self.held.remove(pool) else {
+            return Ok(false);
+        };
+        match service
+            .store
+            .put_watcher(
+                &mut mark,
+                Watcher {
+                    until: service.now(),
+                    ..self.own
+                },
+            )
+            .await
+        {
             Err(StoreError::Conflict) => {}
             result => return result.map(|()| false),
         }
         let mark = service.store.watch_mark(pool).await?;
-        let Choice::Stay(until) = choose(mark.watcher(), self.own, service.now()) else { return Ok(false) };
+        let Choice::Stay(until) = choose(mark.watcher(), self.own, service.now()) else {
+            return Ok(false);
+        };
         self.own.until = self.own.until.max(until);
         self.held.insert(pool.clone(), (mark, service.now()));
         Ok(true)
@@ -142,7 +208,11 @@ impl Watch {
 }
 
 fn log_failure(pool: &PoolName, error: &StoreError) {
-    tracing::info!(%pool, error = with_causes(error), "Reading or writing the watcher's mark failed.");
+    tracing::info!(
+        %pool,
+        error = with_causes(error),
+        "Reading or writing the watcher's mark failed.",
+    );
 }
 
 #[cfg(test)]
@@ -154,7 +224,10 @@ mod tests {
     }
 
     fn watcher(until: i64, limit: i64) -> Watcher {
-        Watcher { until: at(until), limit: at(limit) }
+        Watcher {
+            until: at(until),
+            limit: at(limit),
+        }
     }
 
     #[test]

@@ -14,13 +14,21 @@ impl ReservationService {
     /// Stores a settings document, of which `settings` is the meaning.
     pub async fn put_settings(&self, toml: &str, settings: &Settings) -> Result<(), StoreError> {
         self.store.put_settings(toml, settings).await?;
-        self.wake(WakeUp::for_pools(settings.catalogue.pools())).await;
+        self.wake(WakeUp::for_pools(settings.catalogue.pools()))
+            .await;
         Ok(())
     }
 
     /// Gives a host no new reservation.
-    pub async fn drain_host(&self, pool: &PoolName, host: HostName, reason: String) -> Result<(), StoreError> {
-        self.store.block_host(pool, &HostBlock::Drain { host, reason }).await
+    pub async fn drain_host(
+        &self,
+        pool: &PoolName,
+        host: HostName,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        self.store
+            .block_host(pool, &HostBlock::Drain { host, reason })
+            .await
     }
 
     /// Ends a host's drain or quarantine.
@@ -31,13 +39,25 @@ impl ReservationService {
     }
 
     /// Removes an item that cannot be read. A repair should follow.
-    pub async fn remove_item(&self, key: &Key, settings: &Settings) -> Result<Removal, EngineError> {
-        self.retry("repair", || async { Ok(self.store.remove_item(key, settings, self.now()).await?) }).await
+    pub async fn remove_item(
+        &self,
+        key: &Key,
+        settings: &Settings,
+    ) -> Result<Removal, EngineError> {
+        self.retry("repair", || async {
+            Ok(self.store.remove_item(key, settings, self.now()).await?)
+        })
+        .await
     }
 
     /// Makes every derived item agree with the records, and wakes these pools.
-    pub async fn repair(&self, pools: impl IntoIterator<Item = PoolName>) -> Result<Repair, EngineError> {
-        let repair = self.retry("repair", || async { Ok(self.store.repair().await?) }).await?;
+    pub async fn repair(
+        &self,
+        pools: impl IntoIterator<Item = PoolName>,
+    ) -> Result<Repair, EngineError> {
+        let repair = self
+            .retry("repair", || async { Ok(self.store.repair().await?) })
+            .await?;
         self.wake(WakeUp::for_pools(pools)).await;
         Ok(repair)
     }

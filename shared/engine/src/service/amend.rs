@@ -24,17 +24,26 @@ pub enum Amended {
     /// Now, or by an earlier copy of the message.
     Done(Box<Record>),
     /// The refusal is in the reservation's history too, if the sender may write there.
-    Refused { refusal: Refusal, reservation: Option<ReservationId> },
+    Refused {
+        refusal: Refusal,
+        reservation: Option<ReservationId>,
+    },
     /// There is no such reservation, or none yet. A cancel is remembered in case it comes.
     NotFound,
 }
 
 impl ReservationService {
     /// Applies an amendment, once for each message id.
-    pub async fn amend(&self, command: &Amend, sender: &Sender, settings: &Settings) -> Result<Amended, EngineError> {
+    pub async fn amend(
+        &self,
+        command: &Amend,
+        sender: &Sender,
+        settings: &Settings,
+    ) -> Result<Amended, EngineError> {
         let amended = self.record_amendment(command, sender, settings).await?;
         if let Amended::Done(record) = &amended {
-            self.wake(WakeUp::for_pools(record.summary.pool().cloned())).await;
+            self.wake(WakeUp::for_pools(record.summary.pool().cloned()))
+                .await;
         }
         Ok(amended)
     }
@@ -47,12 +56,19 @@ impl ReservationService {
         settings: &Settings,
     ) -> Result<Amended, EngineError> {
         let deadline = self.now() + PATIENCE;
-        // Each conflict on one record is another change's success, so conflicts are retried for longer.
+        // Each conflict on one record is another change's success, so conflicts are retried for
+        // longer.
         let should_retry = |error: &EngineError, tries| {
-            self.now() < deadline && (error.is_conflict() || error.is_worth_retrying() && tries < TRIES)
+            self.now() < deadline
+                && (error.is_conflict() || error.is_worth_retrying() && tries < TRIES)
         };
         let backoff = self.backoff(&sender.message_id);
-        let result = backoff.retry(|| self.try_amendment(command, sender, settings), should_retry).await;
+        let result = backoff
+            .retry(
+                || self.try_amendment(command, sender, settings),
+                should_retry,
+            )
+            .await;
         result.map_err(EngineError::after_retries)
     }
 
@@ -65,11 +81,18 @@ impl ReservationService {
         let caller = &sender.caller;
         let before = match self.queries().resolve(&command.target, caller).await? {
             Resolved::Found(before) => before,
-            Resolved::Ambiguous(refusal) => return Ok(Amended::Refused { refusal, reservation: None }),
+            Resolved::Ambiguous(refusal) => {
+                return Ok(Amended::Refused {
+                    refusal,
+                    reservation: None,
+                });
+            }
             Resolved::NotFound => {
                 if command.is_cancel() {
                     let until = self.now() + settings.limits.keep_records;
-                    self.store.put_tombstone(&caller.owner, command.target.as_id(), until).await?;
+                    self.store
+                        .put_tombstone(&caller.owner, command.target.as_id(), until)
+                        .await?;
                 }
                 return Ok(Amended::NotFound);
             }
@@ -87,11 +110,28 @@ impl ReservationService {
 
         let Verdict { change, head } = self.judge(&before.value, command, sender, settings).await?;
         let refusal = change.clone().err();
-        let change = change.unwrap_or_else(|refusal| Change::Refuse { by: caller.owner.clone(), refusal });
+        let change = change.unwrap_or_else(|refusal| Change::Refuse {
+            by: caller.owner.clone(),
+            refusal,
+        });
         // A refusal gets a receipt too, or a late copy of the message might be granted.
-        let receipt = Receipt { refusal: refusal.as_ref().map(Refusal::note), fingerprint };
-        let basis = Basis::Message { record: &before, message_id: &sender.message_id, receipt, head };
-        let after = self.commit(decide(&before.value, change, settings, self.now()), basis, settings).await?;
+        let receipt = Receipt {
+            refusal: refusal.as_ref().map(Refusal::note),
+            fingerprint,
+        };
+        let basis = Basis::Message {
+            record: &before,
+            message_id: &sender.message_id,
+            receipt,
+            head,
+        };
+        let after = self
+            .commit(
+                decide(&before.value, change, settings, self.now()),
+                basis,
+                settings,
+            )
+            .await?;
         Ok(answer(after, refusal))
     }
 
@@ -106,17 +146,38 @@ impl ReservationService {
         let caller = &sender.caller;
         let change = match &command.amendment {
             Err(invalid) => Err(invalid.clone()),
-            Ok(Amendment::Cancel) => Ok(Change::Cancel { by: caller.owner.clone() }),
+            Ok(Amendment::Cancel) => Ok(Change::Cancel {
+                by: caller.owner.clone(),
+            }),
             Ok(Amendment::AddUser(logins)) => {
-                let github = self.ask_github(logins, sender.must_answer, settings).await?;
+                let github = self
+                    .ask_github(logins, sender.must_answer, settings)
+                    .await?;
                 amend::add_user(record, logins, &github, caller)
             }
             // It may have no pool to read.
-            Ok(Amendment::Extend { .. }) if let Err(ended) = amend::check_not_ended(&record.summary) => Err(ended),
+            Ok(Amendment::Extend { .. })
+                if let Err(ended) = amend::check_not_ended(&record.summary) =>
+            {
+                Err(ended)
+            }
             Ok(Amendment::Extend { by, force }) => {
-                let snapshot = self.store.pool(&record.summary.resources.kind.pool, settings).await?;
-                let extension = Extension { by: *by, force: *force };
-                let change = amend::extend(&record.summary, extension, caller, &snapshot.pool, settings, self.now());
+                let snapshot = self
+                    .store
+                    .pool(&record.summary.resources.kind.pool, settings)
+                    .await?;
+                let extension = Extension {
+                    by: *by,
+                    force: *force,
+                };
+                let change = amend::extend(
+                    &record.summary,
+                    extension,
+                    caller,
+                    &snapshot.pool,
+                    settings,
+                    self.now(),
+                );
                 let head = (change.is_ok() && snapshot.can_grant()).then_some(snapshot.head);
                 return Ok(Verdict { change, head });
             }
@@ -133,7 +194,10 @@ struct Verdict {
 
 fn answer(record: Record, refusal: Option<Refusal>) -> Amended {
     match refusal {
-        Some(refusal) => Amended::Refused { refusal, reservation: Some(record.summary.id) },
+        Some(refusal) => Amended::Refused {
+            refusal,
+            reservation: Some(record.summary.id),
+        },
         None => Amended::Done(Box::new(record)),
     }
 }

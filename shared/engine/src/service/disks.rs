@@ -35,7 +35,10 @@ impl ReservationService {
     ) -> Result<Result<Disk, Refusal>, EngineError> {
         match request.authorize(&sender.caller, &settings.access) {
             Ok(owner) => {
-                self.retry(&sender.message_id, || self.try_disk_change(request, owner, sender, settings)).await
+                self.retry(&sender.message_id, || {
+                    self.try_disk_change(request, owner, sender, settings)
+                })
+                .await
             }
             Err(refusal) => {
                 tracing::info!(code = ?refusal.code(), by = %sender.caller.owner, "{refusal}");
@@ -48,30 +51,59 @@ impl ReservationService {
         &self,
         request: &DiskRequest,
         owner: &OwnerId,
-        Sender { caller, message_id, .. }: &Sender,
+        Sender {
+            caller, message_id, ..
+        }: &Sender,
         settings: &Settings,
     ) -> Result<Result<Disk, Refusal>, EngineError> {
-        let receiver = if let Action::Give { to } = &request.action { to } else { owner };
+        let receiver = if let Action::Give { to } = &request.action {
+            to
+        } else {
+            owner
+        };
         let fingerprint = request.fingerprint();
         if let Some(receipt) = self.store.disk_receipt(&caller.owner, message_id).await? {
             if let Some(refusal) = receipt.answer(Some(&fingerprint)) {
                 return Ok(Err(refusal));
             }
-            let disk = self.store.disk(&DiskId { owner: receiver.clone(), name: request.name.clone() }).await?;
-            return Ok(disk.map(|stored| stored.value).ok_or(DiskError::ErasedSince.into()));
+            let disk = self
+                .store
+                .disk(&DiskId {
+                    owner: receiver.clone(),
+                    name: request.name.clone(),
+                })
+                .await?;
+            return Ok(disk
+                .map(|stored| stored.value)
+                .ok_or(DiskError::ErasedSince.into()));
         }
 
         let own = self.store.disks_of(owner).await?;
-        let other = if receiver == owner { None } else { Some(self.store.disks_of(receiver).await?) };
+        let other = if receiver == owner {
+            None
+        } else {
+            Some(self.store.disks_of(receiver).await?)
+        };
         let receivers = self.owner_disks(receiver, other.as_ref().unwrap_or(&own), settings);
         let outcome = request.decide(&self.owner_disks(owner, &own, settings), &receivers, caller);
 
         // A refusal gets a receipt too, or a late copy of a delete might be granted.
         let refusal = outcome.as_ref().err().map(Refusal::note);
-        let receipt = Receipt { refusal, fingerprint: Some(fingerprint) };
+        let receipt = Receipt {
+            refusal,
+            fingerprint: Some(fingerprint),
+        };
         let changed = outcome.as_deref().unwrap_or_default();
         let owners: Vec<_> = [&own].into_iter().chain(&other).collect();
-        self.store.commit_disks(changed, &owners, (&caller.owner, message_id), &receipt, self.now()).await?;
+        self.store
+            .commit_disks(
+                changed,
+                &owners,
+                (&caller.owner, message_id),
+                &receipt,
+                self.now(),
+            )
+            .await?;
         tracing::info!(
             %owner,
             disk = request.name,
@@ -83,7 +115,17 @@ impl ReservationService {
         Ok(outcome.map(|mut changed| changed.swap_remove(0)))
     }
 
-    fn owner_disks<'a>(&self, owner: &'a OwnerId, disks: &'a StoredDisks, settings: &'a Settings) -> OwnerDisks<'a> {
-        OwnerDisks { owner, disks: disks.iter().collect(), storage: &settings.storage, now: self.now() }
+    fn owner_disks<'a>(
+        &self,
+        owner: &'a OwnerId,
+        disks: &'a StoredDisks,
+        settings: &'a Settings,
+    ) -> OwnerDisks<'a> {
+        OwnerDisks {
+            owner,
+            disks: disks.iter().collect(),
+            storage: &settings.storage,
+            now: self.now(),
+        }
     }
 }

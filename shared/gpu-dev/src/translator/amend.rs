@@ -36,16 +36,27 @@ impl ClientTranslator {
         sender: &Sender,
         batch: &mut Batch<'_>,
     ) -> Result<Handled, Unhandled> {
-        let mut node = self.find_node(&command.target, &sender.caller.owner).await?;
+        let mut node = self
+            .find_node(&command.target, &sender.caller.owner)
+            .await?;
         if command.is_cancel() && matches!(node, Ok(None)) {
-            // The cancel is remembered first and the node looked for again, so if the two race, one finds the other.
+            // The cancel is remembered first and the node looked for again, so if the two race, one
+            // finds the other.
             batch.amend(command, sender).await?;
-            node = self.find_node(&command.target, &sender.caller.owner).await?;
+            node = self
+                .find_node(&command.target, &sender.caller.owner)
+                .await?;
         }
         match node {
-            Ok(Some(node)) => self.amend_group(command, attributes, &node, sender, batch).await,
+            Ok(Some(node)) => {
+                self.amend_group(command, attributes, &node, sender, batch)
+                    .await
+            }
             // It may be a whole group, or a reservation that was not made with the client.
-            Ok(None) => Ok(batch.amend(command, sender).await?.handled(command, sender)?),
+            Ok(None) => Ok(batch
+                .amend(command, sender)
+                .await?
+                .handled(command, sender)?),
             Err(ambiguous) => {
                 tracing::info!(code = ?ambiguous.code(), "{ambiguous}");
                 Ok(Handled::answered(Some(&ambiguous), sender))
@@ -64,7 +75,11 @@ impl ClientTranslator {
         } else {
             target.expand(records.keys().cloned())
         };
-        Ok(id.map(|id| records.remove_entry(&id?).map(|(id, record_id)| OwnNode { id, record_id })))
+        Ok(id.map(|id| {
+            records
+                .remove_entry(&id?)
+                .map(|(id, record_id)| OwnNode { id, record_id })
+        }))
     }
 
     async fn amend_group(
@@ -75,16 +90,29 @@ impl ClientTranslator {
         sender: &Sender,
         batch: &mut Batch<'_>,
     ) -> Result<Handled, Unhandled> {
-        let mut for_group = Amend { target: node.record_id.clone().into(), amendment: command.amendment.clone() };
+        let mut for_group = Amend {
+            target: node.record_id.clone().into(),
+            amendment: command.amendment.clone(),
+        };
         if let Ok(Amendment::Extend { by, .. }) = &mut for_group.amendment {
             let asked = *by;
-            let extend = |group: &mut GroupState, index| group.extend(&sender.message_id, index, asked);
-            *by = self.edit_group(node, sender, batch, extend).await?.unwrap_or(asked);
+            let extend =
+                |group: &mut GroupState, index| group.extend(&sender.message_id, index, asked);
+            *by = self
+                .edit_group(node, sender, batch, extend)
+                .await?
+                .unwrap_or(asked);
         }
         let handled = match for_group.amendment {
             // Another node's extension has covered this one.
-            Ok(Amendment::Extend { by: SignedDuration::ZERO, .. }) => Handled::answered(None, sender),
-            _ => batch.amend(&for_group, sender).await?.handled(&for_group, sender)?,
+            Ok(Amendment::Extend {
+                by: SignedDuration::ZERO,
+                ..
+            }) => Handled::answered(None, sender),
+            _ => batch
+                .amend(&for_group, sender)
+                .await?
+                .handled(&for_group, sender)?,
         };
 
         let now = batch.queries().now();
@@ -99,7 +127,8 @@ impl ClientTranslator {
         };
         self.edit_group(node, sender, batch, keep_outcome).await?;
         self.update_rows(&node.record_id, batch).await?;
-        // The client would take an old error for the answer to its next request, and the tick may be a minute away.
+        // The client would take an old error for the answer to its next request, and the tick may
+        // be a minute away.
         if self.view.is_some() && refusal.is_some() && !attributes.is_empty() {
             batch.refresh_later(node.record_id.clone(), ERROR_LIFETIME.unsigned_abs());
         }
@@ -116,14 +145,24 @@ impl ClientTranslator {
     ) -> Result<Option<T>, EngineError> {
         retry(batch, || async {
             let before = self.groups.get(&node.record_id).await?;
-            let Some(before) = before.filter(|group| group.value.owner == sender.caller.owner) else { return Ok(None) };
-            let Some((&index, _)) = before.value.nodes.iter().find(|(_, member)| member.id == node.id) else {
+            let Some(before) = before.filter(|group| group.value.owner == sender.caller.owner)
+            else {
+                return Ok(None);
+            };
+            let Some((&index, _)) = before
+                .value
+                .nodes
+                .iter()
+                .find(|(_, member)| member.id == node.id)
+            else {
                 return Ok(None);
             };
             let mut group = before.clone();
             let result = change(&mut group.value, index);
             if group.value != before.value {
-                self.groups.put(&node.record_id, &group, None, &batch.settings.limits).await?;
+                self.groups
+                    .put(&node.record_id, &group, None, &batch.settings.limits)
+                    .await?;
             }
             Ok(Some(result))
         })

@@ -35,9 +35,14 @@ impl ClientTranslator {
             group = self.join_group(&request, &sender.caller, batch).await?;
         }
         let record_id = request.membership.record_id;
-        let Some(group) = group else { return Err(Refusal::from(RequestError::IdTaken { id: record_id }).into()) };
+        let Some(group) = group else {
+            return Err(Refusal::from(RequestError::IdTaken { id: record_id }).into());
+        };
         let handled = if group.is_gathering() {
-            Handled { reservation: Some(record_id.clone()), ..Handled::answered(None, sender) }
+            Handled {
+                reservation: Some(record_id.clone()),
+                ..Handled::answered(None, sender)
+            }
         } else {
             submit(&record_id, &group, sender, batch).await?
         };
@@ -52,23 +57,36 @@ impl ClientTranslator {
         caller: &Caller,
         batch: &Batch<'_>,
     ) -> Result<Option<GroupState>, EngineError> {
-        let Membership { record_id, total, .. } = &request.membership;
+        let Membership {
+            record_id, total, ..
+        } = &request.membership;
         retry(batch, || async {
-            let empty = || Stored { value: GroupState::new(caller, *total, batch.queries().now()), revision: 0 };
+            let empty = || Stored {
+                value: GroupState::new(caller, *total, batch.queries().now()),
+                revision: 0,
+            };
             let before = self.groups.get(record_id).await?.unwrap_or_else(empty);
             let mut group = before.clone();
             if group.value.owner != caller.owner || !group.value.add(request) {
                 return Ok(None);
             }
             if group.value != before.value {
-                self.groups.put(record_id, &group, Some(&request.node.id), &batch.settings.limits).await?;
+                self.groups
+                    .put(
+                        record_id,
+                        &group,
+                        Some(&request.node.id),
+                        &batch.settings.limits,
+                    )
+                    .await?;
             }
             Ok(Some(group.value))
         })
         .await
     }
 
-    /// Refuses a group whose messages never all came, and submits one whose last message was not seen through.
+    /// Refuses a group whose messages never all came, and submits one whose last message was not
+    /// seen through.
     pub(super) async fn finish_if_overdue(
         &self,
         record_id: &ReservationId,
@@ -80,12 +98,22 @@ impl ClientTranslator {
             }
             if group.value.is_gathering() {
                 group.value.give_up();
-                self.groups.put(record_id, &group, None, &batch.settings.limits).await?;
+                self.groups
+                    .put(record_id, &group, None, &batch.settings.limits)
+                    .await?;
             }
             if batch.queries().record(record_id).await?.is_none() {
                 let GroupState { owner, user_id, .. } = group.value.clone();
-                let caller = Caller { owner, user_id, is_admin: false };
-                let sender = Sender { caller, message_id: record_id.as_str().into(), must_answer: true };
+                let caller = Caller {
+                    owner,
+                    user_id,
+                    is_admin: false,
+                };
+                let sender = Sender {
+                    caller,
+                    message_id: record_id.as_str().into(),
+                    must_answer: true,
+                };
                 submit(record_id, &group.value, &sender, batch).await?;
             }
         }
@@ -102,23 +130,39 @@ async fn submit(
 ) -> Result<Handled, Unhandled> {
     // A cancel that overtook its node's message knew nothing of the group.
     for node in group.nodes.values().filter(|node| node.id != *record_id) {
-        if batch.queries().is_cancelled_early(&node.id, &sender.caller.owner).await? {
-            let cancel = Amend { target: record_id.clone().into(), amendment: Ok(Amendment::Cancel) };
+        if batch
+            .queries()
+            .is_cancelled_early(&node.id, &sender.caller.owner)
+            .await?
+        {
+            let cancel = Amend {
+                target: record_id.clone().into(),
+                amendment: Ok(Amendment::Cancel),
+            };
             batch.amend(&cancel, sender).await?;
         }
     }
-    let record = batch.reserve(group.submission(record_id.clone(), &sender.caller), sender).await?;
+    let record = batch
+        .reserve(group.submission(record_id.clone(), &sender.caller), sender)
+        .await?;
     Ok(Handled::reserved(&record, sender))
 }
 
-/// The client's users expect a second reservation to start without their default disk, not to wait for it.
-async fn default_disk_obstacle(caller: &Caller, batch: &Batch<'_>) -> Result<Option<NoDefaultDisk>, StoreError> {
+/// The client's users expect a second reservation to start without their default disk, not to wait
+/// for it.
+async fn default_disk_obstacle(
+    caller: &Caller,
+    batch: &Batch<'_>,
+) -> Result<Option<NoDefaultDisk>, StoreError> {
     let storage = &batch.settings.storage;
     if storage.class.is_none() {
         return Ok(Some(NoDefaultDisk::NoStorage));
     }
     let queries = batch.queries();
-    let disk_id = Some(DiskId { owner: caller.owner.clone(), name: DEFAULT_DISK.to_owned() });
+    let disk_id = Some(DiskId {
+        owner: caller.owner.clone(),
+        name: DEFAULT_DISK.to_owned(),
+    });
     let pools = try_join_all(batch.pool_names.iter().map(|pool| queries.live(pool))).await?;
     let mut live = pools.iter().flat_map(|reservations| reservations.iter());
     // A reservation that has ended is only giving the disk back, which is worth the wait.
@@ -126,6 +170,14 @@ async fn default_disk_obstacle(caller: &Caller, batch: &Batch<'_>) -> Result<Opt
         return Ok(Some(NoDefaultDisk::InUse));
     }
     let disks = queries.disks_of(&caller.owner).await?;
-    let disks = OwnerDisks { owner: &caller.owner, disks: disks.iter().collect(), storage, now: queries.now() };
-    Ok(disks.first_use(DEFAULT_DISK, caller).err().map(NoDefaultDisk::Refused))
+    let disks = OwnerDisks {
+        owner: &caller.owner,
+        disks: disks.iter().collect(),
+        storage,
+        now: queries.now(),
+    };
+    Ok(disks
+        .first_use(DEFAULT_DISK, caller)
+        .err()
+        .map(NoDefaultDisk::Refused))
 }

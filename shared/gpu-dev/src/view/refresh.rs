@@ -1,4 +1,5 @@
-//! Updates what changes without an event: places in the queue, availability, disks, and errors that have aged.
+//! Updates what changes without an event: places in the queue, availability, disks, and errors that
+//! have aged.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +27,10 @@ impl View {
         let stored = self.tables.scan(ClientTable::Disks).await?;
         for disk in state.disks().await? {
             let row = rows::disk(&disk.value);
-            let is_current = match stored.iter().find(|stored| stored.has_key_of(&row, ClientTable::Disks)) {
+            let is_current = match stored
+                .iter()
+                .find(|stored| stored.has_key_of(&row, ClientTable::Disks))
+            {
                 Some(stored) => stored.shows(&row),
                 None => disk.value.state == State::Gone,
             };
@@ -44,11 +48,14 @@ impl View {
     ) -> Result<(), Cause> {
         let now = state.now();
         let (settings, names) = state.settings().await?;
-        let open = try_join_all(OPEN_STATUSES.map(|status| self.tables.reservations_with_status(status))).await?;
+        let open =
+            try_join_all(OPEN_STATUSES.map(|status| self.tables.reservations_with_status(status)))
+                .await?;
         let open: Vec<_> = open.into_iter().flatten().collect();
         let pools = try_join_all(names.iter().map(|name| state.pool(name, &settings))).await?;
 
-        self.refresh_reservations(named, &open, &pools, &settings, state).await?;
+        self.refresh_reservations(named, &open, &pools, &settings, state)
+            .await?;
         let pools: Vec<_> = names.into_iter().zip(pools).collect();
         self.refresh_availability(&pools, &settings, now).await
     }
@@ -63,14 +70,30 @@ impl View {
         state: &Queries<'_>,
     ) -> Result<(), Cause> {
         let mut ids = named.clone();
-        ids.extend(open.iter().filter_map(StoredRow::source).map(ReservationId::from));
-        ids.extend(pools.iter().flat_map(|pool| pool.reservations.iter()).map(|summary| summary.id.clone()));
-        let waits: &Vec<_> = &pools.iter().flat_map(|pool| planner::plan(pool, settings, state.now()).waits).collect();
+        ids.extend(
+            open.iter()
+                .filter_map(StoredRow::source)
+                .map(ReservationId::from),
+        );
+        ids.extend(
+            pools
+                .iter()
+                .flat_map(|pool| pool.reservations.iter())
+                .map(|summary| summary.id.clone()),
+        );
+        let waits: &Vec<_> = &pools
+            .iter()
+            .flat_map(|pool| planner::plan(pool, settings, state.now()).waits)
+            .collect();
         for_each_reservation(ids, |id| async move {
-            let Some(sources) = self.read_sources(&id, state).await? else { return Ok(()) };
+            let Some(sources) = self.read_sources(&id, state).await? else {
+                return Ok(());
+            };
             // The record was read after its pool, and may have left the queue since.
-            let is_queued =
-                sources.record.as_ref().is_some_and(|record| record.value.summary.status() == Status::Queued);
+            let is_queued = sources
+                .record
+                .as_ref()
+                .is_some_and(|record| record.value.summary.status() == Status::Queued);
             let wait = waits.iter().find(|wait| is_queued && wait.id == id);
             self.write_rows(&sources, wait, open, settings).await
         })
@@ -85,9 +108,12 @@ impl View {
     ) -> Result<(), Cause> {
         let anyone = Caller::named("");
         let lease = DEFAULT_LEASE.min(settings.limits.longest_lease);
-        let offers =
-            pools.iter().flat_map(|(name, pool)| availability::offers((name, pool), &anyone, lease, settings, now));
-        let mut rows: Vec<_> = offers.filter_map(|offer| rows::availability(&offer, settings)).collect();
+        let offers = pools.iter().flat_map(|(name, pool)| {
+            availability::offers((name, pool), &anyone, lease, settings, now)
+        });
+        let mut rows: Vec<_> = offers
+            .filter_map(|offer| rows::availability(&offer, settings))
+            .collect();
         let stored = self.tables.scan(ClientTable::Availability).await?;
         // A type that has lost its last host keeps its row, with no numbers, which count as 0.
         for name in stored.iter().filter_map(|stored| stored.text("gpu_type")) {
@@ -97,8 +123,14 @@ impl View {
         }
         for row in rows {
             if !stored.iter().any(|stored| stored.shows(&row)) {
-                let provenance = Provenance { source: "berth", revision: 0, read_at: now };
-                self.tables.put(ClientTable::Availability, row, provenance).await?;
+                let provenance = Provenance {
+                    source: "berth",
+                    revision: 0,
+                    read_at: now,
+                };
+                self.tables
+                    .put(ClientTable::Availability, row, provenance)
+                    .await?;
             }
         }
         Ok(())

@@ -103,13 +103,28 @@ impl Persist for HostBlock {
     type Shape = StoredHostBlock;
 
     fn to_shape(&self) -> StoredHostBlock {
-        let (Self::Drain { host, reason } | Self::Quarantine(Quarantine { host, reason, .. })) = self;
-        StoredHostBlock { host: host.clone(), reason: reason.clone(), until: self.until() }
+        let (Self::Drain { host, reason } | Self::Quarantine(Quarantine { host, reason, .. })) =
+            self;
+        StoredHostBlock {
+            host: host.clone(),
+            reason: reason.clone(),
+            until: self.until(),
+        }
     }
 
-    fn from_shape(StoredHostBlock { host, reason, until }: StoredHostBlock) -> Result<Self, Impossible> {
+    fn from_shape(
+        StoredHostBlock {
+            host,
+            reason,
+            until,
+        }: StoredHostBlock,
+    ) -> Result<Self, Impossible> {
         Ok(match until {
-            Some(until) => Self::Quarantine(Quarantine { host, reason, until }),
+            Some(until) => Self::Quarantine(Quarantine {
+                host,
+                reason,
+                until,
+            }),
             None => Self::Drain { host, reason },
         })
     }

@@ -63,6 +63,9 @@ mod tests {
 
     #[test]
     fn a_later_versions_kind_of_problem_does_not_spoil_the_report() {
-        assert_eq!(from_json(r#"{"kind": "new", "of": 1}"#), Some(Problem::Unknown));
+        assert_eq!(
+            from_json(r#"{"kind": "new", "of": 1}"#),
+            Some(Problem::Unknown)
+        );
     }
 }

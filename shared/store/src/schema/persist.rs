@@ -55,9 +55,29 @@ macro_rules! stored_as_is {
     )*};
 }
 
-stored_as_is!((), bool, u16, u32, u64, NonZeroU32, String, (String, String), Timestamp, SignedDuration, Value);
+stored_as_is!(
+    (),
+    bool,
+    u16,
+    u32,
+    u64,
+    NonZeroU32,
+    String,
+    (String, String),
+    Timestamp,
+    SignedDuration,
+    Value
+);
 // Clients get a note in the same form, so that form is fixed already.
-stored_as_is!(HostName, OwnerId, PoolName, ReservationId, Note, BTreeSet<String>, BTreeSet<u32>);
+stored_as_is!(
+    HostName,
+    OwnerId,
+    PoolName,
+    ReservationId,
+    Note,
+    BTreeSet<String>,
+    BTreeSet<u32>
+);
 
 impl<T: Persist> Persist for Option<T> {
     type Shape = Option<T::Shape>;
@@ -99,15 +119,21 @@ impl<K: Clone + Ord + Serialize + DeserializeOwned, T: Persist> Persist for BTre
     type Shape = BTreeMap<K, T::Shape>;
 
     fn to_shape(&self) -> Self::Shape {
-        self.iter().map(|(key, value)| (key.clone(), value.to_shape())).collect()
+        self.iter()
+            .map(|(key, value)| (key.clone(), value.to_shape()))
+            .collect()
     }
 
     fn from_shape(shape: Self::Shape) -> Result<Self, Impossible> {
-        shape.into_iter().map(|(key, value)| Ok((key, T::from_shape(value)?))).collect()
+        shape
+            .into_iter()
+            .map(|(key, value)| Ok((key, T::from_shape(value)?)))
+            .collect()
     }
 }
 
-/// Declares the stored shape of a domain struct or enum, with lines of `"stored name" => rust_name: Type`.
+/// Declares the stored shape of a domain struct or enum, with lines of
+/// `"stored name" => rust_name: Type`.
 ///
 /// A field or a variant that is left out does not compile.
 macro_rules! shape {

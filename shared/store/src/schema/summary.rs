@@ -1,12 +1,14 @@
 //! A reservation's summary. The stored name for one is "entry".
 //!
-//! The format has no state enum. It has independent fields, and this file is the only place that knows which
-//! combinations of them mean which state.
+//! The format has no state enum. It has independent fields, and this file is the only place that
+//! knows which combinations of them mean which state.
 
 use std::collections::BTreeMap;
 
 use berth_core::ids::{HostName, OwnerId, ReservationId};
-use berth_core::reservation::{Allocation, Ending, Lease, PartialGroup, Pause, State, Status, Summary};
+use berth_core::reservation::{
+    Allocation, Ending, Lease, PartialGroup, Pause, State, Status, Summary,
+};
 use berth_core::resources::Resources;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -70,18 +72,39 @@ impl Persist for Summary {
         let resources = Resources::from_shape(stored.demand)?;
         let allocation = Persist::from_shape(stored.claim)?;
         let lease = stored.started_at.zip(stored.expires_at);
-        let lease = lease.map(|(started_at, expires_at)| Lease { started_at, expires_at });
+        let lease = lease.map(|(started_at, expires_at)| Lease {
+            started_at,
+            expires_at,
+        });
         let at = stored.since;
         let state = match (Status::from_shape(stored.status)?, allocation, lease) {
             (Status::Failed, None, None) if resources.nodes == 0 => State::Refused { at },
             _ if resources.nodes == 0 => return Err(Impossible),
-            (Status::Queued, releasing, None) => State::Queued { queued_at: at, releasing },
+            (Status::Queued, releasing, None) => State::Queued {
+                queued_at: at,
+                releasing,
+            },
             (Status::Preparing, Some(allocation), None) => State::Preparing { allocation },
             (Status::Active, Some(allocation), Some(lease)) => State::Active { allocation, lease },
             (Status::Queued | Status::Preparing | Status::Active, ..) => return Err(Impossible),
-            (Status::Expired, releasing, lease) => State::Ended { how: Ending::Expired, at, lease, releasing },
-            (Status::Cancelled, releasing, lease) => State::Ended { how: Ending::Cancelled, at, lease, releasing },
-            (Status::Failed, releasing, lease) => State::Ended { how: Ending::Failed, at, lease, releasing },
+            (Status::Expired, releasing, lease) => State::Ended {
+                how: Ending::Expired,
+                at,
+                lease,
+                releasing,
+            },
+            (Status::Cancelled, releasing, lease) => State::Ended {
+                how: Ending::Cancelled,
+                at,
+                lease,
+                releasing,
+            },
+            (Status::Failed, releasing, lease) => State::Ended {
+                how: Ending::Failed,
+                at,
+                lease,
+                releasing,
+            },
         };
         Ok(Self {
             id: stored.id,

@@ -1,4 +1,5 @@
-//! A stand-in for a CSI driver. Each volume is a folder that every node has, but that is allowed in one zone only.
+//! A stand-in for a CSI driver. Each volume is a folder that every node has, but that is allowed in
+//! one zone only.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,9 @@ impl RealLab {
             "provisioner": "lab.invalid/folder",
             "volumeBindingMode": "WaitForFirstConsumer",
         });
-        Api::<StorageClass>::all(client.clone()).create(&PostParams::default(), &from_value(class)?).await?;
+        Api::<StorageClass>::all(client.clone())
+            .create(&PostParams::default(), &from_value(class)?)
+            .await?;
         let log = self.sandbox.logs().join("provisioner.log");
         tokio::spawn(async move {
             loop {
@@ -51,27 +54,51 @@ impl RealLab {
 async fn provision(client: &Client, root: &Path) -> Result<()> {
     let volumes = Api::<PersistentVolume>::all(client.clone());
     let known = volumes.list(&ListParams::default()).await?;
-    for volume in
-        known.iter().filter(|one| one.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released"))
-    {
+    for volume in known.iter().filter(|one| {
+        one.status
+            .as_ref()
+            .and_then(|status| status.phase.as_deref())
+            == Some("Released")
+    }) {
         drop(fs::remove_dir_all(root.join(volume.name_any())));
-        volumes.delete(&volume.name_any(), &DeleteParams::default()).await?;
+        volumes
+            .delete(&volume.name_any(), &DeleteParams::default())
+            .await?;
     }
-    for claim in Api::<PersistentVolumeClaim>::all(client.clone()).list(&ListParams::default()).await? {
+    for claim in Api::<PersistentVolumeClaim>::all(client.clone())
+        .list(&ListParams::default())
+        .await?
+    {
         let name = claim.name_any();
         let spec = claim.spec.clone().context("a claim has no spec")?;
-        let is_due =
-            spec.storage_class_name.as_deref() == Some(STORAGE_CLASS) && known.iter().all(|one| one.name_any() != name);
-        let Some(node) = claim.annotations().get("volume.kubernetes.io/selected-node").filter(|_| is_due) else {
+        let is_due = spec.storage_class_name.as_deref() == Some(STORAGE_CLASS)
+            && known.iter().all(|one| one.name_any() != name);
+        let Some(node) = claim
+            .annotations()
+            .get("volume.kubernetes.io/selected-node")
+            .filter(|_| is_due)
+        else {
             continue;
         };
-        let zone = Api::<Node>::all(client.clone()).get(node).await?.labels().get(ZONE).cloned();
+        let zone = Api::<Node>::all(client.clone())
+            .get(node)
+            .await?
+            .labels()
+            .get(ZONE)
+            .cloned();
         let folder = root.join(&name);
         fs::create_dir_all(&folder)?;
         if let Some(source) = spec.data_source {
-            command::output(Command::new("cp").arg("-aT").arg(root.join(source.name)).arg(&folder)).await?;
+            command::output(
+                Command::new("cp")
+                    .arg("-aT")
+                    .arg(root.join(source.name))
+                    .arg(&folder),
+            )
+            .await?;
         }
-        let in_zone = json!([{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]);
+        let in_zone =
+            json!([{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]);
         let volume = json!({"metadata": {"name": name}, "spec": {
             "storageClassName": STORAGE_CLASS,
             "accessModes": spec.access_modes,
@@ -80,7 +107,9 @@ async fn provision(client: &Client, root: &Path) -> Result<()> {
             "hostPath": {"path": folder, "type": "Directory"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": in_zone}},
         }});
-        volumes.create(&PostParams::default(), &from_value(volume)?).await?;
+        volumes
+            .create(&PostParams::default(), &from_value(volume)?)
+            .await?;
     }
     Ok(())
 }

@@ -31,37 +31,57 @@ pub(super) async fn start(sandbox: &Sandbox, network: &Network) -> Result<()> {
     let debian = tools::DEBIAN.prefix().await?;
     let storage = sandbox.folder(STORAGE)?;
     symlink(debian.join(STORAGE).join("blobs"), storage.join("blobs"))?;
-    copy_folder(debian.join(STORAGE).join("repositories"), storage.join("repositories")).await?;
+    copy_folder(
+        debian.join(STORAGE).join("repositories"),
+        storage.join("repositories"),
+    )
+    .await?;
 
     let mut registry = sandbox.command("nsenter");
-    registry.arg(network.nsenter_flag()).arg(debian.join("root/usr/bin/docker-registry"));
+    registry
+        .arg(network.nsenter_flag())
+        .arg(debian.join("root/usr/bin/docker-registry"));
     sandbox.serve("registry", registry.arg("serve").arg(file("registry.yaml")))?;
     let listens = async || {
         let mut probe = sandbox.command("nsenter");
-        probe.arg(network.nsenter_flag()).args(["bash", "-c", &format!(": >/dev/tcp/{HUB}/{PORT}")]);
+        probe.arg(network.nsenter_flag()).args([
+            "bash",
+            "-c",
+            &format!(": >/dev/tcp/{HUB}/{PORT}"),
+        ]);
         command::output(&mut probe.into()).await
     };
-    sandbox.wait_until("the registry listens", listens).await.map(drop)
+    sandbox
+        .wait_until("the registry listens", listens)
+        .await
+        .map(drop)
 }
 
 impl RealLab {
-    /// Publishes a copy of [`super::images::PULLED`] as `lab.invalid/NAME:1`, and returns that reference.
+    /// Publishes a copy of [`super::images::PULLED`] as `lab.invalid/NAME:1`, and returns that
+    /// reference.
     ///
-    /// A node keeps what it has pulled, so in a shared lab only a new name is sure to reach the registry.
+    /// A node keeps what it has pulled, so in a shared lab only a new name is sure to reach the
+    /// registry.
     pub async fn publish_image(&self, name: &str) -> Result<String> {
         let repositories = self.sandbox.state().join(STORAGE).join("repositories");
-        ensure!(!repositories.join(name).exists(), "the registry already has an image called {name}");
+        ensure!(
+            !repositories.join(name).exists(),
+            "the registry already has an image called {name}"
+        );
         copy_folder(repositories.join("pulled"), repositories.join(name)).await?;
         Ok(format!("{HOST}/{name}:1"))
     }
 
-    /// Pushes [`super::images::SHELL`] over an image that [`Self::publish_image`] made, under the same tag.
+    /// Pushes [`super::images::SHELL`] over an image that [`Self::publish_image`] made, under the
+    /// same tag.
     pub async fn push_again(&self, name: &str) -> Result<()> {
         let repositories = self.sandbox.state().join(STORAGE).join("repositories");
         copy_folder(repositories.join("shell"), repositories.join(name)).await
     }
 
-    /// Makes every pull of one node fail. The node stays ready, and still runs the images that it has.
+    /// Makes every pull of one node fail. The node stays ready, and still runs the images that it
+    /// has.
     pub async fn block_registry(&self, node: &RealNode, outage: Outage) -> Result<()> {
         self.change_firewall("--append", node, outage).await
     }
@@ -77,12 +97,25 @@ impl RealLab {
             Outage::Dns => ("udp", "53"),
         };
         let mut iptables = self.command_inside("chroot");
-        iptables.arg(tools::DEBIAN.prefix().await?.join("root")).args(["/usr/sbin/iptables", action, "INPUT"]);
-        iptables.args(["--source", &node.private_address.to_string(), "--protocol", protocol, "--dport", port]);
-        command::output(iptables.args(["--jump", "REJECT"])).await.map(drop)
+        iptables
+            .arg(tools::DEBIAN.prefix().await?.join("root"))
+            .args(["/usr/sbin/iptables", action, "INPUT"]);
+        iptables.args([
+            "--source",
+            &node.private_address.to_string(),
+            "--protocol",
+            protocol,
+            "--dport",
+            port,
+        ]);
+        command::output(iptables.args(["--jump", "REJECT"]))
+            .await
+            .map(drop)
     }
 }
 
 async fn copy_folder(from: PathBuf, to: PathBuf) -> Result<()> {
-    command::output(Command::new("cp").arg("-RT").arg(from).arg(to)).await.map(drop)
+    command::output(Command::new("cp").arg("-RT").arg(from).arg(to))
+        .await
+        .map(drop)
 }

@@ -12,7 +12,8 @@ use super::{RealLab, runs_here};
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(Runtime::new);
 static LAB: OnceCell<Result<RealLab>> = OnceCell::const_new();
 
-/// Runs a test in this process's lab, which the first test starts. Where there can be none, it is skipped.
+/// Runs a test in this process's lab, which the first test starts. Where there can be none, it is
+/// skipped.
 pub fn in_shared_lab(
     start: impl AsyncFnOnce() -> Result<RealLab>,
     test: impl AsyncFnOnce(&'static RealLab) -> Result<()>,
@@ -22,7 +23,11 @@ pub fn in_shared_lab(
     }
     RUNTIME.as_ref()?.block_on(async {
         let lab = LAB.get_or_init(|| start()).await;
-        let lab = lab.as_ref().map_err(|error| anyhow!("the lab did not start: {error:#}"))?;
-        test(lab).await.with_context(|| format!("see the logs in {}", lab.sandbox.logs().display()))
+        let lab = lab
+            .as_ref()
+            .map_err(|error| anyhow!("the lab did not start: {error:#}"))?;
+        test(lab)
+            .await
+            .with_context(|| format!("see the logs in {}", lab.sandbox.logs().display()))
     })
 }

@@ -24,9 +24,16 @@ impl Key {
     pub async fn generate(sandbox: &Sandbox) -> Result<Self> {
         let path = sandbox.folder("keys")?.join(Uuid::new_v4().to_string());
         let mut keygen = sandbox.command(tools::NODES.program("ssh-keygen").await?);
-        keygen.args(["-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f"]).arg(&path);
+        keygen
+            .args(["-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f"])
+            .arg(&path);
         command::output(&mut keygen.into()).await?;
-        Ok(Self { public: std::fs::read_to_string(path.with_extension("pub"))?.trim().to_owned(), path })
+        Ok(Self {
+            public: std::fs::read_to_string(path.with_extension("pub"))?
+                .trim()
+                .to_owned(),
+            path,
+        })
     }
 }
 
@@ -47,18 +54,43 @@ impl RealLab {
 
     /// The way in with any key.
     pub fn login_with(&self, record: &Record, rank: usize, key: &Key) -> Result<Login<'_>> {
-        let connection = record.connection.as_ref().context("the reservation is not active")?;
-        let endpoint = connection.endpoints.get(rank).context("the reservation has no such node")?.clone();
+        let connection = record
+            .connection
+            .as_ref()
+            .context("the reservation is not active")?;
+        let endpoint = connection
+            .endpoints
+            .get(rank)
+            .context("the reservation has no such node")?
+            .clone();
         let id = Uuid::new_v4();
-        let known_hosts = self.sandbox.write(&format!("known-hosts-{id}"), format!("pod {}\n", connection.host_key))?;
+        let known_hosts = self.sandbox.write(
+            &format!("known-hosts-{id}"),
+            format!("pod {}\n", connection.host_key),
+        )?;
         let config = [
-            format!("HostName {}\nPort {}\nUser dev", endpoint.address, endpoint.port),
-            format!("IdentityFile \"{}\"\nIdentitiesOnly yes\nBatchMode yes", key.path.display()),
-            format!("UserKnownHostsFile \"{}\"\nGlobalKnownHostsFile /dev/null", known_hosts.display()),
+            format!(
+                "HostName {}\nPort {}\nUser dev",
+                endpoint.address, endpoint.port
+            ),
+            format!(
+                "IdentityFile \"{}\"\nIdentitiesOnly yes\nBatchMode yes",
+                key.path.display()
+            ),
+            format!(
+                "UserKnownHostsFile \"{}\"\nGlobalKnownHostsFile /dev/null",
+                known_hosts.display()
+            ),
             "HostKeyAlias pod\nStrictHostKeyChecking yes\nConnectTimeout 60\n".to_owned(),
         ];
-        let config = self.sandbox.write(&format!("ssh-config-{id}"), config.join("\n"))?;
-        Ok(Login { config, endpoint, lab: self })
+        let config = self
+            .sandbox
+            .write(&format!("ssh-config-{id}"), config.join("\n"))?;
+        Ok(Login {
+            config,
+            endpoint,
+            lab: self,
+        })
     }
 }
 
@@ -73,11 +105,22 @@ impl Login<'_> {
     /// What a remote command printed. If it fails, the error holds its complaint.
     pub async fn run(&self, script: &str) -> Result<String> {
         let mut ssh = self.ssh(&[]);
-        self.lab.sandbox.supervise(&format!("`{script}` has run"), command::output(ssh.arg(script))).await
+        self.lab
+            .sandbox
+            .supervise(
+                &format!("`{script}` has run"),
+                command::output(ssh.arg(script)),
+            )
+            .await
     }
 
     /// Repeats a remote command until it succeeds.
     pub async fn wait_for(&self, script: &str) -> Result<String> {
-        self.lab.sandbox.wait_until(&format!("`{script}` succeeds"), async || self.run(script).await).await
+        self.lab
+            .sandbox
+            .wait_until(&format!("`{script}` succeeds"), async || {
+                self.run(script).await
+            })
+            .await
     }
 }

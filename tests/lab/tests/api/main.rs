@@ -1,4 +1,5 @@
-//! The `api` suite: the built command against the real API function, with real nodes. All its tests share one lab.
+//! The `api` suite: the built command against the real API function, with real nodes. All its tests
+//! share one lab.
 
 mod contract;
 mod identity;

@@ -12,7 +12,8 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Whether a limit such as `maxLength` or `MinValue` still lets through all that it did. Null is no limit.
+/// Whether a limit such as `maxLength` or `MinValue` still lets through all that it did. Null is no
+/// limit.
 pub fn loosens(limit: &str, old: &Value, new: &Value) -> bool {
     match (old.as_f64(), new.as_f64()) {
         (Some(old), Some(new)) if limit.to_lowercase().contains("min") => new <= old,
@@ -25,7 +26,10 @@ pub fn loosens(limit: &str, old: &Value, new: &Value) -> bool {
 pub fn edited(document: &Value, pointer: &str, value: Value) -> Value {
     let mut copy = document.clone();
     let (parent, key) = pointer.rsplit_once('/').unwrap();
-    let object = copy.pointer_mut(parent).and_then(Value::as_object_mut).unwrap();
+    let object = copy
+        .pointer_mut(parent)
+        .and_then(Value::as_object_mut)
+        .unwrap();
     let key = key.replace("~1", "/");
     if value.is_null() {
         assert!(object.remove(&key).is_some(), "{pointer} does not exist");

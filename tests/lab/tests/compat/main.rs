@@ -1,7 +1,7 @@
 //! The `compat` suite: the checkout against every release that `berth_lab::release` lists.
 //!
-//! The tests use only what a user has: the commands, the API and the queue. The checkout's own types would read and
-//! write the table in the checkout's format.
+//! The tests use only what a user has: the commands, the API and the queue. The checkout's own
+//! types would read and write the table in the checkout's format.
 #![allow(clippy::unwrap_used)]
 
 mod build;
@@ -22,7 +22,9 @@ async fn for_each_release(test: impl AsyncFn(&Version) -> Result<()>) -> Result<
     }
     for commit in release::COMMITS {
         let release = Version::Released(Release::build(commit).await?);
-        test(&release).await.with_context(|| format!("against release {commit}"))?;
+        test(&release)
+            .await
+            .with_context(|| format!("against release {commit}"))?;
     }
     Ok(())
 }
@@ -48,5 +50,8 @@ fn test_name() -> String {
 /// Checks that a comparison reported the break that a test made on purpose.
 #[track_caller]
 fn assert_reports(breaks: &[String], expected: &str) {
-    assert!(breaks.iter().any(|line| line.contains(expected)), "{expected:?} is not in {breaks:#?}");
+    assert!(
+        breaks.iter().any(|line| line.contains(expected)),
+        "{expected:?} is not in {breaks:#?}"
+    );
 }

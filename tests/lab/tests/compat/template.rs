@@ -10,7 +10,9 @@ use crate::{assert_no_breaks, assert_reports, for_each_release};
 
 async fn template(version: &Version) -> Result<Value> {
     let mut python = Command::new(tools::PYTHON.program("python").await?);
-    python.arg(checkout::script("template_json.py")).arg(version.path("template.yaml"));
+    python
+        .arg(checkout::script("template_json.py"))
+        .arg(version.path("template.yaml"));
     Ok(serde_json::from_str(&command::output(&mut python).await?)?)
 }
 
@@ -21,7 +23,11 @@ fn breaks(old: &Value, new: &Value) -> Vec<String> {
             Some(new_parameter) => parameter_breaks(old_parameter, new_parameter),
             None => vec!["is gone".to_owned()],
         };
-        breaks.extend(changes.iter().map(|change| format!("parameter {name} {change}")));
+        breaks.extend(
+            changes
+                .iter()
+                .map(|change| format!("parameter {name} {change}")),
+        );
     }
     for (name, parameter) in members(&new["Parameters"]) {
         if old["Parameters"].get(name).is_none() && parameter.get("Default").is_none() {
@@ -34,7 +40,11 @@ fn breaks(old: &Value, new: &Value) -> Vec<String> {
             Some(output) if output["Value"] != old_output["Value"] => {
                 breaks.push(format!("output {name} has another Value"));
             }
-            Some(output) if output.get("Condition").is_some_and(|condition| *condition != old_output["Condition"]) => {
+            Some(output)
+                if output
+                    .get("Condition")
+                    .is_some_and(|condition| *condition != old_output["Condition"]) =>
+            {
                 breaks.push(format!("output {name} has another Condition"));
             }
             Some(_) => {}
@@ -50,14 +60,22 @@ fn parameter_breaks(old: &Value, new: &Value) -> Vec<String> {
             breaks.push(format!("has another {key}"));
         }
     }
-    for key in ["AllowedPattern", "MinValue", "MaxValue", "MinLength", "MaxLength"] {
+    for key in [
+        "AllowedPattern",
+        "MinValue",
+        "MaxValue",
+        "MinLength",
+        "MaxLength",
+    ] {
         if !loosens(key, &old[key], &new[key]) {
             breaks.push(format!("has a stricter {key}"));
         }
     }
     match (old.get("AllowedValues"), new.get("AllowedValues")) {
         (Some(before), Some(now)) => {
-            let lost = items(before).iter().filter(|value| !items(now).contains(value));
+            let lost = items(before)
+                .iter()
+                .filter(|value| !items(now).contains(value));
             breaks.extend(lost.map(|value| format!("no longer allows {value}")));
         }
         (None, Some(_)) => breaks.push("now has AllowedValues".to_owned()),
@@ -76,19 +94,67 @@ async fn each_kind_of_break_is_reported_and_an_addition_is_not() -> Result<()> {
     for_each_release(async |release| {
         let old = template(release).await?;
         for (pointer, value, expected) in [
-            ("/Parameters/Namespace", Value::Null, "parameter Namespace is gone"),
-            ("/Parameters/Namespace/Default", json!("gpus"), "Namespace has another Default"),
-            ("/Parameters/Namespace/Default", Value::Null, "Namespace has another Default"),
-            ("/Parameters/Namespace/AllowedPattern", json!("[a-z]+"), "Namespace has a stricter AllowedPattern"),
-            ("/Parameters/Namespace/AllowedValues", json!(["berth"]), "Namespace now has AllowedValues"),
-            ("/Parameters/SubnetIds/Type", json!("String"), "SubnetIds has another Type"),
-            ("/Parameters/Architecture/AllowedValues", json!(["x86_64"]), "no longer allows \"arm64\""),
-            ("/Parameters/WatchSeconds/MinValue", json!(1), "WatchSeconds has a stricter MinValue"),
-            ("/Parameters/WatchSeconds/MaxValue", json!(60), "WatchSeconds has a stricter MaxValue"),
-            ("/Parameters/New", json!({"Type": "String"}), "New is new and has no Default"),
+            (
+                "/Parameters/Namespace",
+                Value::Null,
+                "parameter Namespace is gone",
+            ),
+            (
+                "/Parameters/Namespace/Default",
+                json!("gpus"),
+                "Namespace has another Default",
+            ),
+            (
+                "/Parameters/Namespace/Default",
+                Value::Null,
+                "Namespace has another Default",
+            ),
+            (
+                "/Parameters/Namespace/AllowedPattern",
+                json!("[a-z]+"),
+                "Namespace has a stricter AllowedPattern",
+            ),
+            (
+                "/Parameters/Namespace/AllowedValues",
+                json!(["berth"]),
+                "Namespace now has AllowedValues",
+            ),
+            (
+                "/Parameters/SubnetIds/Type",
+                json!("String"),
+                "SubnetIds has another Type",
+            ),
+            (
+                "/Parameters/Architecture/AllowedValues",
+                json!(["x86_64"]),
+                "no longer allows \"arm64\"",
+            ),
+            (
+                "/Parameters/WatchSeconds/MinValue",
+                json!(1),
+                "WatchSeconds has a stricter MinValue",
+            ),
+            (
+                "/Parameters/WatchSeconds/MaxValue",
+                json!(60),
+                "WatchSeconds has a stricter MaxValue",
+            ),
+            (
+                "/Parameters/New",
+                json!({"Type": "String"}),
+                "New is new and has no Default",
+            ),
             ("/Outputs/ApiUrl", Value::Null, "output ApiUrl is gone"),
-            ("/Outputs/TableName/Value", json!({"Ref": "Other"}), "TableName has another Value"),
-            ("/Outputs/TableName/Condition", json!("InVpc"), "TableName has another Condition"),
+            (
+                "/Outputs/TableName/Value",
+                json!({"Ref": "Other"}),
+                "TableName has another Value",
+            ),
+            (
+                "/Outputs/TableName/Condition",
+                json!("InVpc"),
+                "TableName has another Condition",
+            ),
         ] {
             assert_reports(&breaks(&old, &edited(&old, pointer, value)), expected);
         }

@@ -23,8 +23,13 @@ async fn a_release_in_use_is_upgraded_in_place() -> Result<()> {
     }
     for_each_release(async |release| {
         let mut installation = Installation::start(release).await?;
-        let logs = format!("see the logs in {}", installation.lab.sandbox.logs().display());
-        use_and_upgrade(&mut installation, release).await.context(logs)
+        let logs = format!(
+            "see the logs in {}",
+            installation.lab.sandbox.logs().display()
+        );
+        use_and_upgrade(&mut installation, release)
+            .await
+            .context(logs)
     })
     .await
 }
@@ -74,13 +79,19 @@ async fn assert_functions_run(installation: &Installation, version: &Version) ->
         assert!(!running.is_empty(), "{function} has no process");
         for executable in running {
             let is_expected = fs::read(&executable)? == expected;
-            assert!(is_expected, "{function} runs {}, not {}'s binary", executable.display(), version.name());
+            assert!(
+                is_expected,
+                "{function} runs {}, not {}'s binary",
+                executable.display(),
+                version.name()
+            );
         }
     }
     Ok(())
 }
 
-/// All that an upgrade must leave as it is. The released command reads it, and so leaves out any new fields.
+/// All that an upgrade must leave as it is. The released command reads it, and so leaves out any
+/// new fields.
 async fn snapshot(installation: &Installation, ids: &[String]) -> Result<Value> {
     let admin = &installation.old.admin;
     let mut reservations = serde_json::Map::new();
@@ -88,7 +99,13 @@ async fn snapshot(installation: &Installation, ids: &[String]) -> Result<Value> 
         let mut shown = admin.json(&format!("berth show {id}")).await?;
         // Sentences may be reworded, and the hosts of an ended reservation go when its pods have.
         let details = shown["details"].take();
-        for field in ["connection", "image", "env_names", "ssh_public_keys", "github_users"] {
+        for field in [
+            "connection",
+            "image",
+            "env_names",
+            "ssh_public_keys",
+            "github_users",
+        ] {
             shown[field] = details[field].clone();
         }
         shown["reason"] = details["reason"]["code"].clone();

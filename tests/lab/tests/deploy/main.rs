@@ -1,4 +1,5 @@
-//! The `deploy` suite: the real SAM and CDK commands against the lab, the stack's policies, and `berth doctor`.
+//! The `deploy` suite: the real SAM and CDK commands against the lab, the stack's policies, and
+//! `berth doctor`.
 
 mod both_ways;
 mod doctor;
@@ -15,10 +16,19 @@ use tokio::process::Command;
 fn tool(sandbox: &Sandbox, bin: PathBuf, program: &str) -> Result<Command> {
     let inherited = env::var_os("PATH").unwrap_or_default();
     let mut command = Command::from(sandbox.command(bin.join(program)));
-    command.env("PATH", env::join_paths(iter::once(bin).chain(env::split_paths(&inherited)))?);
-    command.envs([("SAM_CLI_TELEMETRY", "0"), ("CDK_DISABLE_CLI_TELEMETRY", "true")]);
+    command.env(
+        "PATH",
+        env::join_paths(iter::once(bin).chain(env::split_paths(&inherited)))?,
+    );
+    command.envs([
+        ("SAM_CLI_TELEMETRY", "0"),
+        ("CDK_DISABLE_CLI_TELEMETRY", "true"),
+    ]);
     // Or sam would ask the internet for its latest version.
     let checked = serde_json::json!({"lastVersionCheck": jiff::Timestamp::now().as_second()});
-    std::fs::write(sandbox.folder(".aws-sam")?.join("metadata.json"), checked.to_string())?;
+    std::fs::write(
+        sandbox.folder(".aws-sam")?.join("metadata.json"),
+        checked.to_string(),
+    )?;
     Ok(command)
 }

@@ -12,10 +12,18 @@ async fn the_templates_pass_their_linters() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let bin = tools::SAM.bin().await?;
     let mut sam = tool(&sandbox, bin.clone(), "sam")?;
-    sam.args(["validate", "--lint", "--region", aws::REGION, "--template"]).arg(checkout::path("template.yaml"));
-    assert!(command::output(&mut sam).await?.contains("is a valid SAM Template"));
+    sam.args(["validate", "--lint", "--region", aws::REGION, "--template"])
+        .arg(checkout::path("template.yaml"));
+    assert!(
+        command::output(&mut sam)
+            .await?
+            .contains("is a valid SAM Template")
+    );
     let example = checkout::path("infra/examples/security-group.yaml");
-    assert_eq!(command::output(tool(&sandbox, bin, "cfn-lint")?.arg(example)).await?, "");
+    assert_eq!(
+        command::output(tool(&sandbox, bin, "cfn-lint")?.arg(example)).await?,
+        ""
+    );
     Ok(())
 }
 
@@ -23,7 +31,8 @@ async fn the_templates_pass_their_linters() -> Result<()> {
 async fn the_manual_names_every_region_that_lacks_a_resource() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut lint = tool(&sandbox, tools::SAM.bin().await?, "cfn-lint")?;
-    lint.args(["--regions=ALL_REGIONS", "--format=json", "--template"]).arg(checkout::path("template.yaml"));
+    lint.args(["--regions=ALL_REGIONS", "--format=json", "--template"])
+        .arg(checkout::path("template.yaml"));
     let faults: Vec<Value> = serde_json::from_slice(&lint.output().await?.stdout)?;
     let manual = std::fs::read_to_string(checkout::path("docs/deploy.md"))?;
     assert!(!faults.is_empty(), "the manual's list of regions can go");
@@ -31,7 +40,9 @@ async fn the_manual_names_every_region_that_lacks_a_resource() -> Result<()> {
         let message = fault["Message"].as_str().unwrap_or_default();
         let region = message.strip_prefix("Resource type 'AWS::Lambda::Url' does not exist in '");
         assert!(
-            region.is_some_and(|region| manual.contains(&format!("`{}`", region.trim_end_matches('\'')))),
+            region.is_some_and(
+                |region| manual.contains(&format!("`{}`", region.trim_end_matches('\'')))
+            ),
             "{message}"
         );
     }
@@ -40,11 +51,14 @@ async fn the_manual_names_every_region_that_lacks_a_resource() -> Result<()> {
 
 async fn resources() -> Result<Value> {
     let mut python = tokio::process::Command::new(tools::PYTHON.program("python").await?);
-    python.arg(checkout::script("template_json.py")).arg(checkout::path("template.yaml"));
+    python
+        .arg(checkout::script("template_json.py"))
+        .arg(checkout::path("template.yaml"));
     Ok(serde_json::from_str::<Value>(&command::output(&mut python).await?)?["Resources"].take())
 }
 
-/// The emulator evaluates no alarm, so each is held to a metric that its service is documented to publish.
+/// The emulator evaluates no alarm, so each is held to a metric that its service is documented to
+/// publish.
 #[tokio::test]
 async fn each_alarm_watches_a_metric_that_exists_and_is_on_the_dashboard() -> Result<()> {
     let resources = resources().await?;
@@ -55,9 +69,20 @@ async fn each_alarm_watches_a_metric_that_exists_and_is_on_the_dashboard() -> Re
             assert!(dashboard.contains(&format!("${{{name}.Arn}}")), "{name}");
             let alarm = &resource["Properties"];
             let dimension = &resource["Properties"]["Dimensions"][0];
-            let subject = dimension["Value"].get("Ref").unwrap_or(&dimension["Value"]["Fn::GetAtt"][0]);
-            let words = [&alarm["Namespace"], &alarm["MetricName"], &dimension["Name"], subject];
-            watched.push(words.map(|word| word.as_str().unwrap_or_default()).join(" "));
+            let subject = dimension["Value"]
+                .get("Ref")
+                .unwrap_or(&dimension["Value"]["Fn::GetAtt"][0]);
+            let words = [
+                &alarm["Namespace"],
+                &alarm["MetricName"],
+                &dimension["Name"],
+                subject,
+            ];
+            watched.push(
+                words
+                    .map(|word| word.as_str().unwrap_or_default())
+                    .join(" "),
+            );
         }
     }
     watched.sort();
@@ -82,12 +107,23 @@ async fn each_alarm_watches_a_metric_that_exists_and_is_on_the_dashboard() -> Re
 async fn the_queues_have_a_ceiling_the_reconciler_may_wake_and_nobody_may_redrive() -> Result<()> {
     let resources = resources().await?;
     for (function, event) in [("Processor", "Requests"), ("Reconciler", "WakeUps")] {
-        let scaling = &resources[function]["Properties"]["Events"][event]["Properties"]["ScalingConfig"];
-        assert_eq!(*scaling, json!({"MaximumConcurrency": {"Ref": "QueueConcurrency"}}), "{function}");
+        let scaling =
+            &resources[function]["Properties"]["Events"][event]["Properties"]["ScalingConfig"];
+        assert_eq!(
+            *scaling,
+            json!({"MaximumConcurrency": {"Ref": "QueueConcurrency"}}),
+            "{function}"
+        );
     }
-    let on_wake_queue = &resources["ReconcilerRole"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"][0];
+    let on_wake_queue =
+        &resources["ReconcilerRole"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"][0];
     assert_eq!(on_wake_queue["Resource"]["Fn::GetAtt"][0], "WakeQueue");
-    assert!(on_wake_queue["Action"].as_array().context("no actions")?.contains(&json!("sqs:SendMessage")));
+    assert!(
+        on_wake_queue["Action"]
+            .as_array()
+            .context("no actions")?
+            .contains(&json!("sqs:SendMessage"))
+    );
     assert!(!resources.to_string().contains("MessageMoveTask"));
     assert_eq!(resources["Table"]["DeletionPolicy"], "RetainExceptOnCreate");
     Ok(())
@@ -96,9 +132,14 @@ async fn the_queues_have_a_ceiling_the_reconciler_may_wake_and_nobody_may_redriv
 #[test]
 fn no_action_is_a_wildcard_and_no_rule_reaches_into_pods() -> Result<()> {
     let template = std::fs::read_to_string(checkout::path("template.yaml"))?;
-    let stars = template.lines().map(str::trim).filter(|line| line.contains('*'));
+    let stars = template
+        .lines()
+        .map(str::trim)
+        .filter(|line| line.contains('*'));
     assert_eq!(
-        stars.filter(|line| !line.starts_with("Resource:") && !line.ends_with("Arn}/index/*")).collect::<Vec<_>>(),
+        stars
+            .filter(|line| !line.starts_with("Resource:") && !line.ends_with("Arn}/index/*"))
+            .collect::<Vec<_>>(),
         [""; 0]
     );
     assert!(template.contains(r#"{ Bool: { "lambda:InvokedViaFunctionUrl": "true" } }"#));
@@ -114,20 +155,42 @@ async fn a_user_reaches_the_request_queue_and_nothing_behind_it() -> Result<()> 
     let outputs = &stack.outputs;
     let user = User::sign_in(&sandbox, &stack, "user", &[&outputs.user_policy_arn]).await?;
     let user = user.with_programs(&tools::PYTHON.bin().await?)?;
-    let call = |service, call: &str| format!("python -c \"import boto3; boto3.client('{service}').{call}\"");
-    let send = |url| call("sqs", &format!("send_message(QueueUrl='{url}', MessageBody='x')"));
+    let call = |service, call: &str| {
+        format!("python -c \"import boto3; boto3.client('{service}').{call}\"")
+    };
+    let send = |url| {
+        call(
+            "sqs",
+            &format!("send_message(QueueUrl='{url}', MessageBody='x')"),
+        )
+    };
 
     user.run(&send(&outputs.request_queue_url)).await?;
 
     let behind = [
         send(&outputs.wake_queue_url),
-        call("sqs", &format!("receive_message(QueueUrl='{}')", outputs.request_queue_url)),
-        call("dynamodb", &format!("scan(TableName='{}')", outputs.table_name)),
-        call("lambda", &format!("invoke(FunctionName='{}')", outputs.processor_function)),
-        call("lambda", &format!("invoke(FunctionName='{}')", outputs.api_function)),
+        call(
+            "sqs",
+            &format!("receive_message(QueueUrl='{}')", outputs.request_queue_url),
+        ),
+        call(
+            "dynamodb",
+            &format!("scan(TableName='{}')", outputs.table_name),
+        ),
+        call(
+            "lambda",
+            &format!("invoke(FunctionName='{}')", outputs.processor_function),
+        ),
+        call(
+            "lambda",
+            &format!("invoke(FunctionName='{}')", outputs.api_function),
+        ),
     ];
     for line in behind {
-        assert!(user.fails(1, &line).await?.contains("AccessDenied"), "{line}");
+        assert!(
+            user.fails(1, &line).await?.contains("AccessDenied"),
+            "{line}"
+        );
     }
     Ok(())
 }

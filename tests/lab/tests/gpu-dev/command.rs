@@ -16,20 +16,36 @@ fn one_gpu_from_reserve_to_cancel() -> Result<()> {
         let id8 = &entry.id[..8];
 
         let list = ada.says("list").await?;
-        assert!(list.contains(id8) && list.contains("active") && list.contains("1x A10G"), "{list}");
+        assert!(
+            list.contains(id8) && list.contains("active") && list.contains("1x A10G"),
+            "{list}"
+        );
         let shown = ada.says(&format!("show {id8}")).await?;
-        assert!(shown.contains("g5.48xlarge") && !shown.contains("Invalid"), "{shown}");
+        assert!(
+            shown.contains("g5.48xlarge") && !shown.contains("Invalid"),
+            "{shown}"
+        );
 
         // Through the proxy, and then by the row's own command, with the host key pinned.
         let connect = format!("connect {id8} <<'END'\necho in as $(whoami)\nEND\n");
         ada.comes_to_say(&connect, "in as dev").await?;
         ada.run("rm .gpu-dev/*-sshconfig").await?;
         let said = ada.says(&connect).await?;
-        assert!(said.contains("in as dev") && said.contains("StrictHostKeyChecking=yes"), "{said}");
+        assert!(
+            said.contains("in as dev") && said.contains("StrictHostKeyChecking=yes"),
+            "{said}"
+        );
 
-        let said = ada.says(&format!("edit {id8} --no-interactive --extend 2")).await?;
-        assert!(said.contains("Extended") && ada.live().await?[0].resources.lease.as_hours() == 3, "{said}");
-        let said = ada.says(&format!("edit {id8} --no-interactive --add-user nobody")).await?;
+        let said = ada
+            .says(&format!("edit {id8} --no-interactive --extend 2"))
+            .await?;
+        assert!(
+            said.contains("Extended") && ada.live().await?[0].resources.lease.as_hours() == 3,
+            "{said}"
+        );
+        let said = ada
+            .says(&format!("edit {id8} --no-interactive --add-user nobody"))
+            .await?;
         assert!(said.contains("GitHub has no user"), "{said}");
         let friend = Key::generate(&lab.sandbox).await?;
         lab.github.publish("Friend", &[&friend.public])?;
@@ -37,10 +53,16 @@ fn one_gpu_from_reserve_to_cancel() -> Result<()> {
             anyhow::ensure!(!rows_of(lab, &entry.id).await?[0].contains_key("add_user_error"));
             Ok(())
         };
-        lab.sandbox.wait_until("the old error has gone", is_cleared).await?;
-        let said = ada.says(&format!("edit {id8} --no-interactive --add-user Friend")).await?;
+        lab.sandbox
+            .wait_until("the old error has gone", is_cleared)
+            .await?;
+        let said = ada
+            .says(&format!("edit {id8} --no-interactive --add-user Friend"))
+            .await?;
         assert!(said.contains("added successfully"), "{said}");
-        lab.login_with(&lab.wait_for(&entry.id, Status::Active).await?, 0, &friend)?.wait_for("true").await?;
+        lab.login_with(&lab.wait_for(&entry.id, Status::Active).await?, 0, &friend)?
+            .wait_for("true")
+            .await?;
 
         ada.cancel(&entry.id[..4], &entry).await?;
         ada.comes_to_say("list", "cancelled").await.map(drop)
@@ -54,22 +76,39 @@ fn a_whole_host_and_then_sixteen_gpus() -> Result<()> {
         let whole = user.active("-t h100 -g 8 --no-persist").await?;
         assert!(whole.seats()[0].on_host_network());
         assert!(
-            user.says(&format!("connect {} <<'END'\necho by $FI_PROVIDER\nEND\n", whole.id)).await?.contains("by efa")
+            user.says(&format!(
+                "connect {} <<'END'\necho by $FI_PROVIDER\nEND\n",
+                whole.id
+            ))
+            .await?
+            .contains("by efa")
         );
         user.cancel(&whole.id, &whole).await?;
 
-        let group = user.active("-t h100 -g 16 --distributed --no-persist").await?;
+        let group = user
+            .active("-t h100 -g 16 --distributed --no-persist")
+            .await?;
         assert_eq!(group.seats().len(), 2);
         let rows = rows_of(lab, &group.id).await?;
-        let nodes: Vec<_> = rows.iter().map(|row| row["reservation_id"].as_s().unwrap()).collect();
+        let nodes: Vec<_> = rows
+            .iter()
+            .map(|row| row["reservation_id"].as_s().unwrap())
+            .collect();
         for node in &nodes {
-            let said = user.says(&format!("edit {node} --no-interactive --extend 1")).await?;
+            let said = user
+                .says(&format!("edit {node} --no-interactive --extend 1"))
+                .await?;
             assert!(said.contains("Extended"), "{said}");
         }
         assert_eq!(user.live().await?[0].resources.lease.as_hours(), 2);
 
         user.cancel(&nodes[1][..8], &group).await?;
-        assert!(!user.comes_to_say("list", "cancelled").await?.contains("active"));
+        assert!(
+            !user
+                .comes_to_say("list", "cancelled")
+                .await?
+                .contains("active")
+        );
         Ok(())
     })
 }
@@ -79,7 +118,12 @@ fn a_cpu_host_a_mig_slice_and_a_small_t4() -> Result<()> {
     with_lab(async |lab| {
         let user = Client::new(lab, "small").await?;
         let table = user.says("avail").await?.to_lowercase();
-        assert!(["a10g", "h100", "b200-mig-1g", "cpu-x86"].iter().all(|name| table.contains(name)), "{table}");
+        assert!(
+            ["a10g", "h100", "b200-mig-1g", "cpu-x86"]
+                .iter()
+                .all(|name| table.contains(name)),
+            "{table}"
+        );
         for (options, resource) in [
             ("-t cpu-x86", None),
             ("-t b200-mig-1g -g 1", Some("nvidia.com/mig-1g.23gb")),
@@ -99,7 +143,10 @@ fn every_refusal_ends_the_wait_and_says_why() -> Result<()> {
         let user = Client::new(lab, "refused").await?;
         let refusals = [
             ("-t a10g -g 1 --jupyter", "runs no Jupyter"),
-            ("-t h100 -g 16 --distributed --ref main", "no PyTorch checkout"),
+            (
+                "-t h100 -g 16 --distributed --ref main",
+                "no PyTorch checkout",
+            ),
             ("-t h200 -g 1", "has no h200 hosts"),
             ("-t a10g -g 1 --dockerimage 'x[/y]'", "x(/y)"),
         ];
@@ -120,14 +167,19 @@ fn a_disk_keeps_what_a_job_wrote() -> Result<()> {
         assert!(said.contains("created successfully"), "{said}");
 
         user.run("mkdir job; echo input > job/in").await?;
-        let job = "gpu-dev submit --gpu-type a10g --gpus 1 --disk work --runtime job -- sh -c 'cp in ~/kept; echo output > out; exit 3'";
+        let job = "gpu-dev submit --gpu-type a10g --gpus 1 --disk work --runtime job -- sh -c 'cp \
+                   in ~/kept; echo output > out; exit 3'";
         let ran = user.attempt(job).await?;
         assert_eq!(ran.status, Some(3), "{ran:#?}");
         assert_eq!(user.run("cat job/out").await?, "output\n");
 
         user.comes_to_say("disk list", "Available").await?;
         let entry = user.active("-t a10g -g 1 --disk work").await?;
-        user.comes_to_say(&format!("connect {} <<'END'\necho kept $(cat kept)\nEND\n", entry.id), "kept input").await?;
+        user.comes_to_say(
+            &format!("connect {} <<'END'\necho kept $(cat kept)\nEND\n", entry.id),
+            "kept input",
+        )
+        .await?;
         user.cancel(&entry.id, &entry).await?;
 
         user.comes_to_say("disk list", "Available").await?;
@@ -135,11 +187,18 @@ fn a_disk_keeps_what_a_job_wrote() -> Result<()> {
         let disk = lab
             .stack
             .store()
-            .disk(&DiskId { owner: user.id.as_str().into(), name: "work".into() })
+            .disk(&DiskId {
+                owner: user.id.as_str().into(),
+                name: "work".into(),
+            })
             .await?
             .unwrap()
             .value;
-        assert!(matches!(disk.state, berth_core::disk::State::Deleted { .. }) && !said.contains("Timed out"), "{said}");
+        assert!(
+            matches!(disk.state, berth_core::disk::State::Deleted { .. })
+                && !said.contains("Timed out"),
+            "{said}"
+        );
         Ok(())
     })
 }

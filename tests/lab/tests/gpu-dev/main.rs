@@ -1,6 +1,8 @@
-//! The `gpu-dev` suite: the public client, unmodified and with no route out, against berth on real nodes.
+//! The `gpu-dev` suite: the public client, unmodified and with no route out, against berth on real
+//! nodes.
 //!
-//! The client exits 0 after most failures, so every test looks at what it printed, or at berth's state.
+//! The client exits 0 after most failures, so every test looks at what it printed, or at berth's
+//! state.
 #![allow(clippy::unwrap_used)]
 
 mod command;
@@ -19,12 +21,18 @@ fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()
         let nodes = ["g5.48xlarge", "p5.48xlarge", "p5.48xlarge"].map(FakeNode::new);
         let nodes = nodes.into_iter().collect::<Result<Vec<_>>>()?;
         let parameters = ["GpuDev=with-proxy"];
-        let (lab, _) = tokio::try_join!(RealLab::start_with(&nodes, &parameters), tools::GPU_DEV.bin())?;
+        let (lab, _) = tokio::try_join!(
+            RealLab::start_with(&nodes, &parameters),
+            tools::GPU_DEV.bin()
+        )?;
         // Made-up hosts, for tests that never log in.
         let sliced = FakeNode::new("p6-b200.48xlarge")?.gpus(6).mig("1g.23gb", 4);
-        for node in
-            [FakeNode::new("c7i.8xlarge")?, FakeNode::new("p4d.24xlarge")?, FakeNode::new("g4dn.2xlarge")?, sliced]
-        {
+        for node in [
+            FakeNode::new("c7i.8xlarge")?,
+            FakeNode::new("p4d.24xlarge")?,
+            FakeNode::new("g4dn.2xlarge")?,
+            sliced,
+        ] {
             lab.cluster.add_node(&node).await?;
         }
         lab.start_provisioner().await?;
@@ -43,7 +51,10 @@ struct Client {
 
 impl Client {
     async fn new(lab: &'static RealLab, name: &str) -> Result<Self> {
-        Ok(Self { user: lab.gpu_dev_user(name, &Version::Checkout).await?, lab })
+        Ok(Self {
+            user: lab.gpu_dev_user(name, &Version::Checkout).await?,
+            lab,
+        })
     }
 
     /// All that `gpu-dev LINE` printed, on one line.
@@ -53,7 +64,10 @@ impl Client {
     }
 
     async fn reserve(&self, options: &str) -> Result<String> {
-        self.says(&format!("reserve --no-interactive --no-connect -h 1 {options}")).await
+        self.says(&format!(
+            "reserve --no-interactive --no-connect -h 1 {options}"
+        ))
+        .await
     }
 
     /// Their reservations that have not ended.
@@ -77,13 +91,19 @@ impl Client {
         let said = self.reserve(options).await?;
         let mut live = self.live().await?;
         ensure!(said.contains("eservation complete!"), "{said}");
-        ensure!(live.len() == 1 && live[0].status() == Status::Active, "{said}\n{live:?}");
+        ensure!(
+            live.len() == 1 && live[0].status() == Status::Active,
+            "{said}\n{live:?}"
+        );
         Ok(live.remove(0))
     }
 
     async fn cancel(&self, typed: &str, summary: &Summary) -> Result<()> {
         self.says(&format!("cancel {typed} --force")).await?;
-        self.lab.wait_for(&summary.id, Status::Cancelled).await.map(drop)
+        self.lab
+            .wait_for(&summary.id, Status::Cancelled)
+            .await
+            .map(drop)
     }
 
     /// Repeats a line until it prints these words.
@@ -93,7 +113,10 @@ impl Client {
             ensure!(said.contains(words), "{said}");
             Ok(said)
         };
-        self.lab.sandbox.wait_until(&format!("`gpu-dev {line}` says {words}"), says_it).await
+        self.lab
+            .sandbox
+            .wait_until(&format!("`gpu-dev {line}` says {words}"), says_it)
+            .await
     }
 }
 

@@ -38,7 +38,13 @@ fn reserve_exec_extend_add_user_and_cancel() -> Result<()> {
         let (id, rest) = said.split_once(' ').unwrap();
         assert_eq!(rest, "dev default 1 8\n");
         let record = lab.wait_for(id, Status::Cancelled).await?;
-        assert_eq!((record.summary.resources.lease.as_hours(), record.workload.keys.len()), (3, 2));
+        assert_eq!(
+            (
+                record.summary.resources.lease.as_hours(),
+                record.workload.keys.len()
+            ),
+            (3, 2)
+        );
         Ok(())
     })
 }

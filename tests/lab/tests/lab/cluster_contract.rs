@@ -1,4 +1,5 @@
-//! One account of how a cluster behaves, which a real API server and the simulation's cluster must both fit.
+//! One account of how a cluster behaves, which a real API server and the simulation's cluster must
+//! both fit.
 
 use std::time::Duration;
 
@@ -27,16 +28,25 @@ use crate::messages::reserve;
 async fn both_clusters_keep_the_contract() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let control_plane = berth_lab::Cluster::start(&sandbox).await?;
-    control_plane.add_node(&FakeNode::new("p5.48xlarge")?).await?;
+    control_plane
+        .add_node(&FakeNode::new("p5.48xlarge")?)
+        .await?;
     let kubelet = Kubelet::start(&sandbox, &control_plane)?;
     kubelet.decide(|_| Fate::Linger);
-    let installation = |installation: &str| Installation { name: installation.into(), namespace: NAMESPACE.into() };
+    let installation = |installation: &str| Installation {
+        name: installation.into(),
+        namespace: NAMESPACE.into(),
+    };
     let real = ApiServer::new(control_plane.admin.clone(), installation("ours"));
     let hosts = real.hosts().await?;
 
-    contract(&real, &sandbox, |_| {}).await.context("on the API server")?;
+    contract(&real, &sandbox, |_| {})
+        .await
+        .context("on the API server")?;
     let memory = MemoryCluster::new(installation("ours"), hosts);
-    contract(&memory, &sandbox, |pod| memory.run(pod)).await.context("in memory")?;
+    contract(&memory, &sandbox, |pod| memory.run(pod))
+        .await
+        .context("in memory")?;
 
     let neighbour = ApiServer::new(control_plane.admin.clone(), installation("theirs"));
     for manifest in objects(&granted(real.hosts().await?)?, &neighbour)? {
@@ -54,7 +64,10 @@ async fn both_clusters_keep_the_contract() -> Result<()> {
 async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object)) -> Result<()> {
     let hosts = cluster.hosts().await?;
     assert_eq!(
-        (cluster.host(&hosts[0].name).await?.as_ref(), cluster.host(&"absent".into()).await?),
+        (
+            cluster.host(&hosts[0].name).await?.as_ref(),
+            cluster.host(&"absent".into()).await?
+        ),
         (hosts.first(), None)
     );
     let mut record = granted(hosts.clone())?;
@@ -70,14 +83,31 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
     // The first of each object wins, with its key and its port.
     let [secret, service, first_pod] = create_all(&record).await?;
     assert!(secret.host_key.is_some() && service.node_port.is_some());
-    assert_eq!(create_all(&record).await?, [secret.clone(), service.clone(), first_pod.clone()]);
-    assert_eq!(cluster.secrets_and_services(Some(&"contract".into())).await?, [secret.clone(), service.clone()]);
+    assert_eq!(
+        create_all(&record).await?,
+        [secret.clone(), service.clone(), first_pod.clone()]
+    );
+    assert_eq!(
+        cluster
+            .secrets_and_services(Some(&"contract".into()))
+            .await?,
+        [secret.clone(), service.clone()]
+    );
     for object in [&secret, &service] {
-        assert_eq!(cluster.secret_or_service(object.kind, &object.name).await?.as_ref(), Some(object));
+        assert_eq!(
+            cluster
+                .secret_or_service(object.kind, &object.name)
+                .await?
+                .as_ref(),
+            Some(object)
+        );
         assert_eq!(cluster.secret_or_service(object.kind, "other").await?, None);
     }
     assert_eq!(
-        (cluster.secrets_and_services(Some(&"other".into())).await?, cluster.pods(&["t4".into()]).await?.pods),
+        (
+            cluster.secrets_and_services(Some(&"other".into())).await?,
+            cluster.pods(&["t4".into()]).await?.pods
+        ),
         (vec![], vec![])
     );
 
@@ -88,15 +118,24 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
     cluster.open_gate(&first_pod).await?;
     cluster.delete(&first_pod).await?;
     cluster.force_delete(&first_pod).await?;
-    assert_eq!((the_pod().await?.object, the_pod().await?.view.state), (pod.clone(), PodState::Gated));
+    assert_eq!(
+        (the_pod().await?.object, the_pod().await?.view.state),
+        (pod.clone(), PodState::Gated)
+    );
 
     // A watch misses nothing that has happened since its list. Our own pods are not foreign.
     let before = cluster.pods(&["h100".into()]).await?;
     cluster.open_gate(&pod).await?;
     cluster.open_gate(&pod).await?;
     run(&pod);
-    let watch = async { Ok(cluster.await_change(&["h100".into()], &before, Duration::from_hours(1)).await?) };
-    sandbox.supervise("the watch reports the pod", watch).await?;
+    let watch = async {
+        Ok(cluster
+            .await_change(&["h100".into()], &before, Duration::from_hours(1))
+            .await?)
+    };
+    sandbox
+        .supervise("the watch reports the pod", watch)
+        .await?;
     let is_ready = async || {
         let seen = the_pod().await?;
         ensure!(seen.view.state == PodState::Ready, "{seen:?}");
@@ -112,18 +151,38 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
         assert_eq!(the_pod().await?.view.shell_revision, 2);
     }
 
-    // A running pod stays until its kubelet lets go, or force is used. It shows when its grace period ends.
+    // A running pod stays until its kubelet lets go, or force is used. It shows when its grace
+    // period ends.
     let deleted_at = Timestamp::now();
     cluster.delete(&pod).await?;
     let terminating = the_pod().await?.view;
     assert_eq!(terminating.state, PodState::Terminating(None));
-    let grace = terminating.stop_by.unwrap().duration_since(deleted_at).as_secs();
-    assert!(grace >= 88 && terminating.stop_by.unwrap().duration_since(Timestamp::now()).as_secs() <= 90, "{grace}");
+    let grace = terminating
+        .stop_by
+        .unwrap()
+        .duration_since(deleted_at)
+        .as_secs();
+    assert!(
+        grace >= 88
+            && terminating
+                .stop_by
+                .unwrap()
+                .duration_since(Timestamp::now())
+                .as_secs()
+                <= 90,
+        "{grace}"
+    );
     cluster.force_delete(&pod).await?;
     for object in [&secret, &service, &secret] {
         cluster.delete(object).await?;
     }
-    assert_eq!((pods(cluster).await?, cluster.secrets_and_services(None).await?), (vec![], vec![]));
+    assert_eq!(
+        (
+            pods(cluster).await?,
+            cluster.secrets_and_services(None).await?
+        ),
+        (vec![], vec![])
+    );
     placeholders_and_claims(cluster, &record).await
 }
 
@@ -131,15 +190,30 @@ async fn contract(cluster: &dyn Cluster, sandbox: &Sandbox, run: impl Fn(&Object
 async fn placeholders_and_claims(cluster: &dyn Cluster, record: &Record) -> Result<()> {
     let pools = ["h100".into()];
     let installation = cluster.installation();
-    let hosts = NewHosts { idle_hosts: 0, instance_type: "p5en.48xlarge".into(), count: 1, zone: None };
-    let placeholder = &manifests::placeholders(&record.summary, &hosts, &Settings::parse("")?, installation)[0];
+    let hosts = NewHosts {
+        idle_hosts: 0,
+        instance_type: "p5en.48xlarge".into(),
+        count: 1,
+        zone: None,
+    };
+    let placeholder =
+        &manifests::placeholders(&record.summary, &hosts, &Settings::parse("")?, installation)[0];
     let object = cluster.create(placeholder).await?;
-    let volume = Volume { pvc_name: "disk".into(), class: "none".into(), size_gib: 1, source: None, has_data: false };
+    let volume = Volume {
+        pvc_name: "disk".into(),
+        class: "none".into(),
+        size_gib: 1,
+        source: None,
+        has_data: false,
+    };
     for _ in 0..2 {
         cluster
             .create_volume(&manifests::volume(
                 &volume,
-                &DiskId { owner: "dev".into(), name: "home".into() },
+                &DiskId {
+                    owner: "dev".into(),
+                    name: "home".into(),
+                },
                 installation,
                 None,
             ))
@@ -148,16 +222,38 @@ async fn placeholders_and_claims(cluster: &dyn Cluster, record: &Record) -> Resu
 
     assert_eq!(
         cluster.placeholders(&pools).await?,
-        [Placeholder { object: object.clone(), is_spent: false, host: None }]
+        [Placeholder {
+            object: object.clone(),
+            is_spent: false,
+            host: None
+        }]
     );
-    assert_eq!(cluster.volume("disk").await?, Some(SeenVolume { is_bound: false, zone: None }));
-    assert_eq!((pods(cluster).await?, cluster.secrets_and_services(None).await?), (vec![], vec![]));
+    assert_eq!(
+        cluster.volume("disk").await?,
+        Some(SeenVolume {
+            is_bound: false,
+            zone: None
+        })
+    );
+    assert_eq!(
+        (
+            pods(cluster).await?,
+            cluster.secrets_and_services(None).await?
+        ),
+        (vec![], vec![])
+    );
 
     cluster.delete(&object).await?;
     for _ in 0..2 {
         cluster.delete_volume("disk").await?;
     }
-    assert_eq!((cluster.placeholders(&pools).await?, cluster.volume("disk").await?), (vec![], None));
+    assert_eq!(
+        (
+            cluster.placeholders(&pools).await?,
+            cluster.volume("disk").await?
+        ),
+        (vec![], None)
+    );
     Ok(())
 }
 
@@ -166,7 +262,11 @@ async fn pods(cluster: &dyn Cluster) -> Result<Vec<SeenPod>> {
 }
 
 fn objects(record: &Record, cluster: &dyn Cluster) -> Result<Vec<Manifest>> {
-    Ok(manifests::build(record, cluster.installation(), &SshKeys::generate()?))
+    Ok(manifests::build(
+        record,
+        cluster.installation(),
+        &SshKeys::generate()?,
+    ))
 }
 
 /// A record that has been granted one GPU.
@@ -175,9 +275,18 @@ fn granted(hosts: Vec<Host>) -> Result<Record> {
     let now = Timestamp::now();
     let mut pool = Pool::empty(&settings);
     hosts.into_iter().for_each(|host| pool.hosts.insert(host));
-    let request = Body::parse(&reserve("contract", "h100", 1).to_string())?.into_reserve().command.request;
-    let submission = Submission { id: "contract".into(), name: None, caller: Caller::named("dev"), request };
-    let record = decide::intake(&submission, &Lookups::default(), &pool, &settings, now).into_record();
+    let request = Body::parse(&reserve("contract", "h100", 1).to_string())?
+        .into_reserve()
+        .command
+        .request;
+    let submission = Submission {
+        id: "contract".into(),
+        name: None,
+        caller: Caller::named("dev"),
+        request,
+    };
+    let record =
+        decide::intake(&submission, &Lookups::default(), &pool, &settings, now).into_record();
     pool.update(&record.summary);
     let start = planner::plan(&pool, &settings, now).starts.remove(0);
     Ok(decide::decide(&record, Change::Grant(start), &settings, now).into_record())

@@ -18,12 +18,18 @@ struct Xtask {
 
 impl Xtask {
     async fn new() -> Result<Self> {
-        Ok(Self { binary: checkout::build("xtask").await?, sandbox: Sandbox::new()? })
+        Ok(Self {
+            binary: checkout::build("xtask").await?,
+            sandbox: Sandbox::new()?,
+        })
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut xtask = Command::new(&self.binary);
-        xtask.args(arguments).current_dir(self.sandbox.state()).env("BERTH_LAB_DIR", self.sandbox.state());
+        xtask
+            .args(arguments)
+            .current_dir(self.sandbox.state())
+            .env("BERTH_LAB_DIR", self.sandbox.state());
         xtask
     }
 
@@ -41,7 +47,10 @@ impl Xtask {
 /// How many lines of a table have all these cells.
 fn rows(table: &str, cells: &[&str]) -> usize {
     let has = |line: &str, wanted: &str| line.split(['│', '┆']).any(|cell| cell.trim() == wanted);
-    table.lines().filter(|line| cells.iter().all(|wanted| has(line, wanted))).count()
+    table
+        .lines()
+        .filter(|line| cells.iter().all(|wanted| has(line, wanted)))
+        .count()
 }
 
 #[tokio::test]
@@ -49,12 +58,26 @@ async fn the_demo_shows_what_became_of_each_event() -> Result<()> {
     let said = Xtask::new().await?.run(&["demo"]).await?;
     let (table, ending) = said.split_once("Logs: ").context("it names no logs")?;
 
-    let counts = [&["active", "32"][..], &["active", "16"], &["active", "no"], &["failed"], &["queued"]];
-    assert_eq!(counts.map(|cells| rows(table, cells)), [2, 1, 2, 1, 0], "{table}");
+    let counts = [
+        &["active", "32"][..],
+        &["active", "16"],
+        &["active", "no"],
+        &["failed"],
+        &["queued"],
+    ];
+    assert_eq!(
+        counts.map(|cells| rows(table, cells)),
+        [2, 1, 2, 1, 0],
+        "{table}"
+    );
     assert_eq!(table.matches("ssh -p ").count(), 6, "{table}");
     assert_eq!(table.matches("ssh -p 2222 ").count(), 4, "{table}");
     assert!(table.contains("v0.5.10"), "{table}");
-    let last_words = if real::obstacle().is_none() { "rank 1 of 2\n" } else { "so no sshd listens.\n" };
+    let last_words = if real::obstacle().is_none() {
+        "rank 1 of 2\n"
+    } else {
+        "so no sshd listens.\n"
+    };
     assert!(ending.ends_with(last_words), "{ending}");
     Ok(())
 }
@@ -62,7 +85,10 @@ async fn the_demo_shows_what_became_of_each_event() -> Result<()> {
 #[tokio::test]
 async fn replay_starts_a_lab_when_none_is_running() -> Result<()> {
     let xtask = Xtask::new().await?;
-    xtask.sandbox.write("event.json", sqs_event(&[Delivery::new(reserve("saved", "h100", 8))]).to_string())?;
+    xtask.sandbox.write(
+        "event.json",
+        sqs_event(&[Delivery::new(reserve("saved", "h100", 8))]).to_string(),
+    )?;
 
     let table = xtask.run(&["replay", "event.json"]).await?;
 
@@ -73,11 +99,22 @@ async fn replay_starts_a_lab_when_none_is_running() -> Result<()> {
 #[tokio::test]
 async fn replay_uses_the_running_lab_and_fails_when_a_record_does() -> Result<()> {
     let xtask = Xtask::new().await?;
-    xtask.sandbox.write("first.json", reserve("first", "b300", 8).to_string())?;
-    xtask.sandbox.write("second.json", reserve("second", "b300", 8).to_string())?;
-    xtask.sandbox.write("same-id.json", reserve("first", "h100", 1).to_string())?;
-    xtask.sandbox.write("invalid.yaml", "gpu_type: h100\ngpus: 8\n")?;
-    xtask.sandbox.write("unreadable.json", sqs_event(&[Delivery::new("not JSON")]).to_string())?;
+    xtask
+        .sandbox
+        .write("first.json", reserve("first", "b300", 8).to_string())?;
+    xtask
+        .sandbox
+        .write("second.json", reserve("second", "b300", 8).to_string())?;
+    xtask
+        .sandbox
+        .write("same-id.json", reserve("first", "h100", 1).to_string())?;
+    xtask
+        .sandbox
+        .write("invalid.yaml", "gpu_type: h100\ngpus: 8\n")?;
+    xtask.sandbox.write(
+        "unreadable.json",
+        sqs_event(&[Delivery::new("not JSON")]).to_string(),
+    )?;
     xtask.run(&["lab", "up"]).await?;
     let kubeconfig = xtask.variable("KUBECONFIG").await?;
 
@@ -91,7 +128,11 @@ async fn replay_uses_the_running_lab_and_fails_when_a_record_does() -> Result<()
     ] {
         let output = xtask.command(&["replay", file]).output().await?;
         let table = String::from_utf8_lossy(&output.stdout);
-        assert_eq!((rows(&table, &[file, status]), output.status.code()), (1, Some(exit_code)), "{output:?}");
+        assert_eq!(
+            (rows(&table, &[file, status]), output.status.code()),
+            (1, Some(exit_code)),
+            "{output:?}"
+        );
     }
 
     xtask.run(&["lab", "down"]).await?;
@@ -103,8 +144,15 @@ async fn replay_uses_the_running_lab_and_fails_when_a_record_does() -> Result<()
 #[tokio::test]
 async fn a_lab_does_not_outlive_a_killed_owner() -> Result<()> {
     let xtask = Xtask::new().await?;
-    let mut owner = xtask.command(&["lab", "serve"]).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
-    let kubeconfig = xtask.sandbox.wait_until("the lab is up", async || xtask.variable("KUBECONFIG").await).await?;
+    let mut owner = xtask
+        .command(&["lab", "serve"])
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    let kubeconfig = xtask
+        .sandbox
+        .wait_until("the lab is up", async || xtask.variable("KUBECONFIG").await)
+        .await?;
     let endpoint = xtask.variable("AWS_ENDPOINT_URL").await?;
     let ministack = endpoint.strip_prefix("http://").context("not a URL")?;
     TcpStream::connect(ministack)?;
@@ -112,7 +160,10 @@ async fn a_lab_does_not_outlive_a_killed_owner() -> Result<()> {
     owner.kill().await?;
 
     let is_gone = async || {
-        ensure!(TcpStream::connect(ministack).is_err(), "ministack still listens");
+        ensure!(
+            TcpStream::connect(ministack).is_err(),
+            "ministack still listens"
+        );
         ensure!(!Path::new(&kubeconfig).exists(), "its state is still there");
         Ok(())
     };

@@ -11,12 +11,18 @@ use crate::messages::{cancel, reserve};
 async fn assert_nothing_is_left(lab: &Lab, id: &str) -> Result<()> {
     let is_released = async || {
         let record = lab.stack.record(id).await?.context("it has no record")?;
-        ensure!(record.summary.allocation().is_none(), "it still holds {:?}", record.summary.seats());
+        ensure!(
+            record.summary.allocation().is_none(),
+            "it still holds {:?}",
+            record.summary.seats()
+        );
         let objects = lab.cluster.objects().await?;
         ensure!(objects.is_empty(), "{objects:?} are left");
         Ok(())
     };
-    lab.sandbox.wait_until(&format!("{id} has left nothing behind"), is_released).await?;
+    lab.sandbox
+        .wait_until(&format!("{id} has left nothing behind"), is_released)
+        .await?;
 
     lab.stack.send(reserve("next", "h100", 8)).await?;
     lab.wait_for("next", Status::Active).await.map(drop)
@@ -39,10 +45,11 @@ async fn a_cancelled_group_leaves_nothing_behind() -> Result<()> {
 #[tokio::test]
 async fn a_reservation_cancelled_while_it_starts_leaves_nothing_behind() -> Result<()> {
     let lab = Lab::start(&[FakeNode::new("p5.48xlarge")?]).await?;
-    lab.kubelet.decide(|pod| match pod.labels().get("berth.dev/reservation") {
-        Some(id) if id == "slow" => Fate::Hold,
-        _ => Fate::Run,
-    });
+    lab.kubelet
+        .decide(|pod| match pod.labels().get("berth.dev/reservation") {
+            Some(id) if id == "slow" => Fate::Hold,
+            _ => Fate::Run,
+        });
     lab.stack.send(reserve("slow", "h100", 4)).await?;
     lab.wait_for_empty_queue().await?;
     lab.wait_for("slow", Status::Preparing).await?;
@@ -63,13 +70,29 @@ async fn an_expired_reservation_leaves_nothing_behind() -> Result<()> {
     // Ticks are driven from here, so as not to wait a minute for the schedule's.
     let has_ended = async || {
         lab.stack.tick().await?;
-        let record = lab.stack.record("brief").await?.context("it has no record")?;
-        ensure!(record.summary.status().is_ended(), "it is {}", record.summary.status().to_string());
+        let record = lab
+            .stack
+            .record("brief")
+            .await?
+            .context("it has no record")?;
+        ensure!(
+            record.summary.status().is_ended(),
+            "it is {}",
+            record.summary.status().to_string()
+        );
         Ok(record)
     };
-    let record = lab.sandbox.wait_until("the lease has ended", has_ended).await?;
+    let record = lab
+        .sandbox
+        .wait_until("the lease has ended", has_ended)
+        .await?;
 
-    assert_eq!(record.summary.status(), Status::Expired, "{:?}", record.reason);
+    assert_eq!(
+        record.summary.status(),
+        Status::Expired,
+        "{:?}",
+        record.reason
+    );
     assert!(record.summary.ended_at().unwrap() >= record.summary.expires_at().unwrap());
     assert_nothing_is_left(&lab, "brief").await
 }

@@ -20,16 +20,24 @@ async fn a_users_keys_reach_the_pod_and_a_user_without_any_is_refused() -> Resul
     lab.github.publish("keyless", &[])?;
 
     for user in ["collector", "keyless", "unknown"] {
-        lab.stack.send(json!({"reservation_id": user, "github_user": user, "gpu_type": "h100"})).await?;
+        lab.stack
+            .send(json!({"reservation_id": user, "github_user": user, "gpu_type": "h100"}))
+            .await?;
     }
 
     for user in ["keyless", "unknown"] {
         let reason = lab.wait_for(user, Status::Failed).await?.reason.unwrap();
-        assert!(reason.code == Code::NoKeys && reason.message.contains(user), "{reason:?}");
+        assert!(
+            reason.code == Code::NoKeys && reason.message.contains(user),
+            "{reason:?}"
+        );
     }
     lab.wait_for("collector", Status::Active).await?;
     let pods = lab.cluster.pods().list(&ListParams::default()).await?;
     let authorized = &pods.items[0].annotations()["berth.dev/authorized-keys"];
-    assert_eq!(authorized.lines().collect::<BTreeSet<_>>(), BTreeSet::from_iter(keys));
+    assert_eq!(
+        authorized.lines().collect::<BTreeSet<_>>(),
+        BTreeSet::from_iter(keys)
+    );
     Ok(())
 }

@@ -22,18 +22,31 @@ async fn a_pod_meets_each_fate_in_turn() -> Result<()> {
     pods.create(&PostParams::default(), &pod).await?;
 
     for (fate, pointer, expected) in [
-        (Fate::Hold, "/containerStatuses/0/state/waiting/reason", "ContainerCreating"),
-        (Fate::FailPull("not found".into()), "/containerStatuses/0/state/waiting/message", "not found"),
+        (
+            Fate::Hold,
+            "/containerStatuses/0/state/waiting/reason",
+            "ContainerCreating",
+        ),
+        (
+            Fate::FailPull("not found".into()),
+            "/containerStatuses/0/state/waiting/message",
+            "not found",
+        ),
         (Fate::Run, "/phase", "Running"),
         (Fate::Evict("low on memory".into()), "/reason", "Evicted"),
     ] {
         kubelet.decide(move |_| fate.clone());
         let is_shown = async || {
             let status = serde_json::to_value(pods.get("subject").await?.status)?;
-            ensure!(status.pointer(pointer) == Some(&json!(expected)), "the status is {status}");
+            ensure!(
+                status.pointer(pointer) == Some(&json!(expected)),
+                "the status is {status}"
+            );
             Ok(())
         };
-        sandbox.wait_until(&format!("the pod shows {expected}"), is_shown).await?;
+        sandbox
+            .wait_until(&format!("the pod shows {expected}"), is_shown)
+            .await?;
     }
     Ok(())
 }

@@ -14,7 +14,10 @@ async fn assert_served_once(lab: &Lab, id: &str) -> Result<()> {
     let record = lab.wait_for(id, Status::Active).await?;
     assert_eq!(record.summary.attempts, 1);
     let objects = lab.cluster.objects().await?;
-    let kinds: Vec<_> = objects.iter().filter_map(|object| object.split('/').next()).collect();
+    let kinds: Vec<_> = objects
+        .iter()
+        .filter_map(|object| object.split('/').next())
+        .collect();
     assert_eq!(kinds, ["Pod", "Secret", "Service"], "{objects:?}");
     Ok(())
 }
@@ -31,7 +34,10 @@ async fn a_request_sent_again_changes_nothing() -> Result<()> {
 
     assert_served_once(&lab, "again").await?;
     let second = lab.wait_for("again", Status::Active).await?;
-    assert_eq!((second.summary.expires_at(), second.connection), (first.summary.expires_at(), first.connection));
+    assert_eq!(
+        (second.summary.expires_at(), second.connection),
+        (first.summary.expires_at(), first.connection)
+    );
     assert_eq!(lab.stack.dead_letters().await?, [""; 0]);
     Ok(())
 }
@@ -45,5 +51,9 @@ async fn a_message_delivered_to_several_processors_at_once_is_served_once() -> R
     let left_on_queue = try_join_all((0..4).map(|_| lab.stack.deliver(&batch))).await?;
 
     assert_eq!(left_on_queue.concat(), [""; 0]);
-    assert_served_once(&lab, &ReservationId::derived_from(&delivery.message_id.as_str().into())).await
+    assert_served_once(
+        &lab,
+        &ReservationId::derived_from(&delivery.message_id.as_str().into()),
+    )
+    .await
 }

@@ -24,12 +24,22 @@ struct Case {
 
 impl Case {
     fn gpus(gpu_type: &str, count: u32, efa: u32) -> Self {
-        Self { gpu_type: gpu_type.into(), count, resource: GPU.into(), efa }
+        Self {
+            gpu_type: gpu_type.into(),
+            count,
+            resource: GPU.into(),
+            efa,
+        }
     }
 
     fn slice(model: &str, profile: &str) -> Self {
         let resource = format!("nvidia.com/mig-{profile}");
-        Self { gpu_type: format!("{model}-mig-{profile}"), count: 1, resource, efa: 0 }
+        Self {
+            gpu_type: format!("{model}-mig-{profile}"),
+            count: 1,
+            resource,
+            efa: 0,
+        }
     }
 }
 
@@ -38,27 +48,51 @@ fn catalogue() -> Result<Catalogue> {
 }
 
 fn limit(pod: &PodSpec, resource: &str) -> Result<u32> {
-    let limits = pod.containers[0].resources.as_ref().and_then(|resources| resources.limits.as_ref());
-    Ok(limits.and_then(|limits| limits.get(resource)).map_or(Ok(0), |quantity| quantity.0.parse())?)
+    let limits = pod.containers[0]
+        .resources
+        .as_ref()
+        .and_then(|resources| resources.limits.as_ref());
+    Ok(limits
+        .and_then(|limits| limits.get(resource))
+        .map_or(Ok(0), |quantity| quantity.0.parse())?)
 }
 
-/// Checks that all the cases run at the same time, each bound to the host that berth chose at its first attempt.
+/// Checks that all the cases run at the same time, each bound to the host that berth chose at its
+/// first attempt.
 async fn run_together(nodes: &[FakeNode], cases: &[Case]) -> Result<()> {
     let lab = Lab::start(nodes).await?;
-    let ids: Vec<_> = cases.iter().enumerate().map(|(n, case)| format!("{}-{n}", case.gpu_type)).collect();
-    let bodies = ids.iter().zip(cases).map(|(id, case)| reserve(id, &case.gpu_type, case.count).to_string());
+    let ids: Vec<_> = cases
+        .iter()
+        .enumerate()
+        .map(|(n, case)| format!("{}-{n}", case.gpu_type))
+        .collect();
+    let bodies = ids
+        .iter()
+        .zip(cases)
+        .map(|(id, case)| reserve(id, &case.gpu_type, case.count).to_string());
     for batch in bodies.collect::<Vec<_>>().chunks(10) {
         lab.stack.send_batch(batch).await?;
     }
 
     for (id, case) in ids.iter().zip(cases) {
         let entry = lab.wait_for(id, Status::Active).await?.summary;
-        let pods =
-            lab.cluster.pods().list(&ListParams::default().labels(&format!("berth.dev/reservation={id}"))).await?;
+        let pods = lab
+            .cluster
+            .pods()
+            .list(&ListParams::default().labels(&format!("berth.dev/reservation={id}")))
+            .await?;
         assert_eq!((entry.attempts, pods.items.len()), (1, 1), "{id}");
         let pod = pods.items[0].spec.as_ref().context("the pod has no spec")?;
-        assert_eq!(pod.node_name.as_deref(), Some(entry.seats()[0].host.as_str()), "{id}");
-        assert_eq!((limit(pod, &case.resource)?, limit(pod, EFA)?), (case.count, case.efa), "{id}");
+        assert_eq!(
+            pod.node_name.as_deref(),
+            Some(entry.seats()[0].host.as_str()),
+            "{id}"
+        );
+        assert_eq!(
+            (limit(pod, &case.resource)?, limit(pod, EFA)?),
+            (case.count, case.efa),
+            "{id}"
+        );
         assert_eq!(pod.host_network.unwrap_or_default(), case.efa > 0, "{id}");
     }
     Ok(())

@@ -16,9 +16,17 @@ const SECRET: &str = "an/example+secret";
 /// With every character that base64 and URLs disagree about.
 const SESSION_TOKEN: &str = "an/example+session==";
 
-async fn botocore_token(sandbox: &Sandbox, cluster: &str, time: Timestamp, key: &[&str]) -> Result<String> {
+async fn botocore_token(
+    sandbox: &Sandbox,
+    cluster: &str,
+    time: Timestamp,
+    key: &[&str],
+) -> Result<String> {
     let mut python = sandbox.command(tools::PYTHON.program("python").await?);
-    python.arg(checkout::script("eks_token.py")).args([cluster, REGION, &time.as_second().to_string()]).args(key);
+    python
+        .arg(checkout::script("eks_token.py"))
+        .args([cluster, REGION, &time.as_second().to_string()])
+        .args(key);
     Ok(command::output(&mut python.into()).await?.trim().to_owned())
 }
 
@@ -30,8 +38,19 @@ fn status<T>(outcome: kube::Result<T>) -> Result<u16> {
     }
 }
 
-fn our_token(cluster: &str, time: Timestamp, secret: &str, session_token: Option<&str>) -> Result<String> {
-    let credentials = Credentials::new(KEY_ID, secret, session_token.map(str::to_owned), None, "test");
+fn our_token(
+    cluster: &str,
+    time: Timestamp,
+    secret: &str,
+    session_token: Option<&str>,
+) -> Result<String> {
+    let credentials = Credentials::new(
+        KEY_ID,
+        secret,
+        session_token.map(str::to_owned),
+        None,
+        "test",
+    );
     eks::token(cluster, REGION, credentials, time.into()).map_err(anyhow::Error::from_boxed)
 }
 
@@ -59,15 +78,29 @@ async fn the_api_server_takes_only_a_fresh_token_for_its_own_cluster() -> Result
         ("a good token", CLUSTER_NAME, now, SECRET, 200),
         ("another cluster's", "other", now, SECRET, 401),
         ("a wrong secret key", CLUSTER_NAME, now, "wrong", 401),
-        ("an old token", CLUSTER_NAME, now - SignedDuration::from_mins(16), SECRET, 401),
+        (
+            "an old token",
+            CLUSTER_NAME,
+            now - SignedDuration::from_mins(16),
+            SECRET,
+            401,
+        ),
     ] {
         let token = our_token(name, time, secret, Some(SESSION_TOKEN))?;
         let nodes = Api::<Node>::all(cluster.address.client(&token).await?);
-        assert_eq!(status(nodes.list(&ListParams::default()).await)?, expected, "{case}");
+        assert_eq!(
+            status(nodes.list(&ListParams::default()).await)?,
+            expected,
+            "{case}"
+        );
     }
 
     let token = our_token(CLUSTER_NAME, now, SECRET, None)?;
-    let foreign_secrets = Api::<Secret>::namespaced(cluster.address.client(&token).await?, "kube-system");
-    assert_eq!(status(foreign_secrets.list(&ListParams::default()).await)?, 403);
+    let foreign_secrets =
+        Api::<Secret>::namespaced(cluster.address.client(&token).await?, "kube-system");
+    assert_eq!(
+        status(foreign_secrets.list(&ListParams::default()).await)?,
+        403
+    );
     Ok(())
 }

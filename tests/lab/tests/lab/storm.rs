@@ -17,7 +17,18 @@ const REQUESTS: usize = 200;
 const STORMY_WAVES: usize = 24;
 const LEASE_SECONDS: i64 = 1;
 const EXTENSION_SECONDS: i64 = 2;
-const SHAPES: [(u32, u32); 10] = [(1, 1), (1, 1), (1, 1), (1, 1), (2, 1), (2, 1), (2, 1), (4, 1), (8, 1), (8, 2)];
+const SHAPES: [(u32, u32); 10] = [
+    (1, 1),
+    (1, 1),
+    (1, 1),
+    (1, 1),
+    (2, 1),
+    (2, 1),
+    (2, 1),
+    (4, 1),
+    (8, 1),
+    (8, 2),
+];
 
 fn id(n: usize) -> String {
     format!("storm-{n}")
@@ -35,19 +46,31 @@ fn is_invalid(n: usize) -> bool {
     n % 25 == 1
 }
 
-/// Every message twice, out of order. A cancelled request asks for a day, so only its cancel can end it.
+/// Every message twice, out of order. A cancelled request asks for a day, so only its cancel can
+/// end it.
 fn messages(dice: &mut fastrand::Rng) -> Vec<Delivery> {
     let mut all = Vec::new();
     for n in 0..REQUESTS {
         let (gpus, nodes) = SHAPES[dice.usize(..SHAPES.len())];
         let mut request = reserve(&id(n), if is_invalid(n) { "h10O" } else { "h100" }, gpus);
         request["nodes"] = json!(nodes);
-        request["duration_hours"] = json!(if is_cancelled(n) { 24.0 } else { LEASE_SECONDS as f64 / 3600.0 });
+        request["duration_hours"] = json!(if is_cancelled(n) {
+            24.0
+        } else {
+            LEASE_SECONDS as f64 / 3600.0
+        });
         let extension = json!({"type": "extend", "reservation_id": id(n), "user_id": request["user_id"],
             "extension_hours": EXTENSION_SECONDS as f64 / 3600.0});
-        let bodies = [Some(request), is_cancelled(n).then(|| cancel(&id(n))), is_extended(n).then_some(extension)];
+        let bodies = [
+            Some(request),
+            is_cancelled(n).then(|| cancel(&id(n))),
+            is_extended(n).then_some(extension),
+        ];
         for delivery in bodies.into_iter().flatten().map(Delivery::new) {
-            all.extend([(n + dice.usize(..20), delivery.clone()), (n + dice.usize(..60), delivery)]);
+            all.extend([
+                (n + dice.usize(..20), delivery.clone()),
+                (n + dice.usize(..60), delivery),
+            ]);
         }
     }
     all.sort_by_key(|(time, _)| *time);
@@ -60,7 +83,11 @@ fn messages(dice: &mut fastrand::Rng) -> Vec<Delivery> {
 async fn deliver(lab: &Lab, wave: &[Delivery]) -> Vec<Delivery> {
     let deliver = async |batch: &[Delivery]| {
         let failed = lab.stack.deliver(batch).await.ok();
-        let comes_back = |one: &&Delivery| failed.as_ref().is_none_or(|failed| failed.contains(&one.message_id));
+        let comes_back = |one: &&Delivery| {
+            failed
+                .as_ref()
+                .is_none_or(|failed| failed.contains(&one.message_id))
+        };
         batch.iter().filter(comes_back).cloned().collect::<Vec<_>>()
     };
     join_all(wave.chunks(10).map(deliver)).await.concat()
@@ -74,19 +101,28 @@ async fn drain(lab: &Lab) -> Result<()> {
     while live > 0 {
         let has_shrunk = async || {
             lab.stack.tick().await?;
-            let entries = store.pool(&"h100".into(), &settings).await?.pool.reservations;
+            let entries = store
+                .pool(&"h100".into(), &settings)
+                .await?
+                .pool
+                .reservations;
             let entries: Vec<_> = entries.iter().map(|summary| summary.id.clone()).collect();
             ensure!(entries.len() < live, "{entries:?} are left");
             Ok(entries.len())
         };
-        live = lab.sandbox.wait_until("more reservations have ended", has_shrunk).await?;
+        live = lab
+            .sandbox
+            .wait_until("more reservations have ended", has_shrunk)
+            .await?;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
-    let nodes: Vec<_> = (0..8).map(|_| FakeNode::new("p5.48xlarge")).collect::<Result<_>>()?;
+    let nodes: Vec<_> = (0..8)
+        .map(|_| FakeNode::new("p5.48xlarge"))
+        .collect::<Result<_>>()?;
     let lab = Lab::start(&nodes).await?;
     let mut dice = fastrand::Rng::with_seed(7);
     let mut queue = messages(&mut dice);
@@ -97,7 +133,11 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
         let wave: Vec<_> = queue.drain(..queue.len().min(30)).collect();
         let kill = async {
             tokio::time::sleep(Duration::from_millis(dice.u64(..500))).await;
-            if waves < STORMY_WAVES { lab.stack.kill_a_function(&lab.sandbox, &mut dice).await } else { Ok(false) }
+            if waves < STORMY_WAVES {
+                lab.stack.kill_a_function(&lab.sandbox, &mut dice).await
+            } else {
+                Ok(false)
+            }
         };
         let (returned, killed) = tokio::join!(deliver(&lab, &wave), kill);
         queue.extend(returned);
@@ -108,14 +148,37 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
 
     let mut outcomes = BTreeMap::<_, usize>::new();
     for n in 0..REQUESTS {
-        let Record { summary, history, .. } = lab.stack.record(&id(n)).await?.context("a request has no record")?;
-        let expected = [(is_invalid(n), Status::Failed), (is_cancelled(n), Status::Cancelled), (true, Status::Expired)];
-        let expected = expected.into_iter().find_map(|(applies, status)| applies.then_some(status));
-        let extensions = history.iter().filter(|event| event.note.code == Code::Extended).count();
-        assert_eq!((Some(summary.status()), &summary.allocation()), (expected, &None), "{}: {history:#?}", summary.id);
+        let Record {
+            summary, history, ..
+        } = lab
+            .stack
+            .record(&id(n))
+            .await?
+            .context("a request has no record")?;
+        let expected = [
+            (is_invalid(n), Status::Failed),
+            (is_cancelled(n), Status::Cancelled),
+            (true, Status::Expired),
+        ];
+        let expected = expected
+            .into_iter()
+            .find_map(|(applies, status)| applies.then_some(status));
+        let extensions = history
+            .iter()
+            .filter(|event| event.note.code == Code::Extended)
+            .count();
+        assert_eq!(
+            (Some(summary.status()), &summary.allocation()),
+            (expected, &None),
+            "{}: {history:#?}",
+            summary.id
+        );
         assert!(extensions <= usize::from(is_extended(n)), "{history:#?}");
         if summary.status() == Status::Expired {
-            assert_eq!(summary.resources.lease.as_secs(), LEASE_SECONDS + extensions as i64 * EXTENSION_SECONDS);
+            assert_eq!(
+                summary.resources.lease.as_secs(),
+                LEASE_SECONDS + extensions as i64 * EXTENSION_SECONDS
+            );
         }
         *outcomes.entry(summary.status().to_string()).or_default() += 1;
         *outcomes.entry("extended".to_owned()).or_default() += extensions;
@@ -130,5 +193,7 @@ async fn every_request_is_accounted_for_and_nothing_is_left() -> Result<()> {
         ensure!(objects.is_empty(), "{objects:?} are left");
         Ok(())
     };
-    lab.sandbox.wait_until("the cluster is clean", is_clean).await
+    lab.sandbox
+        .wait_until("the cluster is clean", is_clean)
+        .await
 }

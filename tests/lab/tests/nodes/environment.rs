@@ -16,7 +16,11 @@ const IMAGE_PATH: &str = "/efa/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub async fn variables(login: &Login<'_>) -> Result<BTreeMap<String, String>> {
     let all = login.run("env -0").await?;
-    Ok(all.split('\0').filter_map(|one| one.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect())
+    Ok(all
+        .split('\0')
+        .filter_map(|one| one.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect())
 }
 
 fn variables_arrive_unchanged(id: &'static str, image: &str) -> Result<()> {
@@ -38,17 +42,31 @@ fn variables_arrive_unchanged(id: &'static str, image: &str) -> Result<()> {
         let found = variables(&login).await?;
 
         let of_image = [("FROM_IMAGE", FROM_IMAGE), ("PATH", IMAGE_PATH)];
-        let of_login = [("HOME", "/home/dev"), ("USER", "dev"), ("BERTH_RESERVATION_ID", id)];
+        let of_login = [
+            ("HOME", "/home/dev"),
+            ("USER", "dev"),
+            ("BERTH_RESERVATION_ID", id),
+        ];
         for (name, value) in env.into_iter().chain(of_image).chain(of_login) {
             assert_eq!(found.get(name).map(String::as_str), Some(value), "{name}");
         }
         // An eighth of 192 CPUs, less the headroom.
-        assert_eq!(reservation.reaches(Status::Active).await?.summary.seats()[0].cpu_millis / 1000, 23);
-        assert_eq!([&found["OMP_NUM_THREADS"], &found["MKL_NUM_THREADS"]], ["23", "23"]);
+        assert_eq!(
+            reservation.reaches(Status::Active).await?.summary.seats()[0].cpu_millis / 1000,
+            23
+        );
+        assert_eq!(
+            [&found["OMP_NUM_THREADS"], &found["MKL_NUM_THREADS"]],
+            ["23", "23"]
+        );
 
         // Without a command the shell reads /etc/profile, which sets a PATH of its own.
-        let script = std::fs::File::open(lab.sandbox.write(&format!("{id}.sh"), "echo \"$PATH\"")?)?;
-        assert_eq!(output(login.ssh(&["-T"]).stdin(script)).await?.trim_end(), IMAGE_PATH);
+        let script =
+            std::fs::File::open(lab.sandbox.write(&format!("{id}.sh"), "echo \"$PATH\"")?)?;
+        assert_eq!(
+            output(login.ssh(&["-T"]).stdin(script)).await?.trim_end(),
+            IMAGE_PATH
+        );
         Ok(())
     })
 }
@@ -65,8 +83,18 @@ fn variables_arrive_unchanged_where_sh_is_bash() -> Result<()> {
 
 fn no_variable_stops_the_pod_from_starting(id: &'static str, image: &str) -> Result<()> {
     with_lab(async |lab| {
-        let of_shells = [("OPTIND", "x"), ("SHELLOPTS", "noexec"), ("BASHOPTS", "failglob"), ("IFS", "e")];
-        let of_tools = [("FUNCNEST", "1"), ("TMPDIR", "/none"), ("QUOTING_STYLE", "c"), ("POSIXLY_CORRECT", "y")];
+        let of_shells = [
+            ("OPTIND", "x"),
+            ("SHELLOPTS", "noexec"),
+            ("BASHOPTS", "failglob"),
+            ("IFS", "e"),
+        ];
+        let of_tools = [
+            ("FUNCNEST", "1"),
+            ("TMPDIR", "/none"),
+            ("QUOTING_STYLE", "c"),
+            ("POSIXLY_CORRECT", "y"),
+        ];
         let env: BTreeMap<_, _> = of_shells.into_iter().chain(of_tools).collect();
         let reservation = Reservation::send(lab, id, json!({"image": image, "env": env})).await?;
 
@@ -77,7 +105,10 @@ fn no_variable_stops_the_pod_from_starting(id: &'static str, image: &str) -> Res
         }
         let record = reservation.reaches(Status::Active).await?;
         for (name, _) in of_shells {
-            assert!(record.warnings().any(|note| note.message.starts_with(name)), "{name}");
+            assert!(
+                record.warnings().any(|note| note.message.starts_with(name)),
+                "{name}"
+            );
         }
         assert_eq!(record.summary.attempts, 1);
         Ok(())

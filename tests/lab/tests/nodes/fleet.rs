@@ -12,7 +12,8 @@ pub const SHARED: &str = "g5.48xlarge";
 pub const WHOLE: &str = "p5.48xlarge";
 /// There are two, for the one test that breaks a host.
 pub const BREAKABLE: &str = "p4d.24xlarge";
-/// For the one test that extends a lease, which would be refused if another test were waiting for its host.
+/// For the one test that extends a lease, which would be refused if another test were waiting for
+/// its host.
 pub const UNCONTESTED: &str = "g4dn.xlarge";
 
 pub fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()> {
@@ -34,7 +35,9 @@ impl Reservation {
     pub async fn send(lab: &'static RealLab, id: &'static str, fields: Value) -> Result<Self> {
         let reservation = Self { id, lab };
         let defaults = json!({"gpu_type": SHARED, "ssh_public_keys": [lab.key.public]});
-        lab.stack.send(reservation.message(&[defaults, fields])).await?;
+        lab.stack
+            .send(reservation.message(&[defaults, fields]))
+            .await?;
         Ok(reservation)
     }
 
@@ -60,7 +63,11 @@ impl Reservation {
     /// The node of its first seat, once it is active.
     pub async fn node(&self) -> Result<&'static RealNode> {
         let record = self.reaches(Status::Active).await?;
-        self.lab.nodes.iter().find(|node| node.name == record.summary.seats()[0].host).context("it is on no real node")
+        self.lab
+            .nodes
+            .iter()
+            .find(|node| node.name == record.summary.seats()[0].host)
+            .context("it is on no real node")
     }
 
     fn message(&self, parts: &[Value]) -> Value {

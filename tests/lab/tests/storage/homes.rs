@@ -15,29 +15,51 @@ fn id(reservation: &Value) -> &str {
 fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
     with_lab(async |lab| {
         let user = lab.user("keeper").await?;
-        let card = user.run("berth reserve a10g --disk work --name one").await?;
-        assert!(card.contains("new and empty") && card.contains("on the disk work"), "{card}");
+        let card = user
+            .run("berth reserve a10g --disk work --name one")
+            .await?;
+        assert!(
+            card.contains("new and empty") && card.contains("on the disk work"),
+            "{card}"
+        );
         inside(lab, &user, "one", "echo one > log; sudo touch roots").await?;
-        assert!(user.fails(1, "berth disk delete work").await?.contains("holds the disk work"));
+        assert!(
+            user.fails(1, "berth disk delete work")
+                .await?
+                .contains("holds the disk work")
+        );
         user.run("berth cancel one").await?;
 
         // In another pool, and in an image whose own dev has another id.
         let second = user
-            .json(&format!("berth reserve l4 --disk work --name two --hours 0.012 --image {}", images::OWN_DEV))
+            .json(&format!(
+                "berth reserve l4 --disk work --name two --hours 0.012 --image {}",
+                images::OWN_DEV
+            ))
             .await?;
         assert_eq!(second["details"]["warnings"], serde_json::json!([]));
-        assert_eq!(inside(lab, &user, "two", "echo two >> log; stat -c %U log roots").await?, "dev\nroot\n");
+        assert_eq!(
+            inside(lab, &user, "two", "echo two >> log; stat -c %U log roots").await?,
+            "dev\nroot\n"
+        );
         let has_expired = async || {
             lab.stack.tick().await?;
             ensure!(
-                lab.stack.record(id(&second)).await?.is_some_and(|record| record.summary.status() == Status::Expired)
+                lab.stack
+                    .record(id(&second))
+                    .await?
+                    .is_some_and(|record| record.summary.status() == Status::Expired)
             );
             Ok(())
         };
-        lab.sandbox.wait_until("it has expired", has_expired).await?;
+        lab.sandbox
+            .wait_until("it has expired", has_expired)
+            .await?;
 
         // The reconciler that is following its pod dies. The tick has to take over.
-        let third = user.json("berth reserve a10g --disk work --name three --no-wait").await?;
+        let third = user
+            .json("berth reserve a10g --disk work --name three --no-wait")
+            .await?;
         let has_a_claim = async || {
             lab.stack
                 .record(id(&third))
@@ -50,7 +72,10 @@ fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
         let is_active = async || {
             lab.stack.tick().await?;
             ensure!(
-                lab.stack.record(id(&third)).await?.is_some_and(|record| record.summary.status() == Status::Active)
+                lab.stack
+                    .record(id(&third))
+                    .await?
+                    .is_some_and(|record| record.summary.status() == Status::Active)
             );
             Ok(())
         };
@@ -64,19 +89,38 @@ fn files_outlive_a_cancel_an_expiry_and_a_killed_function() -> Result<()> {
 fn two_pools_race_for_one_disk_and_take_turns() -> Result<()> {
     with_lab(async |lab| {
         let user = lab.user("racer").await?;
-        user.run("mkdir .ssh; ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; berth disk create prize --gib 10")
-            .await?;
-        let reserve =
-            async |pool| user.json(&format!("berth reserve {pool} --disk prize --name {pool} --no-wait")).await;
+        user.run(
+            "mkdir .ssh; ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; berth disk create \
+             prize --gib 10",
+        )
+        .await?;
+        let reserve = async |pool| {
+            user.json(&format!(
+                "berth reserve {pool} --disk prize --name {pool} --no-wait"
+            ))
+            .await
+        };
         let both = <[_; 2]>::from(tokio::try_join!(reserve("a10g"), reserve("l4"))?);
 
-        let holder = async || disk(&user, "prize").await?["held_by"].as_str().map(str::to_owned).context("it is free");
+        let holder = async || {
+            disk(&user, "prize").await?["held_by"]
+                .as_str()
+                .map(str::to_owned)
+                .context("it is free")
+        };
         let holder = lab.sandbox.wait_until("one has it", holder).await?;
-        let [winner, loser] = if id(&both[0]) == holder { ["a10g", "l4"] } else { ["l4", "a10g"] };
+        let [winner, loser] = if id(&both[0]) == holder {
+            ["a10g", "l4"]
+        } else {
+            ["l4", "a10g"]
+        };
         inside(lab, &user, winner, "echo first > turn").await?;
         let waiting = user.json(&format!("berth show {loser}")).await?;
         let reason = &waiting["waiting"]["reason"];
-        assert!(reason["code"] == "disk_busy" && reason["message"].to_string().contains(&holder), "{waiting}");
+        assert!(
+            reason["code"] == "disk_busy" && reason["message"].to_string().contains(&holder),
+            "{waiting}"
+        );
 
         user.run(&format!("berth cancel {winner}")).await?;
         assert_eq!(inside(lab, &user, loser, "cat turn").await?, "first\n");
@@ -89,14 +133,24 @@ fn a_disk_pins_its_zone_and_says_so() -> Result<()> {
     with_lab(async |lab| {
         let (user, other) = tokio::try_join!(lab.user("pinned"), lab.user("neighbour"))?;
         let first = user.json("berth reserve t4 --disk here").await?;
-        let zone = first["hosts"][0]["zone"].as_str().context("it has no zone")?;
+        let zone = first["hosts"][0]["zone"]
+            .as_str()
+            .context("it has no zone")?;
         user.run("berth cancel").await?;
         assert_eq!(until_free(lab, &user, "here").await?["zone"], zone);
-        other.run(&format!("berth reserve t4 --node-label topology.kubernetes.io/zone={zone}")).await?;
+        other
+            .run(&format!(
+                "berth reserve t4 --node-label topology.kubernetes.io/zone={zone}"
+            ))
+            .await?;
 
         let waiting = &user.json("berth reserve t4 --disk here --no-wait").await?["waiting"];
 
-        assert!(waiting["reason"]["code"] == "disk_zone" && waiting["reason"].to_string().contains(zone), "{waiting}");
+        assert!(
+            waiting["reason"]["code"] == "disk_zone"
+                && waiting["reason"].to_string().contains(zone),
+            "{waiting}"
+        );
         other.run("berth cancel").await?;
         inside(lab, &user, "", "true").await?;
         assert_eq!(user.json("berth show").await?["hosts"][0]["zone"], zone);
@@ -108,7 +162,8 @@ fn a_disk_pins_its_zone_and_says_so() -> Result<()> {
 fn a_clone_is_a_copy_and_a_deleted_disk_comes_back_but_a_lost_one_is_never_empty() -> Result<()> {
     with_lab(async |lab| {
         let user = lab.user("cloner").await?;
-        user.run("berth reserve a10g --disk source --name a").await?;
+        user.run("berth reserve a10g --disk source --name a")
+            .await?;
         inside(lab, &user, "a", "echo before > file").await?;
         user.run("berth disk clone source copy").await?;
         let is_copied = async || {
@@ -116,19 +171,45 @@ fn a_clone_is_a_copy_and_a_deleted_disk_comes_back_but_a_lost_one_is_never_empty
             ensure!(disk(&user, "copy").await?["status"] == "free");
             Ok(())
         };
-        lab.sandbox.wait_until("the copy is made", is_copied).await?;
-        user.run("berth ssh a -- 'echo after > file' && berth cancel a").await?;
+        lab.sandbox
+            .wait_until("the copy is made", is_copied)
+            .await?;
+        user.run("berth ssh a -- 'echo after > file' && berth cancel a")
+            .await?;
 
-        assert!(user.run("berth disk delete copy").await?.contains("berth disk restore copy"));
-        assert!(user.fails(1, "berth reserve a10g --disk copy").await?.contains("is deleted"));
-        user.run("berth disk restore copy && berth reserve a10g --disk copy --name b").await?;
+        assert!(
+            user.run("berth disk delete copy")
+                .await?
+                .contains("berth disk restore copy")
+        );
+        assert!(
+            user.fails(1, "berth reserve a10g --disk copy")
+                .await?
+                .contains("is deleted")
+        );
+        user.run("berth disk restore copy && berth reserve a10g --disk copy --name b")
+            .await?;
         assert_eq!(inside(lab, &user, "b", "cat file").await?, "before\n");
         user.run("berth cancel b").await?;
 
-        let claim = until_free(lab, &user, "source").await?["claim"].as_str().context("no claim")?.to_owned();
-        lab.cluster.kubectl(&["delete", "persistentvolumeclaim", &claim]).await?;
-        assert!(user.fails(1, "berth reserve a10g --disk source").await?.contains("will not put an empty one"));
-        assert!(!lab.cluster.kubectl(&["get", "persistentvolumeclaims"]).await?.contains(&claim));
+        let claim = until_free(lab, &user, "source").await?["claim"]
+            .as_str()
+            .context("no claim")?
+            .to_owned();
+        lab.cluster
+            .kubectl(&["delete", "persistentvolumeclaim", &claim])
+            .await?;
+        assert!(
+            user.fails(1, "berth reserve a10g --disk source")
+                .await?
+                .contains("will not put an empty one")
+        );
+        assert!(
+            !lab.cluster
+                .kubectl(&["get", "persistentvolumeclaims"])
+                .await?
+                .contains(&claim)
+        );
         Ok(())
     })
 }

@@ -1,4 +1,5 @@
-//! The `storage` suite: disks, shared claims and hosts from zero, on real nodes. All its tests share one lab.
+//! The `storage` suite: disks, shared claims and hosts from zero, on real nodes. All its tests
+//! share one lab.
 
 mod from_zero;
 mod homes;
@@ -44,29 +45,59 @@ fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()
 async fn share_a_folder(lab: &RealLab) -> Result<()> {
     let size = json!({"storage": "1Ti"});
     let modes = ["ReadWriteMany"];
-    let object = |kind, name, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let object = |kind, name, spec| {
+        json!({
+            "apiVersion": "v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        })
+    };
     let folder = json!({"path": lab.folder_of("efs"), "type": "DirectoryOrCreate"});
-    let claim =
-        json!({"volumeName": "efs", "storageClassName": "", "accessModes": modes, "resources": {"requests": size}});
+    let claim = json!({
+        "volumeName": "efs",
+        "storageClassName": "",
+        "accessModes": modes,
+        "resources": {"requests": size},
+    });
     let items = [
-        object("PersistentVolume", "efs", json!({"capacity": size, "accessModes": modes, "hostPath": folder})),
+        object(
+            "PersistentVolume",
+            "efs",
+            json!({"capacity": size, "accessModes": modes, "hostPath": folder}),
+        ),
         object("PersistentVolumeClaim", "efs", claim),
     ];
-    lab.sandbox.write("efs.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
-    lab.cluster.kubectl(&["apply", "--filename=efs.json"]).await?;
-    lab.cluster.kubectl(&["create", "serviceaccount", "users"]).await.map(drop)
+    lab.sandbox.write(
+        "efs.json",
+        json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
+    )?;
+    lab.cluster
+        .kubectl(&["apply", "--filename=efs.json"])
+        .await?;
+    lab.cluster
+        .kubectl(&["create", "serviceaccount", "users"])
+        .await
+        .map(drop)
 }
 
 /// Runs a line in the user's reservation. berth cannot see when kube-proxy has opened a NodePort.
 async fn inside(lab: &RealLab, user: &User, name: &str, line: &str) -> Result<String> {
-    lab.sandbox.wait_until("ssh answers", async || user.run(&format!("berth ssh {name} -- true")).await).await?;
+    lab.sandbox
+        .wait_until("ssh answers", async || {
+            user.run(&format!("berth ssh {name} -- true")).await
+        })
+        .await?;
     user.run(&format!("berth ssh {name} -- '{line}'")).await
 }
 
 async fn disk(user: &User, name: &str) -> Result<Value> {
     let list = user.json("berth disk list").await?;
     let mut disks = list["disks"].as_array().into_iter().flatten();
-    disks.find(|disk| disk["disk_name"] == name).cloned().with_context(|| format!("{name} is not in {list}"))
+    disks
+        .find(|disk| disk["disk_name"] == name)
+        .cloned()
+        .with_context(|| format!("{name} is not in {list}"))
 }
 
 async fn until_free(lab: &RealLab, user: &User, name: &str) -> Result<Value> {
@@ -75,5 +106,7 @@ async fn until_free(lab: &RealLab, user: &User, name: &str) -> Result<Value> {
         ensure!(disk["status"] == "free", "{disk}");
         Ok(disk)
     };
-    lab.sandbox.wait_until(&format!("{name} is free"), is_free).await
+    lab.sandbox
+        .wait_until(&format!("{name} is free"), is_free)
+        .await
 }

@@ -10,15 +10,30 @@ use crate::{SETTINGS, disk, inside, until_free, with_lab};
 #[test]
 fn nobody_reaches_anothers_disk_or_folder_until_an_admin_hands_it_over() -> Result<()> {
     with_lab(async |lab| {
-        let (ada, bo, admin) = tokio::try_join!(lab.user("ada"), lab.user("bo"), lab.user("admin"))?;
+        let (ada, bo, admin) =
+            tokio::try_join!(lab.user("ada"), lab.user("bo"), lab.user("admin"))?;
         tokio::try_join!(
             ada.run("berth reserve a10g --disk home --name a"),
             bo.run("berth reserve a10g --disk home --name b")
         )?;
-        inside(lab, &ada, "a", "echo hers | tee secret /shared/me/mine; sudo touch /shared/all/common").await?;
+        inside(
+            lab,
+            &ada,
+            "a",
+            "echo hers | tee secret /shared/me/mine; sudo touch /shared/all/common",
+        )
+        .await?;
         let look = "ls secret /shared/me/mine /shared/all/common 2>/dev/null; touch /shared/me/his";
         assert_eq!(inside(lab, &bo, "b", look).await?, "/shared/all/common\n");
-        let pods = lab.cluster.kubectl(&["get", "pods", "-o", "jsonpath={.items[0].spec.serviceAccountName}"]).await?;
+        let pods = lab
+            .cluster
+            .kubectl(&[
+                "get",
+                "pods",
+                "-o",
+                "jsonpath={.items[0].spec.serviceAccountName}",
+            ])
+            .await?;
         assert_eq!(pods, "users");
         tokio::try_join!(ada.run("berth cancel"), bo.run("berth cancel"))?;
         let hers = until_free(lab, &ada, "home").await?;
@@ -31,19 +46,36 @@ fn nobody_reaches_anothers_disk_or_folder_until_an_admin_hands_it_over() -> Resu
             format!("delete home --owner {from}"),
             format!("give home --owner {from} --to {to}"),
         ] {
-            assert!(bo.fails(1, &format!("berth disk {line}")).await?.contains("Only an admin"), "{line}");
+            assert!(
+                bo.fails(1, &format!("berth disk {line}"))
+                    .await?
+                    .contains("Only an admin"),
+                "{line}"
+            );
         }
-        let forged = serde_json::json!({"type": "delete_disk", "disk_name": "home", "owner": from, "user_id": from});
+        let forged = serde_json::json!({
+            "type": "delete_disk",
+            "disk_name": "home",
+            "owner": from,
+            "user_id": from,
+        });
         assert_eq!(
             lab.stack
-                .deliver(&[berth_lab::Delivery { sender: bo.id.clone(), ..berth_lab::Delivery::new(forged) }])
+                .deliver(&[berth_lab::Delivery {
+                    sender: bo.id.clone(),
+                    ..berth_lab::Delivery::new(forged)
+                }])
                 .await?,
             [""; 0]
         );
         assert_eq!(disk(&ada, "home").await?, hers);
 
-        lab.stack.configure(&format!("access.admins = [{to:?}]\n{SETTINGS}")).await?;
-        admin.run(&format!("berth disk give home --owner {from} --to {to}")).await?;
+        lab.stack
+            .configure(&format!("access.admins = [{to:?}]\n{SETTINGS}"))
+            .await?;
+        admin
+            .run(&format!("berth disk give home --owner {from} --to {to}"))
+            .await?;
         assert!(ada.run("berth disk list").await?.starts_with("No disks."));
         admin.run("berth reserve a10g --disk home --name c").await?;
         assert_eq!(inside(lab, &admin, "c", "cat secret").await?, "hers\n");
@@ -55,23 +87,44 @@ fn nobody_reaches_anothers_disk_or_folder_until_an_admin_hands_it_over() -> Resu
 fn a_deleted_disk_is_erased_when_its_time_is_up_and_not_before() -> Result<()> {
     with_lab(async |lab| {
         let user = lab.user("tidy").await?;
-        user.run("berth reserve l4 --disk old && berth cancel").await?;
-        let claim = until_free(lab, &user, "old").await?["claim"].as_str().context("no claim")?.to_owned();
+        user.run("berth reserve l4 --disk old && berth cancel")
+            .await?;
+        let claim = until_free(lab, &user, "old").await?["claim"]
+            .as_str()
+            .context("no claim")?
+            .to_owned();
         // By the queue, as the user.
         let delete = serde_json::json!({"type": "delete_disk", "disk_name": "old"});
         lab.stack
-            .deliver(&[berth_lab::Delivery { sender: user.id.clone(), ..berth_lab::Delivery::new(delete) }])
+            .deliver(&[berth_lab::Delivery {
+                sender: user.id.clone(),
+                ..berth_lab::Delivery::new(delete)
+            }])
             .await?;
-        lab.sandbox.wait_until("a tick has run", async || lab.stack.tick().await).await?;
+        lab.sandbox
+            .wait_until("a tick has run", async || lab.stack.tick().await)
+            .await?;
         assert!(disk(&user, "old").await?["status"] == "deleted" && lab.folder_of(&claim).exists());
 
         let store = lab.stack.store();
         let now = Timestamp::now();
         let stored = store
-            .disk(&DiskId { owner: user.id.as_str().into(), name: "old".into() })
+            .disk(&DiskId {
+                owner: user.id.as_str().into(),
+                name: "old".into(),
+            })
             .await?
             .context("it has no item")?;
-        store.swap_disk(&stored, Disk { state: State::Deleted { until: now }, ..stored.value.clone() }, now).await?;
+        store
+            .swap_disk(
+                &stored,
+                Disk {
+                    state: State::Deleted { until: now },
+                    ..stored.value.clone()
+                },
+                now,
+            )
+            .await?;
 
         let is_erased = async || {
             lab.stack.tick().await?;
@@ -79,7 +132,11 @@ fn a_deleted_disk_is_erased_when_its_time_is_up_and_not_before() -> Result<()> {
             Ok(())
         };
         lab.sandbox.wait_until("it is erased", is_erased).await?;
-        assert!(user.fails(1, "berth disk restore old").await?.contains("no disk old"));
+        assert!(
+            user.fails(1, "berth disk restore old")
+                .await?
+                .contains("no disk old")
+        );
         Ok(())
     })
 }

@@ -12,30 +12,48 @@ use crate::world::START;
 impl Checker {
     /// The troubles that have begun.
     pub(super) fn troubles_so_far(&self, now: Timestamp) -> impl Iterator<Item = &Trouble> {
-        self.troubles.iter().filter(move |trouble| START + trouble.window.start <= now)
+        self.troubles
+            .iter()
+            .filter(move |trouble| START + trouble.window.start <= now)
     }
 
     /// The troubles that have begun, and not ended.
     pub(super) fn troubles_at(&self, now: Timestamp) -> impl Iterator<Item = &Kind> {
-        self.troubles_so_far(now).filter(move |trouble| now < START + trouble.window.end).map(|trouble| &trouble.kind)
+        self.troubles_so_far(now)
+            .filter(move |trouble| now < START + trouble.window.end)
+            .map(|trouble| &trouble.kind)
     }
 
     pub(super) fn have_hosts_moved(&self, now: Timestamp) -> bool {
-        self.troubles_so_far(now).any(|trouble| trouble.kind == Kind::ModelChange)
+        self.troubles_so_far(now)
+            .any(|trouble| trouble.kind == Kind::ModelChange)
     }
 
     /// The hosts of the request's type that are in its disk's zone.
     pub(super) fn hosts_for(&self, summary: &Summary) -> impl Iterator<Item = &Host> {
-        let instance_type = if summary.resources.kind.pool == "a10g" { "g5.12xlarge" } else { "p5.48xlarge" };
-        let zone = summary.disk_id().and_then(|id| self.disks.items.get(&id)?.zone.as_ref());
-        let hosts = self.fleet.values().filter(move |host| host.instance_type == instance_type);
+        let instance_type = if summary.resources.kind.pool == "a10g" {
+            "g5.12xlarge"
+        } else {
+            "p5.48xlarge"
+        };
+        let zone = summary
+            .disk_id()
+            .and_then(|id| self.disks.items.get(&id)?.zone.as_ref());
+        let hosts = self
+            .fleet
+            .values()
+            .filter(move |host| host.instance_type == instance_type);
         hosts.filter(move |host| zone.is_none_or(|zone| *zone == host.zone))
     }
 
-    /// Whether its EFA devices are gone for so long, or from so early, that berth may lend it without them.
+    /// Whether its EFA devices are gone for so long, or from so early, that berth may lend it
+    /// without them.
     pub(super) fn may_lack_efa(&self, host: &str) -> bool {
         let lost_efa = Kind::Degraded(host.to_owned(), Degradation::NoEfa);
-        let trouble = self.troubles.iter().find(|trouble| trouble.kind == lost_efa);
+        let trouble = self
+            .troubles
+            .iter()
+            .find(|trouble| trouble.kind == lost_efa);
         trouble.is_some_and(|trouble| !self.is_brief(trouble, host))
     }
 
@@ -49,10 +67,16 @@ impl Checker {
     /// Whether no inventory, however old, can have ruled the host out.
     pub(super) fn was_always_usable(&self, host: &str) -> bool {
         let concerns_it = |trouble: &Trouble| {
-            takes_out(&trouble.kind, host) || matches!(trouble.kind, Kind::ModelChange | Kind::BadItem("host", _))
+            takes_out(&trouble.kind, host)
+                || matches!(trouble.kind, Kind::ModelChange | Kind::BadItem("host", _))
         };
-        let was_launched = self.fleet.get(host).is_some_and(|host| host.joined_at.is_some());
-        !was_launched && !self.vanished_nodes.contains(host) && !self.troubles.iter().any(concerns_it)
+        let was_launched = self
+            .fleet
+            .get(host)
+            .is_some_and(|host| host.joined_at.is_some());
+        !was_launched
+            && !self.vanished_nodes.contains(host)
+            && !self.troubles.iter().any(concerns_it)
     }
 }
 

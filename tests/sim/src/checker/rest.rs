@@ -1,4 +1,5 @@
-//! Whether every message got its answer, nothing stalls while trouble lasts, and everything comes to rest.
+//! Whether every message got its answer, nothing stalls while trouble lasts, and everything comes
+//! to rest.
 
 use berth_core::disk::State::Kept;
 use berth_core::facts::Code;
@@ -26,31 +27,51 @@ impl Checker {
     /// The processor has acknowledged the message, or given it up to the dead-letter queue.
     pub fn left_the_queue(&mut self, sent: &Sent, deliveries: u32, is_dead_letter: bool) {
         let record = self.records.get(sent.reservation.as_str());
-        let lives_on =
-            record.is_some_and(|Record { summary, .. }| summary.owner == sent.sender && !is_over(summary.status()));
+        let lives_on = record.is_some_and(|Record { summary, .. }| {
+            summary.owner == sent.sender && !is_over(summary.status())
+        });
         match sent.intent {
             Intent::Extend { .. } | Intent::AddUser if is_dead_letter => {
                 self.count("a change to no reservation was kept as a dead letter")
             }
-            _ if is_dead_letter => self.fail(format!("P9: {sent:?} became a dead letter, and its user sees nothing")),
+            _ if is_dead_letter => self.fail(format!(
+                "P9: {sent:?} became a dead letter, and its user sees nothing"
+            )),
             Intent::Reserve { .. } if record.is_none() => {
                 self.fail(format!("P9: {sent:?} was taken, but has no record"))
             }
             Intent::Cancel { by_prefix: true } if deliveries >= DELIVERIES_OF_AN_EARLY_CANCEL => {}
-            Intent::Cancel { .. } if lives_on => {
-                self.fail(format!("P5: {} lives on after its cancel", sent.reservation))
-            }
+            Intent::Cancel { .. } if lives_on => self.fail(format!(
+                "P5: {} lives on after its cancel",
+                sent.reservation
+            )),
             _ => self.acknowledged.push(sent.clone()),
         }
     }
 
-    /// Fails if work has been left undone for too long. It is asked between ticks, when no function is running.
+    /// Fails if work has been left undone for too long. It is asked between ticks, when no function
+    /// is running.
     pub fn check_stalls(&mut self, cluster: &State, now: Timestamp) {
-        let stall = |summary: &Summary| Some(format!("{} {}", summary.id, self.stall(summary, cluster, now)?));
-        let stalls: Vec<_> = self.entries.values().filter_map(stall).chain(self.unreported_item()).collect();
+        let stall = |summary: &Summary| {
+            Some(format!(
+                "{} {}",
+                summary.id,
+                self.stall(summary, cluster, now)?
+            ))
+        };
+        let stalls: Vec<_> = self
+            .entries
+            .values()
+            .filter_map(stall)
+            .chain(self.unreported_item())
+            .collect();
         self.stalled_since.retain(|stall, _| stalls.contains(stall));
         for stall in stalls {
-            let limit = if stall.ends_with(HOLDS_ITS_CLAIM) { LONGEST_RELEASE_SECONDS } else { LONGEST_STALL_SECONDS };
+            let limit = if stall.ends_with(HOLDS_ITS_CLAIM) {
+                LONGEST_RELEASE_SECONDS
+            } else {
+                LONGEST_STALL_SECONDS
+            };
             let since = *self.stalled_since.entry(stall.clone()).or_insert(now);
             if now.duration_since(since).as_secs() > limit {
                 self.fail(format!("P9: {stall}"));
@@ -65,22 +86,37 @@ impl Checker {
 
     /// What has not come to rest yet.
     pub fn unrest(&self, cluster: &State) -> Option<String> {
-        let entries = self.entries.values().map(|summary| format!("{} is {:?}", summary.id, summary.status()));
+        let entries = self
+            .entries
+            .values()
+            .map(|summary| format!("{} is {:?}", summary.id, summary.status()));
         entries
-            .chain(cluster.objects().map(|object| format!("{} is left", object.name)))
+            .chain(
+                cluster
+                    .objects()
+                    .map(|object| format!("{} is left", object.name)),
+            )
             .chain(self.unerased_disk())
             .next()
     }
 
     /// Work on this reservation that is there to be done.
     fn stall(&self, summary: &Summary, cluster: &State, now: Timestamp) -> Option<&'static str> {
-        let has_outage = self.troubles_at(now).any(|trouble| *trouble == Kind::Outage);
-        let is_overdue = summary.status() == Status::Active && summary.expires_at().is_some_and(|end| end < now);
-        let mut pods = cluster.pods.values().filter(|pod| pod.seen.object.reservation == summary.id);
+        let has_outage = self
+            .troubles_at(now)
+            .any(|trouble| *trouble == Kind::Outage);
+        let is_overdue =
+            summary.status() == Status::Active && summary.expires_at().is_some_and(|end| end < now);
+        let mut pods = cluster
+            .pods
+            .values()
+            .filter(|pod| pod.seen.object.reservation == summary.id);
         match self.damage_to_record(summary) {
             Some(Damage::NewField | Damage::LaterFormat) => return None,
             Some(_) => {
-                let runs_on = is_overdue && !has_outage && pods.any(|pod| pod.seen.view.state == PodState::Ready);
+                let runs_on = is_overdue
+                    && !has_outage
+                    && pods.any(|pod| pod.seen.view.state == PodState::Ready);
                 return runs_on.then_some("has a pod that outlives its lease");
             }
             None => {}
@@ -100,7 +136,12 @@ impl Checker {
         }
     }
 
-    fn stall_while_active(&self, summary: &Summary, cluster: &State, now: Timestamp) -> Option<&'static str> {
+    fn stall_while_active(
+        &self,
+        summary: &Summary,
+        cluster: &State,
+        now: Timestamp,
+    ) -> Option<&'static str> {
         let is_running = |pod: &&Pod| {
             pod.seen.object.reservation == summary.id
                 && pod.seen.view.state == PodState::Ready
@@ -109,20 +150,34 @@ impl Checker {
         let running: Vec<_> = cluster.pods.values().filter(is_running).collect();
         let record = self.records.get(&summary.id)?;
         let is_reachable = |pod: &&Pod| {
-            let endpoint = record.connection.as_ref().and_then(|ssh| ssh.endpoints.get(pod.seen.view.rank as usize));
-            let mut services =
-                cluster.secrets_and_services.values().filter(|service| service.name == pod.seen.object.name);
-            pod.efa > 0 || services.any(|service| service.node_port == endpoint.map(|endpoint| endpoint.port))
+            let endpoint = record
+                .connection
+                .as_ref()
+                .and_then(|ssh| ssh.endpoints.get(pod.seen.view.rank as usize));
+            let mut services = cluster
+                .secrets_and_services
+                .values()
+                .filter(|service| service.name == pod.seen.object.name);
+            pod.efa > 0
+                || services
+                    .any(|service| service.node_port == endpoint.map(|endpoint| endpoint.port))
         };
         let hurts = |pod: &&Pod| {
             self.troubles_at(now).any(|trouble| match trouble {
-                Kind::Degraded(host, Degradation::NotReady | Degradation::NoGpus) => *host == pod.host,
+                Kind::Degraded(host, Degradation::NotReady | Degradation::NoGpus) => {
+                    *host == pod.host
+                }
                 Kind::Degraded(host, Degradation::NoEfa) => *host == pod.host && pod.efa > 0,
                 _ => false,
             })
         };
-        let is_warned = record.warnings().any(|warning| warning.code == Code::HostDegraded);
-        if running.iter().any(|pod| pod.seen.view.shell_revision < summary.shell_revision) {
+        let is_warned = record
+            .warnings()
+            .any(|warning| warning.code == Code::HostDegraded);
+        if running
+            .iter()
+            .any(|pod| pod.seen.view.shell_revision < summary.shell_revision)
+        {
             Some("has a pod with old keys")
         } else if !running.iter().all(is_reachable) {
             Some("is active, but cannot be reached")
@@ -133,28 +188,51 @@ impl Checker {
         }
     }
 
-    fn stall_in_queue(&self, summary: &Summary, cluster: &State, now: Timestamp) -> Option<&'static str> {
+    fn stall_in_queue(
+        &self,
+        summary: &Summary,
+        cluster: &State,
+        now: Timestamp,
+    ) -> Option<&'static str> {
         let pool = &summary.resources.kind.pool;
         let disk = summary.disk_id().and_then(|id| self.disks.items.get(&id));
-        let held: u32 = self.claims().filter(|other| other.owner == summary.owner).map(gpus_of_all_nodes).sum();
+        let held: u32 = self
+            .claims()
+            .filter(|other| other.owner == summary.owner)
+            .map(gpus_of_all_nodes)
+            .sum();
         let must_wait = summary.allocation().is_some()
             || self.must_wait_for_repair(summary)
-            || self.quota.is_some_and(|quota| held + gpus_of_all_nodes(summary) > quota)
-            || disk.is_some_and(|disk| disk.state != Kept || disk.is_copying() || disk.holder.is_some())
-            || self.troubles_at(now).any(|trouble| matches!(trouble, Kind::Refusals | Kind::RegistryDown))
+            || self
+                .quota
+                .is_some_and(|quota| held + gpus_of_all_nodes(summary) > quota)
+            || disk.is_some_and(|disk| {
+                disk.state != Kept || disk.is_copying() || disk.holder.is_some()
+            })
+            || self
+                .troubles_at(now)
+                .any(|trouble| matches!(trouble, Kind::Refusals | Kind::RegistryDown))
             || pool == "h100" && self.have_hosts_moved(now);
         if must_wait {
             return None;
         }
         let is_out = |host: &str| {
             self.vanished_nodes.contains(host)
-                || cluster.hosts.get(host).is_some_and(|new| new.joined_at.is_some() && new.efa.total == 0)
+                || cluster
+                    .hosts
+                    .get(host)
+                    .is_some_and(|new| new.joined_at.is_some() && new.efa.total == 0)
                 || self.is_quarantined(host, now)
-                || self.troubles_at(now).any(|trouble| takes_out(trouble, host))
-                || self.claims().any(|other| other.resources.kind.pool != *pool && hosts_held(other).any(|h| h == host))
+                || self
+                    .troubles_at(now)
+                    .any(|trouble| takes_out(trouble, host))
+                || self.claims().any(|other| {
+                    other.resources.kind.pool != *pool && hosts_held(other).any(|h| h == host)
+                })
         };
         let fits_now = |request: &Summary| {
-            let opens = |host: &str| (!is_out(host) && !self.has_failed_on(request, host)).then_some(0);
+            let opens =
+                |host: &str| (!is_out(host) && !self.has_failed_on(request, host)).then_some(0);
             self.first_start(request, &self.claims().collect::<Vec<_>>(), opens, now) == Some(0)
         };
         let is_ahead = |other: &&Summary| {
@@ -162,11 +240,14 @@ impl Checker {
                 && other.status() == Status::Queued
                 && other.created_at < summary.created_at
         };
-        // An earlier request may hold hosts, the owner's quota or a disk, unless no host can ever serve it.
+        // An earlier request may hold hosts, the owner's quota or a disk, unless no host can ever
+        // serve it.
         let may_hold_it_up = |earlier: &Summary| {
-            let awaits_new_hosts = self.is_autoscaled && pool == "a10g" && !cluster.placeholders.is_empty();
+            let awaits_new_hosts =
+                self.is_autoscaled && pool == "a10g" && !cluster.placeholders.is_empty();
             let is_rival = earlier.owner == summary.owner
-                && (self.quota.is_some() || disk.is_some() && earlier.resources.disk == summary.resources.disk);
+                && (self.quota.is_some()
+                    || disk.is_some() && earlier.resources.disk == summary.resources.disk);
             let exists = |host: &str| cluster.hosts.contains_key(host).then_some(0);
             awaits_new_hosts && is_rival || self.first_start(earlier, &[], exists, now).is_some()
         };
@@ -174,15 +255,23 @@ impl Checker {
             return Some("waits beside idle hosts");
         }
         let hosts_are_too_few = self.hosts_for(summary).count() < summary.resources.nodes as usize;
-        let could_grow = self.is_autoscaled && pool == "a10g" && disk.is_none() && self.vanished_nodes.is_empty();
-        let is_idle = self.claims().all(|other| other.resources.kind.pool != *pool);
-        let is_plain = self.quota.is_none() && !self.hosts_for(summary).any(|host| is_out(&host.name));
+        let could_grow = self.is_autoscaled
+            && pool == "a10g"
+            && disk.is_none()
+            && self.vanished_nodes.is_empty();
+        let is_idle = self
+            .claims()
+            .all(|other| other.resources.kind.pool != *pool);
+        let is_plain =
+            self.quota.is_none() && !self.hosts_for(summary).any(|host| is_out(&host.name));
         (hosts_are_too_few && could_grow && is_idle && is_plain && cluster.placeholders.is_empty())
             .then_some("waits, and no host is asked for")
     }
 
     fn claims(&self) -> impl Iterator<Item = &Summary> {
-        self.entries.values().filter(|summary| summary.allocation().is_some())
+        self.entries
+            .values()
+            .filter(|summary| summary.allocation().is_some())
     }
 }
 

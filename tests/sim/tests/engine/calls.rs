@@ -58,8 +58,15 @@ async fn calls_on_a_fleet_of(hosts: usize) -> Vec<(&'static str, usize, usize)> 
         };
         assert!(engine.process(&[delivery]).await.unwrap().is_empty());
     };
-    let wake =
-        async || engine.reconcile(Trigger::Wake(WakeUp::for_pools(["h100".into()])), Duration::ZERO).await.unwrap();
+    let wake = async || {
+        engine
+            .reconcile(
+                Trigger::Wake(WakeUp::for_pools(["h100".into()])),
+                Duration::ZERO,
+            )
+            .await
+            .unwrap()
+    };
     let play_kubelet = async || {
         for pod in cluster.pods(&["h100".into()]).await.unwrap().pods {
             cluster.finish(&pod.object);
@@ -70,18 +77,33 @@ async fn calls_on_a_fleet_of(hosts: usize) -> Vec<(&'static str, usize, usize)> 
         let table_calls = table.calls.load(Ordering::Relaxed);
         let cluster_calls = cluster.calls();
         step.await;
-        steps.push((name, table.calls.load(Ordering::Relaxed) - table_calls, cluster.calls() - cluster_calls));
+        steps.push((
+            name,
+            table.calls.load(Ordering::Relaxed) - table_calls,
+            cluster.calls() - cluster_calls,
+        ));
         play_kubelet().await;
     };
 
-    engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
-    let request = json!({"reservation_id": "a", "gpu_type": "h100", "gpu_count": 8, "github_user": "1"});
+    engine
+        .reconcile(Trigger::Tick, Duration::ZERO)
+        .await
+        .unwrap();
+    let request =
+        json!({"reservation_id": "a", "gpu_type": "h100", "gpu_count": 8, "github_user": "1"});
     measure("reserve", &mut Box::pin(send("1", request))).await;
     measure("mark ready", &mut Box::pin(wake())).await;
     let extension = json!({"type": "extend", "reservation_id": "a", "extension_hours": 1});
     measure("extend", &mut Box::pin(send("2", extension))).await;
     measure("refresh pods", &mut Box::pin(wake())).await;
-    measure("cancel", &mut Box::pin(send("3", json!({"type": "cancellation", "reservation_id": "a"})))).await;
+    measure(
+        "cancel",
+        &mut Box::pin(send(
+            "3",
+            json!({"type": "cancellation", "reservation_id": "a"}),
+        )),
+    )
+    .await;
     measure("delete pods", &mut Box::pin(wake())).await;
     measure("release", &mut Box::pin(wake())).await;
     steps

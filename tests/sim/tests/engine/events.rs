@@ -62,7 +62,10 @@ async fn an_event_comes_at_once_and_again_from_one_tick_under_the_same_number() 
 
     fixture.tick().await;
     let again = recorder.take();
-    assert!(at_once.iter().all(|event| again.contains(event)), "{again:?}");
+    assert!(
+        at_once.iter().all(|event| again.contains(event)),
+        "{again:?}"
+    );
     fixture.tick().await;
     assert_eq!(recorder.take(), []);
 }
@@ -72,8 +75,18 @@ async fn a_consumer_that_is_down_delays_no_lease_and_misses_no_event() {
     let (fixture, recorder) = with_recorder().await;
     recorder.is_down.store(true, Ordering::Relaxed);
     assert!(fixture.send("one", request()).await);
-    assert!(fixture.send("one", json!({"type": "cancellation", "reservation_id": "mine"})).await);
-    let tick = fixture.engine.reconcile(Trigger::Tick, Duration::ZERO).await;
+    assert!(
+        fixture
+            .send(
+                "one",
+                json!({"type": "cancellation", "reservation_id": "mine"})
+            )
+            .await
+    );
+    let tick = fixture
+        .engine
+        .reconcile(Trigger::Tick, Duration::ZERO)
+        .await;
     assert!(matches!(tick, Err(EngineError::Consumer(_))), "{tick:?}");
     assert_eq!(fixture.status("mine").await, Status::Cancelled);
 
@@ -83,8 +96,22 @@ async fn a_consumer_that_is_down_delays_no_lease_and_misses_no_event() {
     let mut events = recorder.take();
     events.sort_by_key(|event| event.number);
     events.dedup();
-    let history: Vec<_> = fixture.record("mine").await.history.into_iter().map(|item| item.note.code).collect();
-    assert_eq!(history, [Code::Recorded, Code::Granted, Code::Cancelled, Code::Released]);
+    let history: Vec<_> = fixture
+        .record("mine")
+        .await
+        .history
+        .into_iter()
+        .map(|item| item.note.code)
+        .collect();
+    assert_eq!(
+        history,
+        [
+            Code::Recorded,
+            Code::Granted,
+            Code::Cancelled,
+            Code::Released
+        ]
+    );
     assert_eq!(codes(&events), history);
 }
 
@@ -93,6 +120,17 @@ async fn each_event_is_measured_once() {
     let (fixture, _) = with_recorder().await;
     fixture.reserve("one", "mine", json!({})).await;
     fixture.settle().await;
-    let count = |metric| fixture.figures.lock().unwrap().iter().filter(|(name, _)| *name == metric).count();
-    assert_eq!([count(Metric::WaitSeconds), count(Metric::ReadySeconds)], [1, 1]);
+    let count = |metric| {
+        fixture
+            .figures
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(name, _)| *name == metric)
+            .count()
+    };
+    assert_eq!(
+        [count(Metric::WaitSeconds), count(Metric::ReadySeconds)],
+        [1, 1]
+    );
 }

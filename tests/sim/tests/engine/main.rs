@@ -45,11 +45,19 @@ impl Fixture {
         let figures = Arc::new(Mutex::new(Vec::new()));
         let mut engine = calm::engine(table.clone(), cluster.clone());
         let passed = Arc::clone(&seconds);
-        engine.service.clock =
-            Arc::new(move || released::TIME + jiff::SignedDuration::from_secs(passed.load(Ordering::Relaxed)));
+        engine.service.clock = Arc::new(move || {
+            released::TIME + jiff::SignedDuration::from_secs(passed.load(Ordering::Relaxed))
+        });
         let measured = Arc::clone(&figures);
         engine.meter = Some(Arc::new(move |_, new| measured.lock().unwrap().extend(new)));
-        let fixture = Self { engine, store: Store::new(table.clone()), table, cluster, seconds, figures };
+        let fixture = Self {
+            engine,
+            store: Store::new(table.clone()),
+            table,
+            cluster,
+            seconds,
+            figures,
+        };
         fixture.configure(settings).await;
         fixture.tick().await;
         fixture
@@ -57,7 +65,10 @@ impl Fixture {
 
     async fn configure(&self, settings: &str) {
         let document = format!("storage.class = 'gp3'\naccess.admins = ['admin']\n{settings}");
-        self.store.put_settings(&document, &Settings::parse(&document).unwrap()).await.unwrap();
+        self.store
+            .put_settings(&document, &Settings::parse(&document).unwrap())
+            .await
+            .unwrap();
     }
 
     fn pass(&self, minutes: i64) {
@@ -68,14 +79,26 @@ impl Fixture {
     async fn send(&self, sender: &str, body: Value) -> bool {
         self.seconds.fetch_add(1, Ordering::Relaxed);
         let message_id = self.engine.service.now().to_string().into();
-        let delivery = Delivery { message_id, sender: Some(sender.into()), body: body.to_string(), receive_count: 1 };
+        let delivery = Delivery {
+            message_id,
+            sender: Some(sender.into()),
+            body: body.to_string(),
+            receive_count: 1,
+        };
         self.engine.process(&[delivery]).await.unwrap().is_empty()
     }
 
     /// Asks for one GPU for an hour, unless `fields` says otherwise.
     async fn reserve(&self, owner: &str, id: &str, fields: Value) -> Record {
-        let mut body = json!({"reservation_id": id, "gpu_type": "h100", "duration_hours": 1, "github_user": "1"});
-        body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let mut body = json!({
+            "reservation_id": id,
+            "gpu_type": "h100",
+            "duration_hours": 1,
+            "github_user": "1",
+        });
+        body.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         assert!(self.send(owner, body).await);
         self.settle().await;
         self.record(id).await
@@ -83,7 +106,10 @@ impl Fixture {
 
     /// One tick, and the problems in its report.
     async fn tick(&self) -> Vec<Problem> {
-        self.engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
+        self.engine
+            .reconcile(Trigger::Tick, Duration::ZERO)
+            .await
+            .unwrap();
         self.store.health().await.unwrap().unwrap().problems
     }
 
@@ -91,7 +117,13 @@ impl Fixture {
     async fn settle(&self) -> Vec<Problem> {
         for _ in 0..4 {
             self.tick().await;
-            for pod in self.cluster.pods(&["h100".into(), "h200".into()]).await.unwrap().pods {
+            for pod in self
+                .cluster
+                .pods(&["h100".into(), "h200".into()])
+                .await
+                .unwrap()
+                .pods
+            {
                 self.cluster.finish(&pod.object);
             }
         }
@@ -107,10 +139,20 @@ impl Fixture {
     }
 
     async fn warnings(&self, id: &str) -> Vec<Code> {
-        self.record(id).await.warnings().map(|warning| warning.code).collect()
+        self.record(id)
+            .await
+            .warnings()
+            .map(|warning| warning.code)
+            .collect()
     }
 
     fn latest(&self, metric: Metric) -> f64 {
-        self.figures.lock().unwrap().iter().rfind(|(name, _)| *name == metric).unwrap().1
+        self.figures
+            .lock()
+            .unwrap()
+            .iter()
+            .rfind(|(name, _)| *name == metric)
+            .unwrap()
+            .1
     }
 }

@@ -38,7 +38,14 @@ impl Pool {
     }
 
     async fn request(&self, id: &str) {
-        assert!(self.fixture.send("ada", json!({"reservation_id": id, "gpu_type": "h100", "github_user": "1"})).await);
+        assert!(
+            self.fixture
+                .send(
+                    "ada",
+                    json!({"reservation_id": id, "gpu_type": "h100", "github_user": "1"})
+                )
+                .await
+        );
     }
 
     /// Wakes a reconciler at this time, and returns the time at which it leaves.
@@ -46,20 +53,49 @@ impl Pool {
         sleep_until(self.at(second)).await;
         let trigger = Trigger::Wake(WakeUp::for_pools(["h100".into()]));
         let deadline = Deadline::after(Duration::from_mins(2));
-        self.fixture.engine.reconcile_until(trigger, WATCH, deadline).await.unwrap();
+        self.fixture
+            .engine
+            .reconcile_until(trigger, WATCH, deadline)
+            .await
+            .unwrap();
         self.began.elapsed().as_secs()
     }
 
     async fn ready_at(&self, second: u64, id: &str) {
         sleep_until(self.at(second)).await;
-        let pods = self.fixture.cluster.pods(&["h100".into()]).await.unwrap().pods;
-        self.fixture.cluster.finish(&pods.iter().find(|pod| pod.object.reservation == id).unwrap().object);
+        let pods = self
+            .fixture
+            .cluster
+            .pods(&["h100".into()])
+            .await
+            .unwrap()
+            .pods;
+        self.fixture.cluster.finish(
+            &pods
+                .iter()
+                .find(|pod| pod.object.reservation == id)
+                .unwrap()
+                .object,
+        );
     }
 
     async fn put_mark(&self, format: u32, body: &str) -> Item {
-        let key = Key { partition: "watcher#h100".into(), sort: "mark".into() };
-        let item = Item { key, format, revision: 1, body: body.into(), expires: None };
-        self.fixture.table.transact(vec![Write::Put(item.clone())]).await.unwrap();
+        let key = Key {
+            partition: "watcher#h100".into(),
+            sort: "mark".into(),
+        };
+        let item = Item {
+            key,
+            format,
+            revision: 1,
+            body: body.into(),
+            expires: None,
+        };
+        self.fixture
+            .table
+            .transact(vec![Write::Put(item.clone())])
+            .await
+            .unwrap();
         item
     }
 }
@@ -68,7 +104,10 @@ impl Pool {
 async fn one_reconciler_watches_and_the_others_leave_after_their_pass() {
     let pool = Pool::new().await;
 
-    let (left_at, ()) = tokio::join!(join_all([0, 1, 2, 3].map(|at| pool.wake_at(at))), pool.ready_at(22, "slow"));
+    let (left_at, ()) = tokio::join!(
+        join_all([0, 1, 2, 3].map(|at| pool.wake_at(at))),
+        pool.ready_at(22, "slow")
+    );
 
     assert_eq!(left_at, [22, 1, 2, 3]);
     assert_eq!(pool.fixture.status("slow").await, Status::Active);
@@ -81,7 +120,8 @@ async fn one_reconciler_watches_and_the_others_leave_after_their_pass() {
 async fn a_watcher_whose_time_is_nearly_over_stays_for_the_one_that_left() {
     let pool = Pool::new().await;
 
-    let (first, second, ()) = tokio::join!(pool.wake_at(0), pool.wake_at(44), pool.ready_at(72, "slow"));
+    let (first, second, ()) =
+        tokio::join!(pool.wake_at(0), pool.wake_at(44), pool.ready_at(72, "slow"));
 
     assert_eq!((first, second), (72, 44));
     assert_eq!(pool.fixture.status("slow").await, Status::Active);
@@ -93,7 +133,8 @@ async fn a_watcher_that_sees_nothing_more_to_do_looks_again_if_another_has_left(
     let network = Network::slow(pool.fixture.table.clone(), Duration::from_secs(2));
     let mut watcher = calm::engine(Arc::new(network), pool.fixture.cluster.clone());
     watcher.service.clock = pool.fixture.engine.service.clock.clone();
-    // The watcher's hand-over lands at 12 s, and the write that gives up its mark would land at 14 s.
+    // The watcher's hand-over lands at 12 s, and the write that gives up its mark would land at 14
+    // s.
     let newcomer = async {
         pool.ready_at(10, "slow").await;
         sleep_until(pool.at(13)).await;
@@ -103,8 +144,10 @@ async fn a_watcher_that_sees_nothing_more_to_do_looks_again_if_another_has_left(
         pool.ready_at(20, "next").await;
     };
 
-    let (watched, ()) =
-        tokio::join!(watcher.reconcile(Trigger::Wake(WakeUp::for_pools(["h100".into()])), WATCH), newcomer);
+    let (watched, ()) = tokio::join!(
+        watcher.reconcile(Trigger::Wake(WakeUp::for_pools(["h100".into()])), WATCH),
+        newcomer
+    );
 
     watched.unwrap();
     assert_eq!(pool.fixture.status("next").await, Status::Active);
@@ -139,7 +182,10 @@ async fn a_crashed_watcher_costs_only_a_delay() {
     assert_eq!(pool.wake_at(3).await, 3);
     assert_eq!(pool.fixture.status("slow").await, Status::Active);
 
-    assert_eq!(tokio::join!(pool.wake_at(60), pool.ready_at(72, "next")).0, 72);
+    assert_eq!(
+        tokio::join!(pool.wake_at(60), pool.ready_at(72, "next")).0,
+        72
+    );
     assert_eq!(pool.fixture.status("next").await, Status::Active);
 }
 
@@ -157,5 +203,12 @@ async fn a_later_versions_mark_is_left_alone_and_stops_no_watch() {
     let mark = pool.put_mark(2, "{}").await;
 
     assert_eq!(join_all([0, 1].map(|at| pool.wake_at(at))).await, [45, 46]);
-    assert_eq!(pool.fixture.table.get(std::slice::from_ref(&mark.key)).await.unwrap(), [mark]);
+    assert_eq!(
+        pool.fixture
+            .table
+            .get(std::slice::from_ref(&mark.key))
+            .await
+            .unwrap(),
+        [mark]
+    );
 }

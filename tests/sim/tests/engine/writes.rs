@@ -26,7 +26,11 @@ pub struct Network {
 
 impl Network {
     pub fn slow(table: Arc<MemoryTable>, delay: Duration) -> Self {
-        Self { table, delay: Some(delay), ..Self::default() }
+        Self {
+            table,
+            delay: Some(delay),
+            ..Self::default()
+        }
     }
 }
 
@@ -48,12 +52,19 @@ impl Table for Network {
         if let Some(delay) = self.delay {
             tokio::time::sleep(delay).await;
         }
-        if writes[0].key().sort.starts_with("host#") && self.throttles_hosts.swap(false, Ordering::Relaxed) {
+        if writes[0].key().sort.starts_with("host#")
+            && self.throttles_hosts.swap(false, Ordering::Relaxed)
+        {
             return Err(StoreError::Throttled);
         }
-        let is_lost = writes[0].key().sort == "record" && self.loses_a_reply.swap(false, Ordering::Relaxed);
+        let is_lost =
+            writes[0].key().sort == "record" && self.loses_a_reply.swap(false, Ordering::Relaxed);
         self.table.transact(writes).await?;
-        if is_lost { Err(StoreError::unavailable("timed out")) } else { Ok(()) }
+        if is_lost {
+            Err(StoreError::unavailable("timed out"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -65,13 +76,31 @@ async fn forty_changes_to_one_record_at_once_all_land() {
     engine.service.clock = Arc::new(move || berth_sim::released::TIME + began.elapsed());
     let send = async |id: u32, body: serde_json::Value| {
         let body = body.to_string();
-        let delivery =
-            Delivery { message_id: id.to_string().into(), sender: Some("one".into()), body, receive_count: 1 };
+        let delivery = Delivery {
+            message_id: id.to_string().into(),
+            sender: Some("one".into()),
+            body,
+            receive_count: 1,
+        };
         engine.process(&[delivery]).await.unwrap()
     };
-    send(0, json!({"reservation_id": "mine", "gpu_type": "h100", "github_user": "1"})).await;
-    let extend = |id| send(id, json!({"type": "extend", "reservation_id": "mine", "extension_hours": 1}));
-    assert_eq!(futures::future::join_all((1..=40).map(extend)).await.concat(), [""; 0]);
+    send(
+        0,
+        json!({"reservation_id": "mine", "gpu_type": "h100", "github_user": "1"}),
+    )
+    .await;
+    let extend = |id| {
+        send(
+            id,
+            json!({"type": "extend", "reservation_id": "mine", "extension_hours": 1}),
+        )
+    };
+    assert_eq!(
+        futures::future::join_all((1..=40).map(extend))
+            .await
+            .concat(),
+        [""; 0]
+    );
     assert_eq!(
         engine
             .service
@@ -91,18 +120,37 @@ async fn forty_changes_to_one_record_at_once_all_land() {
 
 #[tokio::test]
 async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
-    let network = Network { loses_a_reply: true.into(), ..Network::default() };
+    let network = Network {
+        loses_a_reply: true.into(),
+        ..Network::default()
+    };
     let engine = calm::engine(Arc::new(network), calm::cluster(&[("p5.48xlarge", 8, 32)]));
     let delivery = |id: &str| Delivery {
         message_id: id.into(),
         sender: Some("AIDAONE".into()),
-        body: json!({"reservation_id": id, "gpu_type": "h100", "gpu_count": 8, "github_user": "1"}).to_string(),
+        body: json!({"reservation_id": id, "gpu_type": "h100", "gpu_count": 8, "github_user": "1"})
+            .to_string(),
         receive_count: 1,
     };
-    assert_eq!(engine.process(&[delivery("first"), delivery("second")]).await.unwrap(), ["first"]);
+    assert_eq!(
+        engine
+            .process(&[delivery("first"), delivery("second")])
+            .await
+            .unwrap(),
+        ["first"]
+    );
     for (id, status) in [("first", Status::Preparing), ("second", Status::Queued)] {
         assert_eq!(
-            engine.service.queries().record(&id.into()).await.unwrap().unwrap().value.summary.status(),
+            engine
+                .service
+                .queries()
+                .record(&id.into())
+                .await
+                .unwrap()
+                .unwrap()
+                .value
+                .summary
+                .status(),
             status,
             "{id}"
         );
@@ -111,16 +159,42 @@ async fn a_request_whose_write_timed_out_keeps_its_place_in_the_batch() {
 
 #[tokio::test]
 async fn a_throttled_inventory_is_reported_and_the_next_tick_completes_it() {
-    let network = Network { throttles_hosts: true.into(), ..Network::default() };
-    let engine = calm::engine(Arc::new(network), calm::cluster(&[("p5.48xlarge", 8, 32); 150]));
+    let network = Network {
+        throttles_hosts: true.into(),
+        ..Network::default()
+    };
+    let engine = calm::engine(
+        Arc::new(network),
+        calm::cluster(&[("p5.48xlarge", 8, 32); 150]),
+    );
     let queries = engine.service.queries();
 
-    engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap_err();
-    let throttled =
-        Problem::FailedStep { subject: "inventory".into(), error: "DynamoDB is throttling requests".into() };
-    assert_eq!(queries.health().await.unwrap().unwrap().problems, [throttled]);
+    engine
+        .reconcile(Trigger::Tick, Duration::ZERO)
+        .await
+        .unwrap_err();
+    let throttled = Problem::FailedStep {
+        subject: "inventory".into(),
+        error: "DynamoDB is throttling requests".into(),
+    };
+    assert_eq!(
+        queries.health().await.unwrap().unwrap().problems,
+        [throttled]
+    );
 
-    engine.reconcile(Trigger::Tick, Duration::ZERO).await.unwrap();
+    engine
+        .reconcile(Trigger::Tick, Duration::ZERO)
+        .await
+        .unwrap();
     let (settings, _) = queries.settings().await.unwrap();
-    assert_eq!(queries.pool(&"h100".into(), &settings).await.unwrap().hosts.all().count(), 150);
+    assert_eq!(
+        queries
+            .pool(&"h100".into(), &settings)
+            .await
+            .unwrap()
+            .hosts
+            .all()
+            .count(),
+        150
+    );
 }

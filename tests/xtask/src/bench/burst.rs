@@ -20,14 +20,19 @@ const REQUESTS: usize = 500;
 const POLLERS: usize = 5;
 
 fn fleet() -> Result<Vec<FakeNode>> {
-    (0..REQUESTS.div_ceil(8)).map(|_| FakeNode::new("p5.48xlarge")).collect()
+    (0..REQUESTS.div_ceil(8))
+        .map(|_| FakeNode::new("p5.48xlarge"))
+        .collect()
 }
 
 async fn all_are_bound(lab: &Lab) -> Result<()> {
     let started = Instant::now();
     let bound = ListParams::default().fields("spec.nodeName!=").match_any();
     while lab.cluster.pods().list_metadata(&bound).await?.items.len() < REQUESTS {
-        ensure!(started.elapsed() < Duration::from_mins(15), "not all pods were bound");
+        ensure!(
+            started.elapsed() < Duration::from_mins(15),
+            "not all pods were bound"
+        );
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(())
@@ -37,8 +42,13 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     let nodes = fleet()?;
     let lab = Lab::start(&nodes).await?;
     let rig = Rig::new(&lab, packages).await?;
-    rig.start("reconciler").await?.invoke(&serde_json::json!({})).await?;
-    let messages: Vec<_> = (0..REQUESTS).map(|number| reserve(&format!("burst-{number}"), 1, KEY)).collect();
+    rig.start("reconciler")
+        .await?
+        .invoke(&serde_json::json!({}))
+        .await?;
+    let messages: Vec<_> = (0..REQUESTS)
+        .map(|number| reserve(&format!("burst-{number}"), 1, KEY))
+        .collect();
 
     let started = Instant::now();
     let batches = RefCell::new(messages.chunks(10));
@@ -60,7 +70,10 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         }
     };
     let functions = async {
-        tokio::try_join!(try_join_all((0..POLLERS).map(processing)), try_join_all((0..POLLERS).map(reconciling)))
+        tokio::try_join!(
+            try_join_all((0..POLLERS).map(processing)),
+            try_join_all((0..POLLERS).map(reconciling))
+        )
     };
     tokio::select! {
         bound = all_are_bound(&lab) => bound?,
@@ -70,7 +83,12 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     let mut records = Vec::new();
     eprintln!("The burst took {} AWS calls", rig.aws_calls());
     for number in 0..REQUESTS {
-        records.push(lab.stack.record(&format!("burst-{number}")).await?.context("a record is missing")?);
+        records.push(
+            lab.stack
+                .record(&format!("burst-{number}"))
+                .await?
+                .context("a record is missing")?,
+        );
     }
     drop(rig);
     drop(lab);
@@ -84,8 +102,17 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    stream::iter(&records).map(create).buffer_unordered(POLLERS).try_collect::<()>().await?;
+    stream::iter(&records)
+        .map(create)
+        .buffer_unordered(POLLERS)
+        .try_collect::<()>()
+        .await?;
     all_are_bound(&lab).await?;
-    figures.ratio("burst_ratio", ours.as_secs_f64(), started.elapsed().as_secs_f64(), "s");
+    figures.ratio(
+        "burst_ratio",
+        ours.as_secs_f64(),
+        started.elapsed().as_secs_f64(),
+        "s",
+    );
     Ok(())
 }

@@ -20,7 +20,14 @@ const ENDED: &str = "100000";
 
 pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     let lab = Lab::start_audited().await?;
-    lab.cluster.kubectl(&["create", "serviceaccount", "daemon", "--namespace=kube-system"]).await?;
+    lab.cluster
+        .kubectl(&[
+            "create",
+            "serviceaccount",
+            "daemon",
+            "--namespace=kube-system",
+        ])
+        .await?;
     let rig = Rig::new(&lab, packages).await?;
     figures.add("zip_mb", zipped_bytes(&rig).await? / 1e6, "");
     let mut hosts = Vec::new();
@@ -37,7 +44,9 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         let mut pair = rig.pair().await?;
         let mut costs = Vec::new();
         for number in 0..=TRIES {
-            costs.push(one_reservation(&rig, &mut pair, &format!("of-{size}-number-{number}")).await?);
+            costs.push(
+                one_reservation(&rig, &mut pair, &format!("of-{size}-number-{number}")).await?,
+            );
         }
         // The first paid for the connections.
         let cpu: Vec<_> = costs[1..].iter().map(|cost| cost.cpu).collect();
@@ -58,7 +67,11 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
             _ => {}
         }
     }
-    figures.add("kube_calls", json!(kube_calls), &format!("medians; {most_calls} at most"));
+    figures.add(
+        "kube_calls",
+        json!(kube_calls),
+        &format!("medians; {most_calls} at most"),
+    );
     drop(rig);
     drop(lab);
     with_history(packages, figures).await
@@ -67,14 +80,28 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
 /// In a lab of its own, since the emulator slows down with the size of its table.
 async fn with_history(packages: &Path, figures: &mut Figures) -> Result<()> {
     let lab = Lab::start_audited().await?;
-    lab.cluster.kubectl(&["create", "serviceaccount", "daemon", "--namespace=kube-system"]).await?;
+    lab.cluster
+        .kubectl(&[
+            "create",
+            "serviceaccount",
+            "daemon",
+            "--namespace=kube-system",
+        ])
+        .await?;
     let rig = Rig::new(&lab, packages).await?;
     grow(&lab, &mut Vec::new(), 400).await?;
     let mut pair = rig.pair().await?;
     pair.1.invoke(&json!({})).await?;
     one_reservation(&rig, &mut pair, "the-original").await?;
-    rig.table_script(&["fill", &lab.stack.outputs.table_name, "the-original", ENDED]).await?;
-    figures.add("aws_calls", one_reservation(&rig, &mut pair, "the-next").await?.aws_calls, "");
+    rig.table_script(&["fill", &lab.stack.outputs.table_name, "the-original", ENDED])
+        .await?;
+    figures.add(
+        "aws_calls",
+        one_reservation(&rig, &mut pair, "the-next")
+            .await?
+            .aws_calls,
+        "",
+    );
     Ok(())
 }
 
@@ -84,12 +111,19 @@ struct Cost {
     cpu: Duration,
 }
 
-/// A whole host, from its message until the reconciler returns with it active. It is then cancelled.
+/// A whole host, from its message until the reconciler returns with it active. It is then
+/// cancelled.
 async fn one_reservation(rig: &Rig<'_>, pair: &mut Pair, id: &str) -> Result<Cost> {
     let so_far = |pair: &Pair| {
-        let kube_calls =
-            fs::read_to_string(rig.lab.sandbox.logs().join("audit.log")).unwrap_or_default().lines().count();
-        anyhow::Ok(Cost { kube_calls, aws_calls: rig.aws_calls(), cpu: pair.0.cpu_time()? + pair.1.cpu_time()? })
+        let kube_calls = fs::read_to_string(rig.lab.sandbox.logs().join("audit.log"))
+            .unwrap_or_default()
+            .lines()
+            .count();
+        anyhow::Ok(Cost {
+            kube_calls,
+            aws_calls: rig.aws_calls(),
+            cpu: pair.0.cpu_time()? + pair.1.cpu_time()?,
+        })
     };
     let before = so_far(pair)?;
     rig.carry(pair, reserve(id, 8, KEY)).await?;
@@ -103,19 +137,29 @@ async fn one_reservation(rig: &Rig<'_>, pair: &mut Pair, id: &str) -> Result<Cos
     })
 }
 
-async fn cold_starts(rig: &Rig<'_>, warm: &mut Pair, node: &str, figures: &mut Figures) -> Result<()> {
+async fn cold_starts(
+    rig: &Rig<'_>,
+    warm: &mut Pair,
+    node: &str,
+    figures: &mut Figures,
+) -> Result<()> {
     let mut ours = Vec::new();
     let mut bare = Vec::new();
     for id in (0..TRIES).map(|number| format!("cold-{number}")) {
-        // A token is signed by the second and remembered by the API server, so each start gets a second of its own.
+        // A token is signed by the second and remembered by the API server, so each start gets a
+        // second of its own.
         tokio::time::sleep(Duration::from_secs(1)).await;
         let started = Instant::now();
-        rig.start("bare").await?.invoke(&json!({"node": node})).await?;
+        rig.start("bare")
+            .await?
+            .invoke(&json!({"node": node}))
+            .await?;
         bare.push(started.elapsed());
 
         tokio::time::sleep(Duration::from_secs(1)).await;
         let started = Instant::now();
-        rig.process(&mut rig.start("processor").await?, &[reserve(&id, 8, KEY)]).await?;
+        rig.process(&mut rig.start("processor").await?, &[reserve(&id, 8, KEY)])
+            .await?;
         ours.push(started.elapsed());
         rig.cancel(warm, &id).await?;
     }
@@ -124,8 +168,13 @@ async fn cold_starts(rig: &Rig<'_>, warm: &mut Pair, node: &str, figures: &mut F
 }
 
 async fn zipped_bytes(rig: &Rig<'_>) -> Result<f64> {
-    let mut python = rig.lab.sandbox.command(tools::PYTHON.program("python").await?);
-    python.args(["-m", "zipfile", "--create", "processor.zip"]).arg(rig.binary("processor"));
+    let mut python = rig
+        .lab
+        .sandbox
+        .command(tools::PYTHON.program("python").await?);
+    python
+        .args(["-m", "zipfile", "--create", "processor.zip"])
+        .arg(rig.binary("processor"));
     command::output(&mut python.into()).await?;
     Ok(fs::metadata(rig.lab.sandbox.state().join("processor.zip"))?.len() as f64)
 }
@@ -133,23 +182,41 @@ async fn zipped_bytes(rig: &Rig<'_>) -> Result<f64> {
 /// Adds nodes of a real one's size, each with three daemon pods, until there are `size`.
 async fn grow(lab: &Lab, hosts: &mut Vec<String>, size: usize) -> Result<()> {
     let pods = Api::<Pod>::namespaced(lab.cluster.admin.clone(), "kube-system");
-    let variables: Vec<_> =
-        (0..24).map(|n| json!({"name": format!("A_SETTING_OF_THE_DAEMON_{n}"), "value": "false"})).collect();
+    let variables: Vec<_> = (0..24)
+        .map(|n| json!({"name": format!("A_SETTING_OF_THE_DAEMON_{n}"), "value": "false"}))
+        .collect();
     let add = async |_| {
         let node = FakeNode::new("p5.48xlarge")?.full_size();
         lab.cluster.add_node(&node).await?;
         for daemon in ["aws-node", "kube-proxy", "device-plugin"] {
             let requests = json!({"cpu": "50m", "memory": "64Mi"});
-            let container =
-                json!({"name": daemon, "image": daemon, "env": variables, "resources": {"requests": requests}});
-            let spec = json!({"nodeName": node.name(), "serviceAccountName": "daemon", "containers": [container]});
-            let pod = json!({"metadata": {"name": format!("{daemon}-{}", node.name())}, "spec": spec});
-            pods.create(&PostParams::default(), &serde_json::from_value(pod)?).await?;
+            let container = json!({
+                "name": daemon,
+                "image": daemon,
+                "env": variables,
+                "resources": {"requests": requests},
+            });
+            let spec = json!({
+                "nodeName": node.name(),
+                "serviceAccountName": "daemon",
+                "containers": [container],
+            });
+            let pod =
+                json!({"metadata": {"name": format!("{daemon}-{}", node.name())}, "spec": spec});
+            pods.create(&PostParams::default(), &serde_json::from_value(pod)?)
+                .await?;
         }
         anyhow::Ok(node.name())
     };
-    hosts.extend(stream::iter(hosts.len()..size).map(add).buffered(4).try_collect::<Vec<_>>().await?);
+    hosts.extend(
+        stream::iter(hosts.len()..size)
+            .map(add)
+            .buffered(4)
+            .try_collect::<Vec<_>>()
+            .await?,
+    );
     // The controllers are still busy with the new nodes.
-    tokio::time::sleep(Duration::from_secs(2) + Duration::from_millis(5) * u32::try_from(size)?).await;
+    tokio::time::sleep(Duration::from_secs(2) + Duration::from_millis(5) * u32::try_from(size)?)
+        .await;
     Ok(())
 }

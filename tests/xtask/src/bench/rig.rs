@@ -1,4 +1,5 @@
-//! A lab in which the benchmark invokes the functions itself, so that it knows what each did and when.
+//! A lab in which the benchmark invokes the functions itself, so that it knows what each did and
+//! when.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -18,7 +19,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::function::Function;
 
-pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
+pub const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBZsjlGRgXM6/Nvt8me7w41sgQPxOSlE6tgN9RdAS8JE";
 
 pub struct Rig<'a> {
     pub lab: &'a Lab,
@@ -32,7 +34,13 @@ pub struct Rig<'a> {
 pub struct Pair(pub Function, pub Function);
 
 pub fn reserve(id: &str, gpu_count: u32, key: &str) -> Delivery {
-    let request = json!({"reservation_id": id, "user_id": "bench", "gpu_type": "h100", "gpu_count": gpu_count, "ssh_public_keys": [key]});
+    let request = json!({
+        "reservation_id": id,
+        "user_id": "bench",
+        "gpu_type": "h100",
+        "gpu_count": gpu_count,
+        "ssh_public_keys": [key],
+    });
     Delivery::new(request)
 }
 
@@ -50,14 +58,25 @@ impl<'a> Rig<'a> {
                 tokio::spawn(relay(near, ministack.clone(), Arc::clone(&count)));
             }
         });
-        let rig = Self { lab, packages, endpoint, aws_calls };
+        let rig = Self {
+            lab,
+            packages,
+            endpoint,
+            aws_calls,
+        };
         rig.table_script(&["silence"]).await?;
         Ok(rig)
     }
 
     pub async fn table_script(&self, arguments: &[&str]) -> Result<()> {
-        let mut python = self.lab.sandbox.command(tools::PYTHON.program("python").await?);
-        python.envs(self.lab.stack.aws.environment()).arg(checkout::script("bench_table.py")).args(arguments);
+        let mut python = self
+            .lab
+            .sandbox
+            .command(tools::PYTHON.program("python").await?);
+        python
+            .envs(self.lab.stack.aws.environment())
+            .arg(checkout::script("bench_table.py"))
+            .args(arguments);
         command::output(&mut python.into()).await.map(drop)
     }
 
@@ -66,16 +85,29 @@ impl<'a> Rig<'a> {
     }
 
     pub async fn start(&self, name: &str) -> Result<Function> {
-        let (Lab { sandbox, stack, .. }, mut function) = (self.lab, self.lab.sandbox.command(self.binary(name)));
-        function.envs(&stack.outputs.function_environment).envs(stack.aws.environment());
-        function.envs([("AWS_ENDPOINT_URL", &*self.endpoint), ("BERTH_WATCH_SECONDS", "45")]);
+        let (Lab { sandbox, stack, .. }, mut function) =
+            (self.lab, self.lab.sandbox.command(self.binary(name)));
         function
-            .stdout(File::options().create(true).append(true).open(sandbox.logs().join(format!("bench-{name}.log")))?);
+            .envs(&stack.outputs.function_environment)
+            .envs(stack.aws.environment());
+        function.envs([
+            ("AWS_ENDPOINT_URL", &*self.endpoint),
+            ("BERTH_WATCH_SECONDS", "45"),
+        ]);
+        function.stdout(
+            File::options()
+                .create(true)
+                .append(true)
+                .open(sandbox.logs().join(format!("bench-{name}.log")))?,
+        );
         Function::start(function).await
     }
 
     pub async fn pair(&self) -> Result<Pair> {
-        Ok(Pair(self.start("processor").await?, self.start("reconciler").await?))
+        Ok(Pair(
+            self.start("processor").await?,
+            self.start("reconciler").await?,
+        ))
     }
 
     pub fn aws_calls(&self) -> usize {
@@ -92,33 +124,73 @@ impl<'a> Rig<'a> {
     pub async fn wake_ups(&self) -> Result<Option<Value>> {
         let sqs = self.lab.stack.sqs();
         let queue = &self.lab.stack.outputs.wake_queue_url;
-        let receive = sqs.receive_message().queue_url(queue).max_number_of_messages(10).visibility_timeout(3600);
-        let bodies = receive.send().await?.messages.into_iter().flatten().filter_map(|message| message.body);
+        let receive = sqs
+            .receive_message()
+            .queue_url(queue)
+            .max_number_of_messages(10)
+            .visibility_timeout(3600);
+        let bodies = receive
+            .send()
+            .await?
+            .messages
+            .into_iter()
+            .flatten()
+            .filter_map(|message| message.body);
         let batch: Vec<_> = bodies.map(Delivery::new).collect();
         Ok((!batch.is_empty()).then(|| sqs_event(&batch)))
     }
 
     /// One message through the processor, and its wake-up through the reconciler.
-    pub async fn carry(&self, Pair(processor, reconciler): &mut Pair, message: Delivery) -> Result<()> {
+    pub async fn carry(
+        &self,
+        Pair(processor, reconciler): &mut Pair,
+        message: Delivery,
+    ) -> Result<()> {
         self.process(processor, &[message]).await?;
-        reconciler.invoke(&self.wake_ups().await?.context("the processor sent no wake-up")?).await.map(drop)
+        reconciler
+            .invoke(
+                &self
+                    .wake_ups()
+                    .await?
+                    .context("the processor sent no wake-up")?,
+            )
+            .await
+            .map(drop)
     }
 
     pub async fn active(&self, id: &str) -> Result<Record> {
-        let record = self.lab.stack.record(id).await?.context("it has no record")?;
-        ensure!(record.summary.status() == Status::Active, "{id} is not active: {:?}", record.history);
+        let record = self
+            .lab
+            .stack
+            .record(id)
+            .await?
+            .context("it has no record")?;
+        ensure!(
+            record.summary.status() == Status::Active,
+            "{id} is not active: {:?}",
+            record.history
+        );
         Ok(record)
     }
 
     pub async fn cancel(&self, pair: &mut Pair, id: &str) -> Result<()> {
-        self.carry(pair, Delivery::new(json!({"type": "cancellation", "reservation_id": id, "user_id": "bench"}))).await
+        self.carry(
+            pair,
+            Delivery::new(
+                json!({"type": "cancellation", "reservation_id": id, "user_id": "bench"}),
+            ),
+        )
+        .await
     }
 
     /// The cluster as someone sees it who does without berth.
     pub fn direct(&self) -> ApiServer {
         ApiServer::new(
             self.lab.cluster.admin.clone(),
-            Installation { name: "direct".into(), namespace: NAMESPACE.into() },
+            Installation {
+                name: "direct".into(),
+                namespace: NAMESPACE.into(),
+            },
         )
     }
 }
@@ -132,7 +204,8 @@ pub fn same_objects(record: &Record, cluster: &ApiServer, keys: &SshKeys) -> Vec
     objects
 }
 
-/// Each of the SDK's calls begins a new read, since it waits for one answer before it sends the next.
+/// Each of the SDK's calls begins a new read, since it waits for one answer before it sends the
+/// next.
 async fn relay(mut near: TcpStream, address: String, calls: Arc<AtomicUsize>) -> Result<()> {
     let mut far = TcpStream::connect(address).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
@@ -140,7 +213,10 @@ async fn relay(mut near: TcpStream, address: String, calls: Arc<AtomicUsize>) ->
     let forward = async {
         let mut buffer = vec![0; 64 << 10];
         while let length @ 1.. = requests.read(&mut buffer).await? {
-            calls.fetch_add(buffer[..length].starts_with(b"POST /").into(), Ordering::Relaxed);
+            calls.fetch_add(
+                buffer[..length].starts_with(b"POST /").into(),
+                Ordering::Relaxed,
+            );
             to_aws.write_all(&buffer[..length]).await?;
         }
         anyhow::Ok(())

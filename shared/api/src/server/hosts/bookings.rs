@@ -20,7 +20,11 @@ struct Expected<'a> {
 }
 
 /// The bookings of those who hold a host now, by the host's name.
-pub(super) fn holders<'a>(live: &'a LiveReservations, call: &Call, now: Timestamp) -> HashMap<&'a str, Vec<Booking>> {
+pub(super) fn holders<'a>(
+    live: &'a LiveReservations,
+    call: &Call,
+    now: Timestamp,
+) -> HashMap<&'a str, Vec<Booking>> {
     let mut holders = HashMap::<_, Vec<_>>::new();
     for summary in live.iter().filter(|summary| !summary.is_releasing()) {
         for seat in summary.seats() {
@@ -34,7 +38,8 @@ pub(super) fn holders<'a>(live: &'a LiveReservations, call: &Call, now: Timestam
     holders
 }
 
-/// Adds the queue's bookings to these hosts, earliest first, while the reply has room. A group is never split.
+/// Adds the queue's bookings to these hosts, earliest first, while the reply has room. A group is
+/// never split.
 pub(super) fn add_expected<'a>(
     hosts: &mut [Host],
     pools: impl IntoIterator<Item = &'a Pool>,
@@ -42,13 +47,23 @@ pub(super) fn add_expected<'a>(
     now: Timestamp,
 ) {
     let mut budget = Budget::new(LARGEST_REPLY.saturating_sub(size::of(&hosts)));
-    let indexes: HashMap<_, _> = hosts.iter().enumerate().map(|(index, host)| (host.name.clone(), index)).collect();
-    let mut queue: Vec<_> = pools.into_iter().flat_map(|pool| expected(pool, call, now)).collect();
+    let indexes: HashMap<_, _> = hosts
+        .iter()
+        .enumerate()
+        .map(|(index, host)| (host.name.clone(), index))
+        .collect();
+    let mut queue: Vec<_> = pools
+        .into_iter()
+        .flat_map(|pool| expected(pool, call, now))
+        .collect();
     queue.sort_by_key(|request| request.from);
     for request in queue {
         let booking = booking(request.summary, request.from, call);
-        let on_this_page: Vec<_> =
-            request.hosts.iter().filter_map(|name| indexes.get(name.as_str()).copied()).collect();
+        let on_this_page: Vec<_> = request
+            .hosts
+            .iter()
+            .filter_map(|name| indexes.get(name.as_str()).copied())
+            .collect();
         let fits = budget.take(size::of(&booking) * on_this_page.len());
         for index in on_this_page {
             if fits {
@@ -67,10 +82,18 @@ fn expected<'a>(pool: &'a Pool, call: &Call, now: Timestamp) -> impl Iterator<It
     let plan = planner::plan(pool, &call.settings, now);
     let starts = plan.starts.into_iter().filter_map(move |start| {
         let hosts = start.seats.into_iter().map(|seat| seat.host).collect();
-        Some(Expected { summary: pool.reservations.get(&start.id)?, from: now, hosts })
+        Some(Expected {
+            summary: pool.reservations.get(&start.id)?,
+            from: now,
+            hosts,
+        })
     });
     let waits = plan.waits.into_iter().filter_map(|wait| {
-        Some(Expected { summary: pool.reservations.get(&wait.id)?, from: wait.estimated_start?, hosts: wait.hosts })
+        Some(Expected {
+            summary: pool.reservations.get(&wait.id)?,
+            from: wait.estimated_start?,
+            hosts: wait.hosts,
+        })
     });
     starts.chain(waits)
 }

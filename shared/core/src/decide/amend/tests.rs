@@ -11,18 +11,43 @@ fn owner() -> Caller {
 }
 
 fn admin() -> Caller {
-    Caller { is_admin: true, ..Caller::named("ops") }
+    Caller {
+        is_admin: true,
+        ..Caller::named("ops")
+    }
 }
 
-fn try_extend(world: &World, record: &mut Record, by: i64, force: bool, caller: Caller) -> Result<(), Note> {
-    let extension = Extension { by: minutes(by), force };
-    let change = extend(&record.summary, extension, &caller, &world.pool, &world.settings, world.now);
+fn try_extend(
+    world: &World,
+    record: &mut Record,
+    by: i64,
+    force: bool,
+    caller: Caller,
+) -> Result<(), Note> {
+    let extension = Extension {
+        by: minutes(by),
+        force,
+    };
+    let change = extend(
+        &record.summary,
+        extension,
+        &caller,
+        &world.pool,
+        &world.settings,
+        world.now,
+    );
     apply(world, record, change.map_err(|refusal| refusal.note())?, 0);
     Ok(())
 }
 
 fn apply(world: &World, record: &mut Record, change: Change, after_minutes: i64) {
-    *record = decide(record, change, &world.settings, world.now + minutes(after_minutes)).into_record();
+    *record = decide(
+        record,
+        change,
+        &world.settings,
+        world.now + minutes(after_minutes),
+    )
+    .into_record();
 }
 
 /// Half a host for one hour, its other half for four, and a whole host waiting for both.
@@ -39,7 +64,12 @@ fn an_extension_may_fill_the_gap_and_no_more() {
     let (world, mut record) = with_a_waiter();
     let refusal = try_extend(&world, &mut record, 181, false, owner()).unwrap_err();
     assert_eq!(refusal.code, Code::WouldDelay);
-    assert!(refusal.message.ends_with("The longest possible extension is 3h."), "{refusal}");
+    assert!(
+        refusal
+            .message
+            .ends_with("The longest possible extension is 3h."),
+        "{refusal}"
+    );
     try_extend(&world, &mut record, 180, false, owner()).unwrap();
     assert_eq!(record.summary.expires_at(), Some(world.now + minutes(240)));
 }
@@ -56,7 +86,12 @@ fn a_waiter_that_can_go_elsewhere_at_the_same_time_is_not_delayed() {
 #[test]
 fn only_an_admin_can_force_one_and_never_past_the_pods_deadline() {
     let (mut world, mut record) = with_a_waiter();
-    assert_eq!(try_extend(&world, &mut record, 600, true, owner()).unwrap_err().code, Code::Forbidden);
+    assert_eq!(
+        try_extend(&world, &mut record, 600, true, owner())
+            .unwrap_err()
+            .code,
+        Code::Forbidden
+    );
     try_extend(&world, &mut record, 600, true, admin()).unwrap();
     world.settings.limits.longest_lifetime *= 10;
     let refusal = try_extend(&world, &mut record, 14 * 24 * 60, true, admin()).unwrap_err();
@@ -70,13 +105,28 @@ fn an_ended_reservation_stays_as_it_ended() {
     apply(&world, &mut record, Change::Cancel { by: admin().owner }, 0);
     let ended = record.clone();
     apply(&world, &mut record, Change::Cancel { by: owner().owner }, 1);
-    assert_eq!(try_extend(&world, &mut record, 1, false, owner()).unwrap_err().code, Code::AlreadyEnded);
     assert_eq!(
-        add_user(&record, &Logins::default(), &GitHubReply::NotAsked, &owner()).unwrap_err().code(),
+        try_extend(&world, &mut record, 1, false, owner())
+            .unwrap_err()
+            .code,
+        Code::AlreadyEnded
+    );
+    assert_eq!(
+        add_user(
+            &record,
+            &Logins::default(),
+            &GitHubReply::NotAsked,
+            &owner()
+        )
+        .unwrap_err()
+        .code(),
         Code::AlreadyEnded
     );
     assert_eq!(record, ended);
-    assert_eq!(record.history.last().unwrap().by.as_deref(), Some("user:ops"));
+    assert_eq!(
+        record.history.last().unwrap().by.as_deref(),
+        Some("user:ops")
+    );
 }
 
 #[test]
@@ -86,7 +136,10 @@ fn a_prefix_must_name_one_uuid() {
     let one = "7c1e52aa-03b4-4d6e-9a10-5f2b8c9d0e11";
     let two = "7c1e0000-03b4-4d6e-9a10-5f2b8c9d0e11";
     assert_eq!(expand("7c1e5", ids(&[one])).unwrap().as_deref(), Some(one));
-    assert_eq!(expand("7c1e", ids(&[one, two])).unwrap_err().code(), Code::AmbiguousId);
+    assert_eq!(
+        expand("7c1e", ids(&[one, two])).unwrap_err().code(),
+        Code::AmbiguousId
+    );
     assert_eq!(expand("job-1", ids(&["job-10"])).unwrap(), None);
 }
 
@@ -97,10 +150,17 @@ fn history_keeps_its_first_line_and_its_latest() {
         apply(
             &world,
             &mut record,
-            Change::Extend { by: owner().owner, duration: minutes(1), is_forced: false },
+            Change::Extend {
+                by: owner().owner,
+                duration: minutes(1),
+                is_forced: false,
+            },
             minute,
         );
     }
     let history = &record.history;
-    assert_eq!((history.len(), history[0].note.code, history[49].at), (50, Code::Recorded, world.now + minutes(199)));
+    assert_eq!(
+        (history.len(), history[0].note.code, history[49].at),
+        (50, Code::Recorded, world.now + minutes(199))
+    );
 }

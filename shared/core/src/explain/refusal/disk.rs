@@ -9,43 +9,60 @@ pub(super) fn explain(error: &DiskError) -> (Code, String) {
     match error {
         DiskError::NoStorage => (
             Code::Unsupported,
-            "This installation has no storage for disks. \
-             Do without one, or ask the operator to set storage.class."
+            "This installation has no storage for disks. Do without one, or ask the operator to \
+             set storage.class."
                 .to_owned(),
         ),
-        DiskError::NotFound { disk } => {
-            (Code::NotFound, format!("There is no disk {disk}. `berth disk list` shows yours."))
-        }
-        DiskError::Exists { disk } => (Code::IdTaken, format!("There is a disk {disk} already. Choose another name.")),
-        DiskError::InUse { disk, holder } => {
-            (Code::DiskBusy, format!("The reservation {holder} holds the disk {disk}. End that first."))
-        }
-        DiskError::Copying { disk } => {
-            (Code::DiskBusy, format!("The disk {disk} is still being copied. Wait for that."))
-        }
-        DiskError::NoVolume { disk } => {
-            (Code::DiskLost, format!("The disk {disk} has no volume to copy. Ask the operator."))
-        }
+        DiskError::NotFound { disk } => (
+            Code::NotFound,
+            format!("There is no disk {disk}. `berth disk list` shows yours."),
+        ),
+        DiskError::Exists { disk } => (
+            Code::IdTaken,
+            format!("There is a disk {disk} already. Choose another name."),
+        ),
+        DiskError::InUse { disk, holder } => (
+            Code::DiskBusy,
+            format!("The reservation {holder} holds the disk {disk}. End that first."),
+        ),
+        DiskError::Copying { disk } => (
+            Code::DiskBusy,
+            format!("The disk {disk} is still being copied. Wait for that."),
+        ),
+        DiskError::NoVolume { disk } => (
+            Code::DiskLost,
+            format!("The disk {disk} has no volume to copy. Ask the operator."),
+        ),
         DiskError::Deleted { disk, until } => (
             Code::DiskDeleted,
             format!(
-                "The disk {disk} is deleted, and kept until {}. \
-                 Restore it, or choose another name.",
+                "The disk {disk} is deleted, and kept until {}. Restore it, or choose another \
+                 name.",
                 until.strftime(TIME_FORMAT)
             ),
         ),
         DiskError::Erasing { disk } => (
             Code::AlreadyEnded,
             format!(
-                "The disk {disk} is being erased, and cannot come back. \
-                 Its name is free in a minute."
+                "The disk {disk} is being erased, and cannot come back. Its name is free in a \
+                 minute."
             ),
         ),
-        DiskError::ErasedSince => (Code::NotFound, "That was done, and the disk has been erased since.".to_owned()),
-        DiskError::TooMany { most } => {
-            (Code::OverQuota, format!("One user may have {} here. Delete one first.", counted(*most, "disk")))
-        }
-        DiskError::TooManyDeleted { count, first_erased_at } => (
+        DiskError::ErasedSince => (
+            Code::NotFound,
+            "That was done, and the disk has been erased since.".to_owned(),
+        ),
+        DiskError::TooMany { most } => (
+            Code::OverQuota,
+            format!(
+                "One user may have {} here. Delete one first.",
+                counted(*most, "disk")
+            ),
+        ),
+        DiskError::TooManyDeleted {
+            count,
+            first_erased_at,
+        } => (
             Code::OverQuota,
             format!(
                 "You have {} that still hold storage, the most allowed here. Restore one and use \
@@ -54,8 +71,12 @@ pub(super) fn explain(error: &DiskError) -> (Code, String) {
                 first_erased_at.strftime(TIME_FORMAT)
             ),
         ),
-        DiskError::BadSize { asked_gib, largest_gib } => {
-            (Code::OverLimit, format!("size_gib must be 1 to {largest_gib} here, not {asked_gib}."))
-        }
+        DiskError::BadSize {
+            asked_gib,
+            largest_gib,
+        } => (
+            Code::OverLimit,
+            format!("size_gib must be 1 to {largest_gib} here, not {asked_gib}."),
+        ),
     }
 }

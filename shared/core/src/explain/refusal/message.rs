@@ -5,9 +5,9 @@ use crate::text::{quoted, shortened};
 
 pub(super) fn explain(error: &MessageError) -> (Code, String) {
     let code = match error {
-        MessageError::TooLarge | MessageError::TooManyLabels { .. } | MessageError::TooManyVariables { .. } => {
-            Code::OverLimit
-        }
+        MessageError::TooLarge
+        | MessageError::TooManyLabels { .. }
+        | MessageError::TooManyVariables { .. } => Code::OverLimit,
         MessageError::UnknownKind { .. } => Code::UnknownKind,
         MessageError::UnknownField { .. } => Code::UnknownField,
         _ => Code::InvalidRequest,
@@ -17,13 +17,19 @@ pub(super) fn explain(error: &MessageError) -> (Code, String) {
 
 fn sentence(error: &MessageError) -> String {
     match error {
-        MessageError::TooLarge => "The message is over 1 MiB, which is all that SQS carries. Send less.".to_owned(),
+        MessageError::TooLarge => {
+            "The message is over 1 MiB, which is all that SQS carries. Send less.".to_owned()
+        }
         MessageError::NotJson { cause } => format!("The message is not JSON: {cause}."),
-        MessageError::NotAnObject => "The message is not a JSON object. Send one at a time.".to_owned(),
-        MessageError::RepeatedKeyOrTooDeep { cause } => format!("In the message, {cause}. Remove the extra part."),
+        MessageError::NotAnObject => {
+            "The message is not a JSON object. Send one at a time.".to_owned()
+        }
+        MessageError::RepeatedKeyOrTooDeep { cause } => {
+            format!("In the message, {cause}. Remove the extra part.")
+        }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
-            "{} is not a kind of message. type is reservation, cancellation, extend, add_user, {}; \
-             the hardware goes in gpu_type.",
+            "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
+             {}; the hardware goes in gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
@@ -32,16 +38,29 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::Missing(field) => format!("{field} is missing. Give {}.", meaning(*field)),
         MessageError::ContradictsRoute { field, expected } => {
-            format!("{field} can only be {} here. Leave it out.", quoted(expected))
+            format!(
+                "{field} can only be {} here. Leave it out.",
+                quoted(expected)
+            )
         }
         MessageError::AliasesDiffer { first, second } => {
             format!("{first} and {second} mean the same but differ. Give only one.")
         }
-        MessageError::WrongType { field, expected, found } => {
-            format!("{field} must be {}, not {}.", expected_value(*expected), found_value(found))
+        MessageError::WrongType {
+            field,
+            expected,
+            found,
+        } => {
+            format!(
+                "{field} must be {}, not {}.",
+                expected_value(*expected),
+                found_value(found)
+            )
         }
         MessageError::NotAListOfStrings { field } => format!("{field} must be a list of strings."),
-        MessageError::NotAMap { field } => format!("{field} must be an object, such as {{\"NAME\": \"value\"}}."),
+        MessageError::NotAMap { field } => {
+            format!("{field} must be an object, such as {{\"NAME\": \"value\"}}.")
+        }
         MessageError::MapValueNotText { field, key } => {
             format!("{field} {} must be text. Put it in quotes.", quoted(key))
         }
@@ -51,15 +70,24 @@ fn sentence(error: &MessageError) -> String {
             quoted(id)
         ),
         MessageError::BadDiskName { name } => {
-            format!("{} is no name for a disk. Use 1 to 63 letters, digits, - and _.", quoted(name))
+            format!(
+                "{} is no name for a disk. Use 1 to 63 letters, digits, - and _.",
+                quoted(name)
+            )
         }
-        MessageError::TooManyLabels { most } => format!("node_labels holds at most {most} labels. Give fewer."),
-        MessageError::BadLabel { key, fault } => format!("node_labels {} {}", quoted(key), label_fault(*fault)),
+        MessageError::TooManyLabels { most } => {
+            format!("node_labels holds at most {most} labels. Give fewer.")
+        }
+        MessageError::BadLabel { key, fault } => {
+            format!("node_labels {} {}", quoted(key), label_fault(*fault))
+        }
         MessageError::TooManyVariables { most, most_kib } => format!(
-            "env holds at most {most} variables and {most_kib} KiB. \
-             Copy larger data as files once you are in."
+            "env holds at most {most} variables and {most_kib} KiB. Copy larger data as files \
+             once you are in."
         ),
-        MessageError::BadVariable { name, fault } => format!("env {} {}.", quoted(name), variable_fault(*fault)),
+        MessageError::BadVariable { name, fault } => {
+            format!("env {} {}.", quoted(name), variable_fault(*fault))
+        }
     }
 }
 
@@ -99,10 +127,12 @@ fn label_fault(fault: LabelFault) -> &'static str {
             "is not a Kubernetes label key. Give up to 63 letters, digits and -_., after an \
              optional prefix such as example.com/."
         }
-        LabelFault::BadValue => "is not a Kubernetes label. A value has up to 63 letters, digits and -_.",
+        LabelFault::BadValue => {
+            "is not a Kubernetes label. A value has up to 63 letters, digits and -_."
+        }
         LabelFault::NotKept => {
-            "is a beta, feature-discovery or timestamp label, which berth does not keep. \
-             Use another."
+            "is a beta, feature-discovery or timestamp label, which berth does not keep. Use \
+             another."
         }
     }
 }

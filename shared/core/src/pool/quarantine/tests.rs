@@ -10,7 +10,11 @@ use crate::fleet::host::{Condition, Host};
 fn see(world: &mut World, change: fn(&mut Host)) {
     let mut live = crate::sample::host("c", "p5.48xlarge", &world.settings.catalogue).unwrap();
     change(&mut live);
-    *world.host("c") = live.following(world.pool.hosts.get("c"), world.settings.timing.host_grace, world.now);
+    *world.host("c") = live.following(
+        world.pool.hosts.get("c"),
+        world.settings.timing.host_grace,
+        world.now,
+    );
 }
 
 const TROUBLES: [fn(&mut Host); 5] = [
@@ -49,7 +53,10 @@ fn a_host_that_recovers_is_lent_at_once_and_a_cordon_gets_no_grace() {
     let mut world = World::h100(3, "");
     world.request(json!({"nodes": 3}));
     see(&mut world, TROUBLES[3]);
-    assert_eq!(world.plan().waits[0].estimated_start, Some(world.now + minutes(10)));
+    assert_eq!(
+        world.plan().waits[0].estimated_start,
+        Some(world.now + minutes(10))
+    );
     see(&mut world, |_| {});
     assert_eq!(world.plan().starts.len(), 1);
     see(&mut world, |host| host.condition = Condition::Cordoned);
@@ -75,13 +82,21 @@ fn a_request_that_needs_no_efa_does_not_wait_for_it() {
 }
 
 fn fail(world: &mut World, host: &str, owner: &str) {
-    let failure = FailedStart { host: host.into(), owner: owner.into(), at: world.now, cause: "No space.".into() };
+    let failure = FailedStart {
+        host: host.into(),
+        owner: owner.into(),
+        at: world.now,
+        cause: "No space.".into(),
+    };
     world.pool.failed_starts.push(failure);
 }
 
 fn quarantine(world: &mut World) -> Option<String> {
     let block = next_quarantine(&world.pool, &world.settings, world.now)?;
-    world.pool.blocks.insert(block.host.clone(), HostBlock::Quarantine(block.clone()));
+    world
+        .pool
+        .blocks
+        .insert(block.host.clone(), HostBlock::Quarantine(block.clone()));
     Some(block.host.to_string())
 }
 

@@ -25,7 +25,10 @@ impl Shell {
         // Repeated, because berth cannot see when kube-proxy has opened a NodePort.
         let attempt = async || {
             let mut client = user.command("sh");
-            client.args(["-c", &format!("exec {login}")]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            client
+                .args(["-c", &format!("exec {login}")])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
             let mut client = client.stderr(Stdio::null()).spawn()?;
             let mut shell = Self {
                 login: login.to_owned(),
@@ -38,13 +41,17 @@ impl Shell {
             shell.ask("true").await?;
             Ok(shell)
         };
-        sandbox.wait_until(&format!("`{login}` logs in"), attempt).await
+        sandbox
+            .wait_until(&format!("`{login}` logs in"), attempt)
+            .await
     }
 
     /// Types a command, and returns the one line that it prints.
     pub async fn ask(&mut self, command: &str) -> Result<String> {
         let exchange = async {
-            self.input.write_all(format!("echo \"{ANSWER}$({command})\"\n").as_bytes()).await?;
+            self.input
+                .write_all(format!("echo \"{ANSWER}$({command})\"\n").as_bytes())
+                .await?;
             while let Some(line) = self.output.next_line().await? {
                 if let Some(answer) = line.strip_prefix(ANSWER) {
                     return Ok(answer.to_owned());
@@ -53,7 +60,8 @@ impl Shell {
             bail!("it has closed")
         };
         let answer = self.sandbox.supervise("the shell answers", exchange).await;
-        answer.with_context(|| format!("`{command}` got no answer in the shell of `{}`", self.login))
+        answer
+            .with_context(|| format!("`{command}` got no answer in the shell of `{}`", self.login))
     }
 
     /// Only the process that was first logged in to has the variable.
@@ -65,6 +73,9 @@ impl Shell {
     /// Waits until the other end closes it.
     pub async fn closes(mut self) -> Result<()> {
         let exit = async { Ok(self.client.wait().await?) };
-        self.sandbox.supervise(&format!("the shell of `{}` closes", self.login), exit).await.map(drop)
+        self.sandbox
+            .supervise(&format!("the shell of `{}` closes", self.login), exit)
+            .await
+            .map(drop)
     }
 }
