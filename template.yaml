@@ -646,10 +646,10 @@ Resources:
               [{"expression": "SEARCH('{berth,Installation,Pool} Installation=\"${AWS::StackName}\" MetricName=\"GpusInUse\"', 'Average')"}],
               [{"expression": "SEARCH('{berth,Installation,Pool} Installation=\"${AWS::StackName}\" MetricName=\"Gpus\"', 'Average')"}]]}},
           {"type": "metric", "x": 8, "y": 0, "width": 8, "height": 6, "properties": {
-            "title": "Requests in line", "region": "${AWS::Region}", "period": 300, "metrics": [
+            "title": "Requests in the queue", "region": "${AWS::Region}", "period": 300, "metrics": [
               [{"expression": "SEARCH('{berth,Installation,Pool} Installation=\"${AWS::StackName}\" MetricName=\"QueueDepth\"', 'Maximum')"}]]}},
           {"type": "metric", "x": 16, "y": 0, "width": 8, "height": 6, "properties": {
-            "title": "Seconds in line", "region": "${AWS::Region}", "period": 300, "metrics": [
+            "title": "Seconds in the queue", "region": "${AWS::Region}", "period": 300, "metrics": [
               [{"expression": "SEARCH('{berth,Installation,Pool} Installation=\"${AWS::StackName}\" MetricName=\"WaitSeconds\"', 'Average')"}]]}},
           {"type": "metric", "x": 0, "y": 6, "width": 8, "height": 6, "properties": {
             "title": "Seconds from grant to ready", "region": "${AWS::Region}", "period": 300, "metrics": [

@@ -1,5 +1,7 @@
 //! Messages from files, as the submissions that the processor would make of them.
 
+use std::collections::HashMap;
+
 use berth_core::decide::Submission;
 use berth_core::facts::{Code, Note, Refusal};
 use berth_core::identity::Caller;
@@ -20,6 +22,7 @@ pub struct Arrival {
 pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arrival> {
     let mut arrivals: Vec<Arrival> = Vec::new();
     let mut gpu_dev = Reader::default();
+    let mut group_places = HashMap::new();
     for (
         (
             source,
@@ -44,18 +47,27 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
             caller: caller(None),
             request: Err(refusal),
         };
-        let submission = match gpu_dev.read(&body, &message_id, sender.as_deref(), caller, settings)
-        {
-            Reading::Request(submission) => submission,
-            Reading::Regrouped(submission) => {
-                if let Some(earlier) = arrivals
-                    .iter_mut()
-                    .find(|earlier| earlier.submission.id == submission.id)
-                {
+        let earlier = arrivals.iter().map(|arrival| &arrival.submission);
+        let reading = gpu_dev.read(
+            &body,
+            &message_id,
+            sender.as_deref(),
+            caller,
+            earlier,
+            settings,
+        );
+        let submission = match reading {
+            Reading::Group(submission) => {
+                let place = *group_places
+                    .entry(submission.id.clone())
+                    .or_insert(arrivals.len());
+                if let Some(earlier) = arrivals.get_mut(place) {
                     earlier.submission = submission;
+                    continue;
                 }
-                continue;
+                submission
             }
+            Reading::Misfit(submission) => submission,
             Reading::NotARequest => refused(not_a_reservation()),
             Reading::Foreign => match Message::parse(&body) {
                 Ok(Message {

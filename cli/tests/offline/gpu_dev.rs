@@ -46,3 +46,26 @@ fn a_group_is_one_result_in_any_order_and_half_of_one_is_rejected() {
             .contains("no storage for disks")
     );
 }
+
+#[test]
+fn a_message_neither_replaces_an_ordinary_request_nor_waits_for_its_default_disk() {
+    let nodes = [node("a", "p5.48xlarge", json!({}))];
+    let ordinary = json!({
+        "reservation_id": "first", "user_id": "ada", "gpu_type": "h100", "disk_name": "default",
+    });
+    let message = |id: &str, user_id: &str| {
+        json!({
+            "version": "0.7.16", "reservation_id": id, "user_id": user_id, "gpu_type": "h100",
+            "no_persistent_disk": false,
+        })
+    };
+    let taken = message("first", "bo");
+    let requests = json!([ordinary, taken, taken, message("second", "ada")]);
+
+    let results = plan(&nodes, "storage.class = 'gp3'", requests);
+
+    let outcomes: Vec<_> = results.iter().map(|one| &one["outcome"]).collect();
+    assert_eq!(outcomes, ["placed", "rejected", "placed"]);
+    assert_eq!(results[1]["reason"]["code"], "id_taken");
+    assert_eq!(results[2]["warnings"][0]["code"], "ignored_field");
+}

@@ -6,8 +6,8 @@
 //! | [`ReservationService`] | Commits what users and admins ask for, without a cluster | The API and the `berth` command |
 //! | [`Engine`] | Adds a cluster, and makes it match the table | The processor and the reconciler |
 //!
-//! The store is private to this crate. Any step may crash or stall, and any number may run at once:
-//! there is no lock and no leader.
+//! The store is private to this crate. (gpu-dev keeps a few items of its own in the same table.)
+//! Any step may crash or stall, and any number may run at once: there is no lock and no leader.
 
 mod admit;
 mod apply;

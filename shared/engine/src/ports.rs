@@ -74,7 +74,8 @@ pub trait EventConsumer: Send + Sync {
     /// Gets each event from the function that committed it, unless that fails, and again from the
     /// next tick.
     ///
-    /// If this fails in the tick, the events stay in the outbox and come again.
+    /// If this fails in the tick, each event is tried alone. Those that fail come again for an
+    /// hour.
     async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause>;
 
     /// Follows each run of the reconciler, for what changes without an event, such as an estimated

@@ -84,6 +84,10 @@ impl Engine {
             Trigger::Wake(wake_up) => self.answer_wake_up(wake_up, run).await,
         };
         self.follow(pools, round, watch, run).await;
+        // Consumers come last, so that a slow or failing one costs no lease and no health report.
+        if trigger == Trigger::Tick {
+            self.deliver_events(&mut run.report).await;
+        }
         self.refresh_consumers(&woken_for.refresh, run).await;
         run.report.first_failure.take().map_or(Ok(()), Err)
     }

@@ -82,7 +82,8 @@ impl Reservation<'_> {
                 "user_id": group.user_id,
                 "status": "pending",
                 "name": node.name.as_deref().map(shown),
-                "gpu_type": shown(&node.gpu_type),
+                // It is an index's key, and DynamoDB refuses one of over 1,024 bytes.
+                "gpu_type": berth_core::text::shortened(&shown(&node.gpu_type), 200),
                 "gpu_count": node.gpu_count,
                 "source_command": node.source_command.as_deref().map(shown),
                 "created_at": time(group.first_at),

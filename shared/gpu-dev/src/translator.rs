@@ -104,7 +104,7 @@ impl ClientTranslator {
     ) -> Result<(), EngineError> {
         match &self.view {
             Some(view) => view
-                .update_reservation(record_id, &batch.queries())
+                .update_reservations([record_id.clone()].into(), &batch.queries())
                 .await
                 .map_err(EngineError::Consumer),
             None => Ok(()),

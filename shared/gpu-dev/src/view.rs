@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use berth_core::decide::PublishedEvent;
 use berth_core::disk::{Disk, State};
-use berth_core::ids::{DiskId, ReservationId};
-use berth_core::planner::Wait;
-use berth_core::reservation::Record;
+use berth_core::ids::{DiskId, PoolName, ReservationId};
+use berth_core::planner::{self, Wait};
+use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
 use berth_engine::{Cause, EventConsumer, Queries};
 use berth_store::{StoreError, Stored};
@@ -37,6 +37,15 @@ struct Sources<'a> {
     read_at: Timestamp,
 }
 
+impl Sources<'_> {
+    fn queued_in(&self) -> Option<&PoolName> {
+        let summary = &self.record.as_ref()?.value.summary;
+        summary
+            .pool()
+            .filter(|_| summary.status() == Status::Queued)
+    }
+}
+
 #[async_trait]
 impl EventConsumer for View {
     /// Rows are derived from the present state, so a late or repeated event does no harm.
@@ -48,16 +57,10 @@ impl EventConsumer for View {
             .filter_map(PublishedEvent::disk_id)
             .collect::<BTreeSet<_>>()
         {
-            unless_bad_item(self.update_disk(&id, state).await)?;
+            self.update_disk(&id, state).await?;
         }
-        let ids = events
-            .iter()
-            .map(|event| event.reservation_id.clone())
-            .collect();
-        for_each_reservation(ids, |id| async move {
-            self.update_reservation(&id, state).await
-        })
-        .await
+        let ids = events.iter().map(|event| event.reservation_id.clone());
+        self.update_reservations(ids.collect(), state).await
     }
 
     async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause> {
@@ -68,22 +71,66 @@ impl EventConsumer for View {
 }
 
 impl View {
-    /// Updates a reservation's rows, if it is one of the client's.
-    pub async fn update_reservation(
+    /// Updates the rows of those of these reservations that are the client's.
+    pub async fn update_reservations(
         &self,
-        record_id: &ReservationId,
+        ids: BTreeSet<ReservationId>,
         state: &Queries<'_>,
     ) -> Result<(), Cause> {
-        let Some(sources) = self.read_sources(record_id, state).await? else {
+        let sources = self.read_all_sources(&ids, state).await?;
+        if sources.is_empty() {
             return Ok(());
-        };
+        }
         let (settings, _) = state.settings().await?;
-        let wait = match &sources.record {
-            Some(record) => state.standing(record.value.clone(), &settings).await?.wait,
-            None => None,
-        };
-        self.write_rows(&sources, wait.as_ref(), &[], &settings)
-            .await
+        let mut waits = Vec::new();
+        for pool in BTreeSet::from_iter(sources.iter().filter_map(Sources::queued_in)) {
+            let pool = state.pool(pool, &settings).await?;
+            waits.extend(planner::plan(&pool, &settings, state.now()).waits);
+        }
+        self.write_all_rows(&sources, &waits, &[], &settings).await
+    }
+
+    /// One bad item must not keep the other rows stale. The tick's audit names it.
+    async fn read_all_sources<'a>(
+        &self,
+        ids: &'a BTreeSet<ReservationId>,
+        state: &Queries<'_>,
+    ) -> Result<Vec<Sources<'a>>, StoreError> {
+        let mut all = Vec::new();
+        for some in Vec::from_iter(ids).chunks(RESERVATIONS_AT_ONCE) {
+            let reads: Vec<_> = some.iter().map(|id| self.read_sources(id, state)).collect();
+            for result in join_all(reads).await {
+                match result {
+                    Err(StoreError::BadItem(_)) => {}
+                    sources => all.extend(sources?),
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Tries every reservation, and returns the first error.
+    async fn write_all_rows(
+        &self,
+        all: &[Sources<'_>],
+        waits: &[Wait],
+        known: &[StoredRow],
+        settings: &Settings,
+    ) -> Result<(), Cause> {
+        let mut results = Vec::new();
+        for some in all.chunks(RESERVATIONS_AT_ONCE) {
+            let mut writes = Vec::new();
+            for sources in some {
+                // The record may have left the queue since its pool was read.
+                let is_queued = sources.queued_in().is_some();
+                let wait = waits
+                    .iter()
+                    .find(|wait| is_queued && wait.id == *sources.record_id);
+                writes.push(self.write_rows(sources, wait, known, settings));
+            }
+            results.extend(join_all(writes).await);
+        }
+        results.into_iter().collect()
     }
 
     async fn read_sources<'a>(
@@ -167,7 +214,11 @@ impl View {
 
     async fn update_disk(&self, id: &DiskId, state: &Queries<'_>) -> Result<(), Cause> {
         let read_at = state.now();
-        if let Some(disk) = state.disk(id).await?
+        let disk = match state.disk(id).await {
+            Err(StoreError::BadItem(_)) => None,
+            disk => disk?,
+        };
+        if let Some(disk) = disk
             && !self
                 .is_stored(ClientTable::Disks, &rows::disk(&disk.value), &[])
                 .await?
@@ -193,30 +244,5 @@ impl View {
             read_at,
         };
         self.tables.put(ClientTable::Disks, row, provenance).await
-    }
-}
-
-async fn for_each_reservation<F>(
-    ids: BTreeSet<ReservationId>,
-    update: impl Fn(ReservationId) -> F,
-) -> Result<(), Cause>
-where
-    F: Future<Output = Result<(), Cause>>,
-{
-    for some in Vec::from_iter(ids).chunks(RESERVATIONS_AT_ONCE) {
-        let updates: Vec<_> = some.iter().cloned().map(&update).collect();
-        join_all(updates)
-            .await
-            .into_iter()
-            .try_for_each(unless_bad_item)?;
-    }
-    Ok(())
-}
-
-/// One bad item must not keep the other rows stale. The tick's audit names it.
-fn unless_bad_item(result: Result<(), Cause>) -> Result<(), Cause> {
-    match result {
-        Err(error) if matches!(error.downcast_ref(), Some(StoreError::BadItem(_))) => Ok(()),
-        other => other,
     }
 }

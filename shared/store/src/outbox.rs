@@ -46,18 +46,12 @@ impl Store {
         })
     }
 
-    /// Takes a page's events out of the outbox.
-    pub async fn mark_delivered(&self, page: &OutboxPage) -> Result<(), StoreError> {
-        if page.events.is_empty() {
+    /// Takes at most one page's events out of the outbox.
+    pub async fn mark_delivered(&self, events: &[PublishedEvent]) -> Result<(), StoreError> {
+        if events.is_empty() {
             return Ok(());
         }
-        self.table
-            .transact(
-                page.events
-                    .iter()
-                    .map(|event| Write::Delete(Key::event(event)))
-                    .collect(),
-            )
-            .await
+        let deletes = events.iter().map(|event| Write::Delete(Key::event(event)));
+        self.table.transact(deletes.collect()).await
     }
 }

@@ -64,7 +64,6 @@ impl Engine {
             self.service.store.keep_as_last_good(state).await,
         );
         self.finish_overdue_messages(run).await;
-        run.report.check("events", self.deliver_events().await);
         round
     }
 
@@ -131,7 +130,6 @@ impl Engine {
         );
     }
 
-    /// The reconciler may not send wake-ups, so the next run follows any pods that this starts.
     async fn finish_overdue_messages(&self, run: &mut Run) {
         let Some(translator) = self.translator.as_ref().filter(|_| run.has_settings) else {
             return;
@@ -140,5 +138,6 @@ impl Engine {
         run.report
             .check("messages", translator.finish_overdue(&mut batch).await);
         batch.admit().await;
+        batch.send_wake_ups().await;
     }
 }

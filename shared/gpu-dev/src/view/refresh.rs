@@ -8,14 +8,13 @@ use berth_core::identity::Caller;
 use berth_core::ids::{PoolName, ReservationId};
 use berth_core::pool::Pool;
 use berth_core::request::DEFAULT_LEASE;
-use berth_core::reservation::Status;
 use berth_core::settings::Settings;
 use berth_core::{availability, planner};
 use berth_engine::{Cause, Queries};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 
-use super::{View, for_each_reservation};
+use super::View;
 use crate::rows::{self, Row};
 use crate::tables::{ClientTable, Provenance, StoredRow};
 
@@ -85,19 +84,8 @@ impl View {
             .iter()
             .flat_map(|pool| planner::plan(pool, settings, state.now()).waits)
             .collect();
-        for_each_reservation(ids, |id| async move {
-            let Some(sources) = self.read_sources(&id, state).await? else {
-                return Ok(());
-            };
-            // The record was read after its pool, and may have left the queue since.
-            let is_queued = sources
-                .record
-                .as_ref()
-                .is_some_and(|record| record.value.summary.status() == Status::Queued);
-            let wait = waits.iter().find(|wait| is_queued && wait.id == id);
-            self.write_rows(&sources, wait, open, settings).await
-        })
-        .await
+        let sources = self.read_all_sources(&ids, state).await?;
+        self.write_all_rows(&sources, waits, open, settings).await
     }
 
     async fn refresh_availability(

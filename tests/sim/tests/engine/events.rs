@@ -19,7 +19,8 @@ struct Recorder {
 #[async_trait]
 impl EventConsumer for Recorder {
     async fn consume(&self, events: &[PublishedEvent], _: &Queries) -> Result<(), Cause> {
-        if self.is_down.load(Ordering::Relaxed) {
+        let is_poison = |event: &PublishedEvent| event.reservation_id == "poison";
+        if self.is_down.load(Ordering::Relaxed) || events.iter().any(is_poison) {
             return Err("it is down".into());
         }
         self.events.lock().unwrap().extend_from_slice(events);
@@ -133,4 +134,29 @@ async fn each_event_is_measured_once() {
         [count(Metric::WaitSeconds), count(Metric::ReadySeconds)],
         [1, 1]
     );
+}
+
+#[tokio::test]
+async fn an_event_that_a_consumer_never_takes_holds_up_no_other_and_is_given_up() {
+    let (fixture, recorder) = with_recorder().await;
+    let mut poison = request();
+    poison["reservation_id"] = "poison".into();
+    poison["gpu_type"] = "unknown".into();
+    fixture.send("one", poison).await;
+    fixture.send("one", request()).await;
+    recorder.take();
+    let tick = async || {
+        fixture
+            .engine
+            .reconcile(Trigger::Tick, Duration::ZERO)
+            .await
+    };
+
+    tick().await.unwrap_err();
+    assert!(codes(&recorder.take()).contains(&Code::Granted));
+    assert_eq!(fixture.latest(Metric::Ticks), 1.0);
+
+    fixture.pass(60);
+    tick().await.unwrap_err();
+    tick().await.unwrap();
 }
