@@ -126,10 +126,11 @@ fn no_product_code_searches_a_notes_message() {
         .concat();
     assert!(sources.len() > 100, "the sources were not found");
     for (file, code) in sources {
-        // A Kubernetes Status has no code for some causes, such as a quota, so its message is all
-        // there is.
+        // Kubernetes has no code for some causes, such as a quota or a missing shell, so the message
+        // of its Status or of a container's exit is all there is.
         let code: String = code
             .replace("status.message", "")
+            .replace("exit.message", "")
             .split_whitespace()
             .collect();
         for search in [
