@@ -87,8 +87,12 @@ until [ -S /run/containerd/containerd.sock ]; do
 done
 
 # With a cloud provider, the kubelet leaves the node's addresses to the lab.
-kubelet --config /lab/files/kubelet.yaml --kubeconfig /lab/node/kubeconfig --cloud-provider external \
-    --node-ip "$NODE_ADDRESS" --cluster-dns "$HUB_ADDRESS" &>/var/log/kubelet.log &
+run_kubelet() {
+    kubelet --config /lab/files/kubelet.yaml --kubeconfig /lab/node/kubeconfig --cloud-provider external \
+        --node-ip "$NODE_ADDRESS" --cluster-dns "$HUB_ADDRESS" &>>/var/log/kubelet.log
+}
+# As it starts, kubelet 1.34 now and then dies of a data race of its own. systemd would restart it.
+(run_kubelet || run_kubelet) &
 # The size of the connection table is another setting of the whole machine.
 kube-proxy --kubeconfig /lab/node/kubeconfig --conntrack-max-per-core 0 --iptables-min-sync-period 0 \
     &>/var/log/kube-proxy.log &
