@@ -183,7 +183,7 @@ impl Engine {
             record: &record,
             head: &mut snapshot.head,
             usage,
-            disk,
+            disk: disk.as_ref(),
         };
         let granted = self.service.commit(decision, basis, settings).await?;
         snapshot.pool.update(&granted.summary);

@@ -39,7 +39,7 @@ pub enum Basis<'a> {
         record: &'a Stored<Record>,
         head: &'a mut Stored<Head>,
         usage: Option<Stored<Usage>>,
-        disk: Option<Stored<Disk>>,
+        disk: Option<&'a Stored<Disk>>,
     },
 }
 
@@ -75,7 +75,7 @@ impl<'a> Basis<'a> {
             } => Shared {
                 head: Some((**head).clone()),
                 usage: usage.clone(),
-                disk: disk.clone(),
+                disk: disk.cloned(),
                 touches: Vec::new(),
             },
         }

@@ -78,7 +78,7 @@ async fn an_expired_reservation_leaves_nothing_behind() -> Result<()> {
         ensure!(
             record.summary.status().is_ended(),
             "it is {}",
-            record.summary.status().to_string()
+            record.summary.status()
         );
         Ok(record)
     };
