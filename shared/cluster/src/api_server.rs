@@ -448,13 +448,20 @@ impl Cluster for ApiServer {
             return Ok(None);
         }
         if pvc.spec.volume_name.is_empty() {
-            return Ok(Some(SeenVolume::default()));
+            let is_blank = pvc.metadata.labels.contains_key(labels::INSTALLATION)
+                && pvc.spec.data_source.is_none()
+                && pvc.spec.data_source_ref.is_none();
+            return Ok(Some(SeenVolume {
+                is_blank,
+                ..SeenVolume::default()
+            }));
         }
         let call = Request::new("/api/v1/persistentvolumes")
             .get(&pvc.spec.volume_name, &GetParams::default());
         let volume = self.call(call, &[NOT_FOUND]).await?;
         Ok(Some(SeenVolume {
             is_bound: true,
+            is_blank: false,
             zone: volume.and_then(observe::zone),
         }))
     }

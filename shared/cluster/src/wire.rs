@@ -92,7 +92,7 @@ partial! {
     Cause { reason: String, message: String, exit_code: i32 }
 
     Pvc { metadata: Metadata, spec: PvcSpec }
-    PvcSpec { volume_name: String }
+    PvcSpec { volume_name: String, data_source: Option<Value>, data_source_ref: Option<Value> }
     Volume { spec: VolumeSpec }
     VolumeSpec { node_affinity: VolumeAffinity }
     VolumeAffinity { required: NodeSelector }

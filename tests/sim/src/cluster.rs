@@ -199,6 +199,7 @@ impl State {
         if !volume.is_bound {
             *volume = SeenVolume {
                 is_bound: true,
+                is_blank: false,
                 zone: zone.clone(),
             };
         }
@@ -497,6 +498,7 @@ impl Cluster for MemoryCluster {
                 node.filter(|_| state.volumes.contains_key(text("/spec/dataSource/name")));
             let volume = SeenVolume {
                 is_bound: copied_to.is_some(),
+                is_blank: text("/spec/dataSource/name").is_empty(),
                 zone: copied_to.map(|host| host.zone.clone()),
             };
             state

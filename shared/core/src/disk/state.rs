@@ -66,6 +66,8 @@ pub enum Fault {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SeenVolume {
     pub is_bound: bool,
+    /// berth made it, it has no source, and no pod has used it.
+    pub is_blank: bool,
     pub zone: Option<String>,
 }
 
@@ -76,6 +78,14 @@ pub enum DiskTask {
     /// See whether its PVC is back.
     Recheck,
     Erase,
+}
+
+impl Volume {
+    /// An invocation that stalled before a disk's first use can create its PVC again, after the real
+    /// one has been deleted. That blank one counts as none.
+    fn unless_replaced<'a>(&self, seen: Option<&'a SeenVolume>) -> Option<&'a SeenVolume> {
+        seen.filter(|seen| !(self.has_data && seen.is_blank))
+    }
 }
 
 impl Disk {
@@ -95,10 +105,11 @@ impl Disk {
     /// The disk with what the cluster says of its PVC taken in.
     pub fn after_seeing(&self, seen: Option<&SeenVolume>) -> Self {
         let mut disk = self.clone();
-        match seen {
+        match self.volume.unless_replaced(seen) {
             Some(SeenVolume {
                 is_bound: true,
                 zone,
+                ..
             }) => {
                 disk.volume.has_data = true;
                 disk.zone = zone.clone();
@@ -162,9 +173,11 @@ impl Disk {
 pub fn loss(name: &str, disk: Option<&Disk>, seen: Option<&SeenVolume>) -> Option<Failure> {
     let loss = match disk.filter(|disk| !matches!(disk.state, State::Erasing | State::Gone)) {
         None => DiskLoss::Erased,
-        Some(Disk { volume, .. }) if volume.has_data && seen.is_none() => DiskLoss::PvcDeleted {
-            pvc_name: volume.pvc_name.clone(),
-        },
+        Some(Disk { volume, .. }) if volume.has_data && volume.unless_replaced(seen).is_none() => {
+            DiskLoss::PvcDeleted {
+                pvc_name: volume.pvc_name.clone(),
+            }
+        }
         Some(Disk {
             fault: Some(Fault::CopyFailed),
             ..

@@ -112,6 +112,7 @@ fn a_source_outlasts_its_unfinished_copy() {
     let mut disks = Disks::new();
     disks.own("create", "a").unwrap();
     disks.1[0] = disks.1[0].after_seeing(Some(&SeenVolume {
+        is_blank: false,
         is_bound: true,
         zone: Some("b".into()),
     }));
@@ -226,6 +227,7 @@ fn a_disk_whose_claim_has_gone_is_never_an_empty_home() {
     let new = Disks::new().own("create", "a").unwrap();
     let bound = SeenVolume {
         is_bound: true,
+        is_blank: false,
         zone: None,
     };
     let used = new.after_seeing(Some(&bound));
@@ -235,4 +237,17 @@ fn a_disk_whose_claim_has_gone_is_never_an_empty_home() {
         [false; 2]
     );
     assert_eq!([lost(Some(&used), None), lost(None, None)], [true; 2]);
+
+    let blank = SeenVolume {
+        is_blank: true,
+        ..SeenVolume::default()
+    };
+    assert_eq!(
+        [
+            lost(Some(&new), Some(&blank)),
+            lost(Some(&used), Some(&blank))
+        ],
+        [false, true]
+    );
+    assert_eq!(used.after_seeing(Some(&blank)).fault, Some(Fault::Lost));
 }

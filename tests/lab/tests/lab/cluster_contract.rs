@@ -232,6 +232,7 @@ async fn placeholders_and_claims(cluster: &dyn Cluster, record: &Record) -> Resu
         cluster.volume("disk").await?,
         Some(SeenVolume {
             is_bound: false,
+            is_blank: true,
             zone: None
         })
     );
