@@ -1,10 +1,12 @@
 //! The commands that talk to an installation.
 
 pub mod avail;
+pub mod cancel;
 pub mod changes;
 pub mod dead_letters;
 pub mod disks;
 pub mod hosts;
+pub mod limits;
 pub mod list;
 pub mod repair;
 pub mod replay;

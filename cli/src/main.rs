@@ -15,6 +15,7 @@ mod remote;
 mod screen;
 mod ssh;
 mod terminal;
+mod times;
 
 use std::process::ExitCode;
 
@@ -23,8 +24,8 @@ use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    avail, changes, dead_letters, disks, hosts, list, repair, replay, reserve, run, settings,
-    shell, timeline, usage, whoami,
+    avail, cancel, changes, dead_letters, disks, hosts, limits, list, repair, replay, reserve, run,
+    settings, shell, timeline, usage, whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -60,11 +61,12 @@ enum Command {
     Show(list::Show),
     Extend(changes::Extend),
     Share(changes::Share),
-    Cancel(changes::Cancel),
+    Cancel(cancel::Arguments),
     Disk(disks::Arguments),
     Avail(avail::Arguments),
     Timeline(timeline::Arguments),
     Usage(usage::Arguments),
+    Limits(limits::Arguments),
     Whoami(whoami::Arguments),
     SshConfig(shell::SshConfig),
     Plan(plan::Arguments),
@@ -72,6 +74,7 @@ enum Command {
     Event(replay::Event),
     Replay(replay::Arguments),
     Hosts(hosts::Arguments),
+    Promote(changes::Promote),
     Config(settings::Arguments),
     Doctor(doctor::Arguments),
     Repair(repair::Arguments),
@@ -94,7 +97,9 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Show(arguments) => list::show(arguments, &remote().await?).await,
         Command::Extend(arguments) => changes::extend(arguments, &remote().await?).await,
         Command::Share(arguments) => changes::share(arguments, &remote().await?).await,
-        Command::Cancel(arguments) => changes::cancel(arguments, &remote().await?).await,
+        Command::Cancel(arguments) => cancel::run(arguments, &remote().await?).await,
+        Command::Promote(arguments) => changes::promote(arguments, &remote().await?).await,
+        Command::Limits(arguments) => limits::run(arguments, &remote().await?).await,
         Command::Disk(arguments) => disks::run(arguments, &remote().await?).await,
         Command::Avail(arguments) => avail::run(arguments, &remote().await?).await,
         Command::Timeline(arguments) => timeline::run(arguments, &remote().await?).await,

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use berth_api::reservation::Alternative;
 use berth_cluster::Installation;
 use berth_cluster::manifests::{self, Manifest, SshKeys};
 use berth_core::facts::Note;
@@ -85,6 +86,9 @@ struct Reservation<'a> {
     warnings: Vec<&'a Note>,
     reason: Option<Note>,
     estimated_start: Option<Timestamp>,
+    /// As granted, for a request that is placed.
+    duration_hours: Option<f64>,
+    alternatives: Vec<Alternative>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -162,6 +166,15 @@ impl Planned {
                 .clone()
                 .or(wait.as_ref().map(|wait| wait.reason.note())),
             estimated_start: wait.as_ref().and_then(|wait| wait.estimated_start),
+            duration_hours: record
+                .refusal()
+                .is_none()
+                .then(|| record.summary.resources.lease.as_secs_f64() / 3600.0),
+            alternatives: wait
+                .iter()
+                .flat_map(|wait| &wait.alternatives)
+                .map(Alternative::from)
+                .collect(),
         }
     }
 }

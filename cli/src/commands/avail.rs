@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::capacity::{Availability, Offer, Size};
+use berth_api::capacity::{Availability, Offer, Size, Upcoming};
+use berth_core::text::shortened;
 
 use super::{SUCCESS, reserve};
 use crate::output::{self, Output};
@@ -66,6 +67,7 @@ fn describe(
     if waits().any(|waiting| waiting.estimated_start.is_none()) {
         why += "\nTo see why a time is unknown: berth reserve TYPE:COUNT --dry-run";
     }
+    why += &upcoming(types);
     let table = output::table(
         &["TYPE", "FREE", "FITS NOW", "FITS LATER"],
         types.iter().map(row),
@@ -73,6 +75,44 @@ fn describe(
     format!(
         "{table}\n\nSizes are GPUs, and 2x8 is two hosts. Times are for a lease of {}.{why}",
         words::hours(*duration_hours)
+    )
+}
+
+/// The bookings and windows. A model and its MIG types have the same ones, which are shown once.
+fn upcoming(types: &[Offer]) -> String {
+    let models = types
+        .iter()
+        .filter(|offer| !offer.gpu_type.contains("-mig-"));
+    let rows = models.flat_map(|offer| {
+        offer.upcoming.iter().map(
+            |Upcoming {
+                 kind,
+                 from,
+                 until,
+                 hosts,
+                 label,
+             }| {
+                let what = match kind.as_str() {
+                    "booking" => format!("booked by {label}"),
+                    "end_date" => "gone".to_owned(),
+                    _ => format!("closed: {label}"),
+                };
+                vec![
+                    offer.gpu_type.clone(),
+                    hosts.to_string(),
+                    words::period(*from, *until),
+                    shortened(&what, 40),
+                ]
+            },
+        )
+    });
+    let rows: Vec<_> = rows.collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    format!(
+        "\n\n{}",
+        output::table(&["TYPE", "HOSTS", "WHEN", "AHEAD"], rows)
     )
 }
 

@@ -1,4 +1,4 @@
-//! `berth cancel`, `berth extend` and `berth share`.
+//! `berth extend`, `berth share` and `berth promote`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,10 +12,10 @@ use crate::remote::{Remote, Which};
 use crate::screen::words;
 use crate::ssh::{SshTarget, keys};
 
-/// End a reservation now.
+/// Move a queued request to the front of its queue; for admins.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth cancel\n  berth cancel 3f2a")]
-pub struct Cancel {
+#[command(after_help = "Example:\n  berth promote 3f2a9c1b")]
+pub struct Promote {
     #[command(flatten)]
     which: Which,
     #[command(flatten)]
@@ -57,24 +57,23 @@ pub struct Share {
     output: Output,
 }
 
-pub async fn cancel(Cancel { which, output }: Cancel, remote: &Remote) -> Result<ExitCode> {
+pub async fn promote(Promote { which, output }: Promote, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
-    let before = api.find(&which).await?;
-    let after = api.cancel(&before.reservation_id).await?;
-    ssh_target(&after, &remote.config.ssh)?;
-    let text = |after: &Reservation| match before.status.is_ended() {
-        true => format!(
-            "{} had already ended ({}).",
-            words::title(after),
-            after.status
-        ),
-        false => format!(
-            "Cancelled {}, {}.",
-            words::title(after),
-            words::size_of(after)
-        ),
+    let path = [
+        "reservations",
+        &api.find(&which).await?.reservation_id,
+        "promote",
+    ];
+    let promoted: Reservation = api.post(&path, &[], serde_json::json!({})).await?;
+    let text = |promoted: &Reservation| {
+        format!(
+            "Moved {} to the front of its queue. Those whom that delays are told.\n`berth show \
+             {}` has its new start in a few seconds.",
+            words::title(promoted),
+            words::handle(promoted)
+        )
     };
-    output.show(&after, text).and(SUCCESS)
+    output.show(&promoted, text).and(SUCCESS)
 }
 
 pub async fn extend(

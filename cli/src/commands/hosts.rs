@@ -1,16 +1,18 @@
 //! `berth hosts`.
 
+mod drain;
+
 use std::collections::HashSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::capacity::{Drain, Host, Hosts};
+use berth_api::capacity::{Host, Hosts};
 use berth_api::reservation::Status;
 use berth_core::text::counted;
 
 use super::SUCCESS;
 use crate::output::{self, Format, Output};
-use crate::remote::{Api, Remote};
+use crate::remote::Remote;
 use crate::screen::words;
 
 /// List hosts, or drain or restore a host.
@@ -19,6 +21,7 @@ use crate::screen::words;
 Examples:
   berth hosts --type h100
   berth hosts drain ip-10-0-3-17 --reason upgrade
+  berth hosts drain --selector rack=7 --at 22:00 --for 4h
   berth hosts restore ip-10-0-3-17")]
 pub struct Arguments {
     #[command(subcommand)]
@@ -32,14 +35,9 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Change {
-    /// Stop new reservations on a host. Existing reservations run to their end.
-    Drain {
-        host: String,
-        /// Shown to users who wait for the host
-        #[arg(long)]
-        reason: Option<String>,
-    },
-    /// End a host's drain or quarantine.
+    /// Stop new reservations on hosts, now or for a time. Existing reservations run to their end.
+    Drain(drain::Arguments),
+    /// End a host's drain, windows or quarantine.
     Restore { host: String },
 }
 
@@ -53,19 +51,27 @@ pub async fn run(
 ) -> Result<ExitCode> {
     let api = remote.api().await?;
     let all = api.hosts(gpu_type).await?;
-    let changed = match change {
+    match change {
         None => {
             output.show(&all, table)?;
             // The table shows only current reservations, which the API never omits.
             if output.format != Format::Text {
                 remark_on_omitted_bookings(&all);
             }
-            return SUCCESS;
         }
-        Some(Change::Drain { host, reason }) => post(&api, &all, &host, "drain", reason).await?,
-        Some(Change::Restore { host }) => post(&api, &all, &host, "restore", None).await?,
-    };
-    output.show(&changed, state).and(SUCCESS)
+        Some(Change::Drain(arguments)) => drain::run(arguments, &all, &api, output).await?,
+        Some(Change::Restore { host }) => {
+            let restored = api
+                .post(
+                    &["hosts", whole_name(&host, &all), "restore"],
+                    &[],
+                    serde_json::json!({}),
+                )
+                .await?;
+            output.show(&restored, state)?;
+        }
+    }
+    SUCCESS
 }
 
 /// Tells the user if the queue did not fit in the API's reply.
@@ -85,19 +91,11 @@ pub(super) fn remark_on_omitted_bookings(all: &Hosts) {
 }
 
 /// A host may be named without its domain, as the table shows it.
-async fn post(
-    api: &Api<'_>,
-    all: &Hosts,
-    typed: &str,
-    change: &str,
-    reason: Option<String>,
-) -> Result<Host> {
+fn whole_name<'a>(typed: &'a str, all: &'a Hosts) -> &'a str {
     let mut names = all.hosts.iter().map(|host| host.name.as_str());
-    let name = names
+    names
         .find(|name| shown_name(name, all) == typed)
-        .unwrap_or(typed);
-    api.post(&["hosts", name, change], &[], Drain { reason })
-        .await
+        .unwrap_or(typed)
 }
 
 fn shown_name<'a>(name: &'a str, all: &Hosts) -> &'a str {
@@ -147,6 +145,11 @@ fn table(all: &Hosts) -> String {
     let mut text = table + "\n";
     for host in all.hosts.iter().filter(|host| host.closed.is_some()) {
         text += &format!("\n{}", output::wrapped(&state(host)));
+    }
+    for host in &all.hosts {
+        for window in host.windows.iter().filter(|window| window.from > all.now) {
+            text += &format!("\n{}", output::wrapped(&window.reason.message));
+        }
     }
     text
 }

@@ -154,6 +154,8 @@ pub(super) async fn reservation(engine: &Engine, handled: &Handled) -> Result<Op
     let Some(id) = &handled.reservation else {
         return Ok(None);
     };
+    let (settings, _) = engine.service.queries().settings().await?;
     let record = engine.service.queries().record(id).await?;
-    Ok(record.map(|stored| Reservation::whole(&stored.value, None, &handled.caller)))
+    Ok(record
+        .map(|stored| Reservation::whole(&stored.value, None, &handled.caller, &settings.limits)))
 }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{NewReservation, Reservation, Status};
 use berth_core::text::quoted;
+use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{INTERRUPTED, SUCCESS, has_ended, ssh_target};
@@ -15,6 +16,7 @@ use crate::output::{self, Output};
 use crate::remote::{Api, ApiError, Remote};
 use crate::screen::{card, progress, words};
 use crate::ssh::keys;
+use crate::times;
 
 /// Reserve GPUs, and wait until you can log in.
 #[derive(clap::Args)]
@@ -23,6 +25,8 @@ Examples:
   berth reserve h100:8 --hours 4          a whole host, with EFA
   berth reserve h100 --nodes 2            two whole hosts
   berth reserve l4 --name demo --no-wait  one GPU; come back with berth ssh
+  berth reserve h100:8 --at 14:00         book a time; \"tue 14:00\" works too
+  berth reserve h100 --min-hours 2        take a shorter lease rather than wait
   berth reserve b200:8 --dry-run          when would it start?")]
 pub struct Arguments {
     #[command(flatten)]
@@ -30,7 +34,7 @@ pub struct Arguments {
     /// Show what would happen, and reserve nothing
     #[arg(long)]
     dry_run: bool,
-    /// Return once the request is queued
+    /// Return once the request is queued; a booking always does
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
@@ -48,6 +52,18 @@ pub struct Wanted {
     /// The lease, counted from when the reservation is ready [default: 8]
     #[arg(long, value_parser = hours)]
     hours: Option<f64>,
+    /// Take a lease as short as this, rather than wait
+    #[arg(long, value_name = "HOURS", value_parser = hours, conflicts_with = "at")]
+    min_hours: Option<f64>,
+    /// Book this local time, such as "tue 14:00"; refused unless it can be kept
+    #[arg(long, value_name = "TIME", value_parser = times::time)]
+    at: Option<Timestamp>,
+    /// Do not start before this local time
+    #[arg(long, value_name = "TIME", value_parser = times::time, conflicts_with = "at")]
+    not_before: Option<Timestamp>,
+    /// The team that it counts against, if you are in several
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
     /// A name for the reservation
     #[arg(long)]
     name: Option<String>,
@@ -105,7 +121,7 @@ pub fn hours(text: &str) -> Result<f64> {
     hours.context("give a number of hours above 0, such as 4 or 0.5")
 }
 
-fn pair(text: &str) -> Result<(String, String)> {
+pub fn pair(text: &str) -> Result<(String, String)> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .context("write it as KEY=VALUE")
@@ -167,6 +183,10 @@ impl Wanted {
             env: self.env.into_iter().collect(),
             node_labels,
             disk_name: self.disk,
+            team: self.team,
+            start_at: self.at,
+            not_before: self.not_before,
+            min_duration_hours: self.min_hours,
             ssh_public_keys: [keys::read(&self.key)?, keys::public(&remote.config.ssh)?].concat(),
             github_user: self.github,
         };
@@ -206,7 +226,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let reserve = async {
         let reservation: Reservation = api.post(&["reservations"], &[], &request).await?;
         is_confirmed = true;
-        if arguments.no_wait {
+        if arguments.no_wait || request.start_at.is_some() {
             Ok(reservation)
         } else {
             progress::follow(&api, reservation).await

@@ -1,6 +1,7 @@
 //! `berth timeline`: hosts against time.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -63,7 +64,14 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
     all.sort_by_key(|booking| (booking.from, &booking.reservation_id));
     let to_last_end = all
         .iter()
-        .map(|booking| booking.until.duration_since(*now).as_secs())
+        .map(|booking| booking.until)
+        .chain(
+            hosts
+                .iter()
+                .flat_map(|host| &host.windows)
+                .filter_map(|window| window.until),
+        )
+        .map(|end| end.duration_since(*now).as_secs())
         .max()
         .unwrap_or(8 * HOUR);
     let seconds = hours
@@ -105,10 +113,16 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
             }
         }
     }
-    let closed: Vec<_> = hosts
-        .iter()
-        .filter_map(|host| host.closed.as_ref())
-        .collect();
+    let mut closed = Vec::new();
+    for host in hosts {
+        closed.extend(&host.closed);
+        closed.extend(
+            host.windows
+                .iter()
+                .filter(|window| window.from > *now)
+                .map(|window| &window.reason),
+        );
+    }
     if !closed.is_empty() {
         text += "\n";
     }
@@ -117,12 +131,22 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
     }
     if !groups.is_empty() {
         text += &format!("\n{}\n\n█ held  ░ next, by the current plan", key(&groups));
+        if all.iter().any(|booking| is_booked(booking)) {
+            text += "  ▒ booked";
+        }
+        if hosts.iter().any(|host| !host.windows.is_empty()) {
+            text += "  × closed";
+        }
     }
     text
 }
 
 fn name(host: &Host) -> &str {
     host.name.split('.').next().unwrap_or_default()
+}
+
+fn is_booked(booking: &Booking) -> bool {
+    booking.is_fixed && booking.status == Status::Queued
 }
 
 fn key(groups: &[&[&Booking]]) -> String {
@@ -209,6 +233,23 @@ impl Scale {
         axis
     }
 
+    /// Draws columns in which the host has no reservation.
+    fn idle(&self, host: &Host, columns: Range<usize>) -> String {
+        let is_closed = |column: usize| {
+            host.windows.iter().any(|window| {
+                let from = self.column(window.from);
+                let until = window
+                    .until
+                    .map_or(self.columns, |until| self.column(until));
+                (from..until.max(from + 1)).contains(&column)
+            })
+        };
+        let cells: String = columns
+            .map(|column| if is_closed(column) { '×' } else { '·' })
+            .collect();
+        style(cells).dim().to_string()
+    }
+
     /// Draws one host. Reservations that overlap in time get separate rows.
     fn rows(&self, host: &Host, numbers: &HashMap<&str, usize>) -> Vec<String> {
         let mut rows: Vec<(String, usize)> = Vec::new();
@@ -226,7 +267,7 @@ impl Scale {
             rows.resize(rows.len().max(row + 1), Default::default());
             let (line, end) = &mut rows[row];
             let length = until.saturating_sub(from).max(1);
-            *line += &style("·".repeat(from - *end)).dim().to_string();
+            *line += &self.idle(host, *end..from);
             *line += &bar(
                 booking,
                 numbers
@@ -237,9 +278,7 @@ impl Scale {
             );
             *end = from + length;
         }
-        let idle = |(line, end): (String, usize)| {
-            line + &style("·".repeat(self.columns - end)).dim().to_string()
-        };
+        let idle = |(line, end): (String, usize)| line + &self.idle(host, end..self.columns);
         let mut lines: Vec<_> = rows.into_iter().map(idle).collect();
         if host.closed.is_some() {
             lines.push("closed (see below)".to_owned());
@@ -270,12 +309,12 @@ fn bar(booking: &Booking, number: usize, length: usize) -> String {
         console::measure_text_width(label) + usize::from(label.ends_with(' ')) <= length
     };
     let label = labels.into_iter().find(fits).unwrap_or_default();
-    let fill = if booking.status == Status::Queued {
-        "░"
-    } else {
-        "█"
-    }
-    .repeat(length - console::measure_text_width(&label));
+    let fill = match booking.status {
+        Status::Queued if booking.is_fixed => "▒",
+        Status::Queued => "░",
+        _ => "█",
+    };
+    let fill = fill.repeat(length - console::measure_text_width(&label));
     let bar = style(label + &fill);
     if booking.is_yours {
         bar.green()
@@ -295,6 +334,21 @@ mod tests {
     fn held_queued_and_closed_hosts() {
         let hosts = serde_json::from_str(include_str!("../../testdata/hosts.json")).unwrap();
         insta::assert_snapshot!(draw(&hosts, None, output::width()));
+    }
+
+    #[test]
+    fn a_booking_and_a_window() {
+        let at = |hour| format!("2027-01-04T{hour}:00:00Z");
+        let hosts = json!({"now": at(14), "hosts": [{
+            "name": "one", "gpu_type": "h100", "instance_type": "", "zone": "",
+            "gpus": 8, "foreign_gpus": 0, "efa_devices": 0,
+            "windows": [{"from": at(20), "until": at(22), "reason": {"code": "", "message": "one is closed."}}],
+            "bookings": [{
+                "reservation_id": "demo", "user_id": "dev", "is_yours": true, "status": "queued",
+                "gpu_type": "h100", "gpu_count": 8, "from": at(16), "until": at(18), "is_fixed": true,
+            }],
+        }]});
+        insta::assert_snapshot!(draw(&serde_json::from_value(hosts).unwrap(), None, 51));
     }
 
     #[test]

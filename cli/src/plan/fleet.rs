@@ -8,7 +8,7 @@ use berth_core::facts::Code;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{OwnerId, PoolName, ReservationId};
 use berth_core::planner::{self, Start, Wait};
-use berth_core::pool::Pool;
+use berth_core::pool::{Commitment, Pool};
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
 use jiff::{SignedDuration, Timestamp};
@@ -16,12 +16,16 @@ use jiff::{SignedDuration, Timestamp};
 use super::Planned;
 use super::arrivals::Arrival;
 
+type Promises = BTreeMap<OwnerId, Vec<(PoolName, Commitment)>>;
+
 pub struct Fleet<'a> {
     pub pools: BTreeMap<PoolName, Pool>,
     pub settings: &'a Settings,
     pub now: Timestamp,
     /// What each owner has been granted in all pools, in sevenths of a GPU.
     held: BTreeMap<OwnerId, u32>,
+    /// What each owner has been promised, and by which pool.
+    promised: Promises,
     /// From each pool's latest plan.
     starts: HashMap<ReservationId, Start>,
     waits: HashMap<ReservationId, Wait>,
@@ -44,6 +48,7 @@ impl<'a> Fleet<'a> {
             settings,
             now,
             held: BTreeMap::new(),
+            promised: BTreeMap::new(),
             starts: HashMap::new(),
             waits: HashMap::new(),
         }
@@ -85,7 +90,19 @@ impl<'a> Fleet<'a> {
             Some(kind) => self.pools.entry(kind.pool).or_insert_with(empty),
             None => &mut empty(),
         };
+        if let Some(kind) = submission
+            .kind(self.settings)
+            .filter(|_| submission.is_booking())
+        {
+            pool.promised_elsewhere = promised_elsewhere(&self.promised, &kind.pool);
+        }
         let decision = decide::intake(submission, &Lookups::default(), pool, self.settings, at);
+        if let Some(slot) = &decision.effects().slot {
+            let booking = &decision.record().summary;
+            pool.calendar.slots =
+                planner::plan_with_change(pool, booking, Some(slot), self.settings, at).slots;
+            promise(&mut self.promised, booking, self.settings);
+        }
         pool.disks.extend(
             decision
                 .effects()
@@ -116,10 +133,19 @@ impl<'a> Fleet<'a> {
                 Some(start) => self.grant(record, &start),
                 None => *wait = self.waits.remove(&record.summary.id),
             }
+            if let Some(wait) = wait {
+                let warning = wait
+                    .waiting()
+                    .warning(&record.summary, &self.settings.limits);
+                record.notices.extend(warning.map(|warning| warning.note()));
+                if wait.estimated_start.is_some() && !record.summary.is_waiting_booking() {
+                    promise(&mut self.promised, &record.summary, self.settings);
+                }
+            }
         }
     }
 
-    /// A pool's plan holds until a grant in another pool takes the disk or the quota that it
+    /// A pool's plan holds until a grant or a slot in another pool takes the disk or the quota that it
     /// counted on.
     fn needs_new_plan(&self, request: &Summary) -> bool {
         let is_planned =
@@ -127,7 +153,9 @@ impl<'a> Fleet<'a> {
         let is_within_quota = request
             .resources
             .is_within_quota(self.held_by(&request.owner), &self.settings.limits);
-        !is_planned || request.resources.disk.is_some() || !is_within_quota
+        let mut promised = self.promised.get(&request.owner).into_iter().flatten();
+        let is_promised_elsewhere = promised.any(|(pool, _)| Some(pool) != request.pool());
+        !is_planned || request.resources.disk.is_some() || !is_within_quota || is_promised_elsewhere
     }
 
     fn plan(&mut self, name: &PoolName) {
@@ -138,7 +166,9 @@ impl<'a> Fleet<'a> {
         let elsewhere =
             |(owner, held): (&OwnerId, &u32)| (owner.clone(), held - here.get(owner).unwrap_or(&0));
         pool.held_elsewhere = self.held.iter().map(elsewhere).collect();
-        let plan = planner::plan(pool, self.settings, self.now);
+        pool.promised_elsewhere = promised_elsewhere(&self.promised, name);
+        let plan = planner::plan_with_advice(pool, self.settings, self.now);
+        pool.calendar.slots = plan.slots;
         self.starts.retain(|id, _| !pool.reservations.contains(id));
         self.starts.extend(
             plan.starts
@@ -170,4 +200,26 @@ impl<'a> Fleet<'a> {
     fn held_by(&self, owner: &OwnerId) -> u32 {
         self.held.get(owner).copied().unwrap_or_default()
     }
+}
+
+fn promise(promises: &mut Promises, request: &Summary, settings: &Settings) {
+    if let Some(commitment) = Commitment::of(request, &settings.limits) {
+        promises
+            .entry(request.owner.clone())
+            .or_default()
+            .push((request.resources.kind.pool.clone(), commitment));
+    }
+}
+
+fn promised_elsewhere(promises: &Promises, here: &PoolName) -> BTreeMap<OwnerId, Vec<Commitment>> {
+    let elsewhere = |all: &[(PoolName, Commitment)]| {
+        all.iter()
+            .filter(|(pool, _)| pool != here)
+            .map(|(_, commitment)| commitment.clone())
+            .collect()
+    };
+    promises
+        .iter()
+        .map(|(owner, all)| (owner.clone(), elsewhere(all)))
+        .collect()
 }

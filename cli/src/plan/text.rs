@@ -4,7 +4,7 @@ use berth_core::efa;
 use berth_core::facts::Code;
 use berth_core::reservation::{Record, Seat};
 use berth_core::resources::Resources;
-use berth_core::text::{counted, printable, span};
+use berth_core::text::{counted, printable, span, utc};
 
 use super::Planned;
 use super::fleet::Fleet;
@@ -78,7 +78,7 @@ fn describe_one(planned: &Planned, fleet: &Fleet) -> String {
                 format!(
                     "in {} ({})",
                     span(start.duration_since(fleet.now)),
-                    start.strftime("%F %R UTC")
+                    utc(start)
                 )
             },
         );
@@ -87,6 +87,12 @@ fn describe_one(planned: &Planned, fleet: &Fleet) -> String {
             ("reason", wait.reason.to_string()),
             ("start", start),
         ]);
+        if !wait.alternatives.is_empty() {
+            lines.push((
+                "instead",
+                Vec::from_iter(wait.alternatives.iter().map(ToString::to_string)).join("; "),
+            ));
+        }
     }
     lines.extend(
         record

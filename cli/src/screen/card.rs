@@ -87,6 +87,8 @@ pub fn facts(reservation: &Reservation) -> String {
             ),
         ));
     }
+    lines.extend(reservation.team.iter().map(|team| ("team", team.clone())));
+    lines.extend(reservation.start_at.map(|at| ("booked", words::clock(at))));
     lines.extend(
         reservation
             .hosts
@@ -101,7 +103,14 @@ pub fn facts(reservation: &Reservation) -> String {
                 format!("expected at {}", words::moment(at))
             });
         lines.push(("queue", format!("number {}, {start}", waiting.position)));
+        lines.extend(words::likely_start(waiting).map(|at| {
+            (
+                "likely",
+                format!("{}, since people finish early", words::moment(at)),
+            )
+        }));
         lines.push(("reason", waiting.reason.message.clone()));
+        lines.extend(words::alternatives(waiting).map(|text| ("instead", text)));
     }
     match (reservation.ended_at, reservation.expires_at) {
         (Some(end), _) => lines.push(("ended", words::moment(end))),

@@ -1,9 +1,10 @@
 //! Following a reservation until it is ready.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use berth_api::reservation::{Reservation, Status};
+use berth_api::reservation::{Reservation, Status, Waiting};
 use berth_core::text::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
@@ -20,6 +21,7 @@ struct Display {
     spinner: ProgressBar,
     last_update: String,
     last_event: Option<Timestamp>,
+    advised: HashSet<&'static str>,
 }
 
 /// Shows progress on standard error until the reservation is active or has ended.
@@ -41,6 +43,7 @@ pub async fn follow_while(
         spinner,
         last_update: String::new(),
         last_event: None,
+        advised: HashSet::new(),
     };
     let mut pause = Duration::from_millis(150);
     while matches!(reservation.status, Status::Queued | Status::Preparing)
@@ -67,6 +70,26 @@ impl Display {
         self.spinner.suspend(|| output::remark(&printable(text)));
     }
 
+    /// Says what the user could do about the wait, while it is still worth doing.
+    fn advise_once(&mut self, reservation: &Reservation, waiting: &Waiting) {
+        let warnings = reservation
+            .details
+            .iter()
+            .flat_map(|details| &details.warnings);
+        for warning in warnings.filter(|warning| warning.code == "beyond_longest_wait") {
+            if self.advised.insert("warning") {
+                self.tell(&warning.message);
+            }
+        }
+        if let Some(alternatives) = words::alternatives(waiting)
+            && self.advised.insert("alternatives")
+        {
+            self.tell(&format!(
+                "If less will do, cancel this and ask again: {alternatives}."
+            ));
+        }
+    }
+
     fn show(&mut self, reservation: &Reservation) {
         for event in reservation
             .details
@@ -85,6 +108,7 @@ impl Display {
         }
         if let Some(waiting) = &reservation.waiting {
             parts.push(&waiting.reason.message);
+            self.advise_once(reservation, waiting);
         }
         let update = parts.join(". ");
         if update != self.last_update && !update.is_empty() {
@@ -102,10 +126,13 @@ fn progress_line(reservation: &Reservation) -> String {
             let start = waiting
                 .estimated_start
                 .map(|at| format!(", expected at {}", words::clock(at)));
+            let likely =
+                words::likely_start(waiting).map(|at| format!(", likely at {}", words::clock(at)));
             format!(
-                "Number {} in the queue{}",
+                "Number {} in the queue{}{}",
                 waiting.position,
-                start.unwrap_or_default()
+                start.unwrap_or_default(),
+                likely.unwrap_or_default()
             )
         }
         (None, Some(first)) if reservation.status == Status::Preparing => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_api::reservation::{Reservation, Status};
+use berth_api::reservation::{Reservation, Status, Waiting};
 use berth_core::text::{printable, span};
 use jiff::{SignedDuration, Timestamp, Zoned};
 
@@ -108,6 +108,43 @@ pub fn gpus_used(used: u32, reported: u32) -> String {
 
 pub fn hours(hours: f64) -> String {
     span(SignedDuration::from_secs((hours * 3600.0).round() as i64))
+}
+
+/// The same, but "7d" for whole days.
+pub fn days(hours_in_all: f64) -> String {
+    if hours_in_all >= 24.0 && hours_in_all % 24.0 == 0.0 {
+        format!("{}d", hours_in_all / 24.0)
+    } else {
+        hours(hours_in_all)
+    }
+}
+
+/// "Tue 14:00 to Tue 18:00", or "from Tue 14:00".
+pub fn period(from: Timestamp, until: Option<Timestamp>) -> String {
+    match until {
+        Some(until) => format!("{} to {}", clock(from), clock(until)),
+        None => format!("from {}", clock(from)),
+    }
+}
+
+/// The forecast, where it says more than the promise does.
+pub fn likely_start(waiting: &Waiting) -> Option<Timestamp> {
+    let is_news = |likely: &Timestamp| {
+        waiting
+            .estimated_start
+            .is_none_or(|promise| promise.duration_since(*likely).as_mins() >= 10)
+    };
+    waiting.likely_start.filter(is_news)
+}
+
+/// "3h starts now; 4 GPUs start now".
+pub fn alternatives(waiting: &Waiting) -> Option<String> {
+    let messages: Vec<_> = waiting
+        .alternatives
+        .iter()
+        .map(|one| one.message.as_str())
+        .collect();
+    (!messages.is_empty()).then(|| messages.join("; "))
 }
 
 /// A local time, with as much of its date as it needs.

@@ -63,6 +63,7 @@ whole: queued
   place    1 in the queue
   reason   Waiting for 8 h100 GPUs on one host: the most free on any host is 4.
   start    in 2h 10m (2027-01-04 11:10 UTC)
+  instead  4 GPUs start now
 
 huge: rejected
   from     requests, line 3

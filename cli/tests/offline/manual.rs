@@ -79,15 +79,9 @@ fn every_berth_line_has_only_commands_and_flags_that_exist() {
     let examples: Vec<_> = scripts.lines().filter(is_example).collect();
     assert!(examples.len() > 10);
     for example in examples {
-        let unquoted = example
-            .split('\'')
-            .step_by(2)
-            .collect::<Vec<_>>()
-            .join("quoted");
-        let words = unquoted
-            .split_whitespace()
+        let words = shlex::Shlex::new(example)
             .skip(1)
-            .take_while(|word| !["|", ">", "#", "--"].contains(word));
+            .take_while(|word| !["|", ">", "--"].contains(&word.as_str()));
         let output = Command::new(env!("CARGO_BIN_EXE_berth"))
             .args(words)
             .arg("--help")

@@ -28,6 +28,21 @@ pub struct Offer {
     /// had.
     pub free: u32,
     pub sizes: Vec<Size>,
+    /// The next bookings and windows of its model's hosts, earliest first, and 20 at most.
+    #[serde(default)]
+    pub upcoming: Vec<Upcoming>,
+}
+
+/// A time in which some hosts are booked or closed.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Upcoming {
+    /// `booking`, `maintenance` or `end_date`.
+    pub kind: String,
+    pub from: Timestamp,
+    pub until: Option<Timestamp>,
+    pub hosts: u32,
+    /// Who has booked it, or why the hosts are closed.
+    pub label: String,
 }
 
 /// What would become of one request.
@@ -64,11 +79,23 @@ pub struct Host {
     pub closed: Option<Note>,
     /// When it will again, if that is known.
     pub opens_at: Option<Timestamp>,
+    /// Present and future times in which it is not lent: maintenance, and after its end date.
+    #[serde(default)]
+    pub windows: Vec<Window>,
     /// Those that hold it, and then those that the plan expects on it.
     pub bookings: Vec<Booking>,
     /// Expected bookings that did not fit in the reply. They start last, and are all `queued`.
     #[serde(default)]
     pub omitted_bookings: u32,
+}
+
+/// A time in which one host is not lent.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Window {
+    pub from: Timestamp,
+    /// Null if it has no end.
+    pub until: Option<Timestamp>,
+    pub reason: Note,
 }
 
 /// One reservation's time on one host. Times in the future are estimates.
@@ -83,14 +110,34 @@ pub struct Booking {
     pub gpu_count: u32,
     pub from: Timestamp,
     pub until: Timestamp,
+    /// It has a `start_at`, so its time does not move forward.
+    #[serde(default)]
+    pub is_fixed: bool,
 }
 
-/// A request to give a host no new reservation.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+/// A request to close a host. Without times, it is closed from now until it is restored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Drain {
     /// Shown to users who wait for the host.
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+/// The same for the hosts that are named, and those that have all the selector's labels.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DrainSeveral {
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    #[serde(default)]
+    pub selector: BTreeMap<String, String>,
+    pub reason: Option<String>,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 /// Time held, from becoming active to the end, within a period.

@@ -5,6 +5,7 @@
 
 pub mod capacity;
 pub mod disk;
+pub mod limits;
 pub mod reservation;
 #[cfg(feature = "server")]
 pub mod server;

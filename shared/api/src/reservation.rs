@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use berth_core::identity::Caller;
-use berth_core::planner::Wait;
 use berth_core::reservation::{self, Record, Seat, Summary};
-use jiff::Timestamp;
+use berth_core::settings::Limits;
+use berth_core::{facts, pool};
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -46,11 +47,31 @@ pub struct NewReservation {
     /// One of the caller's disks, for /home/dev on node 0. It is created if it is new.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_name: Option<String>,
+    /// One of the caller's teams. It is needed only if they have several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
+    /// Makes it a booking, which is ready by this time or is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// Rather than wait, it takes a lease of at least this length that can start now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_duration_hours: Option<f64>,
     /// Give these, `github_user` or both.
     #[serde(default)]
     pub ssh_public_keys: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_user: Option<String>,
+}
+
+/// A request to end a reservation.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancellation {
+    /// Shown to its owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// A request for more time.
@@ -116,6 +137,11 @@ pub struct Reservation {
     pub duration_hours: f64,
     pub efa: String,
     pub disk_name: Option<String>,
+    pub team: Option<String>,
+    pub start_at: Option<Timestamp>,
+    pub not_before: Option<Timestamp>,
+    /// Until it starts, `duration_hours` is the most that it may get.
+    pub min_duration_hours: Option<f64>,
     /// In rank order, while it holds them.
     pub hosts: Vec<Placement>,
     pub created_at: Timestamp,
@@ -140,13 +166,28 @@ pub struct Placement {
 }
 
 /// A place in the queue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
     /// From 1.
     pub position: u32,
     pub reason: Note,
-    /// Null where it cannot be known.
+    /// A promise: it moves later only if hosts are lost or an admin forces it, and the history then
+    /// says why. Null while the request has no slot.
     pub estimated_start: Option<Timestamp>,
+    /// A forecast, from how much of their leases people have lately used.
+    pub likely_start: Option<Timestamp>,
+    #[serde(default)]
+    pub alternatives: Vec<Alternative>,
+}
+
+/// A change to the request with which it would start now. The fields that stay the same are null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Alternative {
+    pub duration_hours: Option<f64>,
+    pub gpu_count: Option<u32>,
+    pub nodes: Option<u32>,
+    /// For people.
+    pub message: String,
 }
 
 /// The private part of a reservation.
@@ -227,7 +268,7 @@ impl From<reservation::Status> for Status {
 
 impl Reservation {
     /// What anyone may see.
-    pub fn summary(summary: &Summary, wait: Option<&Wait>, caller: &Caller) -> Self {
+    pub fn summary(summary: &Summary, waiting: Option<&pool::Waiting>, caller: &Caller) -> Self {
         Self {
             reservation_id: summary.id.to_string(),
             name: summary.name.clone(),
@@ -238,29 +279,47 @@ impl Reservation {
             gpu_type: summary.resources.kind.name.clone(),
             gpu_count: summary.resources.gpu_count,
             nodes: summary.resources.nodes,
-            duration_hours: summary.resources.lease.as_secs_f64() / 3600.0,
+            duration_hours: hours(summary.resources.lease),
             efa: summary.resources.efa.to_string(),
             disk_name: summary.resources.disk.clone(),
+            team: summary.resources.team.clone(),
+            start_at: summary.resources.start.booked(),
+            not_before: summary.resources.start.not_before(),
+            min_duration_hours: summary.resources.min_lease.map(hours),
             hosts: summary.seats().iter().map(Placement::from).collect(),
             created_at: summary.created_at,
             started_at: summary.started_at(),
             expires_at: summary.expires_at(),
             ended_at: summary.ended_at(),
-            waiting: wait.map(Waiting::from),
+            waiting: waiting.map(Waiting::from),
             details: None,
         }
     }
 
     /// All that this caller may see.
-    pub fn whole(record: &Record, wait: Option<&Wait>, caller: &Caller) -> Self {
-        let details = caller
-            .acts_for(&record.summary.owner)
-            .then(|| Details::from(record));
+    pub fn whole(
+        record: &Record,
+        waiting: Option<&pool::Waiting>,
+        caller: &Caller,
+        limits: &Limits,
+    ) -> Self {
+        let details = caller.acts_for(&record.summary.owner).then(|| {
+            let mut details = Details::from(record);
+            let warning = waiting.and_then(|waiting| waiting.warning(&record.summary, limits));
+            details
+                .warnings
+                .extend(warning.map(|warning| Note::from(&warning.note())));
+            details
+        });
         Self {
             details,
-            ..Self::summary(&record.summary, wait, caller)
+            ..Self::summary(&record.summary, waiting, caller)
         }
     }
+}
+
+fn hours(time: SignedDuration) -> f64 {
+    time.as_secs_f64() / 3600.0
 }
 
 impl From<&Seat> for Placement {
@@ -276,12 +335,34 @@ impl From<&Seat> for Placement {
     }
 }
 
-impl From<&Wait> for Waiting {
-    fn from(wait: &Wait) -> Self {
+impl From<&pool::Waiting> for Waiting {
+    fn from(waiting: &pool::Waiting) -> Self {
         Self {
-            position: wait.position,
-            reason: (&wait.reason.note()).into(),
-            estimated_start: wait.estimated_start,
+            position: waiting.position,
+            reason: (&waiting.reason).into(),
+            estimated_start: waiting.estimated_start,
+            likely_start: waiting.likely_start,
+            alternatives: waiting.alternatives.iter().map(Alternative::from).collect(),
+        }
+    }
+}
+
+impl From<&facts::Alternative> for Alternative {
+    fn from(alternative: &facts::Alternative) -> Self {
+        let message = alternative.to_string();
+        match *alternative {
+            facts::Alternative::Shorter { lease } => Self {
+                duration_hours: Some(hours(lease)),
+                gpu_count: None,
+                nodes: None,
+                message,
+            },
+            facts::Alternative::Smaller { nodes, gpu_count } => Self {
+                duration_hours: None,
+                gpu_count: Some(gpu_count),
+                nodes: Some(nodes),
+                message,
+            },
         }
     }
 }

@@ -6,7 +6,9 @@ mod changes;
 mod deadline;
 mod disks;
 mod hosts;
+mod limits;
 mod listing;
+mod maintenance;
 mod problem;
 mod refusal;
 mod reservations;
@@ -49,16 +51,19 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(changes::cancel))
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))
+        .routes(routes!(changes::promote))
         .routes(routes!(availability::availability))
         .routes(routes!(hosts::hosts))
-        .routes(routes!(hosts::drain))
-        .routes(routes!(hosts::restore))
+        .routes(routes!(maintenance::drain))
+        .routes(routes!(maintenance::drain_several))
+        .routes(routes!(maintenance::restore))
         .routes(routes!(disks::list, disks::create))
         .routes(routes!(disks::clone))
         .routes(routes!(disks::delete))
         .routes(routes!(disks::restore))
         .routes(routes!(disks::give))
         .routes(routes!(usage::usage))
+        .routes(routes!(limits::limits))
         .routes(routes!(whoami::whoami))
         .split_for_parts();
     describe_what_all_routes_share(&mut document);

@@ -5,7 +5,7 @@ mod foreign;
 use std::collections::BTreeSet;
 
 use berth_core::fleet::catalogue::ec2_name;
-use berth_core::fleet::host::{self, Allocatable, Condition, Devices, Host, WHOLE_GPUS};
+use berth_core::fleet::host::{self, Allocatable, Condition, Devices, EndDate, Host, WHOLE_GPUS};
 use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
@@ -90,6 +90,11 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
         condition: condition(&node),
         taints: repelling.map(|taint| taint.key.clone()).collect(),
         joined_at: node.metadata.creation_timestamp,
+        end_date: node
+            .metadata
+            .annotations
+            .get(crate::labels::AVAILABLE_UNTIL)
+            .map(|text| text.trim().parse().map_or(EndDate::Unreadable, EndDate::At)),
         devices: node.status.allocatable.keys().filter_map(device).collect(),
         shares_gpus: product.ends_with("-SHARED")
             || label("nvidia.com/gpu.sharing-strategy").is_some_and(|strategy| strategy != "none")

@@ -20,6 +20,9 @@ pub const AUTHORIZED_KEYS: &str = "berth.dev/authorized-keys";
 pub const EXPIRES_AT: &str = "berth.dev/expires-at";
 pub const SHELL_REVISION: &str = "berth.dev/shell-revision";
 
+/// An operator's annotation on a node: the time after which it may be gone.
+pub const AVAILABLE_UNTIL: &str = "berth.dev/available-until";
+
 /// The scheduling gate that holds a new pod until its record has been read again.
 pub const FENCE: &str = "berth.dev/fence";
 

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::decide::{queued_summary, resources_for};
+use crate::facts::ObstacleCause;
 use crate::fleet::catalogue::{Device, Kind};
 use crate::fleet::host::{Allocatable, Host, WHOLE_GPUS};
 use crate::identity::Caller;
 use crate::ids::{PoolName, ReservationId};
-use crate::planner::{self, HostStatus, Outcome};
+use crate::planner::{self, Downtime, HostStatus, Outcome};
 use crate::pool::{Lent, Pool};
 use crate::request::Request;
 use crate::reservation::Summary;
@@ -50,6 +51,64 @@ pub fn offers(
         .into_iter()
         .filter_map(|(kind, device)| query.offer(kind, device))
         .collect()
+}
+
+/// A time in which hosts are booked or closed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Period {
+    pub from: Timestamp,
+    pub until: Option<Timestamp>,
+    pub kind: PeriodKind,
+    /// A booking's user, or a window's reason.
+    pub label: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum PeriodKind {
+    Booking,
+    Maintenance,
+    EndDate,
+}
+
+/// The pool's bookings, windows and end dates, earliest first, each with its number of hosts.
+pub fn upcoming(pool: &Pool, settings: &Settings, now: Timestamp) -> BTreeMap<Period, u32> {
+    let mut periods = BTreeMap::new();
+    for booking in pool
+        .reservations
+        .iter()
+        .filter(|summary| summary.is_waiting_booking())
+    {
+        if let Some(from) = booking.resources.start.booked() {
+            let until = Some(from + booking.resources.lease);
+            let period = Period {
+                from,
+                until,
+                kind: PeriodKind::Booking,
+                label: booking.user_id.clone(),
+            };
+            *periods.entry(period).or_default() += booking.resources.nodes;
+        }
+    }
+    for Downtime { from, until, cause } in pool
+        .hosts
+        .selected()
+        .flat_map(|host| planner::downtime(host, pool, settings, now))
+    {
+        let (kind, label) = match cause {
+            ObstacleCause::Maintenance { reason, .. } => (PeriodKind::Maintenance, reason),
+            _ => (PeriodKind::EndDate, String::new()),
+        };
+        *periods
+            .entry(Period {
+                from,
+                until,
+                kind,
+                label,
+            })
+            .or_default() += 1;
+    }
+    periods
 }
 
 struct Query<'a> {

@@ -4,6 +4,7 @@
 //! A sentence names what happened, the cause and the way out. Each fact gets `note()`, `code()` and
 //! `Display` here.
 
+mod calendar;
 mod efa;
 mod event;
 mod failure;
@@ -18,8 +19,8 @@ use std::fmt;
 
 pub use self::event::fate_of_files;
 use crate::facts::{
-    Code, EfaVerdict, Event, Failure, NoEfa, Note, Obstacle, Progress, QuarantineCause, Refusal,
-    WaitReason, Warning,
+    Alternative, Code, EfaVerdict, Event, Failure, NoEfa, Note, Obstacle, Progress,
+    QuarantineCause, Refusal, WaitReason, Warning,
 };
 
 macro_rules! explained {
@@ -55,6 +56,12 @@ explained! {
 }
 
 impl Error for Refusal {}
+
+impl fmt::Display for Alternative {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&calendar::alternative(self))
+    }
+}
 
 impl fmt::Display for NoEfa {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

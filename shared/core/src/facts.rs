@@ -1,6 +1,7 @@
 //! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see
 //! [`crate::explain`].
 
+mod calendar;
 mod efa;
 mod event;
 mod failure;
@@ -12,6 +13,7 @@ mod status;
 mod wait;
 mod warning;
 
+pub use self::calendar::{Alternative, BookingError, MoveCause};
 pub use self::efa::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, NoEfa};
 pub use self::event::Event;
 pub use self::failure::{DiskLoss, Failure, QuarantineCause};

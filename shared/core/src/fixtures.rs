@@ -103,7 +103,19 @@ impl World {
             ..Lookups::default()
         };
         let at = self.now + SignedDuration::from_nanos(number);
-        let record = intake(&submission, &lookups, &self.pool, &self.settings, at).into_record();
+        let decision = intake(&submission, &lookups, &self.pool, &self.settings, at);
+        let record = decision.record().clone();
+        if let Some(slot) = &decision.effects().slot {
+            let plan = planner::plan_with_change(
+                &self.pool,
+                &record.summary,
+                Some(slot),
+                &self.settings,
+                at,
+            );
+            assert_eq!(plan.moves, [], "a booking moved a start");
+            self.pool.calendar = plan.calendar();
+        }
         if let Some(refusal) = record.refusal() {
             return Err(refusal.clone());
         }
@@ -135,6 +147,13 @@ impl World {
 
     pub fn plan(&self) -> Plan {
         planner::plan(&self.pool, &self.settings, self.now)
+    }
+
+    /// Plans, and stores the calendar as the engine does.
+    pub fn publish(&mut self) -> Plan {
+        let plan = planner::plan_with_advice(&self.pool, &self.settings, self.now);
+        self.pool.calendar = plan.calendar();
+        plan
     }
 
     /// Grants a request that the planner starts.

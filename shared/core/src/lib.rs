@@ -28,6 +28,7 @@ pub mod pool;
 pub mod request;
 pub mod reservation;
 pub mod resources;
+pub mod teams;
 
 // Decisions.
 pub mod decide;
@@ -37,6 +38,7 @@ pub mod planner;
 // Reports and samples.
 pub mod availability;
 pub mod health;
+pub mod limits;
 pub mod metrics;
 pub mod sample;
 

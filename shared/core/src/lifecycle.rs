@@ -28,14 +28,10 @@ use crate::settings::Settings;
 pub fn overdue(summary: &Summary, settings: &Settings, now: Timestamp) -> Option<Change> {
     match &summary.state {
         State::Active { lease, .. } => (lease.expires_at <= now).then_some(Change::Expire),
-        State::Queued { queued_at, .. } => {
-            // Retries while it is paused are part of one wait.
-            let waiting_since = summary
-                .pause
-                .as_ref()
-                .map_or(*queued_at, |pause| pause.first_paused_at);
+        State::Queued { .. } => {
             let limit = settings.limits.longest_wait;
-            (waiting_since + limit <= now).then_some(Change::Fail(Failure::WaitedTooLong { limit }))
+            (summary.gives_up_at(&settings.limits)? <= now)
+                .then_some(Change::Fail(Failure::WaitedTooLong { limit }))
         }
         State::Refused { .. } | State::Preparing { .. } | State::Ended { .. } => None,
     }

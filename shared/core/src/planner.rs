@@ -1,40 +1,58 @@
 //! Who starts now, and why and until when the others wait.
 //!
-//! Leases have known ends, so every request can be laid on a timeline in arrival order, each in the
-//! first gap that holds it. A later request can then start early only where it delays nobody.
+//! Leases have known ends, so every eligible request gets a slot on a timeline: the first gap that
+//! holds it. Slots are stored, and each plan starts from them. So a later request starts early only
+//! where it delays nobody, and a promised start moves later only when its slot cannot be kept.
 //!
-//! `queue` has the steps. It uses, from the bottom up:
+//! `queue` lists the steps. They use, from the bottom up:
 //!
 //! | Module | Answers |
 //! |---|---|
 //! | `timeline` | How many devices of one host are booked at each moment? |
-//! | `bookings` | The same for every host of the pool |
-//! | `candidates` | Which hosts could ever serve these resources? |
-//! | `gaps`, `gap_index` | Where is the first gap that is long enough? |
-//! | `schedule` | Where and when does this request fit, and with which seats? |
-//! | `autoscale` | Which new hosts would serve it? |
+//! | `occupancy` | The same for every host of the pool |
+//! | `candidates`, `downtime` | Which hosts could ever serve this hardware, and when not? |
+//! | `gaps`, `gap_index`, `labels` | Where is the first gap that is long enough? |
+//! | `need`, `schedule` | Where and when does this request fit, and with which seats? |
+//! | `eligibility` | Do its quota, team, disk and fair share allow it a slot? |
+//! | `slots` | Which stored slots hold, and which can move forward? |
+//! | `settle`, `reasons`, `autoscale` | Does it start? If not, why, and which new hosts would serve it? |
+//! | `promises` | What is stored, and who must be told of a later start? |
+//! | `forecast`, `alternatives` | When will it likely start, and what would start now? |
 
+mod alternatives;
 mod autoscale;
-mod bookings;
 mod candidates;
+mod downtime;
+mod eligibility;
 mod extension;
+mod forecast;
 mod gap_index;
 mod gaps;
 mod host_status;
+mod labels;
+mod need;
+mod new_booking;
+mod occupancy;
 mod outcome;
 mod partial_group;
+mod promises;
 mod queue;
 mod reasons;
 mod schedule;
+mod settle;
 mod sizing;
+mod slots;
 mod timeline;
 
 pub(crate) use self::autoscale::autoscaled_type;
-pub(crate) use self::extension::harmless_extension;
+pub use self::downtime::{Downtime, downtime};
+pub use self::eligibility::fair_share;
+pub(crate) use self::extension::{extension_until_downtime, harmless_extension};
 pub use self::host_status::{HostStatus, host_status};
-pub use self::outcome::{NewHosts, Outcome, Plan, Start, Wait};
+pub(crate) use self::new_booking::slot_for_booking;
+pub use self::outcome::{Move, NewHosts, Outcome, Plan, Start, Wait};
 pub use self::partial_group::next_partial_group;
-pub use self::queue::{plan, probe};
+pub use self::queue::{plan, plan_with_advice, plan_with_change, preview, probe};
 
 #[cfg(test)]
 mod tests;

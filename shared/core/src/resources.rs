@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::facts::{Unit, Wanted};
 use crate::fleet::catalogue::{Device, Kind};
@@ -22,6 +22,41 @@ pub struct Resources {
     pub node_labels: BTreeMap<String, String>,
     /// The name of one of the owner's disks.
     pub disk: Option<String>,
+    /// The team whose limit it counts against.
+    pub team: Option<String>,
+    /// The shortest lease that it takes rather than wait.
+    pub min_lease: Option<SignedDuration>,
+    pub start: StartRule,
+}
+
+/// When a request wants to start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StartRule {
+    #[default]
+    Soonest,
+    NotBefore(Timestamp),
+    /// A booking, which is ready by this time.
+    At(Timestamp),
+}
+
+impl StartRule {
+    pub fn booked(self) -> Option<Timestamp> {
+        match self {
+            Self::At(time) => Some(time),
+            Self::Soonest | Self::NotBefore(_) => None,
+        }
+    }
+
+    pub fn not_before(self) -> Option<Timestamp> {
+        match self {
+            Self::NotBefore(time) => Some(time),
+            Self::Soonest | Self::At(_) => None,
+        }
+    }
+
+    pub fn earliest(self) -> Option<Timestamp> {
+        self.booked().or(self.not_before())
+    }
 }
 
 /// A request's `efa`.
@@ -45,6 +80,39 @@ impl Resources {
     /// The GPUs on all nodes, with a MIG slice as its part of a GPU.
     pub fn gpus(&self) -> f64 {
         f64::from(self.compute_slices()) / f64::from(self.kind.slices_per_gpu())
+    }
+
+    /// Its size against a fair share or a limit on bookings. A CPU host counts as one GPU.
+    pub fn gpu_hours(&self) -> f64 {
+        self.gpu_hours_in(self.lease)
+    }
+
+    pub(crate) fn gpu_hours_in(&self, time: SignedDuration) -> f64 {
+        let gpus = match self.kind.device {
+            Device::Cpu => f64::from(self.nodes),
+            Device::Gpu | Device::Mig(_) => self.gpus(),
+        };
+        gpus * time.as_secs_f64() / 3600.0
+    }
+
+    /// When the lease ends if it is ready at this time. A booking that is ready early keeps its end.
+    pub fn lease_end(&self, ready_at: Timestamp) -> Timestamp {
+        self.start
+            .booked()
+            .map_or(ready_at, |start_at| start_at.max(ready_at))
+            + self.lease
+    }
+
+    /// The part that decides whether one host could serve it, apart from its labels and its disk.
+    pub(crate) fn hardware(&self) -> Self {
+        Self {
+            kind: self.kind.clone(),
+            gpu_count: self.gpu_count,
+            // A group of any size asks the same of each host.
+            nodes: self.nodes.min(2),
+            efa: self.efa,
+            ..Self::default()
+        }
     }
 
     fn compute_slices(&self) -> u32 {

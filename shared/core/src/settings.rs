@@ -4,6 +4,9 @@ mod duration;
 mod harm;
 mod sections;
 mod storage;
+mod teams;
+
+use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use serde::Deserialize;
@@ -11,6 +14,7 @@ use serde::Deserialize;
 use self::duration::DAY;
 pub use self::sections::{Access, Depth, Efa, Hosts, Limits, SshAddress, Timing};
 pub use self::storage::{Mount, Pods, PullPolicy, Storage};
+pub use self::teams::Team;
 use crate::fleet::catalogue::{Catalogue, CatalogueError, InstanceType, ec2_name};
 use crate::fleet::host;
 use crate::ids::PoolName;
@@ -26,6 +30,7 @@ pub struct Settings {
     pub efa: Efa,
     pub storage: Storage,
     pub pods: Pods,
+    pub teams: BTreeMap<String, Team>,
     pub catalogue: Catalogue,
     /// Values that may not be applied any more, each with the way out.
     pub harms: Vec<String>,
@@ -41,6 +46,7 @@ struct Document {
     efa: Efa,
     storage: Storage,
     pods: Pods,
+    teams: BTreeMap<String, Team>,
     catalogue: toml::Table,
 }
 
@@ -66,6 +72,7 @@ impl Settings {
             efa,
             storage,
             pods,
+            teams,
             catalogue,
         } = toml::from_str(text)?;
         let catalogue = Catalogue::with(catalogue)?;
@@ -77,6 +84,7 @@ impl Settings {
             efa,
             storage,
             pods,
+            teams,
             catalogue,
             harms: Vec::new(),
         };
@@ -117,7 +125,12 @@ impl Settings {
             hosts,
             ..
         } = self;
-        let mut identities = access.admins.iter().chain(&access.trusted_senders);
+        let members = self.teams.values().flat_map(|team| &team.members);
+        let mut identities = access
+            .admins
+            .iter()
+            .chain(&access.trusted_senders)
+            .chain(members);
         [
             (
                 [
@@ -152,9 +165,9 @@ impl Settings {
                         || id.starts_with("arn:")
                         || id.trim_end_matches(":*").contains('*')
                 }),
-                "access.admins and access.trusted_senders take the UserId that `aws sts \
-                 get-caller-identity` prints, or ROLE_ID:* for every session of a role; not an \
-                 ARN or another pattern",
+                "access.admins, access.trusted_senders and a team's members take the UserId that \
+                 `aws sts get-caller-identity` prints, or ROLE_ID:* for every session of a role; \
+                 not an ARN or another pattern",
             ),
             (
                 hosts.selector.keys().any(|label| !host::keeps_label(label)),
@@ -177,6 +190,7 @@ impl Settings {
         ]
         .into_iter()
         .chain(storage::faults(&self.storage, &self.pods))
+        .chain(teams::faults(&self.teams, &self.catalogue))
         .find_map(|(wrong, fault)| wrong.then_some(fault))
     }
 }
@@ -235,6 +249,16 @@ mod tests {
             ("limits.keep_records = \"1d\"", "15d or more"),
             ("access.admins = [\"arn:aws:iam::1:user/a\"]", "not an ARN"),
             ("access.trusted_senders = [\"*\"]", "not an ARN"),
+            (
+                "teams.vision.members = [\"arn:aws:iam::1:user/a\"]",
+                "not an ARN",
+            ),
+            ("teams.vision.gpus.H100 = 8", "in lower case"),
+            ("teams.'a b'.members = []", "a team's name"),
+            (
+                "hosts.capacity_blocks.cr-1 = 2027-01-04T11:30:00",
+                "with its zone",
+            ),
         ] {
             let error = Settings::parse(text).unwrap_err().to_string();
             assert!(error.contains(fault), "{error}");

@@ -1,6 +1,6 @@
 //! Small pieces of wording, and users' text made safe to show.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 /// Whether a terminal would act on the character, rather than show it.
 pub fn is_terminal_control(c: char) -> bool {
@@ -50,6 +50,11 @@ pub fn span(duration: SignedDuration) -> String {
 /// The same, rounded up to whole minutes.
 pub(crate) fn span_in_minutes(duration: SignedDuration) -> String {
     span(SignedDuration::from_mins((duration.as_secs() + 59) / 60))
+}
+
+/// "2027-01-04 19:00 UTC".
+pub fn utc(time: Timestamp) -> String {
+    time.strftime("%F %R UTC").to_string()
 }
 
 /// The first `most` items, and how many more there are.

@@ -1,11 +1,12 @@
 //! Granting hosts to whoever is next.
 
 use berth_core::decide;
-use berth_core::planner::{self, Start};
+use berth_core::planner::Start;
 use berth_core::pool::next_quarantine;
 use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
 use berth_store::{BadItem, Basis, PoolSnapshot, StoreError, Stored, Usage};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::Engine;
 use crate::concurrently::try_concurrently;
@@ -14,6 +15,9 @@ use crate::inventory::LiveHosts;
 use crate::reconciler::Report;
 use crate::service::TRIES;
 use crate::volumes::DiskCheck;
+
+/// A start that is granted later than it was planned ends later too, perhaps in the next slot.
+const PLAN_LIFETIME: SignedDuration = SignedDuration::from_secs(15);
 
 /// What the tries of one admission share.
 #[derive(Default)]
@@ -70,7 +74,7 @@ impl Engine {
         self.grant_all(snapshot, settings, admission, report).await
     }
 
-    /// Plans, and grants each start. Whenever the plan turns out to rest on old news, it plans
+    /// Stores a plan, and grants each start. Whenever the plan turns out to rest on old news, it plans
     /// again.
     async fn grant_all(
         &self,
@@ -80,18 +84,23 @@ impl Engine {
         report: &mut Report,
     ) -> Result<(), EngineError> {
         if !snapshot.can_grant() {
-            return Ok(());
+            return self
+                .service
+                .publish_plan(snapshot, settings)
+                .await
+                .map(drop);
         }
         self.quarantine_failing_hosts(snapshot, settings).await?;
         'planning: loop {
-            for start in planner::plan(&snapshot.pool, settings, self.service.now()).starts {
+            let stale_at = self.service.now() + PLAN_LIFETIME;
+            for start in self.service.publish_plan(snapshot, settings).await?.starts {
                 let was_inventory_wrong = self
                     .verify_hosts(&start, snapshot, settings, &mut admission.verified)
                     .await?;
                 if was_inventory_wrong {
                     continue 'planning;
                 }
-                match self.grant(&start, snapshot, settings).await {
+                match self.grant(&start, stale_at, snapshot, settings).await {
                     Ok(Some(record)) => admission.granted.push(record),
                     Ok(None) => continue 'planning,
                     Err(EngineError::Store(StoreError::BadItem(bad))) => {
@@ -148,11 +157,12 @@ impl Engine {
     /// One transaction, conditional on the head that was planned from, the record, the owner's
     /// usage and the disk.
     ///
-    /// `None` means that the plan was made from an old disk or record. The snapshot then has the
-    /// new one.
+    /// `None` means that the plan is stale, or was made from an old disk, record or usage. The
+    /// snapshot is then ready for another.
     async fn grant(
         &self,
         start: &Start,
+        stale_at: Timestamp,
         snapshot: &mut PoolSnapshot,
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
@@ -175,8 +185,17 @@ impl Engine {
             snapshot.update_queue(stored);
             return Ok(None);
         }
+        let is_as_planned = usage
+            .as_ref()
+            .is_none_or(|usage| snapshot.knows_promises(&planned.owner, usage));
+        // It has changed, or the grant changes it.
+        snapshot.forget_usage(&planned.owner);
+        let now = self.service.now();
+        if !is_as_planned || now > stale_at {
+            return Ok(None);
+        }
         let held = usage.as_ref().map_or(0, |usage| usage.value.slices);
-        let decision = decide::admit(&record.value, start, held, settings, self.service.now());
+        let decision = decide::admit(&record.value, start, held, settings, now);
         // The owner has been granted something in another pool since this one was read.
         let decision = decision.ok_or(StoreError::Conflict)?;
         let basis = Basis::Grant {

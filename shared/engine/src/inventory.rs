@@ -64,9 +64,26 @@ impl Engine {
         // An inconsistent pool's allocations are not all known, so no other pool may take a host
         // from it.
         hosts.retain(|_, host| host.is_some() || !snapshot.pool.is_inconsistent);
-        self.mark_hosts_of_other_pools(&mut hosts, snapshot, settings)
+        let is_new = |host: &&Host| !snapshot.pool.hosts.contains(&host.name);
+        let new_names: BTreeSet<_> = hosts
+            .values()
+            .flatten()
+            .filter(is_new)
+            .map(|host| host.name.clone())
+            .collect();
+        self.mark_hosts_of_other_pools(&mut hosts, &new_names, &snapshot.name, settings)
             .await?;
         self.forget_blocks_of_old_nodes(&hosts, snapshot, settings)
+            .await?;
+        self.service
+            .store
+            .update_hosts(snapshot, hosts.clone())
+            .await?;
+
+        // With other settings, another pool may have taken the same hosts meanwhile. Each looks again
+        // after its own write, so at least one sees the other.
+        hosts.retain(|name, _| new_names.contains(name) && snapshot.pool.hosts.contains(name));
+        self.mark_hosts_of_other_pools(&mut hosts, &new_names, &snapshot.name, settings)
             .await?;
         self.service.store.update_hosts(snapshot, hosts).await?;
         Ok(())
@@ -94,18 +111,17 @@ impl Engine {
     async fn mark_hosts_of_other_pools(
         &self,
         hosts: &mut LiveHosts,
-        snapshot: &PoolSnapshot,
+        new_names: &BTreeSet<HostName>,
+        pool: &PoolName,
         settings: &Settings,
     ) -> Result<(), EngineError> {
         let mut newcomers: Vec<_> = hosts.values_mut().flatten().collect();
-        newcomers.retain(|host| {
-            host.held_in_pool.is_some() || !snapshot.pool.hosts.contains(&host.name)
-        });
+        newcomers.retain(|host| host.held_in_pool.is_some() || new_names.contains(&host.name));
         if newcomers.is_empty() {
             return Ok(());
         }
         let (_, mut names) = self.service.store.settings().await?;
-        names.remove(&snapshot.name);
+        names.remove(pool);
         let mut old_pools = BTreeMap::new();
         let mut inconsistent = BTreeSet::new();
         for other in try_concurrently(
@@ -149,7 +165,8 @@ impl Engine {
         snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        for (name, block) in &snapshot.pool.blocks {
+        let pool = &snapshot.pool;
+        for name in BTreeSet::from_iter(pool.blocks.keys().chain(pool.windows.keys())) {
             let listed = hosts.get(name).and_then(Option::as_ref);
             if listed.is_some_and(|host| !is_replacement(host, snapshot)) {
                 continue;
@@ -157,8 +174,8 @@ impl Engine {
             // The list of hosts may be older than the block.
             if let Some(node) = self.cluster.host(name).await? {
                 match pool_of(&node, settings) {
-                    Some(pool) if *pool != snapshot.name => {
-                        self.service.store.block_host(pool, block).await?
+                    Some(new_pool) if *new_pool != snapshot.name => {
+                        self.service.store.copy_blocks(pool, new_pool, name).await?
                     }
                     _ if is_replacement(&node, snapshot) => {}
                     _ => continue,
@@ -170,7 +187,7 @@ impl Engine {
                 .await?;
             tracing::info!(
                 host = %name,
-                "The node has left its pool, so its drain or quarantine there has ended.",
+                "The node has left its pool, so its drain, windows or quarantine there have ended.",
             );
         }
         Ok(())

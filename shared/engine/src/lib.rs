@@ -37,7 +37,7 @@ pub use self::ports::{Clock, EventConsumer, GitHub, Meter, WakeUp, Waker};
 pub use self::processor::{Batch, Delivery, Handled, Processed, Translator, Unhandled};
 pub use self::queries::{Queries, Standing};
 pub use self::reconciler::Trigger;
-pub use self::service::{Amended, ReservationService, Reserved, Sender};
+pub use self::service::{Amended, Maintenance, ReservationService, Reserved, Sender};
 
 /// A reservation service with a cluster.
 pub struct Engine {

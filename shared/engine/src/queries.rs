@@ -1,5 +1,6 @@
 //! Reading berth's state, for callers outside the engine.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_core::decide::amend;
@@ -8,8 +9,8 @@ use berth_core::facts::Refusal;
 use berth_core::health::Health;
 use berth_core::identity::Caller;
 use berth_core::ids::{DiskId, OwnerId, PoolName, ReservationId};
-use berth_core::planner::{self, Wait};
-use berth_core::pool::{LiveReservations, Pool};
+use berth_core::planner;
+use berth_core::pool::{LiveReservations, Pool, Waiting};
 use berth_core::request::Target;
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
@@ -26,26 +27,7 @@ pub struct Queries<'a> {
 #[derive(Clone, Debug)]
 pub struct Standing {
     pub record: Record,
-    pub wait: Option<Wait>,
-}
-
-impl Standing {
-    /// `pool` is the record's own, and includes it.
-    pub(crate) fn in_pool(
-        record: Record,
-        pool: &Pool,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Self {
-        let mut wait = None;
-        if record.summary.status() == Status::Queued {
-            wait = planner::plan(pool, settings, now)
-                .waits
-                .into_iter()
-                .find(|wait| wait.id == record.summary.id);
-        }
-        Self { record, wait }
-    }
+    pub waiting: Option<Waiting>,
 }
 
 impl Queries<'_> {
@@ -117,19 +99,50 @@ impl Queries<'_> {
         Ok(Resolved::Found(Box::new(found)))
     }
 
-    /// Works out a record's place in the queue.
+    /// Looks up a record's place in the queue.
     pub async fn standing(
         &self,
         record: Record,
         settings: &Settings,
     ) -> Result<Standing, StoreError> {
-        if record.summary.status() != Status::Queued {
-            return Ok(Standing { record, wait: None });
+        let summary = &record.summary;
+        let mut waiting = None;
+        if summary.status() == Status::Queued {
+            let mut waits = self
+                .waits(&summary.resources.kind.pool, &[&summary.id], settings)
+                .await?;
+            waiting = waits.remove(&summary.id);
         }
-        let pool = self
-            .pool(&record.summary.resources.kind.pool, settings)
-            .await?;
-        Ok(Standing::in_pool(record, &pool, settings, self.now()))
+        Ok(Standing { record, waiting })
+    }
+
+    /// What the calendar says of these queued requests of one pool, and perhaps of others.
+    ///
+    /// The pool is read only for a request that the calendar does not list as waiting: it is about to
+    /// start, or has only just come. It is then told no start that is not stored.
+    pub async fn waits(
+        &self,
+        pool: &PoolName,
+        ids: &[&ReservationId],
+        settings: &Settings,
+    ) -> Result<BTreeMap<ReservationId, Waiting>, StoreError> {
+        let mut waits = self.store.waits(pool, ids).await?;
+        if ids.iter().all(|&id| waits.contains_key(id)) {
+            return Ok(waits);
+        }
+        let pool = self.pool(pool, settings).await?;
+        for wait in planner::plan(&pool, settings, self.now()).waits {
+            let slot = pool
+                .reservations
+                .get(&wait.id)
+                .and_then(|request| pool.calendar.slot_of(request));
+            let estimated_start = slot.map(|slot| slot.promise);
+            waits.entry(wait.id.clone()).or_insert_with(|| Waiting {
+                estimated_start,
+                ..wait.waiting()
+            });
+        }
+        Ok(waits)
     }
 
     /// Whether the owner has cancelled this id before any request had it.
@@ -153,7 +166,7 @@ impl Queries<'_> {
         name: &PoolName,
         settings: &Settings,
     ) -> Result<Pool, StoreError> {
-        self.store.pool_for(owner, name, settings).await
+        Ok(self.store.pool_for(owner, name, settings).await?.pool)
     }
 
     /// A pool's live reservations, without its hosts.

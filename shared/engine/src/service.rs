@@ -5,6 +5,7 @@
 
 mod admin;
 mod amend;
+mod calendar;
 mod disks;
 mod reserve;
 
@@ -22,6 +23,7 @@ use berth_store::table::Table;
 use berth_store::{Backoff, BadItem, Basis, Store, StoreError};
 use jiff::Timestamp;
 
+pub use self::admin::Maintenance;
 pub use self::amend::Amended;
 pub use self::reserve::Reserved;
 use crate::error::{EngineError, with_causes};

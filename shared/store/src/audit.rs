@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use berth_core::decide::PublishedEvent;
 use berth_core::disk::Disk;
-use berth_core::fleet::block::{FailedStart, HostBlock};
+use berth_core::fleet::block::{FailedStart, HostBlock, Window};
 use berth_core::fleet::host::Host;
 use berth_core::health::Health;
 use berth_core::ids::ReservationId;
+use berth_core::pool::{Slot, Waiting};
 use berth_core::reservation::{Record, Summary};
 use serde_json::Value;
 
+use crate::calendar::Shard;
 use crate::error::{BadItem, StoreError};
 use crate::items::{Head, OwnedId, Receipt, SettingsItem, Usage};
 use crate::keys::{ItemKind, RESERVATION};
@@ -85,6 +87,9 @@ pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
         ItemKind::Entry | ItemKind::Ledger => item.view::<Summary>().map(drop),
         ItemKind::Host => item.view::<Host>().map(drop),
         ItemKind::HostBlock => item.view::<HostBlock>().map(drop),
+        ItemKind::Window => item.view::<Window>().map(drop),
+        ItemKind::Slots => item.read::<Shard<Slot>>().map(drop),
+        ItemKind::Waits => item.view::<Shard<Waiting>>().map(drop),
         ItemKind::FailedStart => item.view::<FailedStart>().map(drop),
         ItemKind::Watcher => item.view::<Watcher>().map(drop),
         ItemKind::Event => item.view::<PublishedEvent>().map(drop),

@@ -3,10 +3,11 @@
 use berth_core::decide::{Decision, PublishedEvent};
 use berth_core::disk::Disk;
 use berth_core::ids::MessageId;
-use berth_core::reservation::{Record, Summary};
+use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::{Limits, Settings};
 use jiff::Timestamp;
 
+use crate::calendar::PoolUpdate;
 use crate::disks::{self, StoredDisks};
 use crate::error::{BadItem, StoreError};
 use crate::items::{Head, OwnedId, Receipt, Stored, Usage};
@@ -23,16 +24,18 @@ pub enum Basis<'a> {
     New {
         owned_id: &'a Stored<OwnedId>,
         disks: Option<&'a StoredDisks>,
+        /// For a booking.
+        pool: Option<PoolUpdate>,
     },
     /// The record alone.
     Record(&'a Stored<Record>),
-    /// A user's message about the record, which gets a receipt. An extension was also planned from
-    /// the pool's head.
+    /// A user's message about the record, which gets a receipt.
     Message {
         record: &'a Stored<Record>,
         message_id: &'a MessageId,
         receipt: Receipt,
-        head: Option<Stored<Head>>,
+        /// For an extension.
+        pool: Option<PoolUpdate>,
     },
     /// A grant. The head is brought up to date, ready for the next grant of the same plan.
     Grant {
@@ -63,11 +66,17 @@ impl<'a> Basis<'a> {
         }
     }
 
+    fn pool_update(&self) -> Option<&PoolUpdate> {
+        match self {
+            Self::New { pool, .. } | Self::Message { pool, .. } => pool.as_ref(),
+            Self::Record(_) | Self::Grant { .. } => None,
+        }
+    }
+
     fn shared(&self) -> Shared {
         match self {
-            Self::New { .. } | Self::Record(_) => Shared::default(),
-            Self::Message { head, .. } => Shared {
-                head: head.clone(),
+            Self::New { .. } | Self::Record(_) | Self::Message { .. } => Shared {
+                head: self.pool_update().map(|update| update.head.clone()),
                 ..Shared::default()
             },
             Self::Grant {
@@ -94,11 +103,14 @@ impl Store {
         let was = before.map(|before| &before.value.summary);
         let events = decision.events(before.map_or(0, |before| before.revision) + 1);
         let digest_change = digest(was) ^ digest([&decision.record().summary]);
-        let shared = self.read_shared(decision, basis.shared()).await?;
+        let shared = self.read_shared(decision, was, basis.shared()).await?;
 
         let mut writes = record_writes(decision.record(), &basis, &settings.limits)?;
         writes.extend(shared_writes(decision, shared, digest_change)?);
         writes.extend(other_writes(decision, &basis, settings)?);
+        if let Some(update) = basis.pool_update() {
+            writes.extend(self.writes_of(update).await?);
+        }
         for event in &events {
             writes.push(event_write(event)?);
         }
@@ -115,6 +127,7 @@ impl Store {
     async fn read_shared(
         &self,
         decision: &Decision,
+        was: Option<&Summary>,
         mut shared: Shared,
     ) -> Result<Shared, StoreError> {
         let summary = &decision.record().summary;
@@ -128,6 +141,22 @@ impl Store {
             shared.usage = self
                 .total(Key::usage(&summary.owner), &mut shared.touches)
                 .await?;
+        }
+        let has_left_queue = was.is_some_and(|was| was.status() == Status::Queued)
+            && summary.status() != Status::Queued;
+        if has_left_queue && shared.usage.is_none() && shared.touches.is_empty() {
+            let usage = self
+                .item(Key::usage(&summary.owner))
+                .await?
+                .and_then(|item| item.read::<Usage>().ok());
+            shared.usage = usage.filter(|usage| {
+                usage
+                    .value
+                    .promised
+                    .values()
+                    .flatten()
+                    .any(|promised| promised.id == summary.id)
+            });
         }
         if effects.disk.is_some()
             && shared.disk.is_none()
@@ -235,6 +264,10 @@ fn shared_writes(
     if let Some(Stored { value, revision }) = shared.head {
         let head = Head {
             digest: value.digest ^ digest_change,
+            unused_share: effects.unused_share.map_or(value.unused_share, |latest| {
+                value.unused_share.averaged_with(latest)
+            }),
+            ..value
         };
         writes.push(Write::Swap(Item::after(
             revision,
@@ -242,12 +275,15 @@ fn shared_writes(
             &head,
         )?));
     }
-    if let Some(Stored { value, revision }) = shared.usage {
-        let usage = Usage {
-            slices: effects
-                .quota
-                .map_or(value.slices, |effect| effect.applied_to(value.slices)),
-        };
+    if let Some(Stored {
+        value: mut usage,
+        revision,
+    }) = shared.usage
+    {
+        if let Some(effect) = effects.quota {
+            usage.slices = effect.applied_to(usage.slices);
+        }
+        usage.follow(summary);
         writes.push(Write::Swap(Item::after(
             revision,
             Key::usage(&summary.owner),

@@ -1,11 +1,14 @@
-//! Writing a pool's inventory and its blocks.
+//! Writing a pool's inventory, its blocks and its windows.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use berth_core::fleet::block::{HostBlock, Quarantine};
+use berth_core::fleet::block::{HostBlock, Quarantine, Window};
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName};
+use berth_core::pool::Pool;
 
+use crate::backoff::Backoff;
 use crate::error::StoreError;
 use crate::keys::HOST;
 use crate::snapshot::PoolSnapshot;
@@ -14,6 +17,9 @@ use crate::table::{Item, Key, Write};
 
 /// DynamoDB's limit, less one for the head.
 const WRITES_PER_TRANSACTION: usize = 99;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const TRIES: u32 = 6;
 
 impl Store {
     /// Writes hosts into a pool's inventory, or with `None` takes them out. Says whether anything
@@ -27,13 +33,18 @@ impl Store {
         hosts: BTreeMap<HostName, Option<Host>>,
     ) -> Result<bool, StoreError> {
         let mut writes = Vec::new();
+        let mut newcomers = Vec::new();
         for (name, host) in hosts {
             let key = Key::in_pool(&snapshot.name, HOST, &name);
             match host {
                 host if host.as_ref() == snapshot.pool.hosts.get(&name) => {}
                 Some(host) => {
                     writes.push(Write::Put(Item::after(0, key, &host)?));
-                    snapshot.pool.hosts.insert(host);
+                    if snapshot.pool.hosts.contains(&name) {
+                        snapshot.pool.hosts.insert(host);
+                    } else {
+                        newcomers.push(host);
+                    }
                 }
                 None => {
                     writes.push(Write::Delete(key));
@@ -49,16 +60,28 @@ impl Store {
             // Another pool may take a host that has left this one, so a grant that was planned with
             // it must fail.
             let removes_a_host = batch.iter().any(|write| matches!(write, Write::Delete(_)));
-            let written = if removes_a_host && snapshot.can_grant() {
-                self.transact_with_head(snapshot, batch.to_vec()).await
+            if removes_a_host && snapshot.can_grant() {
+                match self.transact_with_head(snapshot, batch.to_vec()).await {
+                    Ok(()) => {}
+                    // Another invocation has changed the pool, and the next tick writes what is left.
+                    Err(StoreError::Conflict) => newcomers.clear(),
+                    Err(error) => return Err(error),
+                }
             } else {
-                self.table.transact(batch.to_vec()).await
-            };
-            match written {
-                // Another invocation is writing the same news. The snapshot has it either way.
-                Ok(()) | Err(StoreError::Conflict) => {}
-                Err(error) => return Err(error),
+                // Another invocation may be writing the same news.
+                let backoff = Backoff::new(FIRST_PAUSE);
+                backoff
+                    .retry(
+                        || self.table.transact(batch.to_vec()),
+                        |error, tries| matches!(error, StoreError::Conflict) && tries < TRIES,
+                    )
+                    .await?;
             }
+        }
+        // Other pools and other invocations go by the stored inventory, so a host is not lent before it
+        // is there.
+        for host in newcomers {
+            snapshot.pool.hosts.insert(host);
         }
         Ok(differed)
     }
@@ -96,25 +119,72 @@ impl Store {
         Ok(())
     }
 
-    /// Ends a host's drain and quarantine, and forgets its failed starts.
+    /// Plans maintenance. It goes through the head, so that no grant that was planned without it
+    /// lands after it.
+    pub async fn add_windows(
+        &self,
+        snapshot: &mut PoolSnapshot,
+        windows: &[Window],
+    ) -> Result<(), StoreError> {
+        for batch in windows.chunks(WRITES_PER_TRANSACTION) {
+            let writes = batch
+                .iter()
+                .map(|window| window_write(&snapshot.name, window))
+                .collect::<Result<_, _>>()?;
+            if snapshot.can_grant() {
+                self.transact_with_head(snapshot, writes).await?;
+            } else {
+                self.table.transact(writes).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives another pool the drain, quarantine and windows of a host that has moved there.
+    pub async fn copy_blocks(
+        &self,
+        from: &Pool,
+        to: &PoolName,
+        host: &HostName,
+    ) -> Result<(), StoreError> {
+        let block = from.blocks.get(host).map(|block| block_write(to, block));
+        let windows = from
+            .windows
+            .get(host)
+            .into_iter()
+            .flatten()
+            .map(|window| window_write(to, window));
+        let writes = block
+            .into_iter()
+            .chain(windows)
+            .collect::<Result<Vec<_>, _>>()?;
+        self.write_in_batches(&writes).await
+    }
+
+    /// Ends a host's drain, quarantine and windows, and forgets its failed starts.
     pub async fn unblock_host(&self, pool: &PoolName, host: &HostName) -> Result<(), StoreError> {
-        let failures = self
-            .table
-            .all(Key::failed_start(pool, host, ""))
-            .await?
-            .into_iter()
-            .map(|item| item.key);
-        let keys = [false, true]
-            .map(|is_timed| Key::block(pool, host, is_timed))
-            .into_iter()
-            .chain(failures);
-        self.table
-            .transact(
-                keys.take(WRITES_PER_TRANSACTION)
-                    .map(Write::Delete)
-                    .collect(),
-            )
+        let mut keys = Vec::from([false, true].map(|is_timed| Key::block(pool, host, is_timed)));
+        for prefix in [
+            Key::window(pool, host, None),
+            Key::failed_start(pool, host, ""),
+        ] {
+            keys.extend(
+                self.table
+                    .all(prefix)
+                    .await?
+                    .into_iter()
+                    .map(|item| item.key),
+            );
+        }
+        self.write_in_batches(&Vec::from_iter(keys.into_iter().map(Write::Delete)))
             .await
+    }
+
+    async fn write_in_batches(&self, writes: &[Write]) -> Result<(), StoreError> {
+        for batch in writes.chunks(WRITES_PER_TRANSACTION) {
+            self.table.transact(batch.to_vec()).await?;
+        }
+        Ok(())
     }
 
     /// Makes these writes if no allocation has changed since the pool was read, and fails whatever
@@ -134,6 +204,11 @@ impl Store {
         head.revision += 1;
         Ok(())
     }
+}
+
+fn window_write(pool: &PoolName, window: &Window) -> Result<Write, StoreError> {
+    let key = Key::window(pool, &window.host, Some(window.from));
+    Ok(Write::Put(Item::after(0, key, window)?.until(window.until)))
 }
 
 fn block_write(pool: &PoolName, block: &HostBlock) -> Result<Write, StoreError> {

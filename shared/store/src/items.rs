@@ -1,7 +1,11 @@
 //! The store's own kinds of item, and how any item is encoded and decoded.
 
+use std::collections::BTreeMap;
+
 use berth_core::facts::{ChangeError, Note, Refusal};
 use berth_core::ids::PoolName;
+use berth_core::pool::{Commitment, UnusedShare};
+use berth_core::reservation::{Status, Summary};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -19,16 +23,55 @@ pub struct Stored<T> {
     pub revision: u64,
 }
 
-/// Changes with every allocation of a pool. See [`crate::PoolSnapshot`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
-    pub(crate) digest: u64,
+impl<T> Stored<T> {
+    /// As it is once its value has been written.
+    pub(crate) fn written(self) -> Self {
+        Self {
+            revision: self.revision + 1,
+            ..self
+        }
+    }
 }
 
-/// What one owner holds in all pools, in sevenths of a GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Changes with every allocation and slot of a pool. See [`crate::PoolSnapshot`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub(crate) digest: u64,
+    pub(crate) slots_digest: u64,
+    pub(crate) unused_share: UnusedShare,
+}
+
+/// What one owner holds and is promised, in all pools.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// Sevenths of a GPU.
     pub slices: u32,
+    /// No list is empty.
+    pub promised: BTreeMap<PoolName, Vec<Commitment>>,
+}
+
+impl Usage {
+    /// Keeps a reservation's commitment in step with it: whole while it waits, and gone after.
+    pub(crate) fn follow(&mut self, summary: &Summary) {
+        self.retain_promised(|promised| {
+            promised.id != summary.id || summary.status() == Status::Queued
+        });
+        for promised in self
+            .promised
+            .values_mut()
+            .flatten()
+            .filter(|promised| promised.id == summary.id)
+        {
+            promised.slices = summary.slices_to_come();
+        }
+    }
+
+    pub(crate) fn retain_promised(&mut self, is_kept: impl Fn(&Commitment) -> bool) {
+        self.promised.retain(|_, commitments| {
+            commitments.retain(&is_kept);
+            !commitments.is_empty()
+        });
+    }
 }
 
 /// An id in its owner's list.
@@ -67,7 +110,7 @@ pub(crate) struct SettingsItem {
     pub pools: Vec<PoolName>,
 }
 
-stored_as_is!(Head, Usage, OwnedId, Receipt, SettingsItem);
+stored_as_is!(OwnedId, Receipt, SettingsItem);
 
 impl Item {
     /// The item that follows `revision`.

@@ -11,6 +11,7 @@ pub(crate) const ENTRY: &str = "entry#";
 pub(crate) const HOST: &str = "host#";
 pub(crate) const CLOSURE: &str = "closure#";
 pub(crate) const FAILED_START: &str = "failed-start#";
+pub(crate) const WINDOW: &str = "window#";
 pub(crate) const RESERVATION: &str = "reservation#";
 
 /// An item's partition and sort key.
@@ -32,6 +33,9 @@ pub(crate) enum ItemKind {
     Entry,
     Host,
     HostBlock,
+    Window,
+    Slots,
+    Waits,
     FailedStart,
     Usage,
     OwnedId,
@@ -53,6 +57,8 @@ impl ItemKind {
             Self::LastGoodSettings
                 | Self::Health
                 | Self::Host
+                | Self::Slots
+                | Self::Waits
                 | Self::FailedStart
                 | Self::Watcher
                 | Self::Event
@@ -84,6 +90,9 @@ impl Key {
             ("pool", "entry") => ItemKind::Entry,
             ("pool", "host") => ItemKind::Host,
             ("pool", "closure") => ItemKind::HostBlock,
+            ("pool", "window") => ItemKind::Window,
+            ("pool", "calendar-slots") => ItemKind::Slots,
+            ("pool", "calendar-waits") => ItemKind::Waits,
             ("pool", "failed-start") => ItemKind::FailedStart,
             ("owner", "usage") => ItemKind::Usage,
             ("owner", "reservation") => ItemKind::OwnedId,
@@ -156,6 +165,21 @@ impl Key {
             CLOSURE,
             &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }),
         )
+    }
+
+    /// Without a time, what the keys of all that host's windows begin with.
+    pub(crate) fn window(pool: &PoolName, host: &HostName, from: Option<Timestamp>) -> Self {
+        let from = from.map(|from| format!("{from:.0}")).unwrap_or_default();
+        Self::in_pool(pool, WINDOW, &format!("{host}#{from}"))
+    }
+
+    /// It sorts before the entries, so a query reads a slot before it reads that slot's request.
+    pub(crate) fn slots(pool: &PoolName, shard: u64) -> Self {
+        Self::in_pool(pool, "calendar-slots#", &shard.to_string())
+    }
+
+    pub(crate) fn waits(pool: &PoolName, shard: u64) -> Self {
+        Self::in_pool(pool, "calendar-waits#", &shard.to_string())
     }
 
     /// With an empty owner, what the keys of all that host's failed starts begin with.

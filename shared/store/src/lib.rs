@@ -7,11 +7,13 @@
 //! | | `health` | How the latest tick fared |
 //! | `reservation#ID` | `record` | The whole record |
 //! | | `message#ID` | A receipt, so that a repeat changes nothing |
-//! | `pool#NAME` | `head` | A digest of the pool's allocations |
+//! | `pool#NAME` | `head` | Digests of the pool's allocations and slots |
+//! | | `calendar-slots#N`, `calendar-waits#N` | The slots, and what waiting users are told, in shards |
 //! | | `entry#ID` | A copy of a live reservation's summary |
 //! | | `host#NAME`, `closure#NAME#KIND` | The inventory, and drains and quarantines |
+//! | | `window#HOST#TIME` | Planned maintenance |
 //! | | `failed-start#HOST#OWNER` | Evidence against a host |
-//! | `owner#ID` | `usage` | What the owner holds in all pools |
+//! | `owner#ID` | `usage` | What the owner holds and is promised in all pools |
 //! | | `reservation#ID` | The owner's ids, and cancels that came early |
 //! | | `ended#TIME#ID` | The summaries of the owner's ended reservations |
 //! | | `disks`, `disk-message#ID` | A revision for the owner's set of disks, and receipts |
@@ -28,6 +30,7 @@ pub mod table;
 
 mod audit;
 mod backoff;
+mod calendar;
 mod commit;
 mod disks;
 #[cfg(feature = "dynamodb")]
@@ -39,6 +42,7 @@ mod items;
 mod keys;
 mod ledger;
 mod outbox;
+mod owners;
 mod pools;
 mod records;
 mod repair;
@@ -48,6 +52,7 @@ mod watchers;
 
 pub use self::audit::Audit;
 pub use self::backoff::Backoff;
+pub use self::calendar::PoolUpdate;
 pub use self::commit::Basis;
 pub use self::disks::StoredDisks;
 #[cfg(feature = "dynamodb")]

@@ -11,7 +11,7 @@ use berth_core::settings::Settings;
 
 use crate::backoff::Backoff;
 use crate::error::{BadItem, StoreError};
-use crate::items::{Stored, Usage};
+use crate::items::Stored;
 use crate::keys::{ENTRY, ItemKind};
 use crate::snapshot::{PoolEntries, PoolRead, PoolSnapshot, digest};
 use crate::store::Store;
@@ -25,7 +25,7 @@ impl Store {
     /// Reads a pool, again and again until its allocations match its head.
     ///
     /// If they never do, though nothing changes between the reads, the pool is marked as
-    /// inconsistent.
+    /// inconsistent. Slots that never match are taken as they are, since a plan checks each one.
     pub async fn pool(
         &self,
         name: &PoolName,
@@ -36,15 +36,20 @@ impl Store {
         for _ in 0..MOST_READS {
             let mut snapshot = self.read_pool_once(name, settings).await?;
             let read_digest = digest(snapshot.pool.reservations.iter());
-            let seen = (snapshot.head.clone(), read_digest);
+            let slots_digest = snapshot.slots_digest();
+            let seen = (snapshot.head.clone(), read_digest, slots_digest);
             let repeats = mismatches
                 .iter()
                 .filter(|&earlier| *earlier == seen)
                 .count();
-            snapshot.pool.is_inconsistent |= repeats >= REPEATS_FOR_INCONSISTENT;
-            if snapshot.pool.is_inconsistent || read_digest == snapshot.head.value.digest {
-                self.read_usage_and_disks(&mut snapshot.pool, settings)
-                    .await?;
+            let head = snapshot.head.value;
+            let is_lasting = repeats >= REPEATS_FOR_INCONSISTENT;
+            let is_whole = read_digest == head.digest
+                && slots_digest == head.slots_digest
+                && (repeats > 0 || !snapshot.has_slot_without_entry());
+            snapshot.pool.is_inconsistent |= is_lasting && read_digest != head.digest;
+            if is_whole || is_lasting || snapshot.pool.is_inconsistent {
+                self.read_owners(&mut snapshot, &settings.limits).await?;
                 return Ok(snapshot);
             }
             mismatches.push(seen);
@@ -79,12 +84,12 @@ impl Store {
         owner: &OwnerId,
         name: &PoolName,
         settings: &Settings,
-    ) -> Result<Pool, StoreError> {
-        let mut pool = self.pool(name, settings).await?.pool;
-        if settings.limits.gpus_per_user.is_some() && !pool.hosts.is_empty() {
-            self.read_usage_into(&mut pool, vec![owner.clone()]).await?;
+    ) -> Result<PoolSnapshot, StoreError> {
+        let mut snapshot = self.pool(name, settings).await?;
+        if settings.limits.gpus_per_user.is_some() && !snapshot.pool.hosts.is_empty() {
+            self.read_usage(&mut snapshot, vec![owner.clone()]).await?;
         }
-        Ok(pool)
+        Ok(snapshot)
     }
 
     async fn read_pool_once(
@@ -108,6 +113,8 @@ impl Store {
             head: Stored::default(),
             pool,
             bad_items,
+            shards: BTreeMap::new(),
+            usage: BTreeMap::new(),
         };
         for item in items {
             if let Err(bad) = add_item(&mut snapshot, &item) {
@@ -146,85 +153,36 @@ impl Store {
         }
         Ok(entries)
     }
-
-    /// Adds what the planner needs to know of the queued requests' owners and disks.
-    async fn read_usage_and_disks(
-        &self,
-        pool: &mut Pool,
-        settings: &Settings,
-    ) -> Result<(), StoreError> {
-        if settings.limits.gpus_per_user.is_some() {
-            let owners = pool
-                .reservations
-                .queue()
-                .iter()
-                .map(|request| request.owner.clone())
-                .collect();
-            self.read_usage_into(pool, owners).await?;
-        }
-        let with_disks = pool
-            .reservations
-            .queue()
-            .into_iter()
-            .filter(|request| request.resources.disk.is_some());
-        let with_disks: Vec<_> = with_disks.cloned().collect();
-        self.read_disks_into(pool, &with_disks).await
-    }
-
-    /// The requests of an owner whose usage cannot be read are set aside.
-    async fn read_usage_into(
-        &self,
-        pool: &mut Pool,
-        owners: Vec<OwnerId>,
-    ) -> Result<(), StoreError> {
-        let owners: BTreeMap<_, _> = owners
-            .into_iter()
-            .map(|owner| (Key::usage(&owner), owner))
-            .collect();
-        let items = self
-            .table
-            .get(&Vec::from_iter(owners.keys().cloned()))
-            .await?;
-        let held_here = pool.reservations.held_by_owner();
-        for item in items {
-            let Some(owner) = owners.get(&item.key) else {
-                continue;
-            };
-            if let Ok(usage) = item.read::<Usage>() {
-                let here = held_here.get(owner).copied().unwrap_or_default();
-                pool.held_elsewhere
-                    .insert(owner.clone(), usage.value.slices.saturating_sub(here));
-            } else {
-                let requests = pool
-                    .reservations
-                    .queue()
-                    .into_iter()
-                    .filter(|request| request.owner == *owner);
-                pool.set_aside
-                    .extend(requests.map(|request| request.id.clone()));
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Adds any item of the pool but an entry.
-fn add_item(
-    PoolSnapshot { head, pool, .. }: &mut PoolSnapshot,
-    item: &Item,
-) -> Result<(), BadItem> {
+fn add_item(snapshot: &mut PoolSnapshot, item: &Item) -> Result<(), BadItem> {
+    let PoolSnapshot { head, pool, .. } = snapshot;
+    let host = || HostName::from(item.key.sort.split('#').nth(1).unwrap_or_default());
+    let unreadable_block = || HostBlock::Drain {
+        host: host(),
+        reason: "the item that closed it cannot be read".to_owned(),
+    };
     match item.key.kind() {
-        ItemKind::Head => *head = item.read().inspect_err(|_| pool.is_inconsistent = true)?,
+        ItemKind::Head => {
+            *head = item.read().inspect_err(|_| pool.is_inconsistent = true)?;
+            pool.unused_share = head.value.unused_share;
+        }
+        ItemKind::Slots | ItemKind::Waits => snapshot.add_shard(item)?,
+        ItemKind::Window => {
+            let window = item
+                .view()
+                .inspect_err(|_| drop(pool.blocks.insert(host(), unreadable_block())))?;
+            pool.windows.entry(host()).or_default().push(window);
+        }
         ItemKind::Host => pool.hosts.insert(item.view()?),
         ItemKind::FailedStart => pool.failed_starts.push(item.view()?),
         ItemKind::HostBlock => {
-            let host = HostName::from(item.key.sort.split('#').nth(1).unwrap_or_default());
             let block = item.view::<HostBlock>();
-            let reason = "the item that closed it cannot be read".to_owned();
             // A drain's key sorts before a quarantine's, so the drain wins.
             pool.blocks
-                .entry(host.clone())
-                .or_insert(block.clone().unwrap_or(HostBlock::Drain { host, reason }));
+                .entry(host())
+                .or_insert(block.clone().unwrap_or_else(|_| unreadable_block()));
             block?;
         }
         _ => {}

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::decide::{Change, decide};
 use berth_core::disk::Disk;
 use berth_core::ids::{PoolName, ReservationId};
-use berth_core::reservation::{Record, Summary};
+use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
 use jiff::Timestamp;
 
@@ -301,6 +301,7 @@ impl Store {
                         key,
                         Head {
                             digest: digest(in_pool),
+                            ..readable_or_default(stored)
                         },
                     )?
                 }
@@ -308,13 +309,15 @@ impl Store {
                     let owned = summaries
                         .iter()
                         .filter(|summary| Key::usage(&summary.owner) == *key);
-                    correction(
-                        stored,
-                        key,
-                        Usage {
-                            slices: owned.map(Summary::held_slices).sum(),
-                        },
-                    )?
+                    let mut usage: Usage = readable_or_default(stored);
+                    usage.slices = owned.clone().map(Summary::held_slices).sum();
+                    // The next plan of each pool puts back any commitment that is missing.
+                    usage.retain_promised(|promised| {
+                        owned.clone().any(|summary| {
+                            summary.id == promised.id && summary.status() == Status::Queued
+                        })
+                    });
+                    correction(stored, key, usage)?
                 }
                 _ => stored
                     .map(|disk| holder_correction(disk, &summaries))
@@ -349,6 +352,10 @@ impl Survey {
             self.guards.insert(key.clone());
         }
     }
+}
+
+fn readable_or_default<T: Persist + Default>(stored: Option<&Item>) -> T {
+    stored.and_then(|item| item.view().ok()).unwrap_or_default()
 }
 
 /// The write that gives an item this value, unless it has it. A missing item stands for the

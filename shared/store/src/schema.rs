@@ -6,6 +6,7 @@
 //! during a deploy.
 
 mod allocation;
+mod calendar;
 mod disk;
 mod event;
 mod fleet;
@@ -14,5 +15,6 @@ mod persist;
 mod record;
 mod resources;
 mod summary;
+mod totals;
 
 pub use self::persist::{Impossible, Persist, from_json, to_json};

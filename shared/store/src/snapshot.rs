@@ -1,14 +1,15 @@
 //! A pool as it was read, and the digest that proves a read to be whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::ids::{PoolName, ReservationId};
+use berth_core::ids::{OwnerId, PoolName, ReservationId};
 use berth_core::pool::{LiveReservations, Pool};
 use berth_core::reservation::Summary;
 use uuid::Uuid;
 
 use crate::error::BadItem;
-use crate::items::{Head, Stored};
+use crate::items::{Head, Stored, Usage};
+use crate::keys::Key;
 
 /// A pool with its hosts and its head. Only this can be planned from.
 ///
@@ -17,6 +18,8 @@ use crate::items::{Head, Stored};
 /// and every commit that changes an allocation updates the head in the same transaction. A reader
 /// computes the digest of what it read, and reads again until that equals the head's. A grant is
 /// then conditional on the head's revision.
+///
+/// The slots are covered in the same way, by a digest of their items.
 ///
 /// For example, a pool holds A, so its head holds `a`. A query passes the place of B's entry, then
 /// B is granted and the head becomes `a ^ b`, and then the query reads the head. The reader has
@@ -28,6 +31,10 @@ pub struct PoolSnapshot {
     pub head: Stored<Head>,
     pub pool: Pool,
     pub bad_items: Vec<BadItem>,
+    /// The bodies of the calendar's items. That of a bad item is empty.
+    pub(crate) shards: BTreeMap<Key, String>,
+    /// That of the owners whose slots other pools must know of.
+    pub(crate) usage: BTreeMap<OwnerId, Stored<Usage>>,
 }
 
 /// Only a pool's live reservations, unchecked against its head. That is enough to end leases and to
@@ -150,9 +157,13 @@ pub(crate) fn digest<'a>(summaries: impl IntoIterator<Item = &'a Summary>) -> u6
             summary.attempts,
             summary.resources.lease.as_secs()
         );
-        digest
-            ^ Uuid::new_v5(&Uuid::NAMESPACE_OID, allocation.as_bytes())
-                .as_u64_pair()
-                .1
+        digest ^ hash(&allocation)
     })
+}
+
+/// Digests and shards are stored, so this can never change.
+pub(crate) fn hash(text: &str) -> u64 {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes())
+        .as_u64_pair()
+        .1
 }

@@ -1,6 +1,6 @@
-//! A pool of equal hosts, without limits or allowances.
+//! A pool of equal hosts, without allowances.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use berth_core::decide::{Change, decide, queued_summary};
@@ -17,6 +17,29 @@ use crate::trace::Job;
 
 const TYPE: &str = "p5.48xlarge";
 
+/// Each label with its number of values.
+const LABELS: [(&str, usize); 3] = [("rack", 7), ("row", 3), ("shelf", 2)];
+/// Labels that every host has.
+const FLAGS: usize = 14;
+
+/// The parts of a request that a trace does not give.
+#[derive(Default)]
+pub struct Asked {
+    pub owner: String,
+    pub minutes: u32,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// Labels that no other number gets: one that picks some of the hosts, and the number's own flags.
+pub fn labels_of(number: usize) -> BTreeMap<String, String> {
+    let (key, values) = LABELS[number % LABELS.len()];
+    let flags = (0..FLAGS).filter(|flag| number >> flag & 1 == 1);
+    let flags = flags.map(|flag| (format!("flag-{flag}"), "on".to_owned()));
+    flags
+        .chain([(key.to_owned(), (number / LABELS.len() % values).to_string())])
+        .collect()
+}
+
 pub struct Fleet {
     pub pool: Pool,
     pub settings: Settings,
@@ -30,10 +53,20 @@ pub fn minute(number: u32) -> Timestamp {
 }
 
 impl Fleet {
-    pub fn new(hosts: usize) -> Result<Self> {
-        let settings =
-            Settings::parse("timing = { startup_allowance = '0s', teardown_allowance = '0s' }")?;
-        let host = |number| sample::host(&format!("host-{number:04}"), TYPE, &settings.catalogue);
+    /// `limits` are lines of the settings. Each host has a rack, a row and a shelf as labels.
+    pub fn new(hosts: usize, limits: &str) -> Result<Self> {
+        let settings = Settings::parse(&format!(
+            "timing = {{ startup_allowance = '0s', teardown_allowance = '0s' }}\n{limits}"
+        ))?;
+        let host = |number: usize| {
+            let mut host = sample::host(&format!("host-{number:04}"), TYPE, &settings.catalogue)?;
+            host.labels.extend(
+                LABELS.map(|(key, values)| (key.to_owned(), (number % values).to_string())),
+            );
+            host.labels
+                .extend((0..FLAGS).map(|flag| (format!("flag-{flag}"), "on".to_owned())));
+            Some(host)
+        };
         let mut pool = Pool::empty(&settings);
         (0..hosts)
             .filter_map(host)
@@ -47,20 +80,19 @@ impl Fleet {
     }
 
     /// Puts a job at the end of the queue.
-    pub fn submit(&mut self, number: usize, job: &Job) -> Result<()> {
-        let kind = self.settings.catalogue.resolve("h100")?;
-        let lease = SignedDuration::from_mins(job.duration_minutes.into());
+    pub fn submit(&mut self, number: usize, job: &Job, asked: Asked) -> Result<()> {
         let resources = Resources {
-            kind,
+            kind: self.settings.catalogue.resolve("h100")?,
             gpu_count: job.gpu_count,
             nodes: job.nodes,
-            lease,
+            lease: SignedDuration::from_mins(asked.minutes.into()),
+            node_labels: asked.labels,
             ..Resources::default()
         };
         let at = self.now + SignedDuration::from_nanos(number.try_into()?);
         let summary = queued_summary(
             number.to_string().into(),
-            &Caller::named("bench"),
+            &Caller::named(&asked.owner),
             resources,
             at,
         );
@@ -78,7 +110,11 @@ impl Fleet {
     ) -> Result<()> {
         let mut record = self.records.remove(id).context("it has no record")?;
         for change in changes {
-            record = decide(&record, change, &self.settings, self.now).into_record();
+            let decision = decide(&record, change, &self.settings, self.now);
+            if let Some(latest) = decision.effects().unused_share {
+                self.pool.unused_share = self.pool.unused_share.averaged_with(latest);
+            }
+            record = decision.into_record();
         }
         self.pool.update(&record.summary);
         if record.summary.is_live() {

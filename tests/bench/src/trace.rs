@@ -6,12 +6,25 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 /// One line of a trace. Other columns are ignored.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Job {
     pub submit_minute: u32,
+    #[serde(default)]
+    pub user: String,
     pub gpu_count: u32,
     pub nodes: u32,
     pub duration_minutes: u32,
+}
+
+impl Job {
+    /// The next of the leases that people usually ask for.
+    pub fn rounded_minutes(&self) -> u32 {
+        let usual = [1, 2, 4, 8, 12, 24, 48, 72, 168].map(|hours| hours * 60);
+        usual
+            .into_iter()
+            .find(|&minutes| minutes >= self.duration_minutes)
+            .unwrap_or(self.duration_minutes)
+    }
 }
 
 /// A CSV file's jobs, in the order of their arrival.
@@ -46,7 +59,7 @@ pub fn read(path: &Path) -> Result<Vec<Job>> {
 /// full.
 pub fn generate(count: usize) -> Vec<Job> {
     let mut dice = fastrand::Rng::with_seed(1);
-    let job = |_| {
+    let job = |number| {
         let (gpu_count, nodes) = match dice.u8(..100) {
             ..84 => (1, 1),
             84..88 => (2, 1),
@@ -57,6 +70,7 @@ pub fn generate(count: usize) -> Vec<Job> {
         let duration_minutes = (10.0 * 180_f64.powf(dice.f64())) as u32;
         Job {
             submit_minute: dice.u32(..7 * 24 * 60),
+            user: format!("user-{}", number % 10),
             gpu_count,
             nodes,
             duration_minutes,

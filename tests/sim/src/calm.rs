@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_cluster::Installation;
+use berth_core::fleet::host::Host;
 use berth_engine::{Cause, Engine, GitHub, ReservationService, WakeUp, Waker};
 use berth_store::table::Table;
 
@@ -23,6 +24,14 @@ pub fn cluster(hosts: &[(&str, u32, u32)]) -> Arc<MemoryCluster> {
         },
         hosts,
     ))
+}
+
+/// One more host for such a cluster.
+pub fn host(name: &str, instance_type: &str, gpus: u32, efa: u32) -> Host {
+    Host {
+        name: name.into(),
+        ..scenario::host(0, instance_type, gpus, efa, false)
+    }
 }
 
 /// An engine on the real clock. Its wake-ups go nowhere, and GitHub has a key for every user named

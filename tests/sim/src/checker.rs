@@ -3,6 +3,7 @@
 //! It sees only what is written to the table and the cluster, and what users sent. It borrows the
 //! types of the stored items to read them, and none of the code that decides anything.
 
+mod calendar;
 mod causes;
 mod changes;
 mod damage;
@@ -23,13 +24,14 @@ use berth_store::schema::from_json;
 use berth_store::table::{Item, Write};
 use jiff::Timestamp;
 
+use self::calendar::Calendars;
 pub(crate) use self::causes::Cause;
 use self::causes::Causes;
 use self::damage::BadItem;
 use self::disks::Disks;
 use self::fairness::Views;
 use crate::cluster::State;
-use crate::scenario::{Scenario, Sent};
+use crate::scenario::{Intent, Scenario, Sent, TEAM};
 use crate::trouble::Trouble;
 
 /// A reservation, an attempt and a rank.
@@ -41,6 +43,8 @@ pub(crate) struct Checker {
     pub counts: BTreeMap<&'static str, u64>,
     fleet: BTreeMap<HostName, Host>,
     quota: Option<u32>,
+    team_limit: Option<u32>,
+    has_small_share: bool,
     is_autoscaled: bool,
     troubles: Vec<Trouble>,
     /// There is no storm, so every tick does its work on time.
@@ -50,6 +54,7 @@ pub(crate) struct Checker {
     entries: BTreeMap<ReservationId, Summary>,
     usage: BTreeMap<OwnerId, u64>,
     disks: Disks,
+    calendars: Calendars,
     // What has really happened.
     /// The UID of the volume that each member mounted.
     homes: BTreeMap<Member, u32>,
@@ -98,6 +103,10 @@ fn is_over(status: Status) -> bool {
     ![Status::Queued, Status::Preparing, Status::Active].contains(&status)
 }
 
+fn counts_against_team(summary: &Summary) -> bool {
+    summary.resources.kind.pool == "h100" && TEAM.contains(&summary.owner.as_str())
+}
+
 fn gpus_of(host: &Host) -> u32 {
     host.devices
         .get(WHOLE_GPUS)
@@ -122,6 +131,8 @@ impl Checker {
         Self {
             fleet,
             quota: scenario.quota,
+            team_limit: scenario.team_limit,
+            has_small_share: scenario.has_small_share,
             is_autoscaled: scenario.is_autoscaled,
             troubles: scenario.troubles.clone(),
             is_calm: scenario.harshness == 0.0,
@@ -149,8 +160,13 @@ impl Checker {
         self.unfit.insert(pod.uid.clone());
     }
 
-    pub fn unchecked(&mut self, pod: &Object) {
-        self.unchecked.insert(member(pod));
+    /// A pod that is created again runs the check again.
+    pub fn efa_check_ended(&mut self, pod: &Object, showed_nothing: bool) {
+        if showed_nothing {
+            self.unchecked.insert(member(pod));
+        } else {
+            self.unchecked.remove(&member(pod));
+        }
     }
 
     pub fn node_joined(&mut self, host: &Host) {
@@ -187,6 +203,9 @@ impl Checker {
         let mut changed = None;
         let mut receipt = None;
         let mut disk = None;
+        let mut waits = Vec::new();
+        let mut replanned_pool = None;
+        let mut calendar = String::new();
         for write in writes {
             if let Err(violation) = self.check_overwrite(write) {
                 self.fail(violation);
@@ -220,6 +239,19 @@ impl Checker {
                         .map(|health: Health| health.problems)
                         .unwrap_or_default();
                 }
+                ("calendar-slots", _) => {
+                    self.slots_written(write.key(), body);
+                    calendar += body;
+                    replanned_pool = Some(pool);
+                }
+                ("calendar-waits", _) => {
+                    waits.push(body);
+                    calendar += body;
+                }
+                ("window", place) if body.is_empty() => {
+                    self.window_deleted(place.split('#').next().unwrap_or_default(), now)
+                }
+                ("window", _) => self.window_written(pool, body, now),
                 ("closure", _) => {
                     let block = from_json(body);
                     if let Some(Err(violation)) =
@@ -234,10 +266,18 @@ impl Checker {
         if let Some(Err(violation)) = disk.map(|disk| self.check_disk(disk, receipt, now)) {
             self.fail(violation);
         }
+        let before = changed
+            .as_ref()
+            .and_then(|after| self.records.insert(after.summary.id.clone(), after.clone()));
+        let promises = waits.iter().try_for_each(|body| self.waits_written(body));
+        if let Err(violation) =
+            promises.and(replanned_pool.map_or(Ok(()), |pool| self.check_slots(pool)))
+        {
+            self.fail(violation);
+        }
         let Some(after) = changed else {
-            return format!("writes {}", writes[0].key());
+            return format!("writes {} {calendar}", writes[0].key());
         };
-        let before = self.records.insert(after.summary.id.clone(), after.clone());
         let judged = self.check_change(before.as_ref(), &after, receipt, cluster, now);
         let judged = judged.and(self.check_grant(instance, before.as_ref(), &after.summary, now));
         let judged = judged.and(self.check_fairness(
@@ -247,6 +287,8 @@ impl Checker {
             receipt,
             now,
         ));
+        let is_forced = self.is_forced_extension(receipt);
+        let judged = judged.and(self.check_calendar(before.as_ref(), &after, is_forced, now));
         if let Err(violation) = judged
             .and_then(|()| self.check_table())
             .and_then(|()| self.check_holders())
@@ -287,6 +329,14 @@ impl Checker {
         {
             return Err(format!("P3: {gpus} GPUs are granted on {host}"));
         }
+        if let Some(limit) = self.team_limit
+            && self.held_by_team() > limit
+        {
+            return Err(format!(
+                "quota: the team holds {} GPUs",
+                self.held_by_team()
+            ));
+        }
         for owner in self.usage.keys().chain(by_owner.keys().copied()) {
             let gpus = by_owner.get(owner).copied().unwrap_or_default();
             let agrees =
@@ -299,6 +349,20 @@ impl Checker {
             }
         }
         Ok(())
+    }
+
+    fn is_forced_extension(&self, receipt: Option<&str>) -> bool {
+        let sent = receipt.and_then(|id| self.delivered.get(id));
+        sent.is_some_and(|sent| matches!(sent.intent, Intent::Extend { force: true, .. }))
+    }
+
+    fn held_by_team(&self) -> u32 {
+        let held = self
+            .entries
+            .values()
+            .filter(|summary| counts_against_team(summary));
+        held.map(|summary| summary.resources.gpu_count * hosts_held(summary).count() as u32)
+            .sum()
     }
 
     /// Every pod that can take GPUs has a claim on exactly those, and none is told older news than

@@ -214,9 +214,7 @@ impl Tended {
         self.report(|pod| {
             pod.seen.view.efa_report =
                 (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
-            if is_silent {
-                lock(&world.checker).unchecked(&pod.seen.object);
-            }
+            lock(&world.checker).efa_check_ended(&pod.seen.object, is_silent);
             if is_short {
                 lock(&world.checker).unfit(&pod.seen.object);
                 lock(&world.checker).host_is_faulty(host);

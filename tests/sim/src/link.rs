@@ -239,6 +239,9 @@ impl Table for Link {
                 world.now(),
             );
             world.log(|| format!("#{} {news}", self.instance));
+            if let Some(violation) = &lock(&world.checker).violation {
+                world.log(|| violation.clone());
+            }
             sleep(TRANSACTION_TIME).await;
             Ok(())
         })

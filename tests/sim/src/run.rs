@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use berth_cluster::Installation;
 use berth_core::settings::Settings;
-use berth_engine::{Cause, Delivery, Engine, ReservationService, Trigger, with_causes};
+use berth_engine::{
+    Cause, Delivery, Engine, Maintenance, ReservationService, Trigger, with_causes,
+};
 use berth_store::Store;
 use futures::future::{Either, select};
 use tokio::sync::mpsc;
@@ -16,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::checker::Checker;
 use crate::link::Link;
-use crate::scenario::{STORM, Scenario, Sent};
+use crate::scenario::{self, STORM, Scenario, Sent};
 use crate::trouble::Kind;
 use crate::world::{START, World};
 use crate::{MemoryCluster, MemoryTable, Sabotage, autoscaler, kubelet, lock};
@@ -97,6 +99,9 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         let loss = kubelet::lose_node(Arc::clone(&world), node.to_string());
         tokio::spawn(async move { (sleep(at).await, loss.await) });
     }
+    if let Some(maintenance) = scenario.maintenance {
+        tokio::spawn(plan_maintenance(Arc::clone(&world), maintenance));
+    }
     let sending: Vec<_> = scenario
         .messages
         .into_iter()
@@ -151,6 +156,42 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         counts: checker.counts.clone(),
         trace,
     })
+}
+
+/// What the API does for `berth hosts drain --at`. An admin whose command fails gives up.
+async fn plan_maintenance(world: Arc<World>, planned: scenario::Maintenance) -> Result<(), Cause> {
+    sleep(planned.at).await;
+    let link = Arc::new(Link::for_admin(Arc::clone(&world)));
+    let mut service = ReservationService::new(link.clone(), link.clone(), link);
+    service.clock = Arc::new(move || world.now());
+    let (settings, pools) = service.queries().settings().await?;
+    let maintenance = Maintenance {
+        reason: "new cables".to_owned(),
+        from: Some(START + planned.window.start),
+        until: Some(START + planned.window.end),
+    };
+    for pool in pools
+        .iter()
+        .filter(|pool| ["h100", "h200", "a10g"].contains(&pool.as_str()))
+    {
+        if service
+            .queries()
+            .pool(pool, &settings)
+            .await?
+            .hosts
+            .contains(&planned.host)
+        {
+            service
+                .close_hosts(
+                    pool,
+                    std::slice::from_ref(&planned.host),
+                    &maintenance,
+                    &settings,
+                )
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 /// Lambda and SQS.

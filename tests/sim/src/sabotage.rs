@@ -20,6 +20,12 @@ pub enum Sabotage {
     DiskHolder,
     /// The planner does not see the first request that was sent, while that waits.
     QueueOrder,
+    /// Each plan begins without the stored slots.
+    StoredSlots,
+    /// A pool does not know what other pools have promised an owner.
+    Commitments,
+    /// The planner does not see maintenance windows.
+    Windows,
     /// A request forgets the hosts that failed it.
     Avoidance,
     /// Failed starts are not counted against a host.
@@ -75,9 +81,10 @@ impl Sabotage {
             item.key.sort.starts_with("entry#00000001") && item.body.contains(r#""claim":null"#);
         Ok(match (self, kind_of(&item.key)) {
             (Self::QueueOrder, _) if is_first_waiting => None,
-            (Self::QuarantineCap, "closure") | (Self::SettingsFallback, "last-good-settings") => {
-                None
-            }
+            (Self::StoredSlots, "calendar-slots")
+            | (Self::Windows, "window")
+            | (Self::QuarantineCap, "closure")
+            | (Self::SettingsFallback, "last-good-settings") => None,
             (Self::SettingAside, _) => Some(
                 item.view::<Value>()
                     .map(|_| item.clone())
@@ -122,6 +129,7 @@ impl Sabotage {
                 drop(fields.remove("problems"))
             }),
             Self::LastGoodCapacity => edited(item, "", |fields| drop(fields.remove("degraded"))),
+            Self::Commitments => edited(item, "", |fields| drop(fields.remove("promised"))),
             Self::PoolChange => edited(item, "", |fields| drop(fields.remove("held_in_pool"))),
             _ => item,
         }

@@ -1,5 +1,6 @@
 //! What a seed decides before the run begins: the fleet, the settings and the messages.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use berth_core::fleet::host::{Allocatable, Devices, Host, WHOLE_GPUS};
@@ -8,6 +9,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::trouble::{Kind, Trouble};
+use crate::world::START;
 
 /// Faults strike only for this long. After it, the system has to come to rest.
 pub(crate) const STORM: Duration = Duration::from_mins(6);
@@ -23,12 +25,18 @@ pub(crate) const CEILING: usize = 2;
 /// Every other request names it.
 pub(crate) const USERS_IMAGE: &str = "team/train:1";
 const DISKS: [&str; 2] = ["home", "data"];
+pub(crate) const TEAM: [&str; 2] = [USERS[0], USERS[1]];
 const USERS: [&str; 3] = ["AROADEV:one", "AROADEV:two", "AIDATHREE"];
 
 pub(crate) struct Scenario {
     pub hosts: Vec<Host>,
     pub quota: Option<u32>,
     pub is_autoscaled: bool,
+    /// Whether the fair share is so small that owners reach it.
+    pub has_small_share: bool,
+    /// The h100 GPUs of the team, which has the first two users.
+    pub team_limit: Option<u32>,
+    pub maintenance: Option<Maintenance>,
     pub messages: Vec<Sent>,
     /// When a node vanishes, and which.
     pub node_loss: Option<(Duration, HostName)>,
@@ -36,6 +44,24 @@ pub(crate) struct Scenario {
     /// Scales the chance of every fault. At 0 there is no storm, so only the troubles can be to
     /// blame.
     pub harshness: f64,
+}
+
+/// An admin gives a host a window.
+#[derive(Clone, Debug)]
+pub(crate) struct Maintenance {
+    pub at: Duration,
+    pub host: HostName,
+    pub window: Range<Duration>,
+}
+
+/// What a request says of its time. Times count from the start of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timing {
+    Soonest,
+    Booked(Duration),
+    NotBefore(Duration),
+    /// It takes a lease as short as a minute.
+    Flexible,
 }
 
 /// One message, and what its sender means by it.
@@ -56,7 +82,9 @@ pub(crate) enum Intent {
         nodes: u32,
         minutes: i64,
         disk: Option<&'static str>,
+        timing: Timing,
     },
+    Promote,
     Cancel {
         by_prefix: bool,
     },
@@ -103,6 +131,7 @@ impl Scenario {
                 nodes,
                 minutes: dice.i64(1..6),
                 disk,
+                timing: Timing::Soonest,
             }
         };
         let mut messages = Vec::new();
@@ -190,15 +219,64 @@ impl Scenario {
                 }
             }
         }
-        Self {
+        let mut scenario = Self {
             hosts,
             quota,
             is_autoscaled,
+            has_small_share: false,
+            team_limit: None,
+            maintenance: None,
             messages,
             node_loss,
             troubles,
             harshness,
+        };
+        if dice.bool() {
+            scenario.add_calendar_features(dice);
         }
+        scenario
+    }
+
+    /// Bookings, flexible leases, promotions, a team, a small share and maintenance.
+    fn add_calendar_features(&mut self, dice: &mut Rng) {
+        let seconds = |dice: &mut Rng, range| Duration::from_secs(dice.u64(range));
+        let mut promotions = Vec::new();
+        for sent in &mut self.messages {
+            let Intent::Reserve { timing, .. } = &mut sent.intent else {
+                continue;
+            };
+            let later = Duration::from_secs(sent.at.as_secs()) + seconds(dice, 30..600);
+            match dice.u8(..10) {
+                0..3 => *timing = Timing::Booked(later),
+                3 => *timing = Timing::NotBefore(later),
+                4..6 => *timing = Timing::Flexible,
+                6 => promotions.push(Sent {
+                    at: sent.at + seconds(dice, 1..60),
+                    sender: ADMIN,
+                    intent: Intent::Promote,
+                    ..sent.clone()
+                }),
+                _ => {}
+            }
+        }
+        for promotion in promotions {
+            let message_id = self.messages.len().to_string();
+            self.messages.push(Sent {
+                message_id,
+                ..promotion
+            });
+        }
+        self.has_small_share = dice.u8(..3) == 0;
+        self.team_limit = [None, None, Some(8), Some(16)][dice.usize(..4)];
+        self.maintenance = (dice.u8(..3) == 0).then(|| {
+            let at = seconds(dice, 10..200);
+            let from = at + seconds(dice, 0..400);
+            Maintenance {
+                at,
+                host: self.hosts[dice.usize(..self.hosts.len())].name.clone(),
+                window: from..from + seconds(dice, 30..400),
+            }
+        });
     }
 
     pub fn settings(&self) -> String {
@@ -211,14 +289,21 @@ impl Scenario {
         } else {
             String::new()
         };
+        let share = if self.has_small_share { "2m" } else { "1d" };
+        let team = self
+            .team_limit
+            .map(|gpus| format!("teams.one = {{ members = {TEAM:?}, gpus.h100 = {gpus} }}"))
+            .unwrap_or_default();
         format!(
             r#"access.admins = ["{ADMIN}"]
+            {team}
             hosts.autoscaled = {{ {autoscaled} }}
             storage = {{ class = "gp3", keep_deleted = "{KEEP_DELETED_SECONDS}s", copy_limit = "20m" }}
             [limits]
             longest_lease = "5m"
             longest_lifetime = "9m"
             longest_wait = "12m"
+            fair_share = "{share}"
             {quota}
             [timing]
             startup_allowance = "{STARTUP_SECONDS}s"
@@ -271,6 +356,16 @@ pub(crate) fn key_of(github_user: &str) -> String {
 }
 
 impl Sent {
+    pub fn is_booking(&self) -> bool {
+        matches!(
+            self.intent,
+            Intent::Reserve {
+                timing: Timing::Booked(_),
+                ..
+            }
+        )
+    }
+
     pub fn body(&self) -> String {
         let mut body = match self.intent {
             Intent::Reserve {
@@ -279,9 +374,22 @@ impl Sent {
                 nodes,
                 minutes,
                 disk,
-            } => json!({"gpu_type": gpu_type, "gpu_count": gpus,
-                "disk_name": disk, "image": (minutes % 2 == 0).then_some(USERS_IMAGE),
-                "nodes": nodes, "duration_hours": minutes as f64 / 60.0, "github_user": self.message_id}),
+                timing,
+            } => {
+                let mut request = json!({
+                    "gpu_type": gpu_type, "gpu_count": gpus, "nodes": nodes, "disk_name": disk,
+                    "image": (minutes % 2 == 0).then_some(USERS_IMAGE),
+                    "duration_hours": minutes as f64 / 60.0, "github_user": self.message_id,
+                });
+                match timing {
+                    Timing::Soonest => {}
+                    Timing::Booked(time) => request["start_at"] = json!(START + time),
+                    Timing::NotBefore(time) => request["not_before"] = json!(START + time),
+                    Timing::Flexible => request["min_duration_hours"] = json!(1.0 / 60.0),
+                }
+                request
+            }
+            Intent::Promote => json!({"type": "promote"}),
             Intent::Cancel { .. } => json!({"type": "cancellation"}),
             Intent::Extend { minutes, force } => {
                 json!({"type": "extend", "extension_hours": minutes as f64 / 60.0, "force": force})

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 const LEAST_SEEDS: u64 = 500;
 
 /// The least count for each 1,000 seeds: about a third of the usual one.
-const AT_LEAST: [(&str, u64); 59] = [
+const AT_LEAST: [(&str, u64); 64] = [
     ("a disk was deleted", 20),
     ("a disk was erased", 20),
     ("a disk was first used", 250),
@@ -39,7 +39,12 @@ const AT_LEAST: [(&str, u64); 59] = [
     ("lost", 30),
     ("lost its disk", 14),
     ("node: vanishes", 55),
-    ("overtook a waiting request, or was extended before one", 24),
+    ("a start moved forward", 150),
+    ("a start moved later, and its owner was told", 120),
+    ("booked", 170),
+    ("started or was extended beside other requests' slots", 460),
+    ("started or was extended on a host with a window", 28),
+    ("took a shorter lease", 4),
     ("pod: a dead EFA device", 20),
     ("pod: deleted", 18),
     ("pod: evicted", 20),

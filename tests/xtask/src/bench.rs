@@ -3,6 +3,7 @@
 mod burst;
 mod fleet;
 mod function;
+mod poll;
 mod rig;
 mod shell;
 
@@ -20,20 +21,26 @@ use tokio::sync::OnceCell;
 const TRIES: usize = 15;
 
 /// In the order of the table.
-const TARGETS: [(&str, &str); 13] = [
+const TARGETS: [(&str, &str); 19] = [
     ("shell_ratio", "1.25 at most"),
     ("kube_calls", "12 at most"),
     ("aws_calls", "14 at most"),
     ("cpu_ratio", "2 at most"),
     ("cold_ratio", "2 at most"),
     ("rss_mib", "40 at most"),
-    ("zip_mb", "8 at most"),
+    ("zip_mb", "9 at most"),
     ("tick_rss_mib", "128 at most"),
     ("plan_growth", "15 at most"),
+    ("plan_growth_varied", "15 at most"),
+    ("poll_read_kib", "16 at most"),
     ("burst_ratio", "2 at most"),
     ("wait_ratio", "0.5 at most"),
     ("worst_wait_ratio", "1 at most"),
     ("estimates_kept", "0.99 at least"),
+    ("rounded_wait_ratio", "0.45 at most"),
+    ("rounded_worst_ratio", "1.1 at most"),
+    ("estimates_kept_with_quotas", "1"),
+    ("likely_error", "1.5 at most"),
 ];
 
 #[derive(clap::Args)]
@@ -41,7 +48,7 @@ pub struct Arguments {
     /// Print one object, with a key for each figure
     #[arg(long)]
     json: bool,
-    /// Jobs to replay, as CSV with submit_minute, gpu_count, nodes and duration_minutes [default:
+    /// Jobs to replay, as CSV with submit_minute, user, gpu_count, nodes and duration_minutes [default:
     /// generated]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -53,6 +60,7 @@ pub struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Planner,
+    Poll,
     Shell,
     Burst,
     Fleet,
@@ -109,6 +117,7 @@ pub async fn run(Arguments { json, trace, only }: Arguments) -> Result<()> {
     {
         match part {
             Part::Planner => planner(trace.as_deref(), &mut figures).await?,
+            Part::Poll => poll::measure(&mut figures).await?,
             Part::Shell if real::runs_here("shell_ratio")? => {
                 shell::measure(packages().await?, &mut figures).await?
             }

@@ -12,7 +12,9 @@ use utoipa::IntoParams;
 use super::call::{Call, Query};
 use super::problem::Reply;
 use super::refusal::HttpRefusal;
-use crate::capacity::{Availability, Offer, Size};
+use crate::capacity::{Availability, Offer, Size, Upcoming};
+
+const MOST_UPCOMING: usize = 20;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -61,6 +63,18 @@ pub(super) async fn availability(
             &call.settings,
             call.now(),
         );
+        let upcoming = availability::upcoming(&pool, &call.settings, call.now());
+        let upcoming: Vec<_> = upcoming
+            .into_iter()
+            .take(MOST_UPCOMING)
+            .map(|(period, hosts)| Upcoming {
+                kind: period.kind.to_string(),
+                from: period.from,
+                until: period.until,
+                hosts,
+                label: period.label,
+            })
+            .collect();
         types.extend(offers.into_iter().map(
             |availability::Offer {
                  kind,
@@ -74,6 +88,7 @@ pub(super) async fn availability(
                 total,
                 free,
                 sizes: sizes.iter().map(size).collect(),
+                upcoming: upcoming.clone(),
             },
         ));
     }
@@ -86,7 +101,7 @@ pub(super) async fn availability(
 fn size((resources, outcome): &(Resources, Outcome)) -> Size {
     let waiting = match outcome {
         Outcome::Start(_) => None,
-        Outcome::Wait(wait) => Some(wait.into()),
+        Outcome::Wait(wait) => Some((&wait.waiting()).into()),
     };
     Size {
         gpu_count: resources.gpu_count,

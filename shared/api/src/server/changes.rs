@@ -1,4 +1,4 @@
-//! Cancelling, extending and adding keys.
+//! Cancelling, extending, promoting and adding keys.
 
 use berth_core::request::{AmendmentKind, Body, Message};
 use berth_engine::Amended;
@@ -6,13 +6,13 @@ use berth_engine::Amended;
 use super::call::{BodyText, Call, Named};
 use super::problem::Reply;
 use super::reservations::{Id, present};
-use crate::reservation::{Extension, NewKeys, Reservation};
+use crate::reservation::{Cancellation, Extension, NewKeys, Reservation};
 
 /// Cancel a reservation, in any state.
 ///
 /// A cancel for an unknown id gives 404, and is remembered in case that reservation of the caller's
 /// is on its way.
-#[utoipa::path(post, path = "/v1/reservations/{id}/cancel", params(Id),
+#[utoipa::path(post, path = "/v1/reservations/{id}/cancel", request_body = Option<Cancellation>, params(Id),
     responses((status = 200, description = "It has ended, now or before.", body = Reservation)))]
 pub(super) async fn cancel(
     call: Call,
@@ -33,6 +33,17 @@ pub(super) async fn extend(
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Extend, &id, &body).await
+}
+
+/// Move a queued request to the front of its queue. Those whom that delays are told. For admins.
+#[utoipa::path(post, path = "/v1/reservations/{id}/promote", params(Id),
+    responses((status = 200, description = "Its new start follows within seconds.", body = Reservation)))]
+pub(super) async fn promote(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
+    change(call, AmendmentKind::Promote, &id, &body).await
 }
 
 /// Let more keys log in.

@@ -1,25 +1,25 @@
-//! Hosts and their timelines, and closing one for maintenance.
+//! Hosts and their timelines.
 
 mod bookings;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use axum::Json;
+use berth_core::facts::Obstacle;
 use berth_core::fleet::host::{self, WHOLE_GPUS};
 use berth_core::ids::{HostName, PoolName};
-use berth_core::planner::{self, HostStatus};
+use berth_core::planner::{self, Downtime, HostStatus};
 use berth_core::pool::Pool;
-use berth_core::text::{printable, shortened};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use self::bookings::{add_expected, holders};
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{Call, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
 use super::size::{self, Budget, LARGEST_REPLY};
-use crate::capacity::{Drain, Host, Hosts};
+use crate::capacity::{Host, Hosts, Window};
 
 /// For hosts and their holders. The rest of a reply is kept for the bookings that are expected on
 /// them.
@@ -77,68 +77,29 @@ fn parse_cursor(cursor: &str) -> Result<(&str, &str), HttpRefusal> {
     cursor.split_once(':').ok_or(HttpRefusal::BadCursor)
 }
 
-/// Give a host no new reservation. Those on it run to their end. For admins.
-#[utoipa::path(post, path = "/v1/hosts/{name}/drain", request_body = Option<Drain>,
-    params(("name" = String, Path, description = "The node's name.")),
-    responses((status = 200, description = "It is closed.", body = Host)))]
-pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Host> {
-    let name = HostName::from(name);
-    let pool = pool_of(&name, &call).await?;
-    let Drain { reason } =
-        serde_json::from_str(&body).map_err(|error| HttpRefusal::BadDrainBody {
-            cause: error.to_string(),
-        })?;
-    let reason = reason.unwrap_or_else(|| format!("drained by {}", call.caller.user_id));
-    call.service
-        .drain_host(&pool, name.clone(), shortened(&printable(&reason), 200))
-        .await?;
-    tracing::info!(host = %name, by = %call.caller.owner, "Drained a host.");
-    show(&name, &pool, &call).await
-}
-
-/// End a host's drain or quarantine. For admins.
-#[utoipa::path(
-    post,
-    path = "/v1/hosts/{name}/restore",
-    params(("name" = String, Path, description = "The node's name.")),
-    responses(
-        (
-            status = 200,
-            description = "It is open, unless `closed` gives another cause.",
-            body = Host,
-        ),
-    ),
-)]
-pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
-    let name = HostName::from(name);
-    let pool = pool_of(&name, &call).await?;
-    call.service.restore_host(&pool, &name).await?;
-    tracing::info!(host = %name, by = %call.caller.owner, "Restored a host.");
-    show(&name, &pool, &call).await
-}
-
-async fn pool_of(host: &str, call: &Call) -> Result<PoolName, Failure> {
-    call.caller.must_be_admin()?;
-    let pools = call.read_pools(None).await?;
-    let found = pools
-        .into_iter()
-        .find(|(_, pool)| pool.hosts.selected().any(|one| one.name == host));
-    Ok(found.ok_or_else(|| no_such_host(host))?.0)
-}
-
-async fn show(host: &str, pool_name: &PoolName, call: &Call) -> Reply<Host> {
-    let pool = call.queries().pool(pool_name, &call.settings).await?;
+/// These hosts, as they are now.
+pub(super) async fn show(
+    chosen: &BTreeMap<PoolName, Vec<HostName>>,
+    call: &Call,
+) -> Result<Hosts, Failure> {
     let now = call.now();
-    let mut hosts = describe(pool_name, &pool, call, now).await?;
-    hosts.retain(|one| one.name == host);
-    add_expected(&mut hosts, [&pool], call, now);
-    Ok(Json(hosts.pop().ok_or_else(|| no_such_host(host))?))
-}
-
-fn no_such_host(name: &str) -> HttpRefusal {
-    HttpRefusal::NoSuchHost {
-        name: name.to_owned(),
+    let mut hosts = Vec::new();
+    let mut pools = Vec::new();
+    for (pool_name, names) in chosen {
+        let pool = call.queries().pool(pool_name, &call.settings).await?;
+        let all = describe(pool_name, &pool, call, now).await?;
+        hosts.extend(
+            all.into_iter()
+                .filter(|host| names.iter().any(|name| *name == host.name)),
+        );
+        pools.push(pool);
     }
+    add_expected(&mut hosts, &pools, call, now);
+    Ok(Hosts {
+        now,
+        hosts,
+        next_cursor: None,
+    })
 }
 
 /// The hosts by name, with their holders as the only bookings.
@@ -183,9 +144,25 @@ async fn describe(
             efa_devices: host.efa.total,
             closed: obstacle.map(|obstacle| (&obstacle.note()).into()),
             opens_at,
+            windows: planner::downtime(host, pool, &call.settings, now)
+                .into_iter()
+                .map(|downtime| window(host, downtime))
+                .collect(),
             bookings: holders.remove(host.name.as_str()).unwrap_or_default(),
             omitted_bookings: 0,
         }
     };
     Ok(pool.hosts.selected().map(describe).collect())
+}
+
+fn window(host: &host::Host, Downtime { from, until, cause }: Downtime) -> Window {
+    let obstacle = Obstacle {
+        host: host.name.clone(),
+        cause,
+    };
+    Window {
+        from,
+        until,
+        reason: (&obstacle.note()).into(),
+    }
 }

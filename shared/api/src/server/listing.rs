@@ -1,13 +1,13 @@
 //! Lists of reservations: the live ones from their pools, and then the ended ones from the ledger.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use axum::Json;
 use berth_core::fleet::catalogue::Kind;
 use berth_core::ids::{OwnerId, ReservationId};
 use berth_core::names::is_label_value;
-use berth_core::planner::{self, Wait};
+use berth_core::pool::Waiting;
 use berth_core::reservation::{self, Summary};
 use berth_engine::{LedgerPlace, LedgerQuery};
 use futures::future::try_join_all;
@@ -151,25 +151,32 @@ async fn add_ended(
     Ok(ledger.after.map(|(at, id)| Cursor::Ended(at, id)))
 }
 
-async fn waits(page: &[Summary], call: &Call) -> Result<HashMap<ReservationId, Wait>, Failure> {
-    let queued = page
+async fn waits(page: &[Summary], call: &Call) -> Result<HashMap<ReservationId, Waiting>, Failure> {
+    let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+    for summary in page
         .iter()
-        .filter(|summary| summary.status() == reservation::Status::Queued);
-    let pools: BTreeSet<_> = queued.map(|summary| &summary.resources.kind.pool).collect();
+        .filter(|summary| summary.status() == reservation::Status::Queued)
+    {
+        by_pool
+            .entry(&summary.resources.kind.pool)
+            .or_default()
+            .push(&summary.id);
+    }
     let queries = call.queries();
-    let pools = try_join_all(Vec::from_iter(
-        pools
-            .into_iter()
-            .map(|name| queries.pool(name, &call.settings)),
-    ))
-    .await?;
-    let plans = pools
+    let reads = Vec::from_iter(
+        by_pool
+            .iter()
+            .map(|(pool, ids)| queries.waits(pool, ids, &call.settings)),
+    );
+    let mut waits: HashMap<_, _> = try_join_all(reads).await?.into_iter().flatten().collect();
+    // The calendar may still list a request that has left the queue.
+    for summary in page
         .iter()
-        .map(|pool| planner::plan(pool, &call.settings, call.now()));
-    Ok(plans
-        .flat_map(|plan| plan.waits)
-        .map(|wait| (wait.id.clone(), wait))
-        .collect())
+        .filter(|summary| summary.status() != reservation::Status::Queued)
+    {
+        waits.remove(&summary.id);
+    }
+    Ok(waits)
 }
 
 impl<'a> Filter<'a> {

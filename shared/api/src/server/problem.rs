@@ -42,6 +42,8 @@ impl From<Note> for Failure {
             | Code::AmbiguousId
             | Code::AlreadyEnded
             | Code::WouldDelay
+            | Code::NotFree
+            | Code::HostClosing
             | Code::KeyReused
             | Code::DiskBusy
             | Code::DiskDeleted => StatusCode::CONFLICT,

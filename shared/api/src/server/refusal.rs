@@ -16,7 +16,9 @@ pub(super) enum HttpRefusal {
     BadStatus { status: String },
     BadDuration { longest: SignedDuration },
     BadDrainBody { cause: String },
+    BadWindow,
     NoSuchHost { name: String },
+    NoHostSelected,
     EmptyPeriod { oldest: Timestamp },
     PeriodNeedsPages,
     TooManyDisks { count: usize },
@@ -37,12 +39,13 @@ impl HttpRefusal {
             | Self::BadStatus { .. }
             | Self::BadDuration { .. }
             | Self::BadDrainBody { .. }
+            | Self::BadWindow
             | Self::EmptyPeriod { .. } => Code::InvalidRequest,
             Self::BodyTooLarge
             | Self::UserIdTooLong { .. }
             | Self::PeriodNeedsPages
             | Self::TooManyDisks { .. } => Code::OverLimit,
-            Self::NoSuchHost { .. } => Code::NotFound,
+            Self::NoSuchHost { .. } | Self::NoHostSelected => Code::NotFound,
             Self::RequestNotKept { .. } => Code::AlreadyEnded,
         }
     }
@@ -73,9 +76,16 @@ impl HttpRefusal {
                 "duration_hours must be above 0, and {} at most.",
                 span(*longest)
             ),
-            Self::BadDrainBody { cause } => {
-                format!("The body must be {{\"reason\": \"...\"}}: {cause}.")
-            }
+            Self::BadDrainBody { cause } => format!(
+                "The body must be like {{\"reason\": \"...\", \"from\": \
+                 \"2027-01-04T09:00:00Z\"}}: {cause}."
+            ),
+            Self::BadWindow => "A window must end in the future and after its start, and lie \
+                                within a year from now."
+                .into(),
+            Self::NoHostSelected => "No host was named, and none has all the selector's labels. \
+                                     `berth hosts` lists them."
+                .into(),
             Self::NoSuchHost { name } => format!(
                 "berth has no host {}. `berth hosts` lists them.",
                 quoted(name)

@@ -63,7 +63,7 @@ pub(super) async fn create(
     } else {
         call.service.reserve(&submission, &call.settings).await?
     };
-    let (status, is_stored, Standing { record, wait }) = match reserved {
+    let (status, is_stored, Standing { record, waiting }) = match reserved {
         Reserved::New(standing) if dry_run => (StatusCode::OK, false, standing),
         Reserved::New(standing) => (StatusCode::CREATED, true, standing),
         Reserved::Repeat(standing) => (StatusCode::OK, true, standing),
@@ -74,18 +74,24 @@ pub(super) async fn create(
         Some(failure) => Err(failure),
         None => Ok((
             status,
-            Json(Reservation::whole(&record, wait.as_ref(), &call.caller)),
+            Json(Reservation::whole(
+                &record,
+                waiting.as_ref(),
+                &call.caller,
+                &call.settings.limits,
+            )),
         )),
     }
 }
 
-/// A record as this caller sees it, with its place in the queue worked out now.
+/// A record as this caller sees it, with its place in the queue.
 pub(super) async fn present(record: Record, call: &Call) -> Reply<Reservation> {
-    let Standing { record, wait } = call.queries().standing(record, &call.settings).await?;
+    let Standing { record, waiting } = call.queries().standing(record, &call.settings).await?;
     Ok(Json(Reservation::whole(
         &record,
-        wait.as_ref(),
+        waiting.as_ref(),
         &call.caller,
+        &call.settings.limits,
     )))
 }
 
@@ -153,6 +159,10 @@ pub(super) async fn event(call: Call, Named(id): Named) -> Reply<Value> {
         node_labels: summary.resources.node_labels,
         ssh_public_keys: workload.keys.into_iter().collect(),
         disk_name: shown.disk_name,
+        team: shown.team,
+        start_at: shown.start_at,
+        not_before: shown.not_before,
+        min_duration_hours: shown.min_duration_hours,
         github_user: None,
     };
     Ok(Json(json!({"Records": [{

@@ -61,6 +61,7 @@ async fn flood(installation: &Installation, count: usize, fields: Value) {
                 Basis::New {
                     owned_id: &owned_id,
                     disks: None,
+                    pool: None,
                 },
                 &settings,
             )

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bounds;
+mod calendar;
 mod capacity;
 mod deadline;
 mod identity;

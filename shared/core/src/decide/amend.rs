@@ -9,7 +9,7 @@ use crate::identity::Caller;
 use crate::planner;
 use crate::pool::Pool;
 use crate::request::keys::{self, GitHubReply, Logins};
-use crate::reservation::{Record, Summary};
+use crate::reservation::{Record, Status, Summary};
 use crate::settings::Settings;
 
 /// Whether a target that is another user's whole id, and also the start of one of the caller's own,
@@ -58,6 +58,18 @@ pub fn add_user(
     })
 }
 
+/// Moves a queued request to the front. The next plan tells those whom that delays.
+pub fn promote(summary: &Summary, caller: &Caller) -> Result<Change, Refusal> {
+    caller.must_be_admin()?;
+    check_not_ended(summary)?;
+    if summary.status() != Status::Queued || summary.is_waiting_booking() {
+        return Err(ChangeError::NotWaitingForTurn.into());
+    }
+    Ok(Change::Promote {
+        by: caller.owner.clone(),
+    })
+}
+
 /// A request for more time.
 #[derive(Clone, Copy, Debug)]
 pub struct Extension {
@@ -66,7 +78,8 @@ pub struct Extension {
     pub force: bool,
 }
 
-/// Lengthens the lease, if that delays nobody and stays inside the longest lifetime.
+/// Lengthens the lease, if that delays nobody, ends before its hosts close and stays inside the
+/// longest lifetime.
 pub fn extend(
     summary: &Summary,
     Extension { by: asked, force }: Extension,
@@ -89,6 +102,9 @@ pub fn extend(
     let allowed = asked
         .min(lifetime - summary.resources.lease)
         .max(SignedDuration::ZERO);
+    let closing = planner::extension_until_downtime(pool, summary, force, settings, now);
+    let closing = closing.filter(|(longest, _)| *longest < allowed);
+    let allowed = closing.as_ref().map_or(allowed, |(longest, _)| *longest);
     let possible = if force {
         allowed
     } else {
@@ -96,6 +112,14 @@ pub fn extend(
     };
     if possible < allowed {
         return Err(ChangeError::WouldDelay { asked, possible }.into());
+    }
+    if let Some((_, obstacle)) = closing {
+        return Err(ChangeError::HostClosing {
+            asked,
+            possible,
+            obstacle,
+        }
+        .into());
     }
     if possible < asked {
         return Err(ChangeError::PastLifetime {

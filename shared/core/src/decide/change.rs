@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::failed_attempt::FailedAttempt;
 use crate::facts::{EfaVerdict, Failure, Progress, Refusal, Warning};
 use crate::ids::OwnerId;
-use crate::planner::Start;
+use crate::planner::{Move, Start};
 use crate::request::keys::Keys;
 use crate::reservation::{Connection, Endpoint, PartialGroup};
 
@@ -15,6 +15,10 @@ use crate::reservation::{Connection, Endpoint, PartialGroup};
 pub enum Change {
     // A user asked for it, and `amend` has judged it.
     Cancel {
+        by: OwnerId,
+        reason: Option<String>,
+    },
+    Promote {
         by: OwnerId,
     },
     Extend {
@@ -36,6 +40,7 @@ pub enum Change {
 
     // The planner calls for it.
     Grant(Start),
+    MoveStart(Move),
     PartialGroup(Option<PartialGroup>),
 
     // The cluster or the clock calls for it.

@@ -7,6 +7,7 @@ use crate::disk::Disk;
 use crate::facts::Event;
 use crate::fleet::block::FailedStart;
 use crate::ids::OwnerId;
+use crate::pool::{Slot, UnusedShare};
 use crate::reservation::{Record, Summary};
 
 #[derive(Clone, Debug)]
@@ -27,6 +28,10 @@ pub struct Effects {
     pub disk: Option<DiskEffect>,
     /// The disk that a new request creates by naming it.
     pub new_disk: Option<Disk>,
+    /// The slot that a new booking takes.
+    pub slot: Option<Slot>,
+    /// How much of its lease a reservation that gives back its hosts has left unused.
+    pub unused_share: Option<UnusedShare>,
     /// Evidence against hosts.
     pub failed_starts: Vec<FailedStart>,
 }
@@ -102,10 +107,13 @@ impl Effects {
             (Some(_), None) => Some(DiskEffect::GiveBack),
             (Some(_), Some(_)) | (None, None) => None,
         };
+        let unused_share =
+            UnusedShare::of(after).filter(|_| capacity == Some(CapacityEffect::Released));
         Self {
             capacity,
             quota,
             disk,
+            unused_share,
             ..Self::default()
         }
     }

@@ -88,10 +88,14 @@ impl Draft {
     }
 
     /// Cancels the reservation, unless it has ended.
-    pub fn cancel(&mut self, by: &OwnerId) {
+    pub fn cancel(&mut self, by: &OwnerId, reason: Option<String>) {
         if self.record.summary.ended_at().is_none() {
             let by_admin = *by != self.record.summary.owner;
-            self.end(Ending::Cancelled, Event::Cancelled { by_admin }, Some(by));
+            self.end(
+                Ending::Cancelled,
+                Event::Cancelled { by_admin, reason },
+                Some(by),
+            );
         }
     }
 }

@@ -34,10 +34,13 @@ fn fields(request: &Request) -> Value {
         env,
         node_labels,
         disk_name,
+        team,
+        min_lease,
+        start,
         warnings: _,
     } = request;
     let Logins { keys, github_user } = logins;
-    json!({
+    let mut fields = json!({
         "disk_name": disk_name,
         "efa": efa.to_string(),
         "env": env,
@@ -48,7 +51,20 @@ fn fields(request: &Request) -> Value {
         "logins": {"github_user": github_user, "keys": keys},
         "node_labels": node_labels,
         "nodes": nodes,
-    })
+    });
+    let later_fields = [
+        ("team", json!(team)),
+        ("min_lease", json!(min_lease)),
+        ("start_at", json!(start.booked())),
+        ("not_before", json!(start.not_before())),
+    ];
+    for (name, value) in later_fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+    {
+        fields[name] = value;
+    }
+    fields
 }
 
 #[cfg(test)]

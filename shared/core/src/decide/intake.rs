@@ -7,20 +7,20 @@ use jiff::Timestamp;
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
 use super::fingerprint::fingerprint;
-use super::validate::{check_queue_length, resources_for};
+use super::validate::{check_horizon, check_queue_length, resources_for, team_for};
 use crate::disk::Disk;
 use crate::disk::request::OwnerDisks;
-use crate::facts::{Event, Refusal, RequestError, Warning};
+use crate::facts::{BookingError, Event, Refusal, RequestError, Warning};
 use crate::fleet::catalogue::Kind;
 use crate::identity::Caller;
 use crate::ids::{MessageId, ReservationId};
-use crate::pool::Pool;
+use crate::pool::{Pool, Slot};
 use crate::request::keys::GitHubReply;
 use crate::request::{Request, Reserve};
 use crate::reservation::{Record, State, Summary, Workload};
 use crate::resources::Resources;
 use crate::settings::Settings;
-use crate::variables;
+use crate::{planner, variables};
 
 /// A request for hosts, with who sent it and the id under which it is filed.
 #[derive(Clone, Debug)]
@@ -64,6 +64,13 @@ impl Submission {
             .ok()
     }
 
+    /// Whether it asks for a fixed time, and so takes its slot as it is recorded.
+    pub fn is_booking(&self) -> bool {
+        self.request
+            .as_ref()
+            .is_ok_and(|request| request.start.booked().is_some())
+    }
+
     /// Every check that needs no lookup. A caller makes its lookups only for a request that passes.
     pub fn validate(
         &self,
@@ -72,7 +79,8 @@ impl Submission {
     ) -> Result<(&Request, Resources), Refusal> {
         self.caller.must_have_lasting_name(&settings.access)?;
         let request = self.request.as_deref().map_err(Refusal::clone)?;
-        let resources = resources_for(request, pool, settings)?;
+        let mut resources = resources_for(request, pool, settings)?;
+        resources.team = team_for(request, &resources, &self.caller.owner, settings)?;
         check_queue_length(&self.caller.owner, pool, settings)?;
         Ok((request, resources))
     }
@@ -127,11 +135,11 @@ pub fn intake(
     now: Timestamp,
 ) -> Decision {
     let owner = &submission.caller.owner;
-    let (mut draft, mut new_disk) = match accept(submission, lookups, pool, settings, now) {
-        Ok((record, new_disk)) => {
+    let (mut draft, mut effects) = match accept(submission, lookups, pool, settings, now) {
+        Ok((record, effects)) => {
             let mut draft = Draft::new(record, now);
             draft.log(Event::Queued, Some(owner));
-            (draft, new_disk)
+            (draft, effects)
         }
         Err(refusal) => {
             let mut record = new_record(submission, Resources::default(), now);
@@ -139,29 +147,27 @@ pub fn intake(
             record.reason = Some(refusal.note());
             let mut draft = Draft::new(record, now);
             draft.log(Event::Refused(refusal), Some(owner));
-            (draft, None)
+            (draft, Effects::default())
         }
     };
     if lookups.is_cancelled {
-        draft.cancel(owner);
-        new_disk = None;
+        draft.cancel(owner, None);
+        effects = Effects::default();
     }
-    draft.finish(Effects {
-        new_disk,
-        ..Effects::default()
-    })
+    draft.finish(effects)
 }
 
-/// The record of a request that joins the queue, and the disk that it creates by naming it.
+/// The record of a request that joins the queue, with the disk and the slot that it takes.
 fn accept(
     submission: &Submission,
     lookups: &Lookups,
     pool: &Pool,
     settings: &Settings,
     now: Timestamp,
-) -> Result<(Record, Option<Disk>), Refusal> {
+) -> Result<(Record, Effects), Refusal> {
     let caller = &submission.caller;
     let (request, resources) = submission.validate(pool, settings)?;
+    check_horizon(resources.start, &settings.limits, now)?;
     let keys = request.logins.all_keys(&lookups.github)?;
     let disks = OwnerDisks {
         owner: &caller.owner,
@@ -195,7 +201,36 @@ fn accept(
         keys,
         github_users: request.logins.github_user.iter().cloned().collect(),
     };
-    Ok((record, new_disk))
+    let slot = book(&record.summary, lookups, pool, settings, now)?;
+    Ok((
+        record,
+        Effects {
+            new_disk,
+            slot,
+            ..Effects::default()
+        },
+    ))
+}
+
+/// The slot of a request that has a `start_at`.
+fn book(
+    request: &Summary,
+    lookups: &Lookups,
+    pool: &Pool,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Option<Slot>, BookingError> {
+    let Some(start_at) = request.resources.start.booked() else {
+        return Ok(None);
+    };
+    let mut pool = pool.clone();
+    let named = lookups
+        .disks
+        .iter()
+        .filter(|disk| request.disk_id() == Some(disk.id()));
+    pool.disks
+        .extend(named.map(|disk| (disk.id(), disk.clone())));
+    planner::slot_for_booking(request, start_at, &pool, settings, now).map(Some)
 }
 
 fn new_record(submission: &Submission, resources: Resources, now: Timestamp) -> Record {
@@ -232,5 +267,7 @@ pub fn queued_summary(
         partial_group: None,
         avoid: BTreeMap::new(),
         shell_revision: 0,
+        promoted_at: None,
+        has_forced_extension: false,
     }
 }

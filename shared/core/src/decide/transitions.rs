@@ -10,10 +10,10 @@ use super::draft::Draft;
 use crate::efa::check::Check;
 use crate::facts::{Event, Failure, Warning};
 use crate::ids::OwnerId;
-use crate::planner::Start;
+use crate::planner::{Move, Start};
 use crate::request::keys::Keys;
 use crate::reservation::{
-    Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, State,
+    Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, State, Status,
 };
 use crate::settings::Settings;
 
@@ -57,7 +57,7 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
     let has_ended = draft.record.summary.ended_at().is_some();
     match change {
         // These may come after the end.
-        Change::Cancel { by } => draft.cancel(&by),
+        Change::Cancel { by, reason } => draft.cancel(&by, reason),
         Change::Refuse { by, refusal } => draft.log_refusal(refusal, &by),
         Change::PodsForcedOut => draft.log(Event::PodsForcedOut, None),
         Change::Release => release(draft),
@@ -71,6 +71,7 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         } => {
             draft.record.summary = draft.record.summary.extended(duration);
             draft.record.summary.shell_revision += 1;
+            draft.record.summary.has_forced_extension |= is_forced;
             draft.log(
                 Event::Extended {
                     by: duration,
@@ -84,7 +85,12 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             keys,
             github_user,
         } => set_keys(draft, keys, github_user, &by),
+        Change::Promote { by } => {
+            draft.record.summary.promoted_at = Some(draft.now);
+            draft.log(Event::Promoted, Some(&by));
+        }
         Change::Grant(start) => grant(draft, start, settings),
+        Change::MoveStart(moved) => tell_of_move(draft, moved),
         Change::PartialGroup(group) => set_partial_group(draft, group, settings),
         Change::Progress(progress) => {
             if let State::Preparing { allocation } = &mut draft.record.summary.state {
@@ -149,6 +155,8 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     else {
         return;
     };
+    // A flexible lease is settled by its first grant.
+    summary.resources.lease = start.lease;
     let hosts = start.seats.iter().map(|seat| seat.host.clone()).collect();
     let check_image = settings
         .efa
@@ -192,6 +200,24 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     draft.log(Event::Granted { hosts, waited }, None);
 }
 
+/// Several invocations may find the same move, and the owner is told once.
+fn tell_of_move(draft: &mut Draft, moved: Move) {
+    let event = Event::StartMoved {
+        from: moved.from,
+        to: moved.to,
+        cause: moved.cause,
+    };
+    let mut since_promise = draft
+        .record
+        .history
+        .iter()
+        .filter(|item| item.at >= moved.promised_at);
+    let is_told = since_promise.any(|item| item.note == event.note());
+    if draft.record.summary.status() == Status::Queued && !is_told {
+        draft.log(event, None);
+    }
+}
+
 /// The owner is told when hosts are given up.
 fn set_partial_group(draft: &mut Draft, group: Option<PartialGroup>, settings: &Settings) {
     draft.record.summary.partial_group = group;
@@ -221,7 +247,7 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
     };
     let lease = Lease {
         started_at: now,
-        expires_at: now + summary.resources.lease,
+        expires_at: summary.resources.lease_end(now),
     };
     summary.state = State::Active { allocation, lease };
     summary.pause = None;

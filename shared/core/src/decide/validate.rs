@@ -1,14 +1,16 @@
 //! Whether this installation could ever serve a request.
 
-use crate::facts::{Refusal, RequestError};
+use jiff::Timestamp;
+
+use crate::facts::{BookingError, Refusal, RequestError};
 use crate::fleet::catalogue::{Device, Kind};
 use crate::ids::OwnerId;
 use crate::pool::Pool;
 use crate::request::Request;
 use crate::reservation::Status;
-use crate::resources::{EfaMode, Resources};
+use crate::resources::{EfaMode, Resources, StartRule};
 use crate::settings::{Limits, Settings};
-use crate::{disk, efa, planner};
+use crate::{disk, efa, planner, teams};
 
 const MOST_NODES: u32 = 128;
 
@@ -41,6 +43,9 @@ pub fn resources_for(
         efa: request.efa,
         node_labels: request.node_labels.clone(),
         disk: request.disk_name.clone(),
+        team: None,
+        min_lease: request.min_lease,
+        start: request.start,
     };
     check_size(&resources, settings)?;
     check_efa(&resources, settings)?;
@@ -153,6 +158,43 @@ fn check_limits(resources: &Resources, limits: &Limits) -> Result<(), RequestErr
             Err(RequestError::OverQuota { quota })
         }
         _ => Ok(()),
+    }
+}
+
+/// The team that the request counts against, if its limit could ever allow the request.
+pub(super) fn team_for(
+    request: &Request,
+    resources: &Resources,
+    owner: &OwnerId,
+    settings: &Settings,
+) -> Result<Option<String>, RequestError> {
+    let Some(team) = teams::choose(request.team.as_deref(), owner, settings)? else {
+        return Ok(None);
+    };
+    let model = resources.kind.pool.clone();
+    match teams::limit(&team, &model, settings) {
+        Some(limit) if resources.gpus() > f64::from(limit) => {
+            Err(RequestError::OverTeamLimit { team, model, limit })
+        }
+        _ => Ok(Some(team)),
+    }
+}
+
+pub(super) fn check_horizon(
+    start: StartRule,
+    limits: &Limits,
+    now: Timestamp,
+) -> Result<(), BookingError> {
+    let horizon = limits.booking_horizon;
+    let (field, time) = match start {
+        StartRule::Soonest => return Ok(()),
+        StartRule::NotBefore(time) => ("not_before", time),
+        StartRule::At(time) => ("start_at", time),
+    };
+    if time > now + horizon {
+        Err(BookingError::TooFarAhead { field, horizon })
+    } else {
+        Ok(())
     }
 }
 

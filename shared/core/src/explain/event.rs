@@ -1,5 +1,6 @@
 //! The sentences of a reservation's history.
 
+use super::calendar::start_moved;
 use super::failure::{failure, progress};
 use super::lists::listed;
 use super::refusal::refusal;
@@ -58,10 +59,19 @@ pub(super) fn event(event: &Event) -> Note {
         ),
         Event::Warned(cause) => warning(cause),
         Event::Recovered(past) => Note::new(Code::Recovered, format!("No longer so: {past}")),
-        Event::Cancelled { by_admin: false } => {
-            Note::new(Code::Cancelled, "Cancelled by its owner.")
+        Event::StartMoved { from, to, cause } => start_moved(*from, *to, cause),
+        Event::Promoted => Note::new(
+            Code::Promoted,
+            "An admin has moved it to the front of the queue.",
+        ),
+        Event::Cancelled { by_admin, reason } => {
+            let who = if *by_admin { "an admin" } else { "its owner" };
+            let message = match reason {
+                Some(reason) => format!("Cancelled by {who}: {reason}"),
+                None => format!("Cancelled by {who}."),
+            };
+            Note::new(Code::Cancelled, message)
         }
-        Event::Cancelled { by_admin: true } => Note::new(Code::Cancelled, "Cancelled by an admin."),
         Event::Expired => Note::new(Code::Expired, "Its time ran out."),
         Event::Failed(cause) => failure(cause),
         Event::PodsForcedOut => Note::new(

@@ -3,7 +3,7 @@
 use super::efa::no_efa;
 use super::lists::listed;
 use crate::facts::{Code, Note, Obstacle, ObstacleCause as Cause};
-use crate::text::{counted, quoted};
+use crate::text::{counted, quoted, utc};
 
 /// The released `berth hosts` expects each sentence about a closed host to begin with the host's
 /// name.
@@ -18,6 +18,21 @@ pub(super) fn obstacle(Obstacle { host, cause }: &Obstacle) -> Note {
                 "has moved here from the pool {pool}, and waits for its reservations there to end"
             )
         }
+        Cause::Maintenance {
+            reason,
+            from,
+            until: Some(until),
+        } => format!("is closed from {} to {}: {reason}", utc(*from), utc(*until)),
+        Cause::Maintenance {
+            reason,
+            from,
+            until: None,
+        } => format!("is closed from {}: {reason}", utc(*from)),
+        Cause::EndDate { end } => format!("is available only until {}", utc(*end)),
+        Cause::UnreadableEndDate => "has an annotation berth.dev/available-until that is not a \
+                                     time such as 2027-01-04T11:30:00Z"
+            .to_owned(),
+        Cause::DevicesMissing => "has stopped advertising some of its devices".to_owned(),
         Cause::JustJoined => {
             "has only just joined, and its device plugins have yet to report".to_owned()
         }

@@ -8,7 +8,9 @@ mod request;
 use jiff::SignedDuration;
 
 pub(super) use self::keys::unusable_keys;
+use super::calendar::booking_error;
 use super::lists::listed;
+use super::obstacle::obstacle;
 use crate::facts::{AccessError, ChangeError, Code, Note, Refusal};
 use crate::text::{quoted, span};
 
@@ -19,6 +21,7 @@ pub(super) fn refusal(refusal: &Refusal) -> Note {
         Refusal::Keys(error) => keys::explain(error),
         Refusal::Access(error) => access(error),
         Refusal::Request(error) => request::explain(error),
+        Refusal::Booking(error) => booking_error(error),
         Refusal::Change(error) => change(error),
         Refusal::Disk(error) => disk::explain(error),
     };
@@ -108,6 +111,22 @@ fn change(error: &ChangeError) -> (Code, String) {
         ChangeError::WouldDelay { asked, possible } => (
             Code::WouldDelay,
             not_extended(*asked, "would delay a request that is waiting", *possible),
+        ),
+        ChangeError::HostClosing {
+            asked,
+            possible,
+            obstacle: closing,
+        } => {
+            let refusal = not_extended(*asked, "would outlast a host", *possible);
+            (
+                Code::HostClosing,
+                format!("{refusal} {}", obstacle(closing)),
+            )
+        }
+        ChangeError::NotWaitingForTurn => (
+            Code::InvalidRequest,
+            "Not promoted: it has its hosts already, or is a booking, whose time is fixed."
+                .to_owned(),
         ),
         ChangeError::PastLifetime {
             asked,

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::lists::{joined, listed};
 use super::obstacle::obstacle;
 use crate::facts::{Code, Delay, Few, HostGroup, Note, Obstacle, Unit, WaitReason, Wanted};
-use crate::text::{counted, span, span_in_minutes};
+use crate::text::{counted, span, span_in_minutes, utc};
 
 pub(super) fn reason(reason: &WaitReason) -> Note {
     let (code, message) = match reason {
@@ -35,6 +35,49 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
                 "Waiting for your other reservations: with them, this one would pass your limit \
                  of {}. It can start when one of them ends or is cancelled.",
                 counted(*quota, "GPU")
+            ),
+        ),
+        WaitReason::AtTeamLimit { team, model, limit } => (
+            Code::AtTeamLimit,
+            format!(
+                "Waiting for the team {team}: with its other reservations, this one would pass \
+                 its limit of {}. `berth limits` shows what is in use.",
+                counted(*limit, &format!("{model} GPU"))
+            ),
+        ),
+        WaitReason::BookingWithoutHosts => (
+            Code::NotFree,
+            "The hosts of this booking are lost, and no others are free at its time. berth keeps \
+             looking; after that time it starts as soon as it can."
+                .to_owned(),
+        ),
+        WaitReason::OverShare { share_gpu_hours } => (
+            Code::OverShare,
+            format!(
+                "Waiting for its turn: your running and promised reservations fill your share of \
+                 {share_gpu_hours} GPU-hours. It gets a start time as they progress, and starts \
+                 sooner if hosts are idle."
+            ),
+        ),
+        WaitReason::CalendarFull => (
+            Code::Busy,
+            "Waiting for its turn: the calendar is full. It gets a start time as others start, \
+             and starts sooner if hosts are idle."
+                .to_owned(),
+        ),
+        WaitReason::Booked { start_at } => {
+            (Code::Booked, format!("Booked for {}.", utc(*start_at)))
+        }
+        WaitReason::NotBefore { time } => (
+            Code::NotBefore,
+            format!("Waiting until {}, as it asked.", utc(*time)),
+        ),
+        WaitReason::HostsEndTooSoon { wanted } => (
+            Code::HostClosing,
+            format!(
+                "Waiting for {}: the hosts that could take it close before its lease would end. A \
+                 shorter lease may fit.",
+                hardware(wanted)
             ),
         ),
         WaitReason::DiskHeld { disk, holder } => (
@@ -151,6 +194,11 @@ fn delay(delay: &Delay) -> (Code, String) {
         Delay::HeldForEarlier => (
             Code::HeldForEarlier,
             "what is free is held for an earlier request. A shorter lease may fit first".to_owned(),
+        ),
+        Delay::DowntimeAhead => (
+            Code::HostClosing,
+            "what is free closes before its lease would end. A shorter lease may fit first"
+                .to_owned(),
         ),
         Delay::AllHostsClosed => (
             Code::Busy,

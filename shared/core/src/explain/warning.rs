@@ -6,7 +6,7 @@ use super::lists::{joined, listed, reported};
 use super::refusal::{generated_session, unusable_keys};
 use crate::facts::{Code, HostTrouble, Note, OtherHolder, VariableDoubt, Warning};
 use crate::ids::HostName;
-use crate::text::{counted, quoted};
+use crate::text::{counted, quoted, span, utc};
 
 pub(super) fn warning(warning: &Warning) -> Note {
     let (code, message) = match warning {
@@ -43,6 +43,15 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::NewDisk { disk } => (
             Code::NewDisk,
             format!("You had no disk {disk}, so this one is new and empty."),
+        ),
+        Warning::BeyondLongestWait { limit, gives_up_at } => (
+            Code::BeyondLongestWait,
+            format!(
+                "Its turn comes after the longest wait here, {}, so it fails at {} unless others \
+                 finish early. Ask for less, or for another type.",
+                span(*limit),
+                utc(*gives_up_at)
+            ),
         ),
         Warning::EfaUnavailable(why) => (
             Code::EfaUnavailable,

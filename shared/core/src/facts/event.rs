@@ -1,7 +1,8 @@
 //! What happens to a reservation.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
+use super::calendar::MoveCause;
 use super::failure::Failure;
 use super::few::Few;
 use super::note::Note;
@@ -42,8 +43,16 @@ pub enum Event {
     Warned(Warning),
     /// The stored warning that no longer holds.
     Recovered(Note),
+    /// Without `to`, it has lost its slot.
+    StartMoved {
+        from: Timestamp,
+        to: Option<Timestamp>,
+        cause: MoveCause,
+    },
+    Promoted,
     Cancelled {
         by_admin: bool,
+        reason: Option<String>,
     },
     Expired,
     Failed(Failure),

@@ -21,6 +21,14 @@ impl<T: Clone> Few<T> {
 }
 
 impl<T> Few<T> {
+    /// Takes only the first items of a list whose length is known.
+    pub fn first_of(items: impl Iterator<Item = T>, total: usize) -> Self {
+        Self {
+            first: items.take(SHOWN.min(total)).collect(),
+            omitted: total.saturating_sub(SHOWN),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.first.is_empty()
     }

@@ -41,6 +41,8 @@ pub enum Code {
     WouldDelay,
     DiskDeleted,
     KeyReused,
+    NotFree,
+    HostClosing,
     /// Also a warning.
     GeneratedSession,
     // A request waits.
@@ -54,6 +56,10 @@ pub enum Code {
     DiskZone,
     NewHost,
     Paused,
+    AtTeamLimit,
+    OverShare,
+    Booked,
+    NotBefore,
     // Warnings.
     EfaPartial,
     EfaUnavailable,
@@ -73,6 +79,7 @@ pub enum Code {
     CrashLoop,
     ServiceLost,
     PortChanged,
+    BeyondLongestWait,
     // An attempt or a reservation ends.
     Cancelled,
     Expired,
@@ -97,6 +104,8 @@ pub enum Code {
     KeysAdded,
     Released,
     Recovered,
+    StartMoved,
+    Promoted,
     /// Published, but not kept in the history.
     Progressed,
 }

@@ -1,5 +1,7 @@
 //! Why one host cannot take a request.
 
+use jiff::Timestamp;
+
 use super::efa::NoEfa;
 use super::few::Few;
 use crate::ids::{HostName, PoolName};
@@ -24,6 +26,18 @@ pub enum ObstacleCause {
     HeldInOldPool {
         pool: PoolName,
     },
+    /// The window may be in the future, like an end date.
+    Maintenance {
+        reason: String,
+        from: Timestamp,
+        until: Option<Timestamp>,
+    },
+    EndDate {
+        end: Timestamp,
+    },
+    UnreadableEndDate,
+    /// For a short time, as when a device plugin restarts.
+    DevicesMissing,
     JustJoined,
     NotReady,
     Cordoned,
@@ -74,10 +88,4 @@ pub enum ObstacleCause {
         in_use: u32,
         has_filler_pod: bool,
     },
-}
-
-impl Obstacle {
-    pub fn is_about_efa(&self) -> bool {
-        matches!(self.cause, ObstacleCause::NoEfa(_))
-    }
 }

@@ -2,10 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::calendar::BookingError;
 use super::few::Few;
 use super::note::Note;
+use super::obstacle::Obstacle;
 use super::status::Status;
-use crate::ids::{OwnerId, ReservationId};
+use crate::ids::{OwnerId, PoolName, ReservationId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -13,6 +15,7 @@ pub enum Refusal {
     Keys(KeyError),
     Access(AccessError),
     Request(RequestError),
+    Booking(BookingError),
     Change(ChangeError),
     Disk(DiskError),
     /// Already in words: it was read from the table, or a translator for another client's messages
@@ -35,6 +38,7 @@ refusal_from!(
     Keys(KeyError),
     Access(AccessError),
     Request(RequestError),
+    Booking(BookingError),
     Change(ChangeError),
     Disk(DiskError),
     Rendered(Note)
@@ -68,6 +72,15 @@ pub enum MessageError {
     AliasesDiffer {
         first: &'static str,
         second: &'static str,
+    },
+    /// Two fields that cannot both be given.
+    Exclusive {
+        first: &'static str,
+        second: &'static str,
+    },
+    MinAboveDuration {
+        min: SignedDuration,
+        duration: SignedDuration,
     },
     WrongType {
         field: &'static str,
@@ -128,6 +141,7 @@ pub enum Expected {
     Flag,
     EfaMode,
     ImageReference,
+    Time,
 }
 
 /// What a field's value is. Lists and objects may hold secrets, so they are never quoted.
@@ -233,6 +247,19 @@ pub enum RequestError {
     OverQuota {
         quota: u16,
     },
+    /// `own` are the owner's teams.
+    NotInTeam {
+        team: String,
+        own: Few<String>,
+    },
+    TeamNeeded {
+        own: Few<String>,
+    },
+    OverTeamLimit {
+        team: String,
+        model: PoolName,
+        limit: u16,
+    },
     TooManyQueued {
         most: u16,
     },
@@ -267,6 +294,13 @@ pub enum ChangeError {
         asked: SignedDuration,
         possible: SignedDuration,
     },
+    HostClosing {
+        asked: SignedDuration,
+        possible: SignedDuration,
+        obstacle: Obstacle,
+    },
+    /// Only a request that waits for its turn can be promoted.
+    NotWaitingForTurn,
     PastLifetime {
         asked: SignedDuration,
         possible: SignedDuration,

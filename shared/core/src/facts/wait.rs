@@ -1,10 +1,10 @@
 //! Why a request waits.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::few::Few;
 use super::obstacle::Obstacle;
-use crate::ids::{HostName, ReservationId};
+use crate::ids::{HostName, PoolName, ReservationId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WaitReason {
@@ -20,6 +20,12 @@ pub enum WaitReason {
     AtQuota {
         quota: u16,
     },
+    AtTeamLimit {
+        team: String,
+        model: PoolName,
+        limit: u16,
+    },
+    BookingWithoutHosts,
     DiskHeld {
         disk: String,
         holder: ReservationId,
@@ -34,7 +40,19 @@ pub enum WaitReason {
     DiskCopying {
         disk: String,
     },
-    // It has a place on the timeline, but not now.
+    // It gets no slot yet, but starts wherever that delays nobody.
+    OverShare {
+        share_gpu_hours: u64,
+    },
+    CalendarFull,
+
+    // It has a slot, but not now.
+    Booked {
+        start_at: Timestamp,
+    },
+    NotBefore {
+        time: Timestamp,
+    },
     Delayed {
         wanted: Wanted,
         delay: Delay,
@@ -58,6 +76,9 @@ pub enum WaitReason {
     NoHosts {
         wanted: Wanted,
     },
+    HostsEndTooSoon {
+        wanted: Wanted,
+    },
     // An autoscaler may launch hosts for it.
     NewHosts {
         instance_type: String,
@@ -79,6 +100,7 @@ pub enum Delay {
         hosts: Few<HostName>,
     },
     HeldForEarlier,
+    DowntimeAhead,
     AllHostsClosed,
     /// Each group counts its hosts that have room.
     TooFewFreeHosts {

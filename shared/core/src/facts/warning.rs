@@ -1,5 +1,7 @@
 //! What an owner should know about a reservation that goes ahead.
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::efa::NoEfa;
 use super::failure::Failure;
 use super::few::Few;
@@ -31,6 +33,10 @@ pub enum Warning {
     },
     NewDisk {
         disk: String,
+    },
+    BeyondLongestWait {
+        limit: SignedDuration,
+        gives_up_at: Timestamp,
     },
     // About the hosts that an attempt got.
     EfaUnavailable(NoEfa),

@@ -51,6 +51,16 @@ impl Quarantine {
     }
 }
 
+/// Planned maintenance. No lease is granted or extended into it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub host: HostName,
+    pub reason: String,
+    pub from: Timestamp,
+    /// Without one, it lasts until an admin restores the host.
+    pub until: Option<Timestamp>,
+}
+
 /// One owner's latest failed start on one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FailedStart {

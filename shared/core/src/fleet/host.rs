@@ -32,6 +32,7 @@ pub struct Host {
     /// The keys of the taints that keep pods off.
     pub taints: Vec<String>,
     pub joined_at: Option<Timestamp>,
+    pub end_date: Option<EndDate>,
     /// By [`WHOLE_GPUS`] or MIG profile.
     pub devices: BTreeMap<String, Devices>,
     /// Time-slicing or MPS is on, so one advertised GPU is not one real one.
@@ -53,6 +54,14 @@ pub struct Host {
     /// The pool that it belonged to before its model or type changed, while that pool still lists
     /// or lends it.
     pub held_in_pool: Option<PoolName>,
+}
+
+/// What a node's annotation `berth.dev/available-until` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndDate {
+    At(Timestamp),
+    /// The host may go at any time, so it is not lent.
+    Unreadable,
 }
 
 /// Trouble that began within `timing.host_grace`. Until that has passed, the planner counts on the

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::downtime::{Downtime, downtime};
 use super::host_status::{available_at, is_new_and_unready, is_ready_but_for_efa};
 use super::sizing::{self, Taken};
 use crate::efa::{self, EfaGrant, HOST_SSH_PORT};
-use crate::facts::{Obstacle, ObstacleCause};
+use crate::facts::{Few, Obstacle, ObstacleCause};
 use crate::fleet::catalogue::{Device, InstanceType};
 use crate::fleet::host::{Devices, Host, WHOLE_GPUS};
 use crate::fleet::taints::EFA_RESOURCE;
@@ -15,7 +16,7 @@ use crate::pool::Pool;
 use crate::resources::Resources;
 use crate::settings::Settings;
 
-/// A host that can serve the request once its bookings allow.
+/// A host that can serve the request once it has room.
 pub(super) struct Candidate<'a> {
     pub host: &'a Host,
     pub row: &'a InstanceType,
@@ -27,6 +28,7 @@ pub(super) struct Candidate<'a> {
     /// How many of them the request takes.
     pub needed: u32,
     pub opens_at: Timestamp,
+    pub downtime: Vec<Downtime>,
     pub efa: Option<EfaGrant>,
 }
 
@@ -45,7 +47,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// The hosts of one kind, sorted into those that suit a request and those that do not.
+/// The hosts of one kind, sorted into those that suit some hardware and those that do not.
 #[derive(Default)]
 pub(super) struct Candidates<'a> {
     pub hosts: Vec<Candidate<'a>>,
@@ -53,13 +55,13 @@ pub(super) struct Candidates<'a> {
     /// equal EFA.
     pub groups: Vec<Vec<usize>>,
     /// Those about EFA come first, since an operator can usually fix them.
-    pub obstacles: Vec<Obstacle>,
+    pub obstacles: Vec<(&'a Host, ObstacleCause)>,
 }
 
 impl<'a> Candidates<'a> {
     /// `zone` is that of the request's disk.
     pub fn find(
-        resources: &'a Resources,
+        resources: &Resources,
         zone: Option<&str>,
         pool: &'a Pool,
         settings: &'a Settings,
@@ -87,17 +89,44 @@ impl<'a> Candidates<'a> {
                         .push(candidates.hosts.len());
                     candidates.hosts.push(candidate);
                 }
-                Err(cause) => candidates.obstacles.push(Obstacle {
-                    host: host.name.clone(),
-                    cause,
-                }),
+                Err(cause) => candidates.obstacles.push((host, cause)),
             }
         }
         candidates.groups = groups.into_values().collect();
         candidates
             .obstacles
-            .sort_by_key(|obstacle| !obstacle.is_about_efa());
+            .sort_by_key(|(_, cause)| !matches!(cause, ObstacleCause::NoEfa(_)));
         candidates
+    }
+
+    /// The obstacles for a request with these labels, which `usable` of the candidates have.
+    pub fn obstacles_for(&self, labels: &BTreeMap<String, String>, usable: usize) -> Few<Obstacle> {
+        let has_labels = |host: &Host| host.missing_label(labels).is_none();
+        let unsuitable = self.obstacles.iter().filter(|(host, _)| has_labels(host));
+        let unsuitable = unsuitable.map(|(host, cause)| Obstacle {
+            host: host.name.clone(),
+            cause: cause.clone(),
+        });
+        let all = self
+            .hosts
+            .iter()
+            .map(|candidate| candidate.host)
+            .chain(self.obstacles.iter().map(|(host, _)| *host));
+        let unlabelled = all.filter_map(|host| {
+            let (key, value) = host.missing_label(labels)?;
+            let cause = ObstacleCause::LacksLabel {
+                key: key.clone(),
+                value: value.clone(),
+            };
+            Some(Obstacle {
+                host: host.name.clone(),
+                cause,
+            })
+        });
+        Few::first_of(
+            unsuitable.chain(unlabelled),
+            self.hosts.len() + self.obstacles.len() - usable,
+        )
     }
 }
 
@@ -157,12 +186,6 @@ impl Filter<'_> {
             settings,
             ..
         } = self;
-        if let Some((key, value)) = host.missing_label(&resources.node_labels) {
-            return Err(ObstacleCause::LacksLabel {
-                key: key.clone(),
-                value: value.clone(),
-            });
-        }
         let device = match &resources.kind.device {
             Device::Gpu => Some(self.devices(host, row, None)?),
             Device::Mig(size) => {
@@ -202,6 +225,7 @@ impl Filter<'_> {
             capacity,
             needed,
             opens_at,
+            downtime: downtime(host, self.pool, settings, self.now),
             efa,
         };
         if candidate

@@ -1,7 +1,7 @@
-//! Where and when one kind of request fits, kept in step with the bookings.
+//! Where and when one kind of request fits, kept in step with the occupancy.
 //!
 //! Looking at every host for every request would cost requests times hosts. So for each kind of
-//! request (the same type, size and labels, but any lease) the index keeps each host's gaps: the
+//! request (the same type and size, but any lease) the index keeps each host's gaps: the
 //! spans in which it has room for one more such pod. The gaps of a group of hosts are sorted by
 //! start, and filed by length. To place a request is then to take the first gap that is long
 //! enough, or for N nodes the first N that overlap for long enough. A booking changes the gaps of
@@ -19,54 +19,55 @@
 //! filed as too short, and starts on b at hour 4. A 1-hour request for both hosts starts at hour 4,
 //! where the two gaps first overlap.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
-use super::bookings::{Bookings, OVERDUE_ALLOWANCE};
 use super::candidates::{Candidate, Candidates};
+use super::downtime;
 use super::gaps::{Cost, Gap, Gaps, first_together};
+use super::labels::LabelIndex;
+use super::need::Need;
+use super::occupancy::{OVERDUE_ALLOWANCE, Occupancy};
 use super::timeline::Second;
 use crate::efa;
-use crate::reservation::Summary;
 use crate::resources::Resources;
 
-/// It serves every request that differs from `resources` only in its lease, its disk or the size of
-/// its group.
+/// Up to this many hosts with a request's labels are looked at one by one. With more, one of them
+/// soon comes up among the sorted gaps.
+const FEW_HOSTS: usize = 8;
+
+/// It serves every request for the same hardware, whatever its lease, labels or number of nodes.
 pub(super) struct GapIndex<'a> {
     pub candidates: Candidates<'a>,
-    resources: &'a Resources,
+    hardware: Resources,
     /// A candidate's index and its group's index, by its host's name.
     indexes: HashMap<&'a str, (usize, usize)>,
     gaps_by_candidate: Vec<Vec<Gap>>,
     gaps_by_group: Vec<Gaps>,
+    members_by_group: Vec<FixedBitSet>,
+    labels: OnceCell<LabelIndex<'a>>,
     /// Devices, by candidate.
     free_now: Vec<u32>,
+    has_free_devices: FixedBitSet,
+    /// For requests without labels.
     vacancy: Option<Vacancy>,
-    /// How many of the bookings' changes it has taken in.
+    /// How many of the occupancy's changes it has taken in.
     changes_seen: usize,
 }
 
 /// What is free at this moment, for telling a user why they wait.
+#[derive(Clone)]
 pub(super) struct Vacancy {
     /// For each group, the hosts that have room.
     pub with_room: Vec<usize>,
     pub most_on_one_host: u32,
     pub is_all_closed: bool,
-}
-
-/// A start time, and the candidates that are free from then.
-pub(super) struct Placement {
-    pub start: Second,
-    pub members: Vec<usize>,
-}
-
-/// What a request needs of a gap.
-#[derive(Clone, Copy)]
-pub(super) struct Need {
-    pub length: Second,
-    pub not_before: Option<Second>,
+    /// Every host that has room has downtime ahead.
+    pub is_all_closing: bool,
 }
 
 /// What a search does with the hosts on which the request has failed.
@@ -77,11 +78,7 @@ enum FailedHosts {
 }
 
 impl<'a> GapIndex<'a> {
-    pub fn new(
-        candidates: Candidates<'a>,
-        resources: &'a Resources,
-        bookings: &Bookings<'a>,
-    ) -> Self {
+    pub fn new(candidates: Candidates<'a>, hardware: Resources, occupancy: &Occupancy<'a>) -> Self {
         let mut indexes = HashMap::new();
         for (group, members) in candidates.groups.iter().enumerate() {
             for &member in members {
@@ -89,36 +86,43 @@ impl<'a> GapIndex<'a> {
             }
         }
         let count = candidates.hosts.len();
+        let as_bits = |members: &Vec<usize>| members.iter().copied().collect();
         let mut index = Self {
             indexes,
             gaps_by_candidate: vec![Vec::new(); count],
             gaps_by_group: candidates.groups.iter().map(|_| Gaps::default()).collect(),
+            members_by_group: candidates.groups.iter().map(as_bits).collect(),
+            labels: OnceCell::new(),
             free_now: vec![0; count],
+            has_free_devices: FixedBitSet::with_capacity(count),
             vacancy: None,
-            changes_seen: bookings.changed_hosts().len(),
-            resources,
+            changes_seen: occupancy.changed_hosts().len(),
+            hardware,
             candidates,
         };
         for member in 0..count {
-            index.refresh_host(&index.candidates.hosts[member].host.name, bookings);
+            index.refresh_host(&index.candidates.hosts[member].host.name, occupancy);
         }
         index
     }
 
     /// Takes in what has been booked since the last call.
-    pub fn catch_up(&mut self, bookings: &Bookings<'a>) {
-        let changed = bookings.changed_hosts();
-        for host in &changed[self.changes_seen..] {
-            self.refresh_host(host, bookings);
+    pub fn catch_up(&mut self, occupancy: &Occupancy<'a>) {
+        let mut changed = occupancy.changed_hosts()[self.changes_seen..].to_vec();
+        self.changes_seen += changed.len();
+        // A host's name is always the same `str`, so its address will do to find repeats.
+        changed.sort_unstable_by_key(|host| host.as_ptr());
+        changed.dedup_by_key(|host| host.as_ptr());
+        for host in changed {
+            self.refresh_host(host, occupancy);
         }
-        self.changes_seen = changed.len();
     }
 
-    fn refresh_host(&mut self, host: &str, bookings: &Bookings<'a>) {
+    fn refresh_host(&mut self, host: &str, occupancy: &Occupancy<'a>) {
         let Some(&(member, group)) = self.indexes.get(host) else {
             return;
         };
-        let (free_now, new) = self.gaps_of(member, bookings);
+        let (free_now, new) = self.gaps_of(member, occupancy);
         let old = std::mem::take(&mut self.gaps_by_candidate[member]);
         for gap in old.iter().filter(|gap| new.binary_search(gap).is_err()) {
             self.gaps_by_group[group].remove(gap);
@@ -129,18 +133,19 @@ impl<'a> GapIndex<'a> {
         self.gaps_by_candidate[member] = new;
         if self.free_now[member] != free_now {
             self.free_now[member] = free_now;
+            self.has_free_devices.set(member, free_now > 0);
             self.vacancy = None;
         }
     }
 
     /// How many devices a candidate has free now, and its gaps in order.
-    fn gaps_of(&self, member: usize, bookings: &Bookings<'a>) -> (u32, Vec<Gap>) {
+    fn gaps_of(&self, member: usize, occupancy: &Occupancy<'a>) -> (u32, Vec<Gap>) {
         let candidate = &self.candidates.hosts[member];
-        let now = bookings.now.as_second();
-        let timeline = bookings.timeline(candidate);
+        let now = occupancy.now.as_second();
+        let timeline = occupancy.timeline(candidate);
         // Rounded down, a host that opens later in this very second would be lent while it is still
         // closed.
-        let is_closed = candidate.opens_at > bookings.now;
+        let is_closed = candidate.opens_at > occupancy.now;
         let opens_at = candidate
             .opens_at
             .as_second()
@@ -153,53 +158,136 @@ impl<'a> GapIndex<'a> {
         // Its devices are free, but the pods of other reservations have the CPU, the memory or the
         // last pod slot.
         let is_cramped =
-            free_now >= candidate.needed && bookings.share(candidate, self.resources).is_none();
+            free_now >= candidate.needed && occupancy.share(candidate, &self.hardware).is_none();
         let spans = if is_cramped {
             timeline.gaps(now + OVERDUE_ALLOWANCE, 0)
         } else {
             timeline.gaps(opens_at, candidate.capacity - candidate.needed)
         };
-        let gaps = spans.map(|(start, end, booked)| {
-            let cost = cost(
+        let gap = |start, end, booked: u32| Gap {
+            start,
+            cost: cost(
                 candidate,
-                self.resources,
+                &self.hardware,
                 candidate.capacity - booked,
                 end == Second::MAX,
-            );
-            Gap {
-                start,
-                cost,
-                candidate: member,
-                end,
+            ),
+            candidate: member,
+            end,
+        };
+        let mut gaps = Vec::new();
+        for (start, end, booked) in spans {
+            if candidate.downtime.is_empty() {
+                gaps.push(gap(start, end, booked));
+            } else {
+                let parts = downtime::outside(&candidate.downtime, start, end);
+                gaps.extend(
+                    parts
+                        .into_iter()
+                        .map(|(start, end)| gap(start, end, timeline.booked_at(start))),
+                );
             }
-        });
-        (free_now, gaps.collect())
+        }
+        (free_now, gaps)
     }
 
-    /// The request's earliest placement.
+    /// One candidate's gaps as they are now, whether or not the index has caught up.
+    pub fn spans(&self, member: usize, occupancy: &Occupancy<'a>) -> Vec<(Second, Second)> {
+        let (_, gaps) = self.gaps_of(member, occupancy);
+        gaps.iter().map(|gap| (gap.start, gap.end)).collect()
+    }
+
+    /// The host's position among the candidates, if it suits the request.
+    pub fn member(&self, host: &str, need: Need) -> Option<usize> {
+        let &(member, _) = self.indexes.get(host)?;
+        let lacking = self.candidates.hosts[member]
+            .host
+            .missing_label(&need.resources.node_labels);
+        lacking.is_none().then_some(member)
+    }
+
+    pub fn are_one_group(&self, members: &[usize]) -> bool {
+        let has_all = |group: &FixedBitSet| members.iter().all(|&member| group.contains(member));
+        members.len() < 2 || self.members_by_group.iter().any(has_all)
+    }
+
+    /// The candidates that have the request's labels. `None` stands for all.
+    fn selection(&self, need: Need) -> Option<FixedBitSet> {
+        let labels = &need.resources.node_labels;
+        let index = || {
+            self.labels
+                .get_or_init(|| LabelIndex::new(&self.candidates.hosts))
+        };
+        (!labels.is_empty()).then(|| index().select(labels))
+    }
+
+    /// How many hosts of each group have the request's labels.
+    pub fn group_sizes(&self, need: Need) -> Vec<usize> {
+        let selection = self.selection(need);
+        let size = |members: &FixedBitSet| match &selection {
+            Some(selection) => members.intersection_count(selection),
+            None => members.count_ones(..),
+        };
+        self.members_by_group.iter().map(size).collect()
+    }
+
+    /// A group's gaps of at least this length on the selected hosts, the best first.
+    fn gaps<'s>(
+        &'s self,
+        group: usize,
+        selection: Option<&'s FixedBitSet>,
+        length: Second,
+    ) -> Box<dyn Iterator<Item = Gap> + 's> {
+        let all = &self.gaps_by_group[group];
+        let Some(selection) = selection else {
+            return Box::new(all.holding(length));
+        };
+        let members = &self.members_by_group[group];
+        if members.intersection_count(selection) > FEW_HOSTS {
+            return Box::new(
+                all.holding(length)
+                    .filter(|gap| selection.contains(gap.candidate)),
+            );
+        }
+        let selected = selection
+            .intersection(members)
+            .flat_map(|member| &self.gaps_by_candidate[member]);
+        let mut gaps: Vec<_> = selected
+            .filter(|gap| gap.length() >= length)
+            .copied()
+            .collect();
+        gaps.sort_unstable();
+        Box::new(gaps.into_iter())
+    }
+
+    /// The request's earliest start, and the candidates that are free from then.
     ///
     /// In a busy pool a faulty host is the only free one. So a request waits for any other host,
     /// however long, rather than go back to one that failed it.
-    pub fn best_placement(&self, request: &Summary, need: Need) -> Option<Placement> {
-        let elsewhere = self.first_placement(request, need, FailedHosts::Excluded);
-        if elsewhere.is_some() || request.avoid.is_empty() {
+    pub fn best_placement(&self, need: Need, now: Second) -> Option<(Second, Vec<usize>)> {
+        let need = Need {
+            not_before: need.not_before.filter(|&time| time > now),
+            ..need
+        };
+        let elsewhere = self.first_placement(need, FailedHosts::Excluded);
+        if elsewhere.is_some() || need.request.avoid.is_empty() {
             return elsewhere;
         }
-        self.first_placement(request, need, FailedHosts::AfterDelay)
+        self.first_placement(need, FailedHosts::AfterDelay)
     }
 
-    fn first_placement(
-        &self,
-        request: &Summary,
-        need: Need,
-        failed: FailedHosts,
-    ) -> Option<Placement> {
-        let groups = self.gaps_by_group.iter().zip(&self.candidates.groups);
-        let choices = groups.filter_map(|(gaps, members)| {
-            let found = self.first_in_group(gaps, request, need, failed)?;
-            Some((found, members.len()))
-        });
-        let (mut gaps, _) = if request.resources.nodes > 1 {
+    fn first_placement(&self, need: Need, failed: FailedHosts) -> Option<(Second, Vec<usize>)> {
+        let selection = self.selection(need);
+        let choices = self
+            .candidates
+            .groups
+            .iter()
+            .enumerate()
+            .filter_map(|(group, members)| {
+                let gaps = self.gaps(group, selection.as_ref(), need.length);
+                Some((self.first_among(gaps, need, failed)?, members.len()))
+            });
+        let (mut gaps, _) = if need.resources.nodes > 1 {
             // The earliest, then the one with most EFA, then the smallest group, which leaves
             // larger ones whole.
             choices.min_by_key(|(gaps, group_size)| {
@@ -212,83 +300,107 @@ impl<'a> GapIndex<'a> {
         };
         let start = gaps.last()?.start;
         gaps.sort_by_key(|gap| (gap.cost, gap.candidate));
-        Some(Placement {
-            start,
-            members: gaps.iter().map(|gap| gap.candidate).collect(),
-        })
+        Some((start, gaps.iter().map(|gap| gap.candidate).collect()))
     }
 
-    fn first_in_group(
+    fn first_among(
         &self,
-        gaps: &Gaps,
-        request: &Summary,
+        gaps: impl Iterator<Item = Gap>,
         need: Need,
         failed: FailedHosts,
     ) -> Option<Vec<Gap>> {
-        let nodes = request.resources.nodes as usize;
-        if need.not_before.is_none() && request.avoid.is_empty() {
-            return first_together(gaps.holding(need.length), need.length, nodes);
+        let nodes = need.resources.nodes as usize;
+        if need.not_before.is_none() && need.request.attempts == 0 && need.request.avoid.is_empty()
+        {
+            return first_together(gaps, need.length, nodes);
         }
-        // Few requests have failed before, so theirs can be the slow path.
-        let adjusted = gaps
-            .holding(need.length)
-            .filter_map(|gap| self.after_failure(gap, request, need, failed));
-        let mut adjusted: Vec<_> = adjusted.collect();
+        // Few requests have failed before or name a time, so theirs can be the slow path.
+        let mut adjusted: Vec<_> = gaps
+            .filter_map(|gap| self.adjusted(gap, need, failed))
+            .collect();
         adjusted.sort_unstable();
         first_together(adjusted.into_iter(), need.length, nodes)
     }
 
-    /// What is left of a gap for a request that must wait for its old pods, or stay away from some
+    /// What is left of a gap for a request that must wait until some time, or stay away from some
     /// hosts.
-    fn after_failure(
-        &self,
-        mut gap: Gap,
-        request: &Summary,
-        need: Need,
-        failed: FailedHosts,
-    ) -> Option<Gap> {
+    fn adjusted(&self, mut gap: Gap, need: Need, failed: FailedHosts) -> Option<Gap> {
         let host = &self.candidates.hosts[gap.candidate].host.name;
-        if let Some(avoided_until) = request.avoid.get(host) {
+        if let Some(avoided_until) = need.request.avoid.get(host) {
             if failed == FailedHosts::Excluded {
                 return None;
             }
             gap.cost.failed_here = true;
             gap.start = gap.start.max(avoided_until.as_second());
         }
-        gap.cost.failed_here |= request
-            .pause
-            .as_ref()
-            .is_some_and(|pause| pause.tried_hosts.contains(host));
+        let pause = need.request.pause.as_ref();
+        gap.cost.failed_here |= pause.is_some_and(|pause| pause.tried_hosts.contains(host));
         if let Some(not_before) = need.not_before {
             gap.start = gap.start.max(not_before);
         }
         (gap.length() >= need.length).then_some(gap)
     }
 
-    /// The candidates, and what is free on them now.
-    pub fn vacancy(&mut self, now: Timestamp) -> (&Candidates<'a>, &Vacancy) {
+    /// The longest time from now for which enough hosts have room, if that holds the request.
+    pub fn longest_now(&self, need: Need, now: Second) -> Option<Second> {
+        let selection = self.selection(need);
+        let is_avoided = |gap: &Gap| {
+            need.request
+                .avoid
+                .contains_key(&self.candidates.hosts[gap.candidate].host.name)
+        };
+        let longest_in = |group| {
+            let gaps = self.gaps(group, selection.as_ref(), need.length);
+            let open = gaps
+                .take_while(|gap| gap.start <= now)
+                .filter(|gap| !is_avoided(gap));
+            let mut lengths: Vec<_> = open.map(|gap| gap.length()).collect();
+            lengths.sort_unstable();
+            lengths
+                .into_iter()
+                .nth_back(need.resources.nodes as usize - 1)
+        };
+        (0..self.gaps_by_group.len()).filter_map(longest_in).max()
+    }
+
+    /// What is free now on the hosts that have the request's labels.
+    pub fn vacancy(&mut self, need: Need, now: Timestamp) -> Vacancy {
+        if let Some(selection) = self.selection(need) {
+            return self.count_vacancy(Some(&selection), now);
+        }
         let vacancy = self
             .vacancy
-            .get_or_insert_with(|| Vacancy::count(&self.candidates, &self.free_now, now));
-        (&self.candidates, vacancy)
+            .take()
+            .unwrap_or_else(|| self.count_vacancy(None, now));
+        self.vacancy.insert(vacancy).clone()
     }
-}
 
-impl Vacancy {
-    fn count(candidates: &Candidates, free_now: &[u32], now: Timestamp) -> Self {
-        let has_room = |&&member: &&usize| free_now[member] >= candidates.hosts[member].needed;
-        Self {
-            with_room: candidates
-                .groups
-                .iter()
-                .map(|members| members.iter().filter(has_room).count())
-                .collect(),
-            most_on_one_host: free_now.iter().copied().max().unwrap_or_default(),
-            is_all_closed: candidates
-                .hosts
-                .iter()
-                .all(|candidate| candidate.opens_at > now),
+    fn count_vacancy(&self, selection: Option<&FixedBitSet>, now: Timestamp) -> Vacancy {
+        let hosts = &self.candidates.hosts;
+        let mut vacancy = Vacancy {
+            with_room: Vec::new(),
+            most_on_one_host: 0,
+            is_all_closed: true,
+            is_all_closing: true,
+        };
+        for members in &self.members_by_group {
+            let mut members = members.clone();
+            if let Some(selection) = selection {
+                members.intersect_with(selection);
+            }
+            vacancy.is_all_closed &= members.ones().all(|member| hosts[member].opens_at > now);
+            members.intersect_with(&self.has_free_devices);
+            let mut with_room = 0;
+            for member in members.ones() {
+                vacancy.most_on_one_host = vacancy.most_on_one_host.max(self.free_now[member]);
+                if self.free_now[member] >= hosts[member].needed {
+                    with_room += 1;
+                    vacancy.is_all_closing &= !hosts[member].downtime.is_empty();
+                }
+            }
+            vacancy.with_room.push(with_room);
         }
+        vacancy
     }
 }
 

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::downtime::{Downtime, downtime};
 use crate::facts::{Obstacle, ObstacleCause};
 use crate::fleet::block::HostBlock;
 use crate::fleet::catalogue::InstanceType;
@@ -25,12 +26,28 @@ pub fn host_status(host: &Host, pool: &Pool, settings: &Settings, now: Timestamp
     };
     match available_at(host, pool, settings, now) {
         Ok(at) if at <= now => HostStatus::Open,
-        Ok(at) => HostStatus::ClosedUntil(at, obstacle(passing_cause(host, pool, now))),
+        Ok(at) => HostStatus::ClosedUntil(at, obstacle(passing_cause(host, pool, settings, now))),
         Err(cause) => HostStatus::Closed(obstacle(cause)),
     }
 }
 
-fn passing_cause(host: &Host, pool: &Pool, now: Timestamp) -> ObstacleCause {
+/// The downtime that has begun and ends last.
+fn present_downtime(
+    host: &Host,
+    pool: &Pool,
+    settings: &Settings,
+    now: Timestamp,
+) -> Option<Downtime> {
+    let begun = downtime(host, pool, settings, now)
+        .into_iter()
+        .filter(|downtime| downtime.from <= now);
+    begun.max_by_key(|downtime| downtime.seconds().1)
+}
+
+fn passing_cause(host: &Host, pool: &Pool, settings: &Settings, now: Timestamp) -> ObstacleCause {
+    if let Some(downtime) = present_downtime(host, pool, settings, now) {
+        return downtime.cause;
+    }
     match (pool.blocks.get(&host.name), &host.condition) {
         (Some(HostBlock::Quarantine(quarantine)), _) if now < quarantine.until => {
             ObstacleCause::Quarantined {
@@ -63,6 +80,15 @@ pub(super) fn available_at(
         }
         Some(HostBlock::Quarantine(quarantine)) => quarantine.until.max(now),
         None => now,
+    };
+    let unblocked_at = match present_downtime(host, pool, settings, now) {
+        Some(Downtime {
+            until: None, cause, ..
+        }) => return Err(cause),
+        Some(Downtime {
+            until: Some(until), ..
+        }) => unblocked_at.max(until),
+        None => unblocked_at,
     };
     if let Some(old_pool) = &host.held_in_pool {
         return Err(ObstacleCause::HeldInOldPool {

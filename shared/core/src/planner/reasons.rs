@@ -4,8 +4,10 @@ use jiff::Timestamp;
 
 use super::candidates::Candidates;
 use super::gap_index::Vacancy;
+use super::need::Need;
 use super::outcome::NewHosts;
-use crate::facts::{Delay, Few, HostGroup, WaitReason};
+use crate::facts::{Delay, Few, HostGroup, Obstacle, ObstacleCause, WaitReason};
+use crate::fleet::host::Host;
 use crate::reservation::Summary;
 use crate::resources::Resources;
 
@@ -18,19 +20,25 @@ pub(super) fn paused(request: &Summary, now: Timestamp) -> Option<WaitReason> {
 
 /// For a request that has a gap, but not now.
 pub(super) fn later(
-    request: &Summary,
+    need: Need,
     candidates: &Candidates,
     vacancy: &Vacancy,
     now: Timestamp,
 ) -> WaitReason {
+    let request = need.request;
+    let suits = |host: &Host| host.missing_label(&need.resources.node_labels).is_none();
+    let efa_obstacle = candidates
+        .obstacles
+        .iter()
+        .take_while(|(_, cause)| matches!(cause, ObstacleCause::NoEfa(_)))
+        .find(|(host, _)| suits(host));
     paused(request, now).unwrap_or_else(|| WaitReason::Delayed {
         wanted: request.resources.wanted(),
         delay: delay(request, candidates, vacancy, now),
-        efa_obstacle: candidates
-            .obstacles
-            .first()
-            .filter(|obstacle| obstacle.is_about_efa())
-            .cloned(),
+        efa_obstacle: efa_obstacle.map(|(host, cause)| Obstacle {
+            host: host.name.clone(),
+            cause: cause.clone(),
+        }),
     })
 }
 
@@ -44,6 +52,8 @@ fn delay(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Tim
         Delay::FailedOn {
             hosts: request.avoid.keys().cloned().collect(),
         }
+    } else if enough_is_free && vacancy.is_all_closing {
+        Delay::DowntimeAhead
     } else if enough_is_free {
         Delay::HeldForEarlier
     } else if vacancy.is_all_closed {
@@ -60,11 +70,19 @@ fn delay(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Tim
 }
 
 /// For a request that no host can take, however long it waits, until something changes.
-pub(super) fn no_gap(resources: &Resources, candidates: &Candidates) -> WaitReason {
+/// `sizes` counts the hosts of each group that suit it.
+pub(super) fn no_gap(
+    resources: &Resources,
+    candidates: &Candidates,
+    sizes: &[usize],
+    obstacles: Few<Obstacle>,
+) -> WaitReason {
     let wanted = resources.wanted();
-    let obstacles = Few::of(&candidates.obstacles);
-    if !candidates.groups.is_empty() {
-        let groups = groups(candidates, candidates.groups.iter().map(Vec::len));
+    let largest = sizes.iter().copied().max().unwrap_or_default();
+    if largest >= resources.nodes as usize {
+        WaitReason::HostsEndTooSoon { wanted }
+    } else if largest > 0 {
+        let groups = groups(candidates, sizes.iter().copied());
         WaitReason::NoGroupFits {
             wanted,
             groups,
@@ -80,7 +98,7 @@ pub(super) fn no_gap(resources: &Resources, candidates: &Candidates) -> WaitReas
 pub(super) fn new_hosts(
     request: &Summary,
     hosts: &NewHosts,
-    candidates: &Candidates,
+    obstacle: Option<Obstacle>,
     now: Timestamp,
 ) -> WaitReason {
     WaitReason::NewHosts {
@@ -88,7 +106,7 @@ pub(super) fn new_hosts(
         nodes: request.resources.nodes,
         zone: hosts.zone.clone(),
         waited: request.time_in_queue(now),
-        obstacle: candidates.obstacles.first().cloned(),
+        obstacle,
     }
 }
 

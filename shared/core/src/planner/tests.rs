@@ -1,3 +1,7 @@
+mod bookings;
+mod promises;
+mod turns;
+
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -326,7 +330,11 @@ let mut before = Plan::default();
                 "nodes": nodes,
                 "duration_hours": hours,
             }));
-            let estimates = |plan: &Plan| plan.waits.iter().map(|wait| wait.estimated_start).collect::<Vec<_>>();
+            let estimates = |plan: &Plan| {
+                let mut waits = plan.waits.clone();
+                waits.sort_by_key(|wait| (wait.id.len(), wait.id.clone()));
+                waits.iter().map(|wait| wait.estimated_start).collect::<Vec<_>>()
+            };
             prop_assert!(estimates(&world.plan()).starts_with(&estimates(&before)));
             if !world.plan().starts.is_empty() {
                 world.grant(record);

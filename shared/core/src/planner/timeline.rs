@@ -16,11 +16,20 @@ impl Timeline {
     pub const EMPTY: &Self = &Self { steps: Vec::new() };
 
     pub fn book(&mut self, from: Second, until: Second, count: u32) {
+        self.change(from, until, |booked| booked + count);
+    }
+
+    /// Undoes one earlier booking.
+    pub fn unbook(&mut self, from: Second, until: Second, count: u32) {
+        self.change(from, until, |booked| booked.saturating_sub(count));
+    }
+
+    fn change(&mut self, from: Second, until: Second, change: impl Fn(u32) -> u32) {
         let first = self.split_at(from);
-        let last = self.split_at(until);
-        self.steps[first..last]
-            .iter_mut()
-            .for_each(|(_, booked)| *booked += count);
+        let last = self.split_at(until.max(from));
+        for (_, booked) in &mut self.steps[first..last] {
+            *booked = change(*booked);
+        }
         self.steps.dedup_by_key(|(_, booked)| *booked);
     }
 

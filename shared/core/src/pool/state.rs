@@ -4,25 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::calendar::{Calendar, Commitment, UnusedShare};
 use super::live::LiveReservations;
 use crate::disk::Disk;
-use crate::fleet::block::{FailedStart, HostBlock, Quarantine};
+use crate::fleet::block::{FailedStart, HostBlock, Quarantine, Window};
 use crate::fleet::catalogue::{Catalogue, Device, Kind};
 use crate::fleet::host::Host;
 use crate::fleet::inventory::Inventory;
 use crate::ids::{DiskId, HostName, OwnerId, ReservationId};
 use crate::reservation::Summary;
-use crate::settings::Settings;
+use crate::settings::{Limits, Settings};
 
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub hosts: Inventory,
     pub blocks: BTreeMap<HostName, HostBlock>,
+    /// Maintenance, by host.
+    pub windows: BTreeMap<HostName, Vec<Window>>,
     /// At most one for each host and owner.
     pub failed_starts: Vec<FailedStart>,
     pub reservations: LiveReservations,
+    pub calendar: Calendar,
+    pub unused_share: UnusedShare,
     /// Sevenths of a GPU that each owner holds in other pools. Only a quota needs it.
     pub held_elsewhere: BTreeMap<OwnerId, u32>,
+    /// What other pools have promised to each owner.
+    pub promised_elsewhere: BTreeMap<OwnerId, Vec<Commitment>>,
     /// The disks that queued requests name, as far as they have been read.
     pub disks: BTreeMap<DiskId, Disk>,
     /// Reservations that cannot go on, because an item that they need cannot be read.
@@ -38,7 +45,11 @@ impl Pool {
             blocks: BTreeMap::new(),
             failed_starts: Vec::new(),
             reservations: LiveReservations::default(),
+            windows: BTreeMap::new(),
+            calendar: Calendar::default(),
+            unused_share: UnusedShare::default(),
             held_elsewhere: BTreeMap::new(),
+            promised_elsewhere: BTreeMap::new(),
             disks: BTreeMap::new(),
             set_aside: BTreeSet::new(),
             is_inconsistent: false,
@@ -48,8 +59,8 @@ impl Pool {
     /// The selected hosts of this kind, whatever their health.
     pub fn hosts_of<'a>(
         &'a self,
-        kind: &'a Kind,
-        catalogue: &'a Catalogue,
+        kind: &Kind,
+        catalogue: &Catalogue,
     ) -> impl Iterator<Item = &'a Host> {
         self.hosts
             .selected()
@@ -62,6 +73,26 @@ impl Pool {
             HostBlock::Quarantine(quarantine) if now < quarantine.until => Some(quarantine),
             HostBlock::Quarantine(_) | HostBlock::Drain { .. } => None,
         })
+    }
+
+    /// What other pools must know of this calendar, by owner.
+    pub fn commitments(
+        &self,
+        calendar: &Calendar,
+        limits: &Limits,
+    ) -> BTreeMap<OwnerId, Vec<Commitment>> {
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        for request in self.reservations.queue() {
+            if calendar.slot_of(request).is_some()
+                && let Some(commitment) = Commitment::of(request, limits)
+            {
+                by_owner
+                    .entry(request.owner.clone())
+                    .or_default()
+                    .push(commitment);
+            }
+        }
+        by_owner
     }
 
     /// Takes in that a reservation, of this pool or another, holds its disk.

@@ -26,6 +26,8 @@ pub enum AmendmentKind {
     Extend,
     #[strum(serialize = "add_user")]
     AddUser,
+    #[strum(serialize = "promote")]
+    Promote,
 }
 
 /// An `Err` from any of these methods means that there is no record on which a refusal could be
@@ -147,7 +149,11 @@ impl Body {
         let target =
             Target::parse(&target.ok_or(MessageError::Missing(RequiredField::ReservationId))?)?;
         let amendment = match kind {
-            AmendmentKind::Cancel => Ok(Amendment::Cancel),
+            AmendmentKind::Cancel => self
+                .fields
+                .read_unless_empty("reason")
+                .map(|reason| Amendment::Cancel { reason }),
+            AmendmentKind::Promote => Ok(Amendment::Promote),
             AmendmentKind::Extend => extension(&mut self.fields),
             AmendmentKind::AddUser => reserve::logins(&mut self.fields).map(Amendment::AddUser),
         };

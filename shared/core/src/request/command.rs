@@ -11,7 +11,7 @@ use crate::disk::request::DiskRequest;
 use crate::facts::{ChangeError, MessageError, Refusal, Warning};
 use crate::ids::ReservationId;
 use crate::names::is_label_value;
-use crate::resources::EfaMode;
+use crate::resources::{EfaMode, StartRule};
 
 const LONGEST_ID: usize = 63;
 /// For a request that names no duration.
@@ -54,6 +54,9 @@ pub struct Request {
     pub env: BTreeMap<String, String>,
     pub node_labels: BTreeMap<String, String>,
     pub disk_name: Option<String>,
+    pub team: Option<String>,
+    pub min_lease: Option<SignedDuration>,
+    pub start: StartRule,
     pub warnings: Vec<Warning>,
 }
 
@@ -66,14 +69,21 @@ pub struct Amend {
 
 #[derive(Clone, Debug)]
 pub enum Amendment {
-    Cancel,
-    Extend { by: SignedDuration, force: bool },
+    Cancel {
+        reason: Option<String>,
+    },
+    /// An admin moves a queued request to the front.
+    Promote,
+    Extend {
+        by: SignedDuration,
+        force: bool,
+    },
     AddUser(Logins),
 }
 
 impl Amend {
     pub fn is_cancel(&self) -> bool {
-        matches!(self.amendment, Ok(Amendment::Cancel))
+        matches!(self.amendment, Ok(Amendment::Cancel { .. }))
     }
 
     /// What tells a repeat from another change under the same message id. It is stored, so it never

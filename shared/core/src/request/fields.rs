@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::facts::{Expected, Found, MessageError, Refusal, Warning};
 use crate::text::nearest;
 
 /// Names that people guess, and that are too far from ours for spelling to connect.
-const GUESSES: [(&str, &[&str]); 7] = [
+const GUESSES: [(&str, &[&str]); 9] = [
     ("gpu_count", &["gpus", "gpu", "count", "num_gpus", "ngpus"]),
     ("gpu_type", &["instance_type", "model", "accelerator"]),
     ("duration_hours", &["hours", "duration", "time"]),
     ("extension_hours", &["hours", "duration", "duration_hours"]),
     ("ssh_public_keys", &["keys", "key", "ssh_key", "ssh_keys"]),
+    ("start_at", &["at", "start", "start_time"]),
+    ("min_duration_hours", &["min_hours", "min_duration"]),
     ("env", &["environment", "variables"]),
     (
         "nodes",
@@ -189,6 +191,20 @@ impl Field {
             }
             _ => Err(self.must_be(Expected::Hours)),
         }
+    }
+
+    /// To the second. The range keeps sums of times and leases from overflowing.
+    pub fn time(self) -> Result<Timestamp, Refusal> {
+        let time = self
+            .value
+            .as_str()
+            .and_then(|text| text.trim().parse::<Timestamp>().ok());
+        let second = time
+            .map(Timestamp::as_second)
+            .filter(|second| (0..100_000_000_000).contains(second));
+        second
+            .and_then(|second| Timestamp::from_second(second).ok())
+            .ok_or_else(|| self.must_be(Expected::Time))
     }
 
     pub fn flag(self) -> Result<bool, Refusal> {

@@ -9,7 +9,7 @@ use super::keys::{self, Logins};
 use crate::facts::{Expected, KeyError, LabelFault, MessageError, Refusal, RequiredField, Warning};
 use crate::fleet::host;
 use crate::names::{is_image_reference, is_label_key, is_label_value};
-use crate::resources::EfaMode;
+use crate::resources::{EfaMode, StartRule};
 use crate::variables;
 
 const MOST_NODE_LABELS: usize = 32;
@@ -33,11 +33,14 @@ pub(super) fn request(fields: &mut Fields) -> Result<Request, Refusal> {
     let node_labels = fields.read(&["node_labels"], node_labels);
     let disk_name = fields.read_unless_empty("disk_name");
 
+    let team = fields.read_unless_empty("team");
+    let min_lease = fields.read(&["min_duration_hours"], Field::hours);
+    let start = start_rule(fields);
     warnings.extend(fields.check_unknown()?);
     if let Ok(logins) = &logins {
         warnings.extend(keys::warning(&logins.keys));
     }
-    Ok(Request {
+    let request = Request {
         gpu_type: gpu_type?.ok_or(MessageError::Missing(RequiredField::GpuType))?,
         gpu_count: gpu_count?,
         nodes: nodes?.unwrap_or(1),
@@ -48,8 +51,42 @@ pub(super) fn request(fields: &mut Fields) -> Result<Request, Refusal> {
         env: env?.unwrap_or_default(),
         node_labels: node_labels?.unwrap_or_default(),
         disk_name: disk_name?.map(checked_name).transpose()?,
+        team: team?,
+        min_lease: min_lease?,
+        start: start?,
         warnings,
-    })
+    };
+    check_min_lease(&request)?;
+    Ok(request)
+}
+
+fn start_rule(fields: &mut Fields) -> Result<StartRule, Refusal> {
+    let start_at = fields.read(&["start_at"], Field::time);
+    let not_before = fields.read(&["not_before"], Field::time);
+    match (start_at?, not_before?) {
+        (None, None) => Ok(StartRule::Soonest),
+        (Some(time), None) => Ok(StartRule::At(time)),
+        (None, Some(time)) => Ok(StartRule::NotBefore(time)),
+        (Some(_), Some(_)) => Err(MessageError::Exclusive {
+            first: "start_at",
+            second: "not_before",
+        }
+        .into()),
+    }
+}
+
+fn check_min_lease(request: &Request) -> Result<(), MessageError> {
+    match request.min_lease {
+        Some(min) if min > request.lease => Err(MessageError::MinAboveDuration {
+            min,
+            duration: request.lease,
+        }),
+        Some(_) if request.start.booked().is_some() => Err(MessageError::Exclusive {
+            first: "start_at",
+            second: "min_duration_hours",
+        }),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn logins(fields: &mut Fields) -> Result<Logins, Refusal> {

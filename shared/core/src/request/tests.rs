@@ -52,6 +52,16 @@ fn spellings_of_one_request_are_one_request() {
         "efa": false, "dockerimage": "a/b:1", "env": {"N": 1}, "ssh_public_keys": KEY, "nodes": 1.0, "name": null});
     assert_ne!(fingerprint(plain.clone()), fingerprint(json!({})));
     assert_eq!(fingerprint(plain), fingerprint(loose));
+
+    let at = |field: &str, time| fingerprint(json!({field: time}));
+    assert_eq!(
+        at("start_at", "2027-01-05T14:00:00Z"),
+        at("start_at", "2027-01-05 09:00-05:00")
+    );
+    assert_ne!(
+        at("start_at", "2027-01-05T14:00:00Z"),
+        at("not_before", "2027-01-05T14:00:00Z")
+    );
 }
 
 #[test]
@@ -95,6 +105,36 @@ fn each_fault_has_its_code_and_its_way_out() {
             "whole number",
         ),
         (json!({"gpu_count": 0}), Code::InvalidRequest, "cpu-x86"),
+        (
+            json!({"start_at": "2027-01-05 14:00"}),
+            Code::InvalidRequest,
+            "with its zone",
+        ),
+        (
+            json!({"not_before": "9999-12-30T00:00:00Z"}),
+            Code::InvalidRequest,
+            "with its zone",
+        ),
+        (
+            json!({"start_at": "2027-01-05T14:00Z", "not_before": "2027-01-05T14:00Z"}),
+            Code::InvalidRequest,
+            "only one",
+        ),
+        (
+            json!({"start_at": "2027-01-05T14:00Z", "min_duration_hours": 1}),
+            Code::InvalidRequest,
+            "only one",
+        ),
+        (
+            json!({"min_duration_hours": 9}),
+            Code::InvalidRequest,
+            "more than the lease of 8h",
+        ),
+        (
+            json!({"min_hours": 1}),
+            Code::UnknownField,
+            "mean min_duration_hours",
+        ),
         (
             json!({"gpu_count": 16}),
             Code::InvalidRequest,
@@ -309,7 +349,7 @@ fn amendments_are_never_read_as_reservations() {
     };
     assert!(matches!(
         amendment(json!({"type": "cancellation", "reservation_id": "7c1e52aa-"})),
-        Ok(Amendment::Cancel)
+        Ok(Amendment::Cancel { .. })
     ));
     let extend =
         amendment(json!({"action": "extend", "reservation_id": "a", "extension_hours": "1.5"}));

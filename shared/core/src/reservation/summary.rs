@@ -10,6 +10,7 @@ use crate::disk::Volume;
 use crate::facts::{Note, Status};
 use crate::ids::{DiskId, HostName, OwnerId, PoolName, ReservationId};
 use crate::resources::Resources;
+use crate::settings::Limits;
 
 /// While a reservation is live, its pool holds a copy of this.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub struct Summary {
     pub owner: OwnerId,
     pub user_id: String,
     pub name: Option<String>,
-    /// Decides its place in the queue.
+    /// Requests that become eligible together get their slots in this order.
     pub created_at: Timestamp,
     pub state: State,
     pub resources: Resources,
@@ -34,6 +35,10 @@ pub struct Summary {
     pub avoid: BTreeMap<HostName, Timestamp>,
     /// Counts the changes that the pods must be told of: new keys, or a new end.
     pub shell_revision: u32,
+    /// When an admin last moved it to the front of the queue.
+    pub promoted_at: Option<Timestamp>,
+    /// It was extended by force, so those that it delays are told that an admin did it.
+    pub has_forced_extension: bool,
 }
 
 /// A wait for the operator to fix the installation.
@@ -139,6 +144,37 @@ impl Summary {
         }
     }
 
+    /// When it fails for having waited too long, while it is queued. A wait for its own `start_at` or
+    /// `not_before` does not count.
+    pub fn gives_up_at(&self, limits: &Limits) -> Option<Timestamp> {
+        let State::Queued { queued_at, .. } = self.state else {
+            return None;
+        };
+        // Retries while it is paused are part of one wait.
+        let since = self
+            .pause
+            .as_ref()
+            .map_or(queued_at, |pause| pause.first_paused_at);
+        Some(since.max(self.resources.start.earliest().unwrap_or(since)) + limits.longest_wait)
+    }
+
+    /// Whether it is a booking that has yet to get its hosts.
+    pub fn is_waiting_booking(&self) -> bool {
+        self.status() == Status::Queued && self.resources.start.booked().is_some()
+    }
+
+    /// What is left of its lease, as it counts against a fair share.
+    pub fn unfinished_gpu_hours(&self, now: Timestamp) -> f64 {
+        match &self.state {
+            State::Queued { .. } | State::Preparing { .. } => self.resources.gpu_hours(),
+            State::Active { lease, .. } => self
+                .resources
+                .gpu_hours_in(lease.expires_at.duration_since(now))
+                .max(0.0),
+            State::Refused { .. } | State::Ended { .. } => 0.0,
+        }
+    }
+
     /// What keeps it from being usable, while it is active.
     pub fn problems(&self) -> &[Note] {
         match &self.state {
@@ -164,6 +200,11 @@ impl Summary {
         } else {
             0
         }
+    }
+
+    /// What a grant would add to that, once the pods of any earlier attempt are gone.
+    pub fn slices_to_come(&self) -> u32 {
+        self.resources.slices() - self.held_slices()
     }
 
     /// This summary with a longer lease.

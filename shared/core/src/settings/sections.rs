@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::duration::{DAY, duration};
+use super::duration::{DAY, dates, duration};
 use crate::fleet::host::Host;
 
 const QUEUED_PER_USER: NonZeroU16 = NonZeroU16::new(1000).unwrap();
@@ -26,6 +26,14 @@ pub struct Limits {
     pub gpus_per_user: Option<u16>,
     /// Waiting requests, in each pool.
     pub queued_per_user: NonZeroU16,
+    /// How much of a pool one owner may have running or promised: all its GPUs for this long.
+    #[serde(deserialize_with = "duration")]
+    pub fair_share: SignedDuration,
+    /// How far ahead `start_at` and `not_before` may lie.
+    #[serde(deserialize_with = "duration")]
+    pub booking_horizon: SignedDuration,
+    /// Of one owner's bookings that have yet to start, in all pools.
+    pub booked_gpu_hours: u32,
     #[serde(deserialize_with = "duration")]
     pub keep_records: SignedDuration,
 }
@@ -112,6 +120,9 @@ pub struct Hosts {
     pub closed: BTreeSet<String>,
     /// Instance types that an autoscaler launches, with the most hosts of each that berth asks for.
     pub autoscaled: BTreeMap<String, u16>,
+    /// When each Capacity Block ends, by its id.
+    #[serde(deserialize_with = "dates")]
+    pub capacity_blocks: BTreeMap<String, Timestamp>,
 }
 
 /// How pods with EFA are built.
@@ -143,6 +154,9 @@ impl Default for Limits {
             longest_wait: DAY * 7,
             gpus_per_user: None,
             queued_per_user: QUEUED_PER_USER,
+            fair_share: DAY,
+            booking_horizon: DAY * 30,
+            booked_gpu_hours: 2000,
             keep_records: DAY * 90,
         }
     }

@@ -88,6 +88,8 @@ impl<'a> Batch<'a> {
         let mut reserved = service
             .record_submission(&submission, sender.must_answer, pool, settings)
             .await?;
+        // It has written the calendar.
+        self.may_be_stale |= submission.is_booking();
         let id_taken = submission.id_taken();
         if matches!(reserved, Reserved::IdTaken) {
             let refiled = submission.refiled(&sender.message_id);

@@ -82,6 +82,12 @@ impl Engine {
                     run.report.check(pool.name(), admitted);
                 }
             }
+        } else if run.has_settings {
+            // Nothing can start, but start times must not stay in the past.
+            for snapshot in pools.iter_mut().filter_map(PoolRead::whole_mut) {
+                let published = self.service.publish_plan(snapshot, &run.settings).await;
+                run.report.check(&snapshot.name, published);
+            }
         }
         let autoscaled = pools
             .iter()

@@ -1,14 +1,23 @@
 //! What operators do: settings, drains and repairs. The caller checks that they may.
 
-use berth_core::fleet::block::HostBlock;
+use berth_core::fleet::block::{HostBlock, Window};
 use berth_core::ids::{HostName, PoolName};
 use berth_core::settings::Settings;
 use berth_store::table::Key;
 use berth_store::{Removal, Repair, StoreError};
+use jiff::Timestamp;
 
 use super::ReservationService;
 use crate::error::EngineError;
 use crate::ports::WakeUp;
+
+/// Why and when an admin closes hosts. With neither time it is a drain, and otherwise a window.
+#[derive(Clone, Debug)]
+pub struct Maintenance {
+    pub reason: String,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
 
 impl ReservationService {
     /// Stores a settings document, of which `settings` is the meaning.
@@ -19,19 +28,47 @@ impl ReservationService {
         Ok(())
     }
 
-    /// Gives a host no new reservation.
-    pub async fn drain_host(
+    /// Closes these hosts of one pool. The woken reconciler tells those whom that delays.
+    pub async fn close_hosts(
         &self,
         pool: &PoolName,
-        host: HostName,
-        reason: String,
-    ) -> Result<(), StoreError> {
-        self.store
-            .block_host(pool, &HostBlock::Drain { host, reason })
-            .await
+        hosts: &[HostName],
+        maintenance: &Maintenance,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        let Maintenance {
+            reason,
+            from,
+            until,
+        } = maintenance;
+        if from.is_none() && until.is_none() {
+            for host in hosts {
+                let drain = HostBlock::Drain {
+                    host: host.clone(),
+                    reason: reason.clone(),
+                };
+                self.store.block_host(pool, &drain).await?;
+            }
+        } else {
+            let from = from.unwrap_or(self.now());
+            let window = |host: &HostName| Window {
+                host: host.clone(),
+                reason: reason.clone(),
+                from,
+                until: *until,
+            };
+            let windows: Vec<_> = hosts.iter().map(window).collect();
+            self.retry(pool, || async {
+                let mut snapshot = self.store.pool(pool, settings).await?;
+                Ok(self.store.add_windows(&mut snapshot, &windows).await?)
+            })
+            .await?;
+        }
+        self.wake(WakeUp::for_pools([pool.clone()])).await;
+        Ok(())
     }
 
-    /// Ends a host's drain or quarantine.
+    /// Ends a host's drain, windows and quarantine.
     pub async fn restore_host(&self, pool: &PoolName, host: &HostName) -> Result<(), StoreError> {
         self.store.unblock_host(pool, host).await?;
         self.wake(WakeUp::for_pools([pool.clone()])).await;

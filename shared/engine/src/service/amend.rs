@@ -1,14 +1,16 @@
-//! Recording a cancel, an extension or more keys.
+//! Recording a cancel, an extension, a promotion or more keys.
 
 use berth_core::decide::amend::{self, Extension};
 use berth_core::decide::{Change, decide};
 use berth_core::facts::Refusal;
+use berth_core::identity::Caller;
 use berth_core::ids::ReservationId;
+use berth_core::pool::Commitment;
 use berth_core::request::{Amend, Amendment};
-use berth_core::reservation::Record;
+use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
-use berth_store::{Basis, Head, Receipt, Stored};
-use jiff::SignedDuration;
+use berth_store::{Basis, PoolSnapshot, Receipt};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{ReservationService, Sender, TRIES};
 use crate::error::EngineError;
@@ -108,7 +110,11 @@ impl ReservationService {
             return Ok(answer(latest.value, receipt.answer(fingerprint.as_deref())));
         }
 
-        let Verdict { change, head } = self.judge(&before.value, command, sender, settings).await?;
+        let Verdict {
+            change,
+            snapshot,
+            at,
+        } = self.judge(&before.value, command, sender, settings).await?;
         let refusal = change.clone().err();
         let change = change.unwrap_or_else(|refusal| Change::Refuse {
             by: caller.owner.clone(),
@@ -119,19 +125,27 @@ impl ReservationService {
             refusal: refusal.as_ref().map(Refusal::note),
             fingerprint,
         };
+        let is_forced = matches!(
+            change,
+            Change::Extend {
+                is_forced: true,
+                ..
+            }
+        );
+        let decision = decide(&before.value, change, settings, at);
+        let pool = match snapshot {
+            // Those whom it delays are told by the next plan, once it is certain.
+            Some(snapshot) if is_forced => Some(snapshot.unchanged()),
+            Some(snapshot) => Some(self.plan_with(&decision, snapshot, settings).await?),
+            None => None,
+        };
         let basis = Basis::Message {
             record: &before,
             message_id: &sender.message_id,
             receipt,
-            head,
+            pool,
         };
-        let after = self
-            .commit(
-                decide(&before.value, change, settings, self.now()),
-                basis,
-                settings,
-            )
-            .await?;
+        let after = self.commit(decision, basis, settings).await?;
         Ok(answer(after, refusal))
     }
 
@@ -146,9 +160,11 @@ impl ReservationService {
         let caller = &sender.caller;
         let change = match &command.amendment {
             Err(invalid) => Err(invalid.clone()),
-            Ok(Amendment::Cancel) => Ok(Change::Cancel {
+            Ok(Amendment::Cancel { reason }) => Ok(Change::Cancel {
                 by: caller.owner.clone(),
+                reason: reason.clone(),
             }),
+            Ok(Amendment::Promote) => amend::promote(&record.summary, caller),
             Ok(Amendment::AddUser(logins)) => {
                 let github = self
                     .ask_github(logins, sender.must_answer, settings)
@@ -162,34 +178,55 @@ impl ReservationService {
                 Err(ended)
             }
             Ok(Amendment::Extend { by, force }) => {
-                let snapshot = self
-                    .store
-                    .pool(&record.summary.resources.kind.pool, settings)
-                    .await?;
                 let extension = Extension {
                     by: *by,
                     force: *force,
                 };
-                let change = amend::extend(
-                    &record.summary,
-                    extension,
-                    caller,
-                    &snapshot.pool,
-                    settings,
-                    self.now(),
-                );
-                let head = (change.is_ok() && snapshot.can_grant()).then_some(snapshot.head);
-                return Ok(Verdict { change, head });
+                return self
+                    .judge_extension(&record.summary, extension, caller, settings)
+                    .await;
             }
         };
-        Ok(Verdict { change, head: None })
+        Ok(Verdict {
+            change,
+            snapshot: None,
+            at: self.now(),
+        })
+    }
+
+    async fn judge_extension(
+        &self,
+        summary: &Summary,
+        extension: Extension,
+        caller: &Caller,
+        settings: &Settings,
+    ) -> Result<Verdict, EngineError> {
+        let mut snapshot = self
+            .store
+            .pool(&summary.resources.kind.pool, settings)
+            .await?;
+        // Its owner may have booked the quota or the disk in another pool.
+        if Commitment::of(summary, &settings.limits).is_some() {
+            self.store
+                .read_usage(&mut snapshot, vec![summary.owner.clone()])
+                .await?;
+        }
+        let at = self.now();
+        let change = amend::extend(summary, extension, caller, &snapshot.pool, settings, at);
+        let snapshot = (change.is_ok() && snapshot.can_grant()).then_some(snapshot);
+        Ok(Verdict {
+            change,
+            snapshot,
+            at,
+        })
     }
 }
 
 struct Verdict {
     change: Result<Change, Refusal>,
-    /// The head of the pool that an extension was planned from.
-    head: Option<Stored<Head>>,
+    /// The pool that an extension was planned from.
+    snapshot: Option<PoolSnapshot>,
+    at: Timestamp,
 }
 
 fn answer(record: Record, refusal: Option<Refusal>) -> Amended {

@@ -1,16 +1,19 @@
 //! Recording a request for hosts.
 
 use berth_core::decide::{Change, Decision, Lookups, Submission, decide, intake};
-use berth_core::planner::{self, Outcome};
+use berth_core::planner::{self, Outcome, Plan, Wait};
 use berth_core::pool::Pool;
-use berth_core::reservation::{Record, Status};
+use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
-use berth_store::{Basis, OwnedId, Stored, StoredDisks};
+use berth_store::{Basis, OwnedId, PoolSnapshot, Stored, StoredDisks};
 
 use super::ReservationService;
 use crate::error::EngineError;
 use crate::ports::WakeUp;
 use crate::queries::Standing;
+
+/// In a burst, the winner of each race has planned for the losers too.
+const TRIES_FOR_A_SLOT: u32 = 3;
 
 /// What became of a submission.
 #[derive(Clone, Debug)]
@@ -27,6 +30,8 @@ struct Prepared {
     decision: Decision,
     owned_id: Stored<OwnedId>,
     disks: Option<StoredDisks>,
+    /// The pool in which a booking found its slot.
+    snapshot: Option<PoolSnapshot>,
 }
 
 impl ReservationService {
@@ -36,18 +41,22 @@ impl ReservationService {
         submission: &Submission,
         settings: &Settings,
     ) -> Result<Reserved, EngineError> {
-        let pool = self.pool_for(submission, settings).await?;
+        let snapshot = self.pool_for(submission, settings).await?;
+        let no_pool = Pool::empty(settings);
+        let pool = snapshot
+            .as_ref()
+            .map_or(&no_pool, |snapshot| &snapshot.pool);
         Ok(
             match self
-                .record_submission(submission, false, &pool, settings)
+                .record_submission(submission, false, pool, settings)
                 .await?
             {
                 Reserved::New(record) => {
-                    Reserved::New(self.announce(record, pool, settings).await?)
+                    Reserved::New(self.announce(record, snapshot, settings).await?)
                 }
                 // The first try may have crashed before its wake-up.
                 Reserved::Repeat(record) => {
-                    Reserved::Repeat(self.announce(record, pool, settings).await?)
+                    Reserved::Repeat(self.announce(record, snapshot, settings).await?)
                 }
                 Reserved::IdTaken => Reserved::IdTaken,
             },
@@ -61,13 +70,13 @@ impl ReservationService {
         submission: &Submission,
         settings: &Settings,
     ) -> Result<Reserved, EngineError> {
-        let pool = self.pool_for(submission, settings).await?;
+        let snapshot = self.pool_for(submission, settings).await?;
+        let pool = snapshot.map_or_else(|| Pool::empty(settings), |snapshot| snapshot.pool);
         Ok(
             match self.prepare(submission, false, &pool, settings).await? {
-                Reserved::New(prepared) => Reserved::New(
-                    self.probe(prepared.decision.into_record(), pool, settings)
-                        .await?,
-                ),
+                Reserved::New(prepared) => {
+                    Reserved::New(self.probe(prepared.decision, pool, settings).await?)
+                }
                 Reserved::Repeat(record) => {
                     Reserved::Repeat(self.queries().standing(record, settings).await?)
                 }
@@ -95,10 +104,18 @@ impl ReservationService {
                         decision,
                         owned_id,
                         disks,
+                        snapshot,
                     }) => {
+                        let pool = match snapshot.filter(|_| decision.effects().slot.is_some()) {
+                            Some(snapshot) => {
+                                Some(self.plan_with(&decision, snapshot, settings).await?)
+                            }
+                            None => None,
+                        };
                         let basis = Basis::New {
                             owned_id: &owned_id,
                             disks: disks.as_ref(),
+                            pool,
                         };
                         Reserved::New(self.commit(decision, basis, settings).await?)
                     }
@@ -133,21 +150,29 @@ impl ReservationService {
             ..Lookups::default()
         };
         let mut disks = None;
+        let mut snapshot = None;
         if let Ok((request, resources)) = submission.validate(pool, settings) {
             lookups.github = self
                 .ask_github(&request.logins, must_answer, settings)
                 .await?;
+            // A booking is committed on condition of the head, so each try needs its own read.
+            if submission.is_booking() {
+                let fresh = snapshot.insert(self.store.pool(&resources.kind.pool, settings).await?);
+                self.store.read_usage(fresh, vec![owner.clone()]).await?;
+            }
             if resources.disk.is_some() {
                 let stored = self.store.disks_of(owner).await?;
                 lookups.disks = stored.iter().cloned().collect();
                 disks = Some(stored);
             }
         }
+        let pool = snapshot.as_ref().map_or(pool, |snapshot| &snapshot.pool);
         let decision = intake(submission, &lookups, pool, settings, self.now());
         Ok(Reserved::New(Prepared {
             decision,
             owned_id,
             disks,
+            snapshot,
         }))
     }
 
@@ -155,55 +180,90 @@ impl ReservationService {
         &self,
         submission: &Submission,
         settings: &Settings,
-    ) -> Result<Pool, EngineError> {
-        match submission.kind(settings) {
-            Some(kind) => Ok(self
-                .store
+    ) -> Result<Option<PoolSnapshot>, EngineError> {
+        let Some(kind) = submission.kind(settings) else {
+            return Ok(None);
+        };
+        Ok(Some(
+            self.store
                 .pool_for(&submission.caller.owner, &kind.pool, settings)
-                .await?),
-            None => Ok(Pool::empty(settings)),
-        }
+                .await?,
+        ))
     }
 
-    /// Wakes the record's pool, and finds its place in the queue. `pool` was read before the record
-    /// was written.
+    /// Gives the record its place in the calendar, and wakes its pool. `snapshot` was read before the
+    /// record was written.
     async fn announce(
         &self,
         record: Record,
-        mut pool: Pool,
+        snapshot: Option<PoolSnapshot>,
         settings: &Settings,
     ) -> Result<Standing, EngineError> {
-        self.wake(WakeUp::for_pools(record.summary.pool().cloned()))
-            .await;
-        pool.update(&record.summary);
-        self.store
-            .read_disks_into(&mut pool, std::slice::from_ref(&record.summary))
-            .await?;
-        Ok(Standing::in_pool(record, &pool, settings, self.now()))
+        let summary = &record.summary;
+        let needs_place = summary.status() == Status::Queued && !summary.is_waiting_booking();
+        let plan = match snapshot.filter(|_| needs_place) {
+            Some(snapshot) => self.join_calendar(summary, snapshot, settings).await,
+            None => None,
+        };
+        self.wake(WakeUp::for_pools(summary.pool().cloned())).await;
+        let Some(plan) = plan else {
+            return Ok(self.queries().standing(record, settings).await?);
+        };
+        let waiting = plan
+            .waits
+            .iter()
+            .find(|wait| wait.id == summary.id)
+            .map(Wait::waiting);
+        Ok(Standing { record, waiting })
+    }
+
+    /// The request is safe in the table by now, so a failure only leaves its slot to the reconciler.
+    async fn join_calendar(
+        &self,
+        request: &Summary,
+        mut snapshot: PoolSnapshot,
+        settings: &Settings,
+    ) -> Option<Plan> {
+        snapshot.update_queue(request);
+        let mut backoff = self.backoff(&request.id);
+        for _ in 0..TRIES_FOR_A_SLOT {
+            match self.publish_plan(&mut snapshot, settings).await {
+                Ok(plan) => return Some(plan),
+                Err(error) if error.is_worth_retrying() => backoff.wait().await,
+                Err(_) => break,
+            }
+            snapshot = self.store.pool(&snapshot.name, settings).await.ok()?;
+        }
+        None
     }
 
     /// What admission would make of a record that is not stored.
     async fn probe(
         &self,
-        mut record: Record,
+        decision: Decision,
         mut pool: Pool,
         settings: &Settings,
     ) -> Result<Standing, EngineError> {
+        let slot = decision.effects().slot.clone();
+        let now = decision.at();
+        let mut record = decision.into_record();
         if record.summary.status() != Status::Queued {
-            return Ok(Standing { record, wait: None });
+            return Ok(Standing {
+                record,
+                waiting: None,
+            });
         }
         let requests = std::slice::from_ref(&record.summary);
         self.store.read_disks_into(&mut pool, requests).await?;
-        let now = self.now();
-        let mut wait = None;
-        match planner::probe(&pool, requests, settings, now).pop() {
+        let mut waiting = None;
+        match planner::preview(&pool, &record.summary, slot.as_ref(), settings, now) {
             Some(Outcome::Start(start)) => {
                 record = decide(&record, Change::Grant(start), settings, now).into_record()
             }
-            Some(Outcome::Wait(later)) => wait = Some(later),
+            Some(Outcome::Wait(wait)) => waiting = Some(wait.waiting()),
             None => {}
         }
         record.history.clear();
-        Ok(Standing { record, wait })
+        Ok(Standing { record, waiting })
     }
 }

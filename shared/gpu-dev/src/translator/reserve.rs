@@ -137,7 +137,7 @@ async fn submit(
         {
             let cancel = Amend {
                 target: record_id.clone().into(),
-                amendment: Ok(Amendment::Cancel),
+                amendment: Ok(Amendment::Cancel { reason: None }),
             };
             batch.amend(&cancel, sender).await?;
         }

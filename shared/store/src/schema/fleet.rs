@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::fleet::block::{FailedStart, HostBlock, Quarantine};
-use berth_core::fleet::host::{Allocatable, Condition, Degraded, Devices, Host, OtherHolder};
+use berth_core::fleet::block::{FailedStart, HostBlock, Quarantine, Window};
+use berth_core::fleet::host::{
+    Allocatable, Condition, Degraded, Devices, EndDate, Host, OtherHolder,
+};
 use berth_core::ids::{HostName, OwnerId, PoolName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ shape! {
         #[serde(default, skip_serializing_if = "is_default")]
         "taints" => taints: Vec<String>,
         "joined_at" => joined_at: Option<Timestamp>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "end_date" => end_date: Option<EndDate>,
         "devices" => devices: BTreeMap<String, Devices>,
         "shares_gpus" => shares_gpus: bool,
         "efa" => efa: Allocatable,
@@ -79,6 +83,22 @@ shape! {
     enum StoredOtherHolder for OtherHolder {
         "dra_claim" => DraClaim,
         "resource" => Resource(name: String),
+    }
+}
+
+shape! {
+    enum StoredEndDate for EndDate {
+        "at" => At(time: Timestamp),
+        "unreadable" => Unreadable,
+    }
+}
+
+shape! {
+    struct StoredWindow for Window {
+        "host" => host: HostName,
+        "reason" => reason: String,
+        "from" => from: Timestamp,
+        "until" => until: Option<Timestamp>,
     }
 }
 

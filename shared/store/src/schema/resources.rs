@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 
 use berth_core::fleet::catalogue::{Device, Kind};
 use berth_core::ids::PoolName;
-use berth_core::resources::{EfaMode, Resources};
-use jiff::SignedDuration;
+use berth_core::resources::{EfaMode, Resources, StartRule};
+use jiff::{SignedDuration, Timestamp};
 
-use super::persist::{Impossible, Persist, shape};
+use super::persist::{Impossible, Persist, is_default, shape};
 
 shape! {
     struct StoredResources for Resources {
@@ -19,6 +19,22 @@ shape! {
         "efa" => efa: EfaMode,
         "node_labels" => node_labels: BTreeMap<String, String>,
         "disk" => disk: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "team" => team: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "min_lease" => min_lease: Option<SignedDuration>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "start" => start: StartRule,
+    }
+}
+
+shape! {
+    #[derive(Default)]
+    enum StoredStartRule for StartRule {
+        #[default]
+        "soonest" => Soonest,
+        "not_before" => NotBefore(time: Timestamp),
+        "at" => At(time: Timestamp),
     }
 }
 

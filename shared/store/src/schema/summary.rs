@@ -41,6 +41,10 @@ pub struct StoredSummary {
     started_at: Option<Timestamp>,
     expires_at: Option<Timestamp>,
     shell_revision: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    promoted_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_forced_extension: bool,
 }
 
 impl Persist for Summary {
@@ -65,6 +69,8 @@ impl Persist for Summary {
             started_at: self.started_at(),
             expires_at: self.expires_at(),
             shell_revision: self.shell_revision,
+            promoted_at: self.promoted_at,
+            has_forced_extension: self.has_forced_extension,
         }
     }
 
@@ -120,6 +126,8 @@ impl Persist for Summary {
             partial_group: Persist::from_shape(stored.partial_group)?,
             avoid: stored.avoid,
             shell_revision: stored.shell_revision,
+            promoted_at: stored.promoted_at,
+            has_forced_extension: stored.has_forced_extension,
         })
     }
 }

@@ -3,6 +3,7 @@
 
 mod bad_items;
 mod batches;
+mod calendar;
 mod cluster_contract;
 mod commands;
 mod dead_letters;

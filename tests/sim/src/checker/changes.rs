@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Checker, ensure, gpus_of, hosts_held, is_over};
 use crate::cluster::State;
-use crate::scenario::{ADMIN, Intent, Sent, key_of};
+use crate::scenario::{ADMIN, Intent, Sent, TEAM, key_of};
 use crate::trouble::Kind;
 
 fn may_change(sent: &Sent, summary: &Summary) -> bool {
@@ -100,7 +100,15 @@ impl Checker {
                 && keys.is_superset(&after.workload.keys),
             "P10: its keys changed unasked",
         )?;
-        if summary.resources.lease != was.resources.lease {
+        if summary.attempts > was.attempts && summary.resources.lease != was.resources.lease {
+            self.count("took a shorter lease");
+            let allowed =
+                was.resources.min_lease.unwrap_or(was.resources.lease)..was.resources.lease;
+            ensure(
+                allowed.contains(&summary.resources.lease),
+                "P10: it got a lease that it does not accept",
+            )?;
+        } else if summary.resources.lease != was.resources.lease {
             self.check_extension(was, summary, asked.as_ref())?;
         }
 
@@ -185,6 +193,7 @@ impl Checker {
                 nodes,
                 minutes,
                 disk,
+                ..
             } = sent.intent
             else {
                 return false;
@@ -241,7 +250,16 @@ impl Checker {
                             .is_some_and(is_anothers)
                 }
                 _ if sent.reservation != summary.id => false,
-                Code::OverQuota => self.quota.is_some_and(|quota| gpus * nodes > quota),
+                Code::OverQuota => {
+                    let team_limit = self
+                        .team_limit
+                        .filter(|_| gpu_type == "h100" && TEAM.contains(&sent.sender));
+                    self.quota
+                        .into_iter()
+                        .chain(team_limit)
+                        .any(|limit| gpus * nodes > limit)
+                }
+                Code::NotFree => sent.is_booking(),
                 Code::DiskDeleted | Code::AlreadyEnded => {
                     disk.is_some_and(|name| self.was_deleted(&summary.owner, name))
                 }

@@ -1,4 +1,4 @@
-//! Whether a start or an extension made the first in the queue wait longer.
+//! Whether a start or an extension made the first in the queue wait longer, before it had a slot.
 //!
 //! The promise is about the plan in which it was granted. So it is judged only where the granting
 //! instance is known to have seen the pool as it really is, and by brute force: the first in the
@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::fleet::takes_out;
 use super::{Checker, gpus_of, hosts_held};
-use crate::scenario::{HOST_GRACE_SECONDS, Intent, STARTUP_SECONDS, TEARDOWN_SECONDS};
+use crate::scenario::{HOST_GRACE_SECONDS, STARTUP_SECONDS, TEARDOWN_SECONDS};
 use crate::trouble::{Kind, Trouble};
 
 /// A claim that is overdue has no true end, and the planner guesses one this far ahead.
@@ -52,9 +52,7 @@ impl Checker {
     ) -> Result<(), String> {
         let pool = &summary.resources.kind.pool;
         let is_grant = was.is_some_and(|was| was.attempts < summary.attempts);
-        let is_forced = receipt
-            .and_then(|id| self.delivered.get(id))
-            .is_some_and(|sent| matches!(sent.intent, Intent::Extend { force: true, .. }));
+        let is_forced = self.is_forced_extension(receipt);
         let is_extension =
             was.is_some_and(|was| was.resources.lease < summary.resources.lease) && !is_forced;
 
@@ -70,6 +68,9 @@ impl Checker {
         let waits_with_disk =
             |other: &Summary| other.status() == Status::Queued && other.resources.disk.is_some();
         let is_plain = self.quota.is_none()
+            && self.team_limit.is_none()
+            && !self.has_small_share
+            && !self.has_ever_had_window()
             && !self.is_autoscaled
             && !self.entries.values().chain(was).any(waits_with_disk)
             && self.vanished_nodes.is_empty()
@@ -109,14 +110,21 @@ impl Checker {
             .chain([was])
             .filter(|other| other.status() == Status::Queued && start(other, was, 0).is_some());
         let first = waiting.min_by_key(|other| (other.created_at, &other.id));
-        let Some(first) = first.filter(|first| first.id != summary.id && first.attempts == 0)
+        let awaits_its_slot = |first: &&Summary| {
+            first.attempts == 0
+                && first.resources.start.earliest().is_none()
+                && self.slot_of(first).is_none()
+        };
+        let Some(first) = first
+            .filter(|first| first.id != summary.id)
+            .filter(awaits_its_slot)
         else {
             return Ok(());
         };
         let before = start(first, was, HOST_GRACE_SECONDS);
         let after = start(first, summary, 0);
-        let first = first.id.clone();
-        self.count("overtook a waiting request, or was extended before one");
+        let first = &first.id;
+
         match before.zip(after) {
             Some((before, after)) if after <= before + TOLERANCE_SECONDS => Ok(()),
             _ => Err(format!(

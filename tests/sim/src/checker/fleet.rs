@@ -75,6 +75,7 @@ impl Checker {
             .get(host)
             .is_some_and(|host| host.joined_at.is_some());
         !was_launched
+            && !self.has_window(host, START)
             && !self.vanished_nodes.contains(host)
             && !self.troubles.iter().any(concerns_it)
     }

@@ -8,7 +8,7 @@ use berth_core::reservation::{Record, Status, Summary};
 use jiff::Timestamp;
 
 use super::fleet::takes_out;
-use super::{Checker, hosts_held, is_over};
+use super::{Checker, counts_against_team, hosts_held, is_over};
 use crate::bad_items::Damage;
 use crate::cluster::{Pod, State};
 use crate::scenario::{Intent, Sent};
@@ -31,7 +31,7 @@ impl Checker {
             summary.owner == sent.sender && !is_over(summary.status())
         });
         match sent.intent {
-            Intent::Extend { .. } | Intent::AddUser if is_dead_letter => {
+            Intent::Extend { .. } | Intent::AddUser | Intent::Promote if is_dead_letter => {
                 self.count("a change to no reservation was kept as a dead letter")
             }
             _ if is_dead_letter => self.fail(format!(
@@ -126,6 +126,9 @@ impl Checker {
         }
         match summary.status() {
             _ if is_overdue => Some("outlives its lease"),
+            Status::Queued if self.is_past_its_promise(summary, now) && !self.has_bad_item() => {
+                Some("is past its promised start, and has not been told")
+            }
             _ if has_outage => None,
             Status::Queued => self.stall_in_queue(summary, cluster, now),
             Status::Preparing => None,
@@ -201,7 +204,22 @@ impl Checker {
             .filter(|other| other.owner == summary.owner)
             .map(gpus_of_all_nodes)
             .sum();
+        // A slot counts against a quota or a disk, in whatever pool it is.
+        let is_promised_to_another = self.entries.values().any(|other| {
+            let shares_quota = other.owner == summary.owner && self.quota.is_some();
+            let shares_disk = other
+                .disk_id()
+                .is_some_and(|id| Some(id) == summary.disk_id());
+            other.id != summary.id && self.slot_of(other).is_some() && (shares_quota || shares_disk)
+        });
+        let is_at_team_limit = counts_against_team(summary)
+            && self
+                .team_limit
+                .is_some_and(|limit| self.held_by_team() + gpus_of_all_nodes(summary) > limit);
         let must_wait = summary.allocation().is_some()
+            || summary.resources.start.earliest() > Some(now)
+            || is_at_team_limit
+            || is_promised_to_another && self.slot_of(summary).is_none()
             || self.must_wait_for_repair(summary)
             || self
                 .quota
@@ -223,6 +241,7 @@ impl Checker {
                     .get(host)
                     .is_some_and(|new| new.joined_at.is_some() && new.efa.total == 0)
                 || self.is_quarantined(host, now)
+                || self.has_window(host, now)
                 || self
                     .troubles_at(now)
                     .any(|trouble| takes_out(trouble, host))
@@ -238,9 +257,10 @@ impl Checker {
         let is_ahead = |other: &&Summary| {
             other.resources.kind.pool == *pool
                 && other.status() == Status::Queued
-                && other.created_at < summary.created_at
+                && other.id != summary.id
+                && (other.created_at < summary.created_at || self.slot_of(other).is_some())
         };
-        // An earlier request may hold hosts, the owner's quota or a disk, unless no host can ever
+        // An earlier request, or one with a slot, may hold hosts, the owner's quota or a disk, unless no host can ever
         // serve it.
         let may_hold_it_up = |earlier: &Summary| {
             let awaits_new_hosts =
@@ -262,8 +282,9 @@ impl Checker {
         let is_idle = self
             .claims()
             .all(|other| other.resources.kind.pool != *pool);
-        let is_plain =
-            self.quota.is_none() && !self.hosts_for(summary).any(|host| is_out(&host.name));
+        let is_plain = self.quota.is_none()
+            && !self.has_ever_had_window()
+            && !self.hosts_for(summary).any(|host| is_out(&host.name));
         (hosts_are_too_few && could_grow && is_idle && is_plain && cluster.placeholders.is_empty())
             .then_some("waits, and no host is asked for")
     }

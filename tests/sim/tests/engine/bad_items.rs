@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::fleet::block::{FailedStart, HostBlock};
+use berth_core::fleet::block::{FailedStart, HostBlock, Window};
 use berth_store::Removal;
 use berth_store::table::{Item, Key, Table, Write};
 
@@ -28,10 +28,19 @@ async fn in_use() -> Fixture {
         at: released::TIME,
         cause: "No.".into(),
     };
-    let item = Item::after(0, key("pool#h100", "failed-start#host-2#one"), &failure).unwrap();
+    let window = Window {
+        host: "host-2".into(),
+        reason: "cables".into(),
+        from: released::TIME,
+        until: None,
+    };
+    let items = [
+        Item::after(0, key("pool#h100", "failed-start#host-2#one"), &failure),
+        Item::after(0, key("pool#h100", "window#host-2#now"), &window),
+    ];
     fixture
         .table
-        .transact(vec![Write::Put(item)])
+        .transact(items.map(|item| Write::Put(item.unwrap())).into())
         .await
         .unwrap();
     fixture.reserve("one", "ended", json!({})).await;
@@ -98,7 +107,7 @@ async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
         .iter()
         .map(|item| item.key.sort.split('#').next().unwrap())
         .collect();
-    assert_eq!(kinds.len(), 17, "{kinds:?}");
+    assert_eq!(kinds.len(), 20, "{kinds:?}");
     for item in all {
         let fixture = in_use().await;
         let store = &fixture.store;
@@ -281,7 +290,7 @@ async fn settings_from_a_later_version_leave_the_last_good_ones_in_use() {
     let fixture = in_use().await;
     let store = &fixture.store;
     store
-        .put_settings("[teams.vision]", &Settings::parse("").unwrap())
+        .put_settings("[from_later]", &Settings::parse("").unwrap())
         .await
         .unwrap();
 
@@ -292,7 +301,7 @@ async fn settings_from_a_later_version_leave_the_last_good_ones_in_use() {
     );
     let problems = fixture.tick().await;
     assert!(
-        matches!(&problems[..], [Problem::UnreadableSettings { cause, has_fallback: true }] if cause.contains("teams"))
+        matches!(&problems[..], [Problem::UnreadableSettings { cause, has_fallback: true }] if cause.contains("from_later"))
     );
 
     // With nothing to fall back on, leases still end, and nothing is granted under rules that are

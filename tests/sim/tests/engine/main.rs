@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_items;
+mod calendar;
 mod calls;
 mod changes;
 mod cluster;

@@ -108,6 +108,9 @@ fn booking(summary: &Summary, from: Timestamp, call: &Call) -> Booking {
         gpu_type: summary.resources.kind.name.clone(),
         gpu_count: summary.resources.gpu_count,
         from,
-        until: from + summary.resources.lease,
+        until: summary
+            .expires_at()
+            .unwrap_or(summary.resources.lease_end(from)),
+        is_fixed: summary.resources.start.booked().is_some(),
     }
 }

@@ -102,9 +102,25 @@ fn only_an_admin_can_force_one_and_never_past_the_pods_deadline() {
 #[test]
 fn an_ended_reservation_stays_as_it_ended() {
     let (world, mut record) = with_a_waiter();
-    apply(&world, &mut record, Change::Cancel { by: admin().owner }, 0);
+    apply(
+        &world,
+        &mut record,
+        Change::Cancel {
+            by: admin().owner,
+            reason: None,
+        },
+        0,
+    );
     let ended = record.clone();
-    apply(&world, &mut record, Change::Cancel { by: owner().owner }, 1);
+    apply(
+        &world,
+        &mut record,
+        Change::Cancel {
+            by: owner().owner,
+            reason: None,
+        },
+        1,
+    );
     assert_eq!(
         try_extend(&world, &mut record, 1, false, owner())
             .unwrap_err()

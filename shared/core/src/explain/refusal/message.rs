@@ -1,7 +1,7 @@
 //! Refusals of malformed messages.
 
 use crate::facts::{Code, Expected, Found, LabelFault, MessageError, RequiredField, VariableFault};
-use crate::text::{quoted, shortened};
+use crate::text::{quoted, shortened, span};
 
 pub(super) fn explain(error: &MessageError) -> (Code, String) {
     let code = match error {
@@ -29,7 +29,7 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
             "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
-             {}; the hardware goes in gpu_type.",
+             promote, {}; the hardware goes in gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
@@ -46,6 +46,15 @@ fn sentence(error: &MessageError) -> String {
         MessageError::AliasesDiffer { first, second } => {
             format!("{first} and {second} mean the same but differ. Give only one.")
         }
+        MessageError::Exclusive { first, second } => {
+            format!("{first} and {second} do not go together. Give only one.")
+        }
+        MessageError::MinAboveDuration { min, duration } => format!(
+            "min_duration_hours is {}, which is more than the lease of {}. Lower it, or raise \
+             duration_hours.",
+            span(*min),
+            span(*duration)
+        ),
         MessageError::WrongType {
             field,
             expected,
@@ -107,6 +116,7 @@ fn expected_value(expected: Expected) -> &'static str {
         Expected::ShortText => "text of 512 bytes at most",
         Expected::Count => "a whole number, such as 1 or 8",
         Expected::Hours => "a number of hours above 0, such as 4 or 0.5",
+        Expected::Time => "a time with its zone, such as \"2027-01-04T09:00:00Z\"",
         Expected::Flag => "true or false",
         Expected::EfaMode => "\"auto\", \"required\" or \"off\"",
         Expected::ImageReference => "an image's reference, such as \"team/train:1.2\"",

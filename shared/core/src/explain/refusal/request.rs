@@ -1,5 +1,6 @@
 //! Refusals of requests that can never be served.
 
+use crate::explain::lists::listed;
 use crate::facts::{Code, RequestError};
 use crate::text::{counted, quoted, span};
 
@@ -97,6 +98,35 @@ pub(super) fn explain(error: &RequestError) -> (Code, String) {
             format!(
                 "One user may hold {} here, and this asks for more. Ask for less.",
                 counted(*quota, "GPU")
+            ),
+        ),
+        RequestError::NotInTeam { team, own } if own.is_empty() => (
+            Code::Forbidden,
+            format!(
+                "You are not in the team {}, or in any other. Leave out team, or ask the operator.",
+                quoted(team)
+            ),
+        ),
+        RequestError::NotInTeam { team, own } => (
+            Code::Forbidden,
+            format!(
+                "You are not in the team {}. Name one of yours: {}.",
+                quoted(team),
+                listed(own)
+            ),
+        ),
+        RequestError::TeamNeeded { own } => (
+            Code::InvalidRequest,
+            format!(
+                "You are in several teams. Set team (--team) to one of them: {}.",
+                listed(own)
+            ),
+        ),
+        RequestError::OverTeamLimit { team, model, limit } => (
+            Code::OverQuota,
+            format!(
+                "The team {team} may hold {} here, and this asks for more. Ask for less.",
+                counted(*limit, &format!("{model} GPU"))
             ),
         ),
         RequestError::TooManyQueued { most } => (

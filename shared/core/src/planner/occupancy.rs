@@ -16,7 +16,7 @@ use crate::settings::{Settings, Timing};
 /// now.
 pub(super) const OVERDUE_ALLOWANCE: Second = 30;
 
-pub(super) struct Bookings<'a> {
+pub(super) struct Occupancy<'a> {
     pub now: Timestamp,
     timing: &'a Timing,
     /// By host and kind of device.
@@ -25,28 +25,41 @@ pub(super) struct Bookings<'a> {
     changed_hosts: Vec<&'a str>,
 }
 
-impl<'a> Bookings<'a> {
-    /// Books the pool's present allocations.
-    pub fn with_allocations(pool: &'a Pool, settings: &'a Settings, now: Timestamp) -> Self {
-        let mut bookings = Self {
+impl<'a> Occupancy<'a> {
+    pub fn empty(settings: &'a Settings, now: Timestamp) -> Self {
+        Self {
             now,
             timing: &settings.timing,
             timelines: HashMap::new(),
             taken: HashMap::new(),
             changed_hosts: Vec::new(),
-        };
+        }
+    }
+
+    /// Books the pool's present allocations, for users who hold their hosts for the part `used` of
+    /// their leases.
+    pub fn with_allocations(
+        pool: &'a Pool,
+        settings: &'a Settings,
+        used: f64,
+        now: Timestamp,
+    ) -> Self {
+        let mut occupancy = Self::empty(settings, now);
         for summary in pool.reservations.iter() {
-            let Some(until) = bookings.released_at(summary) else {
+            let Some(latest) = occupancy.released_at(summary) else {
                 continue;
             };
+            let unused = (summary.resources.lease.as_secs_f64() * (1.0 - used)) as Second;
+            // One that has outlasted the usual share is taken to be halfway through the rest.
+            let until = latest - unused.min((latest - now.as_second()) / 2);
             for seat in summary.seats() {
-                let timeline = bookings
+                let timeline = occupancy
                     .timelines
                     .entry((&seat.host, seat.device.as_deref()))
                     .or_default();
                 timeline.book(now.as_second(), until, summary.resources.devices_per_host());
                 if let Some(row) = settings.catalogue.get(&seat.instance_type) {
-                    bookings.taken.entry(&seat.host).or_default().add(
+                    occupancy.taken.entry(&seat.host).or_default().add(
                         seat,
                         row,
                         &summary.resources,
@@ -54,7 +67,7 @@ impl<'a> Bookings<'a> {
                 }
             }
         }
-        bookings
+        occupancy
     }
 
     /// When its hosts are expected to be free again, if it holds any.
@@ -72,7 +85,7 @@ impl<'a> Bookings<'a> {
             State::Preparing { allocation } => {
                 let ready_at =
                     (allocation.granted_at + self.timing.startup_allowance).max(self.now);
-                ready_at + summary.resources.lease
+                summary.resources.lease_end(ready_at)
             }
             State::Active { lease, .. } => lease.expires_at,
             State::Queued { queued_at, .. } => *queued_at,
@@ -111,12 +124,21 @@ impl<'a> Bookings<'a> {
         self.changed_hosts.push(&candidate.host.name);
     }
 
+    pub fn unbook_devices(&mut self, candidate: &Candidate<'a>, from: Second, until: Second) {
+        self.timelines
+            .entry(timeline_key(candidate))
+            .or_default()
+            .unbook(from, until, candidate.needed);
+        self.changed_hosts.push(&candidate.host.name);
+    }
+
     /// For a pod that starts now. Later pods are sized when their turn comes.
     pub fn book_share(&mut self, candidate: &Candidate<'a>, seat: &Seat, resources: &Resources) {
         self.taken
             .entry(&candidate.host.name)
             .or_default()
             .add(seat, candidate.row, resources);
+        self.changed_hosts.push(&candidate.host.name);
     }
 
     /// The host of each booking since the allocations, in order.

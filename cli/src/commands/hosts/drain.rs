@@ -1,0 +1,139 @@
+//! `berth hosts drain`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use berth_api::capacity::{Drain, DrainSeveral, Host, Hosts};
+use berth_core::text::shortened;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{holders, state, whole_name};
+use crate::commands::reserve::pair;
+use crate::output::{self, Output};
+use crate::remote::Api;
+use crate::screen::words;
+use crate::times;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(value_name = "HOST", required_unless_present = "selector")]
+    hosts: Vec<String>,
+    /// Every host that has all these labels
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
+    selector: Vec<(String, String)>,
+    /// From this local time, such as "sat 22:00"; no new lease runs past it [default: now]
+    #[arg(long, value_name = "TIME", value_parser = times::time)]
+    at: Option<Timestamp>,
+    /// For this long, such as 4h [default: until restored]
+    #[arg(long = "for", value_name = "LENGTH", value_parser = times::length)]
+    length: Option<SignedDuration>,
+    /// Shown to users who wait for the hosts
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+pub(super) async fn run(
+    arguments: Arguments,
+    all: &Hosts,
+    api: &Api<'_>,
+    output: Output,
+) -> Result<()> {
+    let Arguments {
+        hosts,
+        selector,
+        at: from,
+        length,
+        reason,
+    } = arguments;
+    let start = from.unwrap_or(all.now);
+    let until = length
+        .map(|length| start.checked_add(length))
+        .transpose()
+        .context("--for is too long")?;
+    let hosts: Vec<_> = hosts
+        .iter()
+        .map(|typed| whole_name(typed, all).to_owned())
+        .collect();
+    let text = |hosts: &[Host]| describe(hosts, from, until, start);
+
+    if let ([only], []) = (hosts.as_slice(), selector.as_slice()) {
+        let host: Host = api
+            .post(
+                &["hosts", only, "drain"],
+                &[],
+                Drain {
+                    reason,
+                    from,
+                    until,
+                },
+            )
+            .await?;
+        return output.show(&host, |host| text(std::slice::from_ref(host)));
+    }
+    let several = DrainSeveral {
+        hosts,
+        selector: selector.into_iter().collect(),
+        reason,
+        from,
+        until,
+    };
+    let drained: Hosts = api.post(&["hosts", "drain"], &[], several).await?;
+    output.show(&drained, |drained| text(&drained.hosts))
+}
+
+fn describe(
+    hosts: &[Host],
+    from: Option<Timestamp>,
+    until: Option<Timestamp>,
+    start: Timestamp,
+) -> String {
+    if from.is_none() && until.is_none() {
+        return Vec::from_iter(hosts.iter().map(state)).join("\n");
+    }
+    let when = words::period(start, until);
+    let mut text: String = hosts
+        .iter()
+        .map(|host| format!("{} has a window: {when}.\n", host.name))
+        .collect();
+    let in_the_way: BTreeMap<_, _> = hosts
+        .iter()
+        .flat_map(holders)
+        .filter(|booking| booking.until > start)
+        .map(|booking| (&booking.reservation_id, booking))
+        .collect();
+    if in_the_way.is_empty() {
+        return text + "No reservation runs into it.";
+    }
+    let ids = words::DistinctIds::new(in_the_way.keys().map(|id| id.as_str()));
+    let rows = in_the_way.values().map(|booking| {
+        vec![
+            ids.shown(&booking.reservation_id).to_owned(),
+            shortened(&booking.user_id, 24),
+            words::clock(booking.until),
+        ]
+    });
+    text += "\nThese reservations run into it. They go on unless they are cancelled.\n";
+    text + &output::table(&["ID", "USER", "UNTIL"], rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_names_the_reservations_that_run_into_it() {
+        let all: Hosts =
+            serde_json::from_str(include_str!("../../../testdata/hosts.json")).unwrap();
+        let after = |hours| all.now + SignedDuration::from_hours(hours);
+        insta::assert_snapshot!(describe(
+            &all.hosts,
+            Some(after(1)),
+            Some(after(5)),
+            after(1)
+        ));
+        assert!(
+            describe(&all.hosts, Some(after(999)), None, after(999))
+                .ends_with("No reservation runs into it.")
+        );
+    }
+}

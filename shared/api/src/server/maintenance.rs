@@ -1,0 +1,159 @@
+//! Closing hosts, and opening them again. All of it is for admins.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use berth_core::ids::{HostName, PoolName};
+use berth_core::text::{printable, shortened};
+use berth_engine::Maintenance;
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
+
+use super::call::{BodyText, Call, Named};
+use super::hosts::show;
+use super::problem::{Failure, Reply};
+use super::refusal::HttpRefusal;
+use crate::capacity::{Drain, DrainSeveral, Host, Hosts};
+
+const LONGEST_REASON: usize = 200;
+/// A later time is a mistake in the year.
+const FURTHEST_AHEAD: SignedDuration = SignedDuration::from_hours(366 * 24);
+
+type ByPool = BTreeMap<PoolName, Vec<HostName>>;
+
+/// Give a host no new reservation, from now or for a time. Those on it run to their end. For admins.
+#[utoipa::path(post, path = "/v1/hosts/{name}/drain", request_body = Option<Drain>,
+    params(("name" = String, Path, description = "The node's name.")),
+    responses((status = 200, description = "It is closed, or has the window.", body = Host)))]
+pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Host> {
+    let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
+    close(&chosen, parse(&body)?, &call).await?;
+    show_one(name, &chosen, &call).await
+}
+
+/// Drain several hosts, by name or by label. For admins.
+#[utoipa::path(post, path = "/v1/hosts/drain", request_body = DrainSeveral,
+    responses((status = 200, description = "Those hosts, with the reservations on them.", body = Hosts)))]
+pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply<Hosts> {
+    let DrainSeveral {
+        hosts,
+        selector,
+        reason,
+        from,
+        until,
+    } = parse(&body)?;
+    let chosen = choose(&hosts, &selector, &call).await?;
+    close(
+        &chosen,
+        Drain {
+            reason,
+            from,
+            until,
+        },
+        &call,
+    )
+    .await?;
+    Ok(Json(show(&chosen, &call).await?))
+}
+
+/// End a host's drain, windows and quarantine. For admins.
+#[utoipa::path(post, path = "/v1/hosts/{name}/restore",
+    params(("name" = String, Path, description = "The node's name.")),
+    responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
+pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
+    let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
+    for pool in chosen.keys() {
+        call.service
+            .restore_host(pool, &name.as_str().into())
+            .await?;
+    }
+    tracing::info!(host = %name, by = %call.caller.owner, "Restored a host.");
+    show_one(name, &chosen, &call).await
+}
+
+fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpRefusal> {
+    serde_json::from_str(body).map_err(|error| HttpRefusal::BadDrainBody {
+        cause: error.to_string(),
+    })
+}
+
+/// The hosts that are named or selected. An empty selector selects none.
+async fn choose(
+    names: &[String],
+    selector: &BTreeMap<String, String>,
+    call: &Call,
+) -> Result<ByPool, Failure> {
+    call.caller.must_be_admin()?;
+    let mut chosen = ByPool::new();
+    for (pool_name, pool) in call.read_pools(None).await? {
+        for host in pool.hosts.selected() {
+            let is_selected = !selector.is_empty() && host.missing_label(selector).is_none();
+            if is_selected || names.iter().any(|name| host.name == *name) {
+                chosen
+                    .entry(pool_name.clone())
+                    .or_default()
+                    .push(host.name.clone());
+            }
+        }
+    }
+    if let Some(name) = names
+        .iter()
+        .find(|name| chosen.values().flatten().all(|host| host != *name))
+    {
+        return Err(HttpRefusal::NoSuchHost { name: name.clone() }.into());
+    }
+    if chosen.is_empty() {
+        return Err(HttpRefusal::NoHostSelected.into());
+    }
+    Ok(chosen)
+}
+
+async fn close(
+    chosen: &ByPool,
+    Drain {
+        reason,
+        from,
+        until,
+    }: Drain,
+    call: &Call,
+) -> Result<(), Failure> {
+    let now = call.now();
+    check_times(from, until, now)?;
+    let reason = reason.unwrap_or_else(|| format!("drained by {}", call.caller.user_id));
+    let maintenance = Maintenance {
+        reason: shortened(&printable(&reason), LONGEST_REASON),
+        from,
+        until,
+    };
+    for (pool, hosts) in chosen {
+        call.service
+            .close_hosts(pool, hosts, &maintenance, &call.settings)
+            .await?;
+        for host in hosts {
+            tracing::info!(%host, by = %call.caller.owner, ?from, ?until, "Drained a host.");
+        }
+    }
+    Ok(())
+}
+
+fn check_times(
+    from: Option<Timestamp>,
+    until: Option<Timestamp>,
+    now: Timestamp,
+) -> Result<(), HttpRefusal> {
+    let ends_after_its_start = until.is_none_or(|until| until > now.max(from.unwrap_or(now)));
+    let is_near = from
+        .into_iter()
+        .chain(until)
+        .all(|time| time.duration_since(now).abs() <= FURTHEST_AHEAD);
+    if ends_after_its_start && is_near {
+        Ok(())
+    } else {
+        Err(HttpRefusal::BadWindow)
+    }
+}
+
+async fn show_one(name: String, chosen: &ByPool, call: &Call) -> Reply<Host> {
+    let host = show(chosen, call).await?.hosts.pop();
+    Ok(Json(host.ok_or(HttpRefusal::NoSuchHost { name })?))
+}

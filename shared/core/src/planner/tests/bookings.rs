@@ -1,0 +1,212 @@
+//! Bookings, windows, end dates and flexible leases. It is 09:00.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{NO_ALLOWANCE, first_reason, outcomes};
+use crate::decide::amend::{self, Extension};
+use crate::facts::{Alternative, Code, MoveCause, Refusal};
+use crate::fixtures::{World, minutes};
+use crate::fleet::block::Window;
+use crate::fleet::host::EndDate;
+use crate::identity::Caller;
+use crate::reservation::Record;
+
+fn at(time: &str) -> Timestamp {
+    format!("2027-01-04T{time}:00Z").parse().unwrap()
+}
+
+fn booking(time: &str, hours: u32) -> serde_json::Value {
+    json!({"gpu_count": 8, "duration_hours": hours, "start_at": at(time)})
+}
+
+fn extend(world: &World, record: &Record, hours: i64) -> Result<(), Refusal> {
+    let extension = Extension {
+        by: minutes(hours * 60),
+        force: false,
+    };
+    amend::extend(
+        &record.summary,
+        extension,
+        &Caller::named("dev"),
+        &world.pool,
+        &world.settings,
+        world.now,
+    )
+    .map(drop)
+}
+
+#[test]
+fn a_booking_gets_its_hosts_early_enough_and_keeps_its_end() {
+    let mut world = World::h100(1, "");
+    let booked = world.request(booking("14:00", 2));
+    assert_eq!(world.plan().waits[0].estimated_start, Some(at("14:00")));
+
+    world.now = at("13:50");
+    assert_eq!(world.publish().starts, []);
+    world.now = at("13:51");
+    let mut booked = world.grant(booked);
+    world.now = at("13:53");
+    world.apply(&mut booked, crate::fixtures::ready());
+    assert_eq!(booked.summary.expires_at(), Some(at("16:00")));
+}
+
+#[test]
+fn the_time_that_a_refusal_offers_is_accepted_and_moves_nobody() {
+    let mut world = World::h100(1, "");
+    world.active(json!({"gpu_count": 8, "duration_hours": 2}));
+    world.request(json!({"gpu_count": 8, "duration_hours": 3, "user_id": "other"}));
+    world.publish();
+
+    for too_early in ["08:00", "09:05", "12:00"] {
+        let refusal = world.try_request(booking(too_early, 1)).unwrap_err();
+        assert_eq!(refusal.code, Code::NotFree);
+        assert!(
+            refusal.message.contains("is 2027-01-04T14:21:00Z."),
+            "{refusal}"
+        );
+    }
+    assert!(world.try_request(booking("14:20", 1)).is_err());
+    world.request(booking("14:21", 1));
+    assert_eq!(outcomes(&world), ["r2 in 122m", "r3 in 321m"]);
+}
+
+#[test]
+fn bookings_are_limited_in_distance_and_in_hours() {
+    let mut world = World::h100(
+        2,
+        "limits = { booking_horizon = '6h', booked_gpu_hours = 20 }",
+    );
+    assert_eq!(
+        world.try_request(booking("15:01", 1)).unwrap_err().code,
+        Code::OverLimit
+    );
+    assert_eq!(
+        world
+            .try_request(json!({"not_before": at("15:01")}))
+            .unwrap_err()
+            .code,
+        Code::OverLimit
+    );
+    world.request(booking("15:00", 2));
+    let refusal = world.try_request(booking("12:00", 1)).unwrap_err();
+    assert!(
+        refusal.message.contains("You have 16, and this needs 8"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn a_booking_whose_host_is_lost_goes_ahead_of_the_queue_or_is_told() {
+    let mut world = World::h100(2, NO_ALLOWANCE);
+    world.request(booking("12:00", 2));
+    world.request(
+        json!({"gpu_count": 8, "duration_hours": 4, "not_before": at("11:00"), "user_id": "other"}),
+    );
+    let booked_host = world.publish().slots["r1"].hosts[0].clone();
+
+    world.pool.hosts.remove(&booked_host);
+    let plan = world.publish();
+    assert_eq!(outcomes(&world), ["r1 in 180m", "r2 in 300m"]);
+    assert_eq!(
+        (plan.moves.len(), &plan.moves[0].cause),
+        (1, &MoveCause::HostLost { host: booked_host })
+    );
+
+    world.pool.hosts.remove(&plan.slots["r1"].hosts[0]);
+    assert!(
+        world
+            .publish()
+            .moves
+            .iter()
+            .any(|moved| moved.id == "r1" && moved.to.is_none())
+    );
+    assert_eq!(first_reason(&world).code, Code::NotFree);
+}
+
+#[test]
+fn a_booking_keeps_its_owners_quota_only_for_its_own_time() {
+    let mut world = World::h100(3, "limits.gpus_per_user = 8");
+    world.request(booking("14:00", 2));
+    let before = world.active(json!({"gpu_count": 8, "duration_hours": 2}));
+    assert_eq!(extend(&world, &before, 1), Ok(()));
+    assert_eq!(
+        extend(&world, &before, 4).unwrap_err().code(),
+        Code::WouldDelay
+    );
+    assert_eq!(
+        world.try_request(booking("15:00", 2)).unwrap_err().code,
+        Code::NotFree
+    );
+    world.request(booking("17:00", 2));
+}
+
+#[test]
+fn no_lease_or_extension_runs_into_a_window() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    let window = Window {
+        host: "a".into(),
+        reason: "new cables".into(),
+        from: at("12:00"),
+        until: Some(at("13:00")),
+    };
+    world.pool.windows.insert("a".into(), vec![window]);
+    let running = world.active(json!({"duration_hours": 2}));
+    world.ask(1, 4.0);
+    assert_eq!(outcomes(&world), ["r2 in 240m"]);
+    assert_eq!(first_reason(&world).code, Code::HostClosing);
+
+    assert_eq!(extend(&world, &running, 1), Ok(()));
+    let refusal = extend(&world, &running, 2).unwrap_err().note();
+    assert!(
+        refusal.message.contains("is 1h.") && refusal.message.contains("new cables"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn a_host_lends_nothing_past_its_end_date_or_its_capacity_block() {
+    let mut world = World::h100(
+        3,
+        &format!("{NO_ALLOWANCE}hosts.capacity_blocks.cr-1 = 2027-01-04T14:10:00Z"),
+    );
+    world.host("a").end_date = Some(EndDate::At(at("11:00")));
+    world.host("b").labels.insert(
+        "karpenter.k8s.aws/capacity-reservation-id".into(),
+        "cr-1".into(),
+    );
+    world.host("c").end_date = Some(EndDate::Unreadable);
+    for hours in [4.5, 4.0, 2.0] {
+        world.ask(8, hours);
+    }
+    assert_eq!(outcomes(&world), ["r1 unknown", "r2 on b", "r3 on a"]);
+    assert_eq!(first_reason(&world).code, Code::HostClosing);
+}
+
+#[test]
+fn a_flexible_lease_takes_the_gap_that_a_fixed_one_is_offered() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    world.active(json!({"gpu_count": 4, "duration_hours": 4}));
+    world.request(json!({"gpu_count": 8, "duration_hours": 2, "user_id": "other"}));
+    world.ask(2, 8.0);
+    world.request(json!({"gpu_count": 2, "duration_hours": 8, "min_duration_hours": 5}));
+    let flexible =
+        world.request(json!({"gpu_count": 2, "duration_hours": 8, "min_duration_hours": 1}));
+
+    let plan = world.publish();
+    assert_eq!(
+        plan.waits[0].alternatives,
+        [Alternative::Smaller {
+            nodes: 1,
+            gpu_count: 2
+        }]
+    );
+    assert_eq!(
+        plan.waits[1].alternatives,
+        [Alternative::Shorter {
+            lease: minutes(225)
+        }]
+    );
+    assert_eq!(world.grant(flexible).summary.resources.lease, minutes(240));
+    assert_eq!(outcomes(&world), ["r2 in 240m", "r3 in 360m", "r4 in 360m"]);
+}

@@ -1,0 +1,92 @@
+//! Planning a pool, and storing the result before anyone is told of it or acts on it.
+
+use berth_core::decide::{Change, Decision, decide};
+use berth_core::planner::{self, Move, Plan};
+use berth_core::settings::Settings;
+use berth_store::{Basis, PoolSnapshot, PoolUpdate, StoreError};
+
+use super::ReservationService;
+use crate::concurrently::try_concurrently;
+use crate::error::EngineError;
+
+impl ReservationService {
+    /// Plans the pool and stores its calendar. It conflicts if the pool has changed since its read.
+    pub(crate) async fn publish_plan(
+        &self,
+        snapshot: &mut PoolSnapshot,
+        settings: &Settings,
+    ) -> Result<Plan, EngineError> {
+        self.store.read_owners(snapshot, &settings.limits).await?;
+        let plan = planner::plan_with_advice(&snapshot.pool, settings, self.now());
+        let mut calendar = plan.calendar();
+        if !snapshot.can_grant() {
+            self.store
+                .put_waits_alone(snapshot, &calendar.waits)
+                .await?;
+            return Ok(plan);
+        }
+        // Where nobody waits or has waited, there is nothing to promise, and a grant saves a write.
+        if calendar.waits.is_empty() && snapshot.pool.calendar.slots.is_empty() {
+            calendar.slots.clear();
+        }
+        self.tell_of_moves(&plan.moves, snapshot, settings).await?;
+        self.store
+            .put_calendar(snapshot, calendar, &settings.limits)
+            .await?;
+        Ok(plan)
+    }
+
+    /// What to commit with a booking or an extension that was decided from this snapshot. It may
+    /// count on slots having moved forward, so the calendar is stored with it.
+    pub(super) async fn plan_with(
+        &self,
+        decision: &Decision,
+        mut snapshot: PoolSnapshot,
+        settings: &Settings,
+    ) -> Result<PoolUpdate, EngineError> {
+        let changed = &decision.record().summary;
+        let slot = decision.effects().slot.as_ref();
+        let plan =
+            planner::plan_with_change(&snapshot.pool, changed, slot, settings, decision.at());
+        self.tell_of_moves(&plan.moves, &snapshot, settings).await?;
+        snapshot.pool.update(changed);
+        Ok(snapshot.with_calendar(&plan.calendar(), &settings.limits)?)
+    }
+
+    /// This comes before the calendar is stored, so that a crash cannot move a start in silence.
+    async fn tell_of_moves(
+        &self,
+        moves: &[Move],
+        snapshot: &PoolSnapshot,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        if !moves.is_empty() && !self.store.is_current(snapshot).await? {
+            return Err(StoreError::Conflict.into());
+        }
+        try_concurrently(moves.iter().map(|moved| self.tell_of_move(moved, settings))).await?;
+        Ok(())
+    }
+
+    async fn tell_of_move(&self, moved: &Move, settings: &Settings) -> Result<(), EngineError> {
+        self.retry(&moved.id, || async {
+            let before = match self.store.record(&moved.id).await {
+                Ok(Some(before)) => before,
+                // One damaged record must not hold up the calendar. The audit names it.
+                Ok(None) | Err(StoreError::BadItem(_)) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            };
+            let decision = decide(
+                &before.value,
+                Change::MoveStart(moved.clone()),
+                settings,
+                self.now(),
+            );
+            if *decision.record() != before.value {
+                self.commit(decision, Basis::Record(&before), settings)
+                    .await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
