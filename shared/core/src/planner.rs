@@ -42,6 +42,7 @@ mod schedule;
 mod settle;
 mod sizing;
 mod slots;
+mod state;
 mod timeline;
 
 pub(crate) use self::autoscale::autoscaled_type;

@@ -66,8 +66,12 @@ pub(crate) fn edit_json(
     if let Ok(mut body) = serde_json::from_str::<Value>(&item.body)
         && let Some(fields) = body.pointer_mut(pointer).and_then(Value::as_object_mut)
     {
+        let before = fields.clone();
         change(fields);
-        item.body = body.to_string();
+        // Writing it again would reorder its fields, which changes the digest of a calendar's item.
+        if *fields != before {
+            item.body = body.to_string();
+        }
     }
 }
 

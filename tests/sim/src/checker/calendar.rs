@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Checker, ensure, gpus_of, hosts_held};
 use crate::scenario::{HOST_GRACE_SECONDS, STARTUP_SECONDS, TEARDOWN_SECONDS};
-use crate::trouble::Kind;
+use crate::trouble::{Kind, Trouble};
 
 /// A booking gets its hosts a tick earlier than its allowance for starting needs.
 const TICK_SECONDS: i64 = 60;
@@ -159,6 +159,10 @@ impl Checker {
             else {
                 continue;
             };
+            ensure(
+                !self.blames_brief_trouble(&waiting),
+                "P7: a host in brief trouble has left the calendar",
+            )?;
             let attempts = record.summary.attempts;
             let moves_told = moves_told(record);
             // A damaged item can take a slot with it, or keep its owner from being told.
@@ -201,6 +205,19 @@ impl Checker {
                 .extend(promise.map(|promise| (id, promise)));
         }
         Ok(())
+    }
+
+    fn blames_brief_trouble(&self, waiting: &Waiting) -> bool {
+        let is_blamed = |host: &str| {
+            let symptoms = ["advertises no GPUs", "is not ready", "has the taint"];
+            symptoms.iter().any(|symptom| {
+                waiting
+                    .reason
+                    .message
+                    .contains(&format!("{host} {symptom}"))
+            })
+        };
+        self.troubles.iter().any(|trouble| matches!(&trouble.kind, Kind::Degraded(host, _) if self.is_brief(trouble, host) && is_blamed(host)))
     }
 
     /// Whether its promised start has passed, and it has neither started nor got another.
@@ -423,7 +440,7 @@ impl Checker {
 
     /// A host in brief trouble delays a start, but takes no slot away.
     fn may_be_lost(&self, host: &str, has_no_time: bool, now: Timestamp) -> bool {
-        let is_lasting = |trouble: &crate::trouble::Trouble| match &trouble.kind {
+        let is_lasting = |trouble: &Trouble| match &trouble.kind {
             Kind::Degraded(name, _) => {
                 name == host && !(has_no_time && self.is_brief(trouble, host))
             }
