@@ -103,12 +103,7 @@ pub fn facts(reservation: &Reservation) -> String {
                 format!("expected at {}", words::moment(at))
             });
         lines.push(("queue", format!("number {}, {start}", waiting.position)));
-        lines.extend(words::likely_start(waiting).map(|at| {
-            (
-                "likely",
-                format!("{}, since people finish early", words::moment(at)),
-            )
-        }));
+        lines.extend(words::likely_start(waiting).map(|at| ("likely", words::moment(at))));
         lines.push(("reason", waiting.reason.message.clone()));
         lines.extend(words::alternatives(waiting).map(|text| ("instead", text)));
     }

@@ -93,6 +93,7 @@ impl Engine {
         self.quarantine_failing_hosts(snapshot, settings).await?;
         'planning: loop {
             let stale_at = self.service.now() + PLAN_LIFETIME;
+            let granted_before = admission.granted.len();
             for start in self.service.publish_plan(snapshot, settings).await?.starts {
                 let was_inventory_wrong = self
                     .verify_hosts(&start, snapshot, settings, &mut admission.verified)
@@ -102,6 +103,13 @@ impl Engine {
                 }
                 match self.grant(&start, stale_at, snapshot, settings).await {
                     Ok(Some(record)) => admission.granted.push(record),
+                    // A conflict has a limit on its tries, in case every plan is too slow to use.
+                    Ok(None)
+                        if self.service.now() > stale_at
+                            && admission.granted.len() == granted_before =>
+                    {
+                        return Err(StoreError::Conflict.into());
+                    }
                     Ok(None) => continue 'planning,
                     Err(EngineError::Store(StoreError::BadItem(bad))) => {
                         report.bad_item(bad);

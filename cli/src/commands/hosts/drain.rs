@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use berth_api::capacity::{Drain, DrainSeveral, Host, Hosts};
+use berth_api::reservation::Status;
 use berth_core::text::shortened;
 use jiff::{SignedDuration, Timestamp};
 
@@ -54,7 +55,8 @@ pub(super) async fn run(
         .iter()
         .map(|typed| whole_name(typed, all).to_owned())
         .collect();
-    let text = |hosts: &[Host]| describe(hosts, from, until, start);
+    let text =
+        |hosts: &[Host]| describe(hosts, from, until, start) + &displaced(all, hosts, start, until);
 
     if let ([only], []) = (hosts.as_slice(), selector.as_slice()) {
         let host: Host = api
@@ -116,6 +118,42 @@ fn describe(
     text + &output::table(&["ID", "USER", "UNTIL"], rows)
 }
 
+/// The bookings that were on these hosts at that time. `before` was read before the drain.
+fn displaced(
+    before: &Hosts,
+    drained: &[Host],
+    from: Timestamp,
+    until: Option<Timestamp>,
+) -> String {
+    let hosts = before
+        .hosts
+        .iter()
+        .filter(|host| drained.iter().any(|one| one.name == host.name));
+    let bookings = hosts.flat_map(|host| &host.bookings).filter(|booking| {
+        booking.is_fixed
+            && booking.status == Status::Queued
+            && booking.until > from
+            && until.is_none_or(|until| booking.from < until)
+    });
+    let bookings: BTreeMap<_, _> = bookings
+        .map(|booking| (&booking.reservation_id, booking))
+        .collect();
+    if bookings.is_empty() {
+        return String::new();
+    }
+    let rows = bookings.values().map(|booking| {
+        vec![
+            words::short_id(&booking.reservation_id).to_owned(),
+            shortened(&booking.user_id, 24),
+            words::clock(booking.from),
+        ]
+    });
+    format!(
+        "\n\nThese bookings need other hosts now. Their owners are told if there are none.\n{}",
+        output::table(&["ID", "USER", "BOOKED FOR"], rows)
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -135,5 +173,19 @@ mod tests {
             describe(&all.hosts, Some(after(999)), None, after(999))
                 .ends_with("No reservation runs into it.")
         );
+    }
+
+    #[test]
+    fn a_window_names_the_bookings_that_it_displaces() {
+        let mut all: Hosts =
+            serde_json::from_str(include_str!("../../../testdata/hosts.json")).unwrap();
+        let mut bookings = all.hosts.iter_mut().flat_map(|host| &mut host.bookings);
+        let booked = bookings
+            .find(|booking| booking.status == Status::Queued)
+            .unwrap();
+        booked.is_fixed = true;
+        let booked = booked.clone();
+        assert!(displaced(&all, &all.hosts, booked.from, None).contains(&booked.user_id));
+        assert_eq!(displaced(&all, &all.hosts, all.now, Some(booked.from)), "");
     }
 }

@@ -56,7 +56,28 @@ pub(super) fn booking_error(error: &BookingError) -> (Code, String) {
                 span(*horizon)
             ),
         ),
-        BookingError::NotFree { start_at, first } => (
+        BookingError::NotFree {
+            start_at,
+            first: None,
+        } => (
+            Code::NotFree,
+            format!(
+                "Not booked: it cannot be ready by {}, or by any later time that can be booked \
+                 yet. Book less, or leave out start_at to join the queue.",
+                utc(*start_at)
+            ),
+        ),
+        BookingError::TooMany { most } => (
+            Code::OverLimit,
+            format!(
+                "Not booked: one user may have {most} bookings. Cancel one, or wait until one has \
+                 started."
+            ),
+        ),
+        BookingError::NotFree {
+            start_at,
+            first: Some(first),
+        } => (
             Code::NotFree,
             format!(
                 "Not booked: it cannot be ready by {}. The first time that would work is \

@@ -49,12 +49,15 @@ pub enum BookingError {
         field: &'static str,
         horizon: SignedDuration,
     },
-    /// `first` is the earliest later time that would be accepted.
+    /// `first` is the earliest later time that would be accepted, if that is within the horizon.
     NotFree {
         start_at: Timestamp,
-        first: Timestamp,
+        first: Option<Timestamp>,
     },
     Blocked(Box<WaitReason>),
+    TooMany {
+        most: usize,
+    },
     TooManyHours {
         asked: u64,
         booked: u64,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::autoscale::Autoscale;
 use super::eligibility::{Eligibility, Span};
@@ -14,6 +14,9 @@ use crate::facts::{MoveCause, WaitReason};
 use crate::ids::{HostName, ReservationId};
 use crate::pool::Pool;
 use crate::settings::Settings;
+
+/// A `not_before` gets no slot earlier than this, or it would be a booking without a booking's limits.
+const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(24);
 
 /// A pool's timeline, with the requests that have been placed so far.
 pub(super) struct Planner<'a> {
@@ -80,7 +83,15 @@ impl<'a> Planner<'a> {
         if need.is_fixed {
             return Proposal::Ineligible(WaitReason::BookingWithoutHosts);
         }
-        if let Some(reason) = self.eligibility.obstacle(request, Span::UNPLACED) {
+        if let Some(time) = request
+            .resources
+            .start
+            .not_before()
+            .filter(|&time| time > self.now + LONGEST_NOTICE)
+        {
+            return Proposal::Ineligible(WaitReason::NotBefore { time });
+        }
+        if let Some(reason) = self.eligibility.obstacle(request, Span::unplaced(&need)) {
             return Proposal::Ineligible(reason);
         }
         let Some(placement) = self.schedule.find_gap(need) else {

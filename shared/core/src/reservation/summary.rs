@@ -163,9 +163,10 @@ impl Summary {
         self.status() == Status::Queued && self.resources.start.booked().is_some()
     }
 
-    /// What is left of its lease, as it counts against a fair share.
-    pub fn unfinished_gpu_hours(&self, now: Timestamp) -> f64 {
+    /// What is left of its lease. A booking that has yet to start has a limit of its own instead.
+    pub fn gpu_hours_against_share(&self, now: Timestamp) -> f64 {
         match &self.state {
+            State::Queued { .. } if self.is_waiting_booking() => 0.0,
             State::Queued { .. } | State::Preparing { .. } => self.resources.gpu_hours(),
             State::Active { lease, .. } => self
                 .resources

@@ -1,7 +1,7 @@
 //! Slots, what waiting users are told, and what a slot commits its owner to.
 
 use berth_core::facts::{Alternative, Note};
-use berth_core::ids::{HostName, OwnerId, ReservationId};
+use berth_core::ids::{HostName, ReservationId};
 use berth_core::pool::{BookedTime, Commitment, Slot, Waiting};
 use jiff::{SignedDuration, Timestamp};
 
@@ -47,7 +47,8 @@ shape! {
 shape! {
     struct StoredCommitment for Commitment {
         "id" => id: ReservationId,
-        "owner" => owner: OwnerId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "not_before" => not_before: Option<Timestamp>,
         "slices" => slices: u32,
         #[serde(skip_serializing_if = "Option::is_none")]
         "disk" => disk: Option<String>,

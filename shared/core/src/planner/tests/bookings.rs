@@ -7,9 +7,10 @@ use super::{NO_ALLOWANCE, first_reason, outcomes};
 use crate::decide::amend::{self, Extension};
 use crate::facts::{Alternative, Code, MoveCause, Refusal};
 use crate::fixtures::{World, minutes};
-use crate::fleet::block::Window;
-use crate::fleet::host::EndDate;
+use crate::fleet::block::{HostBlock, Window};
+use crate::fleet::host::{Condition, EndDate};
 use crate::identity::Caller;
+use crate::pool::{BookedTime, Commitment};
 use crate::reservation::Record;
 
 fn at(time: &str) -> Timestamp {
@@ -134,11 +135,97 @@ fn a_booking_keeps_its_owners_quota_only_for_its_own_time() {
         extend(&world, &before, 4).unwrap_err().code(),
         Code::WouldDelay
     );
-    assert_eq!(
-        world.try_request(booking("15:00", 2)).unwrap_err().code,
-        Code::NotFree
+    let refusal = world.try_request(booking("15:00", 2)).unwrap_err();
+    assert!(
+        refusal.message.contains("is 2027-01-04T16:11:00Z."),
+        "{refusal}"
     );
-    world.request(booking("17:00", 2));
+    world.request(booking("16:11", 2));
+}
+
+#[test]
+fn a_flexible_lease_ends_before_its_owners_booking_needs_the_quota() {
+    let mut world = World::h100(2, "limits.gpus_per_user = 8");
+    world.request(booking("15:00", 1));
+    world.request(json!({"gpu_count": 8, "duration_hours": 12, "min_duration_hours": 1}));
+    assert_eq!(world.plan().starts[0].lease, minutes(341));
+}
+
+#[test]
+fn a_flexible_lease_has_a_gap_before_a_later_request_does() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    world.request(booking("13:00", 8));
+    world.request(json!({"gpu_count": 8, "duration_hours": 8, "min_duration_hours": 1}));
+    world.request(json!({"gpu_count": 8, "duration_hours": 3, "user_id": "later"}));
+    assert_eq!(outcomes(&world)[1], "r2 on a");
+}
+
+#[test]
+fn a_booking_behind_a_slow_start_is_late_by_only_that_much() {
+    let mut world = World::h100(1, "");
+    world.request(booking("12:00", 1));
+    let slow = world.request(json!({"gpu_count": 8, "min_duration_hours": 1, "user_id": "slow"}));
+    world.request(json!({"gpu_count": 8, "duration_hours": 100, "user_id": "long"}));
+    world.publish();
+    let mut slow = world.grant(slow);
+    world.now += minutes(28);
+    world.apply(&mut slow, crate::fixtures::ready());
+
+    let moves = world.publish().moves;
+    assert_eq!(
+        (moves[0].id.as_str(), &moves[0].cause),
+        (
+            "r1",
+            &MoveCause::Overrun {
+                reservation: "r2".into()
+            }
+        )
+    );
+    for now in ["10:00", "12:05"] {
+        world.now = at(now);
+        let plan = world.publish();
+        assert_eq!((plan.slots["r1"].start, plan.moves), (at("12:11"), vec![]));
+    }
+}
+
+#[test]
+fn what_lies_far_ahead_takes_nothing_from_today() {
+    let far = "2027-02-01T09:00:00Z";
+    let mut world = World::h100(1, "teams.one = { members = ['user:dev'], gpus.h100 = 8 }");
+    world.active(json!({"gpu_count": 8, "duration_hours": 1, "user_id": "other"}));
+    world.request(json!({"gpu_count": 8, "duration_hours": 48, "start_at": far}));
+    world.request(json!({"gpu_count": 8, "not_before": far}));
+    world.request(json!({"gpu_count": 8, "not_before": at("23:00")}));
+    world.ask(1, 1.0);
+    assert_eq!(
+        outcomes(&world)[1..],
+        ["r3 unknown", "r4 in 840m", "r5 in 62m"]
+    );
+}
+
+#[test]
+fn a_promise_is_not_taken_back_for_what_may_end_in_another_pool() {
+    let mut world = World::h100(1, "limits.gpus_per_user = 8");
+    world.active(json!({"gpu_count": 8, "duration_hours": 5, "user_id": "other"}));
+    world.pool.held_elsewhere.insert("user:dev".into(), 4 * 7);
+    world.ask(4, 1.0);
+    world.publish();
+    let booked = Some(BookedTime {
+        start_at: at("12:00"),
+        lease: minutes(60),
+    });
+    let commitment = Commitment {
+        id: "elsewhere".into(),
+        slices: 4 * 7,
+        disk: None,
+        not_before: None,
+        booked,
+    };
+    world
+        .pool
+        .promised_elsewhere
+        .insert("user:dev".into(), vec![commitment]);
+    assert_eq!(world.publish().moves, []);
 }
 
 #[test]
@@ -162,6 +249,52 @@ fn no_lease_or_extension_runs_into_a_window() {
         refusal.message.contains("is 1h.") && refusal.message.contains("new cables"),
         "{refusal}"
     );
+}
+
+#[test]
+fn only_force_extends_a_lease_on_a_host_that_is_drained_or_cordoned() {
+    type Close = fn(&mut World);
+    let closings: [Close; 3] = [
+        |world| {
+            drop(world.pool.blocks.insert(
+                "a".into(),
+                HostBlock::Drain {
+                    host: "a".into(),
+                    reason: "cables".into(),
+                },
+            ))
+        },
+        |world| world.host("a").condition = Condition::Cordoned,
+        |world| world.settings.hosts.closed = ["a".into()].into(),
+    ];
+    for close in closings {
+        let mut world = World::h100(1, "");
+        let running = world.active(json!({}));
+        close(&mut world);
+        assert_eq!(
+            extend(&world, &running, 1).unwrap_err().code(),
+            Code::HostClosing
+        );
+        let admin = Caller {
+            is_admin: true,
+            ..Caller::named("admin")
+        };
+        let forced = Extension {
+            by: minutes(60),
+            force: true,
+        };
+        assert!(
+            amend::extend(
+                &running.summary,
+                forced,
+                &admin,
+                &world.pool,
+                &world.settings,
+                world.now
+            )
+            .is_ok()
+        );
+    }
 }
 
 #[test]

@@ -54,6 +54,43 @@ fn a_promotion_names_itself_to_those_whom_it_delays() {
 }
 
 #[test]
+fn the_latest_promotion_is_first() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    world.active(json!({"gpu_count": 8, "duration_hours": 2}));
+    for mut request in [world.ask(8, 1.0), world.ask(8, 1.0)] {
+        world.now += minutes(30);
+        world.apply(&mut request, Change::Promote { by: "admin".into() });
+        world.publish();
+    }
+    assert_eq!(outcomes(&world), ["r2 in 120m", "r3 in 60m"]);
+}
+
+#[test]
+fn small_requests_stop_passing_a_large_one_at_its_teams_limit() {
+    let mut world = World::h100(
+        2,
+        &format!("{NO_ALLOWANCE}limits.longest_wait = '20h'{TEAMS}"),
+    );
+    world.active(json!({"duration_hours": 24}));
+    let large = world.ask(8, 1.0);
+    world.request(json!({"user_id": "ben", "team": "vision", "duration_hours": 1}));
+    assert_eq!(outcomes(&world), ["r2 unknown", "r3 on a"]);
+    world.publish();
+    let waiting = &world.pool.calendar.waits["r2"];
+    assert_eq!(waiting.likely_start, Some(world.now + minutes(24 * 60)));
+    assert!(
+        waiting
+            .warning(&large.summary, &world.settings.limits)
+            .is_some()
+    );
+
+    world.forget("r3");
+    world.now += minutes(13 * 60);
+    world.request(json!({"user_id": "ben", "team": "vision"}));
+    assert_eq!(outcomes(&world), ["r2 unknown", "r4 unknown"]);
+}
+
+#[test]
 fn a_request_counts_against_the_team_that_it_names_or_its_owners_only_one() {
     let mut world = World::h100(3, TEAMS);
     for (fields, code) in [
