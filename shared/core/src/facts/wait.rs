@@ -92,6 +92,19 @@ pub enum WaitReason {
     },
 }
 
+impl WaitReason {
+    /// Whether it waits for the quota or the disk that its owner's or its team's other reservations use.
+    pub fn ends_with_another_reservation(&self) -> bool {
+        matches!(
+            self,
+            Self::AtQuota { .. }
+                | Self::AtTeamLimit { .. }
+                | Self::DiskHeld { .. }
+                | Self::DiskPromised { .. }
+        )
+    }
+}
+
 /// Why a request's place on the timeline is in the future.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delay {
