@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::DoubleQuoted;
 
-use crate::terminal;
+use crate::{terminal, times};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -45,11 +45,12 @@ impl Output {
     }
 }
 
-/// Returns a copy with the control characters in every string escaped.
+/// Returns a copy with the control characters in every string escaped, and times in messages made
+/// local.
 pub fn harmless<T: Serialize + DeserializeOwned>(value: &T) -> Result<T> {
     fn clean(value: &mut Value) {
         match value {
-            Value::String(text) => *text = printable(text),
+            Value::String(text) => *text = times::localised(&printable(text)),
             Value::Array(items) => items.iter_mut().for_each(clean),
             Value::Object(fields) => fields.values_mut().for_each(clean),
             _ => {}

@@ -21,10 +21,29 @@ pub fn length(text: &str) -> Result<SignedDuration> {
         .context("give a length of time such as 90m, 4h or 2d")
 }
 
+/// The functions do not know the user's zone, so their messages give times in UTC. This writes each
+/// such time as a local one, in a form that [`time`] reads.
+pub fn localised(text: &str) -> String {
+    const SUFFIX: &str = " UTC";
+    const LENGTH: usize = "2027-01-04 19:00 UTC".len();
+    let zone = terminal::now().time_zone().clone();
+    let localise = |part: &str| {
+        let (before, time) = part.split_at_checked(part.len().checked_sub(LENGTH)?)?;
+        let time: Timestamp = format!("{}Z", time.strip_suffix(SUFFIX)?).parse().ok()?;
+        Some(format!(
+            "{before}{}",
+            time.to_zoned(zone.clone()).strftime("%F %R")
+        ))
+    };
+    text.split_inclusive(SUFFIX)
+        .map(|part| localise(part).unwrap_or_else(|| part.to_owned()))
+        .collect()
+}
+
 /// A time without a date is the next one that fits it.
 fn time_after(text: &str, now: &Zoned) -> Option<Timestamp> {
     let text = text.trim();
-    if let Ok(exact) = text.parse() {
+    if let Ok(exact) = text.replace(" UTC", "Z").parse() {
         return Some(exact);
     }
     let local = |time: DateTime| Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp());
@@ -114,6 +133,19 @@ mod tests {
         assert_eq!(
             time_after("mon 9:00", &friday).unwrap().to_string(),
             "2027-03-15T13:00:00Z"
+        );
+    }
+
+    #[test]
+    fn a_time_in_a_message_becomes_a_local_one_that_can_be_typed() {
+        let message = "日本 UTC: from 2027-01-05 02:34 UTC to 2027-01-05 19:00 UTC.";
+        assert_eq!(
+            localised(message),
+            "日本 UTC: from 2027-01-04 21:34 to 2027-01-05 14:00."
+        );
+        assert_eq!(
+            time("2027-01-04 21:34").unwrap(),
+            time("2027-01-05 02:34 UTC").unwrap()
         );
     }
 

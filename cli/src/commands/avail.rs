@@ -21,6 +21,9 @@ pub struct Arguments {
     /// For a lease of this length [default: 8]
     #[arg(long, value_parser = reserve::hours)]
     hours: Option<f64>,
+    /// For this team of yours [default: the first by name]
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -29,12 +32,14 @@ pub async fn run(
     Arguments {
         gpu_type,
         hours,
+        team,
         output,
     }: Arguments,
     remote: &Remote,
 ) -> Result<ExitCode> {
     let query = [
         ("gpu_type", gpu_type),
+        ("team", team),
         ("duration_hours", hours.map(|hours| hours.to_string())),
     ];
     output
@@ -48,6 +53,7 @@ pub async fn run(
 fn describe(
     Availability {
         duration_hours,
+        team,
         types,
     }: &Availability,
 ) -> String {
@@ -60,7 +66,10 @@ fn describe(
             .flat_map(|offer| &offer.sizes)
             .filter_map(|size| size.waiting.as_ref())
     };
-    let mut why = String::new();
+    let mut why = team
+        .as_ref()
+        .map(|team| format!("\nThey hold for the team {team}."))
+        .unwrap_or_default();
     if waits().any(|waiting| waiting.reason.code == "held_for_earlier") {
         why += "\nSome free GPUs are held for a queued request. Fewer --hours may fit first.";
     }
@@ -94,7 +103,7 @@ fn upcoming(types: &[Offer]) -> String {
              }| {
                 let what = match kind.as_str() {
                     "booking" => format!("booked by {label}"),
-                    "end_date" => "gone".to_owned(),
+                    "end_date" => "past their end date".to_owned(),
                     _ => format!("closed: {label}"),
                 };
                 vec![

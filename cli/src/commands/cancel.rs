@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use berth_api::Whoami;
 use berth_api::reservation::{Cancellation, Reservation, Reservations, Status};
 use berth_core::text::{at_most, printable, quoted};
 
@@ -45,6 +46,9 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
     let mut chosen = choose(&arguments, &api).await?;
+    if chosen.len() > 1 || arguments.user.is_some() {
+        check_rights(&chosen, &api).await?;
+    }
     // Otherwise a queued one would start on the hosts that another has just given back.
     chosen.sort_by_key(|reservation| reservation.status != Status::Queued);
 
@@ -88,6 +92,20 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     outcome
 }
 
+/// The API would refuse another user's only after those before it had been cancelled.
+async fn check_rights(chosen: &[Reservation], api: &Api<'_>) -> Result<()> {
+    if let Some(others) = chosen.iter().find(|one| !one.is_yours)
+        && !api.get::<Whoami>(&["whoami"], &[]).await?.is_admin
+    {
+        return Err(ApiError::Refused(format!(
+            "Nothing was cancelled: {}",
+            words::not_yours(others)
+        ))
+        .into());
+    }
+    Ok(())
+}
+
 /// Every name is looked up first, so that a typing mistake cancels nothing.
 async fn choose(arguments: &Arguments, api: &Api<'_>) -> Result<Vec<Reservation>> {
     if let Some(user) = &arguments.user {
@@ -105,7 +123,12 @@ async fn choose(arguments: &Arguments, api: &Api<'_>) -> Result<Vec<Reservation>
             .find(&Which {
                 reservation: Some(word.clone()),
             })
-            .await?;
+            .await;
+        let found = if arguments.reservations.len() > 1 {
+            found.context("nothing was cancelled")?
+        } else {
+            found?
+        };
         chosen.retain(|earlier| earlier.reservation_id != found.reservation_id);
         chosen.push(found);
     }

@@ -16,8 +16,8 @@ use crate::ssh::{SshTarget, keys};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth promote 3f2a9c1b")]
 pub struct Promote {
-    #[command(flatten)]
-    which: Which,
+    /// The id that `berth list --everyone` shows
+    id: String,
     #[command(flatten)]
     output: Output,
 }
@@ -57,7 +57,10 @@ pub struct Share {
     output: Output,
 }
 
-pub async fn promote(Promote { which, output }: Promote, remote: &Remote) -> Result<ExitCode> {
+pub async fn promote(Promote { id, output }: Promote, remote: &Remote) -> Result<ExitCode> {
+    let which = Which {
+        reservation: Some(id),
+    };
     let api = remote.api().await?;
     let path = [
         "reservations",

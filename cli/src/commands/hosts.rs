@@ -2,17 +2,19 @@
 
 mod drain;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::capacity::{Host, Hosts};
+use berth_api::capacity::{Host, Hosts, RestoreSeveral};
 use berth_api::reservation::Status;
 use berth_core::text::counted;
+use jiff::Timestamp;
 
 use super::SUCCESS;
+use super::reserve::pair;
 use crate::output::{self, Format, Output};
-use crate::remote::Remote;
+use crate::remote::{Api, Remote};
 use crate::screen::words;
 
 /// List hosts, or drain or restore a host.
@@ -37,8 +39,34 @@ pub struct Arguments {
 enum Change {
     /// Stop new reservations on hosts, now or for a time. Existing reservations run to their end.
     Drain(drain::Arguments),
-    /// End a host's drain, windows or quarantine.
-    Restore { host: String },
+    /// End hosts' drains, quarantines and all their windows.
+    Restore(Choice),
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    #[arg(value_name = "HOST", required_unless_present = "selector")]
+    hosts: Vec<String>,
+    /// Every host that has all these labels
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
+    selector: Vec<(String, String)>,
+}
+
+impl Choice {
+    /// One host has routes of its own, and is printed as an object rather than a list.
+    fn only_host<'a>(&'a self, all: &'a Hosts) -> Option<&'a str> {
+        match (self.hosts.as_slice(), self.selector.as_slice()) {
+            ([only], []) => Some(whole_name(only, all)),
+            _ => None,
+        }
+    }
+
+    fn whole_names(&self, all: &Hosts) -> Vec<String> {
+        self.hosts
+            .iter()
+            .map(|typed| whole_name(typed, all).to_owned())
+            .collect()
+    }
 }
 
 pub async fn run(
@@ -60,18 +88,36 @@ pub async fn run(
             }
         }
         Some(Change::Drain(arguments)) => drain::run(arguments, &all, &api, output).await?,
-        Some(Change::Restore { host }) => {
-            let restored = api
-                .post(
-                    &["hosts", whole_name(&host, &all), "restore"],
-                    &[],
-                    serde_json::json!({}),
-                )
-                .await?;
-            output.show(&restored, state)?;
-        }
+        Some(Change::Restore(choice)) => restore(choice, &all, &api, output).await?,
     }
     SUCCESS
+}
+
+async fn restore(choice: Choice, all: &Hosts, api: &Api<'_>, output: Output) -> Result<()> {
+    let describe = |host: &Host| {
+        let before = all.hosts.iter().find(|before| before.name == host.name);
+        match before
+            .map_or(0, |before| before.windows.len())
+            .saturating_sub(host.windows.len())
+        {
+            0 => state(host),
+            removed => format!("{} Removed {}.", state(host), counted(removed, "window")),
+        }
+    };
+    if let Some(only) = choice.only_host(all) {
+        let host: Host = api
+            .post(&["hosts", only, "restore"], &[], serde_json::json!({}))
+            .await?;
+        return output.show(&host, describe);
+    }
+    let several = RestoreSeveral {
+        hosts: choice.whole_names(all),
+        selector: choice.selector.into_iter().collect(),
+    };
+    let restored: Hosts = api.post(&["hosts", "restore"], &[], several).await?;
+    output.show(&restored, |restored| {
+        Vec::from_iter(restored.hosts.iter().map(describe)).join("\n")
+    })
 }
 
 /// Tells the user if the queue did not fit in the API's reply.
@@ -146,12 +192,34 @@ fn table(all: &Hosts) -> String {
     for host in all.hosts.iter().filter(|host| host.closed.is_some()) {
         text += &format!("\n{}", output::wrapped(&state(host)));
     }
-    for host in &all.hosts {
-        for window in host.windows.iter().filter(|window| window.from > all.now) {
-            text += &format!("\n{}", output::wrapped(&window.reason.message));
-        }
+    for window in coming_windows(&all.hosts, all.now) {
+        text += &format!("\n{}", output::wrapped(&window));
     }
     text
+}
+
+/// One line for each window that has yet to begin, however many hosts have it.
+pub(super) fn coming_windows(hosts: &[Host], now: Timestamp) -> Vec<String> {
+    let mut by_time = BTreeMap::<_, Vec<_>>::new();
+    for window in hosts
+        .iter()
+        .flat_map(|host| &host.windows)
+        .filter(|window| window.from > now)
+    {
+        by_time
+            .entry((window.from, window.until))
+            .or_default()
+            .push(&window.reason.message);
+    }
+    let line = |messages: Vec<&String>| match messages.len() - 1 {
+        0 => messages[0].clone(),
+        more => format!(
+            "{} That time also holds for {}.",
+            messages[0],
+            counted(more, "other host")
+        ),
+    };
+    by_time.into_values().map(line).collect()
 }
 
 fn state(host: &Host) -> String {

@@ -130,6 +130,9 @@ fn when(reservation: &Reservation) -> String {
             ..
         } => format!("ends {}", words::clock(*end)),
         Reservation {
+            start_at: Some(at), ..
+        } if words::is_booked(reservation) => format!("booked for {}", words::clock(*at)),
+        Reservation {
             waiting: Some(waiting),
             ..
         } => {

@@ -280,6 +280,8 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
 fn dry_run(preview: &Reservation) -> String {
     let verdict = if preview.status == Status::Preparing {
         "start now"
+    } else if words::is_booked(preview) {
+        "be booked"
     } else {
         "wait"
     };

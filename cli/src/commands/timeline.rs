@@ -11,7 +11,7 @@ use berth_core::text::shortened;
 use console::{Alignment, pad_str};
 use jiff::Timestamp;
 
-use super::hosts::remark_on_omitted_bookings;
+use super::hosts::{coming_windows, remark_on_omitted_bookings};
 use super::{SUCCESS, reserve};
 use crate::output::{self, Output};
 use crate::remote::Remote;
@@ -20,6 +20,8 @@ use crate::terminal::{self, style};
 
 const LONGEST_NAME: usize = 20;
 const HOUR: i64 = 3600;
+/// What begins later than this is only listed, or it would squeeze today into one column.
+const SOON: i64 = 48 * HOUR;
 
 /// Chart who holds each host, and who is next.
 #[derive(clap::Args)]
@@ -28,7 +30,7 @@ pub struct Arguments {
     /// Only this type
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
-    /// How far to look ahead [default: to the last end]
+    /// How far to look ahead [default: to the end of all that begins within two days]
     #[arg(long, value_parser = reserve::hours)]
     hours: Option<f64>,
     #[command(flatten)]
@@ -62,15 +64,16 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
     }
     let mut all: Vec<_> = hosts.iter().flat_map(|host| &host.bookings).collect();
     all.sort_by_key(|booking| (booking.from, &booking.reservation_id));
+    let is_soon = |from: Timestamp| from.duration_since(*now).as_secs() <= SOON;
+    let windows = hosts
+        .iter()
+        .flat_map(|host| &host.windows)
+        .filter(|window| is_soon(window.from));
     let to_last_end = all
         .iter()
+        .filter(|booking| is_soon(booking.from))
         .map(|booking| booking.until)
-        .chain(
-            hosts
-                .iter()
-                .flat_map(|host| &host.windows)
-                .filter_map(|window| window.until),
-        )
+        .chain(windows.filter_map(|window| window.until))
         .map(|end| end.duration_since(*now).as_secs())
         .max()
         .unwrap_or(8 * HOUR);
@@ -113,21 +116,15 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
             }
         }
     }
-    let mut closed = Vec::new();
-    for host in hosts {
-        closed.extend(&host.closed);
-        closed.extend(
-            host.windows
-                .iter()
-                .filter(|window| window.from > *now)
-                .map(|window| &window.reason),
-        );
-    }
-    if !closed.is_empty() {
+    let closed = hosts
+        .iter()
+        .filter_map(|host| Some(host.closed.as_ref()?.message.clone()));
+    let notes: Vec<_> = closed.chain(coming_windows(hosts, *now)).collect();
+    if !notes.is_empty() {
         text += "\n";
     }
-    for note in closed {
-        text += &format!("{}\n", output::wrapped(&note.message));
+    for note in notes {
+        text += &format!("{}\n", output::wrapped(&note));
     }
     if !groups.is_empty() {
         text += &format!("\n{}\n\n█ held  ░ next, by the current plan", key(&groups));

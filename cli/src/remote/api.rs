@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::account::{Account, encoded, escaped};
+use crate::times;
 
 const TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(600);
@@ -229,7 +230,7 @@ fn read<T: DeserializeOwned>(status: StatusCode, body: &[u8]) -> Result<T> {
         _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
             ApiError::Transient(problem.unwrap_or_else(|_| other())).into()
         }
-        Ok(detail) => ApiError::Refused(detail).into(),
+        Ok(detail) => ApiError::Refused(times::localised(&detail)).into(),
         Err(_) if status == StatusCode::FORBIDDEN => anyhow!(
             "AWS denied access to the API: {}\nSign in again, or ask the operator for berth's \
              user policy.",

@@ -88,7 +88,7 @@ pub fn facts(reservation: &Reservation) -> String {
         ));
     }
     lines.extend(reservation.team.iter().map(|team| ("team", team.clone())));
-    lines.extend(reservation.start_at.map(|at| ("booked", words::clock(at))));
+    lines.extend(reservation.start_at.map(|at| ("booked", words::moment(at))));
     lines.extend(
         reservation
             .hosts
@@ -96,7 +96,7 @@ pub fn facts(reservation: &Reservation) -> String {
             .filter(|_| !status.is_ended())
             .map(|host| ("host", placement(host))),
     );
-    if let Some(waiting) = waiting {
+    if let Some(waiting) = waiting.as_ref().filter(|_| !words::is_booked(reservation)) {
         let start = waiting
             .estimated_start
             .map_or("start time unknown".into(), |at| {

@@ -127,6 +127,14 @@ pub fn period(from: Timestamp, until: Option<Timestamp>) -> String {
     }
 }
 
+/// Whether it waits for nothing but its booked time.
+pub fn is_booked(reservation: &Reservation) -> bool {
+    reservation
+        .waiting
+        .as_ref()
+        .is_some_and(|waiting| waiting.reason.code == "booked")
+}
+
 /// The forecast, where it says more than the promise does.
 pub fn likely_start(waiting: &Waiting) -> Option<Timestamp> {
     let is_news = |likely: &Timestamp| {

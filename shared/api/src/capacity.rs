@@ -14,6 +14,8 @@ use crate::reservation::{Status, Waiting};
 pub struct Availability {
     /// The lease that the answers hold for. A shorter one may fit sooner.
     pub duration_hours: f64,
+    /// The caller's team whose limits the answers hold for.
+    pub team: Option<String>,
     pub types: Vec<Offer>,
 }
 
@@ -138,6 +140,16 @@ pub struct DrainSeveral {
     pub reason: Option<String>,
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
+}
+
+/// The hosts that are named, and those that have all the selector's labels.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RestoreSeveral {
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    #[serde(default)]
+    pub selector: BTreeMap<String, String>,
 }
 
 /// Time held, from becoming active to the end, within a period.

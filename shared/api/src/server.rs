@@ -57,6 +57,7 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(maintenance::drain))
         .routes(routes!(maintenance::drain_several))
         .routes(routes!(maintenance::restore))
+        .routes(routes!(maintenance::restore_several))
         .routes(routes!(disks::list, disks::create))
         .routes(routes!(disks::clone))
         .routes(routes!(disks::delete))

@@ -31,10 +31,10 @@ pub struct Offer {
     pub sizes: Vec<(Resources, Outcome)>,
 }
 
-/// What the pool offers this caller for a lease of this length.
+/// What the pool offers this caller, as one of this team, for a lease of this length.
 pub fn offers(
     (name, pool): (&PoolName, &Pool),
-    caller: &Caller,
+    (caller, team): (&Caller, Option<&str>),
     lease: SignedDuration,
     settings: &Settings,
     now: Timestamp,
@@ -43,6 +43,7 @@ pub fn offers(
         pool,
         lent: pool.reservations.lent(),
         caller,
+        team,
         lease,
         settings,
         now,
@@ -79,7 +80,7 @@ pub fn upcoming(pool: &Pool, settings: &Settings, now: Timestamp) -> BTreeMap<Pe
         .iter()
         .filter(|summary| summary.is_waiting_booking())
     {
-        if let Some(from) = booking.resources.start.booked() {
+        if let Some(from) = pool.calendar.slot_of(booking).map(|slot| slot.promise) {
             let until = Some(from + booking.resources.lease);
             let period = Period {
                 from,
@@ -115,6 +116,7 @@ struct Query<'a> {
     pool: &'a Pool,
     lent: Lent<'a>,
     caller: &'a Caller,
+    team: Option<&'a str>,
     lease: SignedDuration,
     settings: &'a Settings,
     now: Timestamp,
@@ -189,7 +191,8 @@ impl Query<'_> {
             lease: self.lease,
             ..Request::default()
         };
-        let resources = resources_for(&request, self.pool, self.settings).ok()?;
+        let mut resources = resources_for(&request, self.pool, self.settings).ok()?;
+        resources.team = self.team.map(str::to_owned);
         Some(queued_summary(
             ReservationId::default(),
             self.caller,
@@ -287,7 +290,7 @@ mod tests {
                     world
                 };
                 let world = build();
-                let [offer] = &offers((&"h100".into(), &world.pool), &Caller::named("dev"), minutes(hours * 60), &world.settings, world.now)[..] else {
+                let [offer] = &offers((&"h100".into(), &world.pool), (&Caller::named("dev"), None), minutes(hours * 60), &world.settings, world.now)[..] else {
                     panic!("one kind")
                 };
                 let held: u32 = world.pool.reservations.iter().map(|summary| summary.held_slices() / 7).sum();

@@ -8,8 +8,7 @@ use berth_api::reservation::Status;
 use berth_core::text::shortened;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{holders, state, whole_name};
-use crate::commands::reserve::pair;
+use super::{Choice, holders, state};
 use crate::output::{self, Output};
 use crate::remote::Api;
 use crate::screen::words;
@@ -17,11 +16,8 @@ use crate::times;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(value_name = "HOST", required_unless_present = "selector")]
-    hosts: Vec<String>,
-    /// Every host that has all these labels
-    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
-    selector: Vec<(String, String)>,
+    #[command(flatten)]
+    choice: Choice,
     /// From this local time, such as "sat 22:00"; no new lease runs past it [default: now]
     #[arg(long, value_name = "TIME", value_parser = times::time)]
     at: Option<Timestamp>,
@@ -40,8 +36,7 @@ pub(super) async fn run(
     output: Output,
 ) -> Result<()> {
     let Arguments {
-        hosts,
-        selector,
+        choice,
         at: from,
         length,
         reason,
@@ -51,14 +46,11 @@ pub(super) async fn run(
         .map(|length| start.checked_add(length))
         .transpose()
         .context("--for is too long")?;
-    let hosts: Vec<_> = hosts
-        .iter()
-        .map(|typed| whole_name(typed, all).to_owned())
-        .collect();
+
     let text =
         |hosts: &[Host]| describe(hosts, from, until, start) + &displaced(all, hosts, start, until);
 
-    if let ([only], []) = (hosts.as_slice(), selector.as_slice()) {
+    if let Some(only) = choice.only_host(all) {
         let host: Host = api
             .post(
                 &["hosts", only, "drain"],
@@ -73,8 +65,8 @@ pub(super) async fn run(
         return output.show(&host, |host| text(std::slice::from_ref(host)));
     }
     let several = DrainSeveral {
-        hosts,
-        selector: selector.into_iter().collect(),
+        hosts: choice.whole_names(all),
+        selector: choice.selector.into_iter().collect(),
         reason,
         from,
         until,

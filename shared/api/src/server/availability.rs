@@ -1,10 +1,11 @@
 //! What is free, and when each size next fits.
 
 use axum::Json;
-use berth_core::availability;
+use berth_core::facts::Refusal;
 use berth_core::planner::Outcome;
 use berth_core::request::DEFAULT_LEASE;
 use berth_core::resources::Resources;
+use berth_core::{availability, teams};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -24,6 +25,8 @@ pub(super) struct Options {
     gpu_type: Option<String>,
     /// The lease to look for. 8 by default, or the longest lease if that is less.
     duration_hours: Option<f64>,
+    /// One of the caller's teams. By default, the first by name.
+    team: Option<String>,
 }
 
 /// Say what the caller could reserve, and when.
@@ -54,11 +57,17 @@ pub(super) async fn availability(
         return Err(HttpRefusal::BadDuration { longest }.into());
     }
     let lease = SignedDuration::from_secs(seconds as i64);
+    let owner = &call.caller.owner;
+    let named = options
+        .team
+        .as_deref()
+        .or(teams::of_owner(owner, &call.settings).first().copied());
+    let team = teams::choose(named, owner, &call.settings).map_err(Refusal::from)?;
     let mut types = Vec::new();
     for (name, pool) in call.read_pools(options.gpu_type.as_deref()).await? {
         let offers = availability::offers(
             (&name, &pool),
-            &call.caller,
+            (&call.caller, team.as_deref()),
             lease,
             &call.settings,
             call.now(),
@@ -94,6 +103,7 @@ pub(super) async fn availability(
     }
     Ok(Json(Availability {
         duration_hours: seconds / 3600.0,
+        team,
         types,
     }))
 }

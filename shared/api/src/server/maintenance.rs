@@ -13,7 +13,7 @@ use super::call::{BodyText, Call, Named};
 use super::hosts::show;
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
-use crate::capacity::{Drain, DrainSeveral, Host, Hosts};
+use crate::capacity::{Drain, DrainSeveral, Host, Hosts, RestoreSeveral};
 
 const LONGEST_REASON: usize = 200;
 /// A later time is a mistake in the year.
@@ -62,13 +62,28 @@ pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply
     responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
 pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
     let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
-    for pool in chosen.keys() {
-        call.service
-            .restore_host(pool, &name.as_str().into())
-            .await?;
-    }
-    tracing::info!(host = %name, by = %call.caller.owner, "Restored a host.");
+    reopen(&chosen, &call).await?;
     show_one(name, &chosen, &call).await
+}
+
+/// Restore several hosts, by name or by label. For admins.
+#[utoipa::path(post, path = "/v1/hosts/restore", request_body = RestoreSeveral,
+    responses((status = 200, description = "Those hosts.", body = Hosts)))]
+pub(super) async fn restore_several(call: Call, BodyText(body): BodyText) -> Reply<Hosts> {
+    let RestoreSeveral { hosts, selector } = parse(&body)?;
+    let chosen = choose(&hosts, &selector, &call).await?;
+    reopen(&chosen, &call).await?;
+    Ok(Json(show(&chosen, &call).await?))
+}
+
+async fn reopen(chosen: &ByPool, call: &Call) -> Result<(), Failure> {
+    for (pool, hosts) in chosen {
+        call.service.restore_hosts(pool, hosts).await?;
+        for host in hosts {
+            tracing::info!(%host, by = %call.caller.owner, "Restored a host.");
+        }
+    }
+    Ok(())
 }
 
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpRefusal> {

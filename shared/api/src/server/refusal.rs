@@ -77,14 +77,13 @@ impl HttpRefusal {
                 span(*longest)
             ),
             Self::BadDrainBody { cause } => format!(
-                "The body must be like {{\"reason\": \"...\", \"from\": \
-                 \"2027-01-04T09:00:00Z\"}}: {cause}."
+                "The body cannot be read: {cause}. /v1/openapi.json says what the route takes."
             ),
             Self::BadWindow => "A window must end in the future and after its start, and lie \
                                 within a year from now."
                 .into(),
             Self::NoHostSelected => "No host was named, and none has all the selector's labels. \
-                                     `berth hosts` lists them."
+                                     berth sees a new label within a minute."
                 .into(),
             Self::NoSuchHost { name } => format!(
                 "berth has no host {}. `berth hosts` lists them.",

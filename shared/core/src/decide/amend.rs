@@ -60,10 +60,15 @@ pub fn add_user(
 
 /// Moves a queued request to the front. The next plan tells those whom that delays.
 pub fn promote(summary: &Summary, caller: &Caller) -> Result<Change, Refusal> {
-    caller.must_be_admin()?;
+    if !caller.is_admin {
+        return Err(AccessError::PromotionNeedsAdmin.into());
+    }
     check_not_ended(summary)?;
-    if summary.status() != Status::Queued || summary.is_waiting_booking() {
-        return Err(ChangeError::NotWaitingForTurn.into());
+    if summary.status() != Status::Queued {
+        return Err(ChangeError::PromotionAfterGrant.into());
+    }
+    if summary.is_waiting_booking() {
+        return Err(ChangeError::PromotionOfBooking.into());
     }
     Ok(Change::Promote {
         by: caller.owner.clone(),
@@ -117,7 +122,7 @@ pub fn extend(
         return Err(ChangeError::HostClosing {
             asked,
             possible,
-            obstacle,
+            obstacle: Box::new(obstacle),
         }
         .into());
     }

@@ -41,6 +41,7 @@ pub enum Change {
     // The planner calls for it.
     Grant(Start),
     MoveStart(Move),
+    RestoreBooking,
     PartialGroup(Option<PartialGroup>),
 
     // The cluster or the clock calls for it.

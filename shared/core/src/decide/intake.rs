@@ -138,7 +138,12 @@ pub fn intake(
     let (mut draft, mut effects) = match accept(submission, lookups, pool, settings, now) {
         Ok((record, effects)) => {
             let mut draft = Draft::new(record, now);
-            draft.log(Event::Queued, Some(owner));
+            let event = if effects.slot.is_some() {
+                Event::Booked
+            } else {
+                Event::Queued
+            };
+            draft.log(event, Some(owner));
             (draft, effects)
         }
         Err(refusal) => {

@@ -91,6 +91,16 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         }
         Change::Grant(start) => grant(draft, start, settings),
         Change::MoveStart(moved) => tell_of_move(draft, moved),
+        Change::RestoreBooking => {
+            if draft
+                .record
+                .history
+                .last()
+                .is_none_or(|last| last.note != Event::BookingRestored.note())
+            {
+                draft.log(Event::BookingRestored, None);
+            }
+        }
         Change::PartialGroup(group) => set_partial_group(draft, group, settings),
         Change::Progress(progress) => {
             if let State::Preparing { allocation } = &mut draft.record.summary.state {

@@ -189,6 +189,7 @@ pub(super) fn check_horizon(
     let (field, time) = match start {
         StartRule::Soonest => return Ok(()),
         StartRule::NotBefore(time) => ("not_before", time),
+        StartRule::At(start_at) if start_at < now => return Err(BookingError::Past { start_at }),
         StartRule::At(time) => ("start_at", time),
     };
     if time > now + horizon {

@@ -49,13 +49,25 @@ fn move_cause(cause: &MoveCause) -> String {
 
 pub(super) fn booking_error(error: &BookingError) -> (Code, String) {
     match error {
-        BookingError::TooFarAhead { field, horizon } => (
-            Code::OverLimit,
+        BookingError::Past { start_at } => (
+            Code::NotFree,
             format!(
-                "{field} can be at most {} ahead here. Ask again nearer the time.",
-                span(*horizon)
+                "Not booked: {} has passed. Give a time in the future.",
+                utc(*start_at)
             ),
         ),
+        BookingError::TooFarAhead { field, horizon } => {
+            let hours = horizon.as_hours();
+            let ahead = if hours > 0 && hours % 24 == 0 {
+                counted(hours / 24, "day")
+            } else {
+                span(*horizon)
+            };
+            (
+                Code::OverLimit,
+                format!("{field} can be at most {ahead} ahead here. Ask again nearer the time."),
+            )
+        }
         BookingError::NotFree {
             start_at,
             first: None,
@@ -63,7 +75,7 @@ pub(super) fn booking_error(error: &BookingError) -> (Code, String) {
             Code::NotFree,
             format!(
                 "Not booked: it cannot be ready by {}, or by any later time that can be booked \
-                 yet. Book less, or leave out start_at to join the queue.",
+                 yet. Book less, or join the queue instead.",
                 utc(*start_at)
             ),
         ),
@@ -80,15 +92,16 @@ pub(super) fn booking_error(error: &BookingError) -> (Code, String) {
         } => (
             Code::NotFree,
             format!(
-                "Not booked: it cannot be ready by {}. The first time that would work is \
-                 {first:.0}. Book that, or leave out start_at to join the queue.",
-                utc(*start_at)
+                "Not booked: it cannot be ready by {}. The first time that would work is {}. Book \
+                 that, or join the queue instead.",
+                utc(*start_at),
+                utc(*first)
             ),
         ),
         BookingError::Blocked(why) => (
             Code::NotFree,
             format!(
-                "Not booked, because it could not start then. As a request it would be told: {}",
+                "Not booked, and no later time is known to work. {}",
                 reason(why)
             ),
         ),

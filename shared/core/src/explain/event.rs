@@ -60,6 +60,10 @@ pub(super) fn event(event: &Event) -> Note {
         Event::Warned(cause) => warning(cause),
         Event::Recovered(past) => Note::new(Code::Recovered, format!("No longer so: {past}")),
         Event::StartMoved { from, to, cause } => start_moved(*from, *to, cause),
+        Event::Booked => Note::new(Code::Recorded, "Booked."),
+        Event::BookingRestored => {
+            Note::new(Code::Recovered, "It has hosts for its booked time again.")
+        }
         Event::Promoted => Note::new(
             Code::Promoted,
             "An admin has moved it to the front of the queue.",

@@ -42,6 +42,10 @@ fn access(error: &AccessError) -> (Code, String) {
             Code::Forbidden,
             format!("{reservation} is not yours. Ask its owner or an admin."),
         ),
+        AccessError::PromotionNeedsAdmin => (
+            Code::Forbidden,
+            "Only an admin can promote a request. Ask one.".to_owned(),
+        ),
         AccessError::ForceNeedsAdmin => (
             Code::Forbidden,
             "Only an admin can force an extension. Leave out force.".to_owned(),
@@ -117,16 +121,23 @@ fn change(error: &ChangeError) -> (Code, String) {
             possible,
             obstacle: closing,
         } => {
-            let refusal = not_extended(*asked, "would outlast a host", *possible);
+            let refusal = not_extended(
+                *asked,
+                "would run into a time when its host is closed",
+                *possible,
+            );
             (
                 Code::HostClosing,
                 format!("{refusal} {}", obstacle(closing)),
             )
         }
-        ChangeError::NotWaitingForTurn => (
+        ChangeError::PromotionOfBooking => (
             Code::InvalidRequest,
-            "Not promoted: it has its hosts already, or is a booking, whose time is fixed."
-                .to_owned(),
+            "Not promoted: it is a booking, whose time is fixed.".to_owned(),
+        ),
+        ChangeError::PromotionAfterGrant => (
+            Code::InvalidRequest,
+            "Not promoted: it has its hosts already.".to_owned(),
         ),
         ChangeError::PastLifetime {
             asked,

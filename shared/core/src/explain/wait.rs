@@ -280,7 +280,19 @@ fn by_zone(groups: &Few<HostGroup>, amount: fn(usize) -> String) -> String {
 }
 
 fn sentences(obstacles: &Few<Obstacle>) -> String {
-    joined(obstacles, " ", |one| obstacle(one).message)
+    let mut sentences: Vec<_> = obstacles
+        .first
+        .iter()
+        .map(|one| obstacle(one).message)
+        .collect();
+    match obstacles.omitted {
+        0 => {}
+        more => sentences.push(format!(
+            "{} cannot take it either.",
+            counted(more, "more host")
+        )),
+    }
+    sentences.join(" ")
 }
 
 /// A last sentence, with the space before it.

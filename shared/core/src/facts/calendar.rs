@@ -45,6 +45,9 @@ pub enum MoveCause {
 /// A `start_at` or a `not_before` cannot be accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BookingError {
+    Past {
+        start_at: Timestamp,
+    },
     TooFarAhead {
         field: &'static str,
         horizon: SignedDuration,

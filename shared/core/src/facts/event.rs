@@ -14,6 +14,7 @@ use crate::ids::HostName;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Queued,
+    Booked,
     Refused(Refusal),
     /// `waited` counts from the request's arrival.
     Granted {
@@ -50,6 +51,7 @@ pub enum Event {
         cause: MoveCause,
     },
     Promoted,
+    BookingRestored,
     Cancelled {
         by_admin: bool,
         reason: Option<String>,

@@ -196,6 +196,7 @@ pub enum AccessError {
     NotAdmin { caller: OwnerId },
     NotOwner { reservation: ReservationId },
     ForceNeedsAdmin,
+    PromotionNeedsAdmin,
     GeneratedSession { session: String },
 }
 
@@ -297,10 +298,10 @@ pub enum ChangeError {
     HostClosing {
         asked: SignedDuration,
         possible: SignedDuration,
-        obstacle: Obstacle,
+        obstacle: Box<Obstacle>,
     },
-    /// Only a request that waits for its turn can be promoted.
-    NotWaitingForTurn,
+    PromotionOfBooking,
+    PromotionAfterGrant,
     PastLifetime {
         asked: SignedDuration,
         possible: SignedDuration,

@@ -23,6 +23,8 @@ pub(super) struct Occupancy<'a> {
     timelines: HashMap<(&'a str, Option<&'a str>), Timeline>,
     taken: HashMap<&'a str, Taken>,
     changed_hosts: Vec<&'a str>,
+    /// When the first of the allocations ends.
+    pub first_release: Option<Second>,
 }
 
 impl<'a> Occupancy<'a> {
@@ -33,6 +35,7 @@ impl<'a> Occupancy<'a> {
             timelines: HashMap::new(),
             taken: HashMap::new(),
             changed_hosts: Vec::new(),
+            first_release: None,
         }
     }
 
@@ -52,6 +55,11 @@ impl<'a> Occupancy<'a> {
             let unused = (summary.resources.lease.as_secs_f64() * (1.0 - used)) as Second;
             // One that has outlasted the usual share is taken to be halfway through the rest.
             let until = latest - unused.min((latest - now.as_second()) / 2);
+            occupancy.first_release = Some(
+                occupancy
+                    .first_release
+                    .map_or(until, |first| first.min(until)),
+            );
             for seat in summary.seats() {
                 let timeline = occupancy
                     .timelines

@@ -21,6 +21,8 @@ pub struct Plan {
     pub slots: BTreeMap<ReservationId, Slot>,
     /// The promises that it could not keep. Their owners must be told before it is stored.
     pub moves: Vec<Move>,
+    /// Bookings that had lost their time, and have it again.
+    pub restored_bookings: Vec<ReservationId>,
     /// When each slot's hosts are really free, which may be a little after its start.
     pub(super) earliest_starts: HashMap<ReservationId, Second>,
     /// Hosts that a placeholder would fit on, but that berth has closed or is starting a

@@ -193,12 +193,13 @@ impl Field {
         }
     }
 
-    /// To the second. The range keeps sums of times and leases from overflowing.
+    /// To the second, and also as berth's own messages write it.
+    /// The range keeps sums of times and leases from overflowing.
     pub fn time(self) -> Result<Timestamp, Refusal> {
         let time = self
             .value
             .as_str()
-            .and_then(|text| text.trim().parse::<Timestamp>().ok());
+            .and_then(|text| text.trim().replace(" UTC", "Z").parse::<Timestamp>().ok());
         let second = time
             .map(Timestamp::as_second)
             .filter(|second| (0..100_000_000_000).contains(second));

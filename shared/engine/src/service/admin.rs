@@ -68,9 +68,15 @@ impl ReservationService {
         Ok(())
     }
 
-    /// Ends a host's drain, windows and quarantine.
-    pub async fn restore_host(&self, pool: &PoolName, host: &HostName) -> Result<(), StoreError> {
-        self.store.unblock_host(pool, host).await?;
+    /// Ends these hosts' drains, windows and quarantines.
+    pub async fn restore_hosts(
+        &self,
+        pool: &PoolName,
+        hosts: &[HostName],
+    ) -> Result<(), StoreError> {
+        for host in hosts {
+            self.store.unblock_host(pool, host).await?;
+        }
         self.wake(WakeUp::for_pools([pool.clone()])).await;
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Planning a pool, and storing the result before anyone is told of it or acts on it.
 
 use berth_core::decide::{Change, Decision, decide};
-use berth_core::planner::{self, Move, Plan};
+use berth_core::ids::ReservationId;
+use berth_core::planner::{self, Plan};
 use berth_core::settings::Settings;
 use berth_store::{Basis, PoolSnapshot, PoolUpdate, StoreError};
 
@@ -29,7 +30,7 @@ impl ReservationService {
         if calendar.waits.is_empty() && snapshot.pool.calendar.slots.is_empty() {
             calendar.slots.clear();
         }
-        self.tell_of_moves(&plan.moves, snapshot, settings).await?;
+        self.tell_owners(&plan, snapshot, settings).await?;
         self.store
             .put_calendar(snapshot, calendar, &settings.limits)
             .await?;
@@ -48,39 +49,52 @@ impl ReservationService {
         let slot = decision.effects().slot.as_ref();
         let plan =
             planner::plan_with_change(&snapshot.pool, changed, slot, settings, decision.at());
-        self.tell_of_moves(&plan.moves, &snapshot, settings).await?;
+        self.tell_owners(&plan, &snapshot, settings).await?;
         snapshot.pool.update(changed);
         Ok(snapshot.with_calendar(&plan.calendar(), &settings.limits)?)
     }
 
     /// This comes before the calendar is stored, so that a crash cannot move a start in silence.
-    async fn tell_of_moves(
+    async fn tell_owners(
         &self,
-        moves: &[Move],
+        plan: &Plan,
         snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<(), EngineError> {
-        if !moves.is_empty() && !self.store.is_current(snapshot).await? {
+        let moves = plan
+            .moves
+            .iter()
+            .map(|moved| (&moved.id, Change::MoveStart(moved.clone())));
+        let restored = plan
+            .restored_bookings
+            .iter()
+            .map(|id| (id, Change::RestoreBooking));
+        let news: Vec<_> = moves.chain(restored).collect();
+        if !news.is_empty() && !self.store.is_current(snapshot).await? {
             return Err(StoreError::Conflict.into());
         }
-        try_concurrently(moves.iter().map(|moved| self.tell_of_move(moved, settings))).await?;
+        try_concurrently(
+            news.iter()
+                .map(|(id, change)| self.tell_owner(id, change, settings)),
+        )
+        .await?;
         Ok(())
     }
 
-    async fn tell_of_move(&self, moved: &Move, settings: &Settings) -> Result<(), EngineError> {
-        self.retry(&moved.id, || async {
-            let before = match self.store.record(&moved.id).await {
+    async fn tell_owner(
+        &self,
+        id: &ReservationId,
+        change: &Change,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        self.retry(id, || async {
+            let before = match self.store.record(id).await {
                 Ok(Some(before)) => before,
                 // One damaged record must not hold up the calendar. The audit names it.
                 Ok(None) | Err(StoreError::BadItem(_)) => return Ok(()),
                 Err(error) => return Err(error.into()),
             };
-            let decision = decide(
-                &before.value,
-                Change::MoveStart(moved.clone()),
-                settings,
-                self.now(),
-            );
+            let decision = decide(&before.value, change.clone(), settings, self.now());
             if *decision.record() != before.value {
                 self.commit(decision, Basis::Record(&before), settings)
                     .await?;

@@ -97,7 +97,7 @@ impl View {
         let anyone = Caller::named("");
         let lease = DEFAULT_LEASE.min(settings.limits.longest_lease);
         let offers = pools.iter().flat_map(|(name, pool)| {
-            availability::offers((name, pool), &anyone, lease, settings, now)
+            availability::offers((name, pool), (&anyone, None), lease, settings, now)
         });
         let mut rows: Vec<_> = offers
             .filter_map(|offer| rows::availability(&offer, settings))

@@ -127,6 +127,16 @@ async fn an_admin_promotes_plans_maintenance_and_cancels_in_bulk() -> Result<()>
         assert!(user.run(screen).await?.contains("cables"), "{screen}");
     }
 
+    let restored = admin
+        .run(&format!("berth hosts restore -l {selector}"))
+        .await?;
+    assert_eq!(
+        restored.matches("Removed 1 window").count(),
+        2,
+        "{restored}"
+    );
+    user.fails(1, "berth cancel first no-such-name").await?;
+
     let cancelled = admin
         .json("berth cancel --all --user user --reason 'cables now'")
         .await?;

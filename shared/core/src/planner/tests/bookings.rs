@@ -59,16 +59,18 @@ fn the_time_that_a_refusal_offers_is_accepted_and_moves_nobody() {
     world.request(json!({"gpu_count": 8, "duration_hours": 3, "user_id": "other"}));
     world.publish();
 
-    for too_early in ["08:00", "09:05", "12:00"] {
+    let refusal = world.try_request(booking("08:00", 1)).unwrap_err();
+    assert!(refusal.message.contains("has passed"), "{refusal}");
+    for too_early in ["09:05", "12:00"] {
         let refusal = world.try_request(booking(too_early, 1)).unwrap_err();
         assert_eq!(refusal.code, Code::NotFree);
         assert!(
-            refusal.message.contains("is 2027-01-04T14:21:00Z."),
+            refusal.message.contains("is 2027-01-04 14:21 UTC."),
             "{refusal}"
         );
     }
     assert!(world.try_request(booking("14:20", 1)).is_err());
-    world.request(booking("14:21", 1));
+    world.request(json!({"gpu_count": 8, "duration_hours": 1, "start_at": "2027-01-04 14:21 UTC"}));
     assert_eq!(outcomes(&world), ["r2 in 122m", "r3 in 321m"]);
 }
 
@@ -114,7 +116,8 @@ fn a_booking_whose_host_is_lost_goes_ahead_of_the_queue_or_is_told() {
         (1, &MoveCause::HostLost { host: booked_host })
     );
 
-    world.pool.hosts.remove(&plan.slots["r1"].hosts[0]);
+    let last_host = world.host(&plan.slots["r1"].hosts[0]).clone();
+    world.pool.hosts.remove(&last_host.name);
     assert!(
         world
             .publish()
@@ -123,6 +126,10 @@ fn a_booking_whose_host_is_lost_goes_ahead_of_the_queue_or_is_told() {
             .any(|moved| moved.id == "r1" && moved.to.is_none())
     );
     assert_eq!(first_reason(&world).code, Code::NotFree);
+
+    world.pool.hosts.insert(last_host);
+    assert_eq!(world.publish().restored_bookings, ["r1"]);
+    assert_eq!(world.publish().restored_bookings, [""; 0]);
 }
 
 #[test]
@@ -137,7 +144,7 @@ fn a_booking_keeps_its_owners_quota_only_for_its_own_time() {
     );
     let refusal = world.try_request(booking("15:00", 2)).unwrap_err();
     assert!(
-        refusal.message.contains("is 2027-01-04T16:11:00Z."),
+        refusal.message.contains("is 2027-01-04 16:11 UTC."),
         "{refusal}"
     );
     world.request(booking("16:11", 2));

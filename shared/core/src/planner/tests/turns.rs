@@ -122,6 +122,16 @@ fn a_request_counts_against_the_team_that_it_names_or_its_owners_only_one() {
 }
 
 #[test]
+fn a_request_behind_held_gpus_is_not_likely_to_start_now() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    world.active(json!({"gpu_count": 4, "duration_hours": 5}));
+    world.ask(8, 3.0);
+    world.ask(2, 8.0);
+    let likely = world.publish().waits[1].likely_start.unwrap();
+    assert_eq!(likely.duration_since(world.now).as_hours(), 6);
+}
+
+#[test]
 fn the_likely_start_counts_on_leases_being_used_as_they_have_been() {
     let mut world = World::h100(1, NO_ALLOWANCE);
     world.active(json!({"gpu_count": 8, "duration_hours": 8}));
