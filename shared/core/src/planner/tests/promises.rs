@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{NO_ALLOWANCE, outcomes};
-use crate::decide::Change;
 use crate::decide::amend::{self, Extension};
-use crate::facts::MoveCause;
+use crate::decide::{Blame, Change, FailedAttempt};
+use crate::facts::{Failure, MoveCause};
 use crate::fixtures::{World, minutes, ready, seeded};
 use crate::fleet::block::HostBlock;
 use crate::identity::Caller;
@@ -101,6 +101,29 @@ fn a_forced_extension_is_given_as_the_cause() {
         ]
     );
     assert_eq!(outcomes(&world), ["r2 in 122m", "r3 in 192m"]);
+}
+
+#[test]
+fn the_host_that_a_retry_leaves_goes_to_the_next_in_the_queue() {
+    let mut world = World::h100(2, NO_ALLOWANCE);
+    world.active(json!({"gpu_count": 8, "duration_hours": 1}));
+    world.now += minutes(1);
+    let first = world.request(json!({"gpu_count": 8, "duration_hours": 1, "user_id": "one"}));
+    let mut first = world.grant(first);
+    world.now += minutes(1);
+    for user in ["two", "three"] {
+        world.request(json!({"gpu_count": 8, "duration_hours": 1, "user_id": user}));
+    }
+    world.publish();
+    world.now += minutes(1);
+    let failure = FailedAttempt {
+        hosts: vec!["b".into()],
+        cause: Failure::RecordLost,
+        blame: Blame::Host,
+    };
+    world.apply(&mut first, Change::FailAttempt(failure));
+    world.apply(&mut first, Change::Release);
+    assert_eq!(outcomes(&world), ["r2 in 57m", "r3 on b", "r4 in 59m"]);
 }
 
 #[derive(Clone, Debug)]
