@@ -30,7 +30,7 @@ pub struct Arguments {
     /// Only this type
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
-    /// How far to look ahead [default: to the end of all that begins within two days]
+    /// How far to look ahead; needed for a booking over two days away [default: to the last end]
     #[arg(long, value_parser = reserve::hours)]
     hours: Option<f64>,
     #[command(flatten)]
@@ -71,7 +71,7 @@ fn draw(Hosts { now, hosts, .. }: &Hosts, hours: Option<f64>, width: usize) -> S
         .filter(|window| is_soon(window.from));
     let to_last_end = all
         .iter()
-        .filter(|booking| is_soon(booking.from))
+        .filter(|booking| !booking.is_fixed || is_soon(booking.from))
         .map(|booking| booking.until)
         .chain(windows.filter_map(|window| window.until))
         .map(|end| end.duration_since(*now).as_secs())
