@@ -61,6 +61,11 @@ Parameters:
     Default: 5
     MinValue: 2
     MaxValue: 1000
+  JobRetentionDays:
+    Type: Number
+    Description: How long jobs' folders, logs and results are kept. A job must start within this time of its upload.
+    Default: 30
+    MinValue: 1
 
 Rules:
   SubnetsNeedSecurityGroups:
@@ -87,6 +92,7 @@ Globals:
       Variables:
         BERTH_TABLE: !Ref Table
         BERTH_WAKE_QUEUE_URL: !Ref WakeQueue
+        BERTH_JOB_BUCKET: !Ref JobBucket
         # A label value, so the stack's name must not be longer than 63 characters.
         BERTH_INSTALLATION: !Ref AWS::StackName
         BERTH_NAMESPACE: !Ref Namespace
@@ -112,6 +118,37 @@ Resources:
         - { AttributeName: sk, KeyType: RANGE }
       PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
       TimeToLiveSpecification: { AttributeName: expires, Enabled: true }
+
+  JobBucket:
+    Type: AWS::S3::Bucket
+    # It may hold the only copy of users' results. It empties itself within JobRetentionDays.
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - { Id: retention, Status: Enabled, ExpirationInDays: !Ref JobRetentionDays }
+
+  JobBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref JobBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt JobBucket.Arn, !Sub "${JobBucket.Arn}/*"]
+            Condition: { Bool: { "aws:SecureTransport": "false" } }
 
   # Each visibility timeout is six times its function's timeout, as the Lambda guide advises.
   RequestQueue:
@@ -238,6 +275,18 @@ Resources:
               - dynamodb:Scan
             Resource: !GetAtt Table.Arn
 
+  # A grant has no more rights than the function that signs it.
+  PodGrants:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: "s3:GetObject", Resource: !Sub "${JobBucket.Arn}/folders/*" }
+          - { Effect: Allow, Action: "s3:PutObject", Resource: !Sub "${JobBucket.Arn}/jobs/*" }
+          # Without this, S3 answers "access denied" for a folder that has expired.
+          - { Effect: Allow, Action: "s3:ListBucket", Resource: !GetAtt JobBucket.Arn }
+
   # Lambda makes a function's network interfaces with the function's role.
   VpcAccess:
     Type: AWS::IAM::ManagedPolicy
@@ -265,6 +314,7 @@ Resources:
           - { Effect: Allow, Action: "sts:AssumeRole", Principal: { Service: lambda.amazonaws.com } }
       ManagedPolicyArns:
         - !Ref TableAccess
+        - !Ref PodGrants
         - !If [InVpc, !Ref VpcAccess, !Ref AWS::NoValue]
         - !If [WithGpuDev, !Ref GpuDevTableAccess, !Ref AWS::NoValue]
       Policies:
@@ -291,6 +341,7 @@ Resources:
           - { Effect: Allow, Action: "sts:AssumeRole", Principal: { Service: lambda.amazonaws.com } }
       ManagedPolicyArns:
         - !Ref TableAccess
+        - !Ref PodGrants
         - !If [InVpc, !Ref VpcAccess, !Ref AWS::NoValue]
         - !If [WithGpuDev, !Ref GpuDevTableAccess, !Ref AWS::NoValue]
       Policies:
@@ -325,6 +376,9 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt ApiLogs.Arn
+              - { Effect: Allow, Action: "s3:PutObject", Resource: !Sub "${JobBucket.Arn}/folders/*" }
+              - { Effect: Allow, Action: "s3:GetObject", Resource: !Sub "${JobBucket.Arn}/jobs/*" }
+              - { Effect: Allow, Action: "s3:ListBucket", Resource: !GetAtt JobBucket.Arn }
 
   UserPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -680,6 +734,9 @@ Outputs:
   TableName:
     Description: Reservations, inventory and settings.
     Value: !Ref Table
+  JobBucketName:
+    Description: Jobs' folders, logs and results. Users need no right to it.
+    Value: !Ref JobBucket
   UserPolicyArn:
     Description: Attach it to everyone who may reserve.
     Value: !Ref UserPolicy

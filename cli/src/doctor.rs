@@ -1,6 +1,7 @@
 //! `berth doctor`.
 
 mod access;
+mod bucket;
 mod nodes;
 mod plugins;
 mod reach;
@@ -10,7 +11,7 @@ mod trial;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use berth_cluster::{ApiServer, Cluster};
 use berth_core::fleet::host::Host;
 use berth_core::text::{counted, printable};
@@ -33,7 +34,7 @@ const MOST_SHOWN: usize = 5;
 Examples:
   berth doctor
   berth doctor --skip ssh-ports       from where users do not log in
-  berth doctor --trial h100           also reserve a whole host, and log in
+  berth doctor --trial h100           also log in to a whole host, and run a job
 
 Needs the stack's admin policy, and a kubeconfig for the cluster. Without
 --trial, nothing is changed.
@@ -43,7 +44,7 @@ pub struct Arguments {
     /// A check to leave out
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     skip: Vec<Check>,
-    /// Also make a short real reservation, of a whole host unless COUNT is given
+    /// Also make a short real reservation, of a whole host unless COUNT is given, and a short job
     #[arg(long, value_name = "TYPE[:COUNT]", value_parser = reserve::hardware)]
     trial: Option<(String, Option<u32>)>,
     #[command(flatten)]
@@ -72,6 +73,7 @@ enum Check {
     NodeDisks,
     SshPorts,
     Trial,
+    Bucket,
 }
 
 impl Check {
@@ -150,7 +152,8 @@ pub async fn run(
         })
     };
 
-    let mut trial = None;
+    let mut trial: Option<Trial> = None;
+    let mut was_interrupted = false;
     let mut examine = async |check| -> Faults {
         match check {
             Check::Reconciler
@@ -193,10 +196,21 @@ pub async fn run(
             Check::SshPorts => reach::ssh_ports(&fleet()?, &remote.config.ssh).await,
             Check::Trial => {
                 let hardware = hardware.clone().context("no type is named")?;
-                Ok(trial
-                    .insert(trial::run(hardware, remote, needs(&settings)?).await?)
-                    .faults
-                    .clone())
+                let trial = trial.insert(trial::run(hardware, remote, needs(&settings)?).await?);
+                was_interrupted = trial.was_interrupted;
+                Ok(trial.faults.clone())
+            }
+            Check::Bucket => {
+                let has_trial_run = skip.contains(&Check::Trial)
+                    || trial.as_ref().is_some_and(|trial| trial.has_started);
+                ensure!(
+                    has_trial_run && !was_interrupted,
+                    "it needs a pod, and the trial got none"
+                );
+                let (gpu_type, _) = hardware.clone().context("no type is named")?;
+                let faults = bucket::faults(gpu_type, remote).await?;
+                was_interrupted = faults.is_none();
+                Ok(faults.unwrap_or_default())
             }
         }
     };
@@ -206,7 +220,7 @@ pub async fn run(
     let mut findings = Vec::new();
     for &check in Check::value_variants()
         .iter()
-        .filter(|&&check| check != Check::Trial || hardware.is_some())
+        .filter(|&&check| !matches!(check, Check::Trial | Check::Bucket) || hardware.is_some())
     {
         if is_skipped(check) {
             findings.push(Finding {
@@ -227,7 +241,7 @@ pub async fn run(
             messages,
         });
     }
-    if trial.as_ref().is_some_and(|trial| trial.was_interrupted) {
+    if was_interrupted {
         return Ok(INTERRUPTED.into());
     }
     let texts = findings

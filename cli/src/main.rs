@@ -8,6 +8,7 @@ mod doctor;
 mod efa;
 mod files;
 mod interruptions;
+mod job;
 mod output;
 mod plan;
 mod proxy;
@@ -24,8 +25,8 @@ use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    avail, cancel, changes, dead_letters, disks, hosts, limits, list, repair, replay, reserve, run,
-    settings, shell, timeline, usage, whoami,
+    avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, repair, replay,
+    reserve, run, settings, shell, show, submit, timeline, usage, whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -39,7 +40,8 @@ use crate::remote::{ApiError, Remote};
 Examples:
   berth reserve h100:8 --hours 4        reserve a whole host
   berth ssh                             log in to the reservation
-  berth run a10g -- python train.py     reserve, run, copy results back, release
+  berth submit h100 -- python train.py  queue a job, and close the laptop
+  berth run a10g -- python train.py     the same, but watch it and get its results
 
 Exit status: 0; 1 if berth refused, or a reservation failed; 2 if the command
 or a file is wrong, or an API request failed; 130 after Ctrl-C."
@@ -56,9 +58,14 @@ enum Command {
     Reserve(reserve::Arguments),
     Ssh(shell::Arguments),
     Run(run::Arguments),
+    Submit(submit::Arguments),
+    Jobs(jobs::List),
+    Logs(jobs::PrintLogs),
+    Wait(jobs::Wait),
+    Fetch(fetch::Arguments),
     #[command(alias = "ls")]
     List(list::Arguments),
-    Show(list::Show),
+    Show(show::Arguments),
     Extend(changes::Extend),
     Share(changes::Share),
     Cancel(cancel::Arguments),
@@ -94,7 +101,12 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Ssh(arguments) => shell::run(arguments, &remote().await?).await,
         Command::Run(arguments) => run::run(arguments, &remote().await?).await,
         Command::List(arguments) => list::run(arguments, &remote().await?).await,
-        Command::Show(arguments) => list::show(arguments, &remote().await?).await,
+        Command::Show(arguments) => show::run(arguments, &remote().await?).await,
+        Command::Submit(arguments) => submit::run(arguments, &remote().await?).await,
+        Command::Jobs(arguments) => jobs::list(arguments, &remote().await?).await,
+        Command::Logs(arguments) => jobs::logs(arguments, &remote().await?).await,
+        Command::Wait(arguments) => jobs::wait(arguments, &remote().await?).await,
+        Command::Fetch(arguments) => fetch::run(arguments, &remote().await?).await,
         Command::Extend(arguments) => changes::extend(arguments, &remote().await?).await,
         Command::Share(arguments) => changes::share(arguments, &remote().await?).await,
         Command::Cancel(arguments) => cancel::run(arguments, &remote().await?).await,
@@ -141,7 +153,7 @@ async fn main() -> ExitCode {
     // These commands exit with the status of the user's command, so berth's own failure needs a
     // distinct status.
     let own_failure = match cli.command {
-        Command::Run(_) => Some(run::OWN_FAILURE),
+        Command::Run(_) | Command::Wait(_) => Some(job::follow::OWN_FAILURE),
         Command::Ssh(_) => Some(ssh::OWN_FAILURE),
         _ => None,
     };

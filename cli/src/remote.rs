@@ -2,7 +2,10 @@
 
 mod account;
 mod api;
+mod bucket;
 mod credentials;
+mod job_naming;
+mod jobs;
 mod naming;
 mod profiles;
 
@@ -18,7 +21,9 @@ use berth_store::table::Table;
 use tokio::sync::OnceCell;
 
 pub use self::account::Account;
-pub use self::api::{Api, ApiError};
+pub use self::api::{Api, ApiError, patiently};
+pub use self::job_naming::{Chosen, Found, WhichJob};
+pub use self::jobs::JobFilter;
 pub use self::naming::Which;
 use crate::config::{Config, Flags};
 use crate::output;

@@ -1,5 +1,6 @@
-//! Text output for reservations.
+//! Text output for reservations and jobs.
 
 pub mod card;
+pub mod job;
 pub mod progress;
 pub mod words;

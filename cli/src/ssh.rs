@@ -120,20 +120,7 @@ impl SshTarget {
 
 pub const NOT_INSTALLED: &str = "cannot run ssh. Install OpenSSH's client";
 
-/// Builds the remote command line. A single argument is run by the remote shell, as with ssh.
-/// Several arguments are quoted, so they reach the program unchanged.
-pub fn shell_line(words: &[String]) -> String {
-    match words {
-        [line] => line.clone(),
-        _ => words
-            .iter()
-            .map(|word| shell_word(word))
-            .collect::<Vec<_>>()
-            .join(" "),
-    }
-}
-
-/// Always quotes, so that the remote shell never reads an argument such as `time` as a keyword.
+/// Always quotes, so that a shell never reads the word as a keyword.
 pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
@@ -203,7 +190,7 @@ mod tests {
     fn several_words_arrive_as_typed() {
         let words = ["printf", "[%s]", "a b", "it's", "$HOME", "`id`", "", "é\n"].map(String::from);
         let printed = std::process::Command::new("sh")
-            .args(["-c", &shell_line(&words)])
+            .args(["-c", &berth_core::job::command_line(&words)])
             .output()
             .unwrap();
         assert_eq!(

@@ -5,27 +5,32 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use berth_api::Whoami;
-use berth_api::reservation::{Cancellation, Reservation, Reservations, Status};
+use berth_api::job::{Job, JobCancellation};
+use berth_api::reservation::{Cancellation, Reservation, Status};
 use berth_core::text::{at_most, printable, quoted};
 
+use serde::Serialize;
+
+use super::show::{latest_reservation, with_reservation};
 use super::{SUCCESS, ssh_target};
 use crate::output::Output;
-use crate::remote::{Api, ApiError, Remote, Which};
-use crate::screen::words;
+use crate::remote::{Api, ApiError, Chosen, Found, Remote, Which};
+use crate::screen::{job as job_words, words};
 
-/// End reservations now.
+/// End reservations or jobs now.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   berth cancel
   berth cancel 3f2a train
+  berth cancel sweep.7                           one task of an array
   berth cancel --all                             all of yours
   berth cancel --all --user ada --reason idle    for admins")]
 pub struct Arguments {
     /// Names, ids or id prefixes; not needed if you have only one reservation
     #[arg(value_name = "ID")]
     reservations: Vec<String>,
-    /// All your reservations that have not ended, queued ones too
+    /// All your reservations and jobs that have not ended, queued ones too
     #[arg(long, conflicts_with = "reservations")]
     all: bool,
     /// With --all, another user's, by name or owner id; for admins
@@ -39,26 +44,46 @@ pub struct Arguments {
     /// Shown to the owner
     #[arg(long)]
     reason: Option<String>,
+    /// Release a job's hosts even if its results cannot be stored
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     output: Output,
 }
 
+/// What was cancelled, as it is now.
+#[derive(Default, Serialize)]
+struct Cancelled {
+    reservations: Vec<Reservation>,
+    jobs: Vec<Job>,
+}
+
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
-    let mut chosen = choose(&arguments, &api).await?;
-    if chosen.len() > 1 || arguments.user.is_some() {
-        check_rights(&chosen, &api).await?;
+    let (jobs, mut reservations) = choose(&arguments, &api).await?;
+    if jobs.len() + reservations.len() > 1 || arguments.user.is_some() {
+        check_rights(&reservations, &api).await?;
     }
     // Otherwise a queued one would start on the hosts that another has just given back.
-    chosen.sort_by_key(|reservation| reservation.status != Status::Queued);
+    reservations.sort_by_key(|reservation| reservation.status != Status::Queued);
 
-    let cancellation = Cancellation {
-        reason: arguments.reason,
-    };
-    let mut reservations = Vec::new();
+    let mut cancelled = Cancelled::default();
     let mut lines = Vec::new();
     let outcome = async {
-        for before in &chosen {
+        for before in &jobs {
+            let cancellation = JobCancellation {
+                task: before.task,
+                reason: arguments.reason.clone(),
+                force: arguments.force,
+            };
+            let after = api.cancel_job(&before.job.job_id, &cancellation).await?;
+            lines.push(describe_job(before, &after));
+            cancelled.jobs.push(after);
+        }
+        for before in &reservations {
+            let cancellation = Cancellation {
+                reason: arguments.reason.clone(),
+            };
             let after = api
                 .post(
                     &["reservations", &before.reservation_id, "cancel"],
@@ -68,26 +93,28 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
                 .await?;
             lines.push(describe(before, &after));
             ssh_target(&after, &remote.config.ssh)?;
-            reservations.push(after);
+            cancelled.reservations.push(after);
         }
         SUCCESS
     }
     .await;
 
-    let format = arguments.output.format;
-    if arguments.all && chosen.is_empty() {
+    if arguments.all && jobs.is_empty() && reservations.is_empty() {
         lines.push("There is nothing to cancel.".to_owned());
     }
+    let format = arguments.output.format;
+    let text = || lines.join("\n");
     if arguments.all || arguments.reservations.len() > 1 {
-        format.print(
-            &Reservations {
-                reservations,
-                next_cursor: None,
-            },
-            || lines.join("\n"),
-        )?;
-    } else if let Some(only) = reservations.first() {
-        format.print(only, || lines.join("\n"))?;
+        format.print(&cancelled, text)?;
+    } else if let Some(only) = cancelled.reservations.first() {
+        format.print(only, text)?;
+    } else if let Some((job, before)) = cancelled.jobs.pop().zip(jobs.first()) {
+        let after = Chosen {
+            job,
+            task: before.task,
+        };
+        let reservation = latest_reservation(&after, &api).await?;
+        format.print(&with_reservation(&after.job, reservation.as_ref()), text)?;
     }
     outcome
 }
@@ -107,45 +134,79 @@ async fn check_rights(chosen: &[Reservation], api: &Api<'_>) -> Result<()> {
 }
 
 /// Every name is looked up first, so that a typing mistake cancels nothing.
-async fn choose(arguments: &Arguments, api: &Api<'_>) -> Result<Vec<Reservation>> {
-    if let Some(user) = &arguments.user {
-        return of_user(user, api.open(true).await?);
-    }
+async fn choose(arguments: &Arguments, api: &Api<'_>) -> Result<(Vec<Chosen>, Vec<Reservation>)> {
     if arguments.all {
-        return api.open(false).await;
+        return everything_of(arguments.user.as_deref(), api).await;
     }
-    if arguments.reservations.is_empty() {
-        return Ok(vec![api.find(&Which { reservation: None }).await?]);
+    let mut words: Vec<_> = arguments.reservations.iter().cloned().map(Some).collect();
+    words.extend(words.is_empty().then_some(None));
+    let mut jobs: Vec<Chosen> = Vec::new();
+    let mut reservations: Vec<Reservation> = Vec::new();
+    for reservation in words {
+        let mut found = api.find_either(&Which { reservation }).await;
+        if arguments.reservations.len() > 1 {
+            found = found.context("nothing was cancelled");
+        }
+        match found? {
+            // The job may have gone on to another try.
+            Found::Job(_, Some(found)) if found.status.is_ended() => reservations.push(*found),
+            Found::Job(found, _) => {
+                jobs.retain(|earlier| {
+                    (&earlier.job.job_id, earlier.task) != (&found.job.job_id, found.task)
+                });
+                jobs.push(*found);
+            }
+            Found::Reservation(found) => {
+                reservations.retain(|earlier| earlier.reservation_id != found.reservation_id);
+                reservations.push(*found);
+            }
+        }
     }
-    let mut chosen: Vec<Reservation> = Vec::new();
-    for word in &arguments.reservations {
-        let found = api
-            .find(&Which {
-                reservation: Some(word.clone()),
-            })
-            .await;
-        let found = if arguments.reservations.len() > 1 {
-            found.context("nothing was cancelled")?
-        } else {
-            found?
-        };
-        chosen.retain(|earlier| earlier.reservation_id != found.reservation_id);
-        chosen.push(found);
-    }
-    Ok(chosen)
+    Ok((jobs, reservations))
 }
 
-/// Anyone can send any name, so a name must stand for just one owner.
-fn of_user(user: &str, mut open: Vec<Reservation>) -> Result<Vec<Reservation>> {
-    let is_owner_id = open.iter().any(|one| one.owner == user);
-    let named = open.iter().filter(|one| {
-        if is_owner_id {
-            one.owner == user
-        } else {
-            one.user_id == user
-        }
+/// A job's reservations are left to the job, which first stores their results.
+async fn everything_of(
+    user: Option<&str>,
+    api: &Api<'_>,
+) -> Result<(Vec<Chosen>, Vec<Reservation>)> {
+    let mut reservations = api.open(user.is_some()).await?;
+    let sees_all_jobs = user.is_some() && api.get::<Whoami>(&["whoami"], &[]).await?.is_admin;
+    let mut jobs = api.open_jobs(sees_all_jobs).await?;
+    if let Some(user) = user {
+        let of_jobs = jobs
+            .iter()
+            .map(|job| (job.owner.as_str(), job.user_id.as_str()));
+        let owners = reservations
+            .iter()
+            .map(|one| (one.owner.as_str(), one.user_id.as_str()));
+        let owner = owner_named(user, &owners.chain(of_jobs).collect::<Vec<_>>())?;
+        reservations.retain(|one| one.owner == owner);
+        jobs.retain(|job| job.owner == owner);
+    }
+    reservations.retain(|one| {
+        jobs.iter()
+            .all(|job| Some(&job.job_id) != one.job_id.as_ref())
     });
-    let owners: BTreeSet<_> = named.map(|one| one.owner.clone()).collect();
+    Ok((
+        jobs.into_iter()
+            .map(|job| Chosen { job, task: None })
+            .collect(),
+        reservations,
+    ))
+}
+
+/// Anyone can send any name, so a name must stand for just one owner. `known` has owners with their
+/// names.
+fn owner_named(user: &str, known: &[(&str, &str)]) -> Result<String> {
+    if known.iter().any(|&(owner, _)| owner == user) {
+        return Ok(user.to_owned());
+    }
+    let owners: BTreeSet<_> = known
+        .iter()
+        .filter(|&&(_, name)| name == user)
+        .map(|&(owner, _)| owner)
+        .collect();
     if owners.len() != 1 {
         let message = if owners.is_empty() {
             format!(
@@ -161,8 +222,24 @@ fn of_user(user: &str, mut open: Vec<Reservation>) -> Result<Vec<Reservation>> {
         };
         return Err(ApiError::Refused(message).into());
     }
-    open.retain(|one| owners.contains(&one.owner));
-    Ok(open)
+    Ok(owners.into_iter().collect())
+}
+
+fn describe_job(before: &Chosen, after: &Job) -> String {
+    let title = job_words::title(after);
+    match before.task {
+        _ if before.job.state.is_ended() => format!(
+            "{title} had already ended ({}).",
+            job_words::state_word(after.state)
+        ),
+        Some(index) => format!("Cancelled task {index} of {title}."),
+        None if after.is_stopping => format!(
+            "Cancelled {title}. Its programs get time to save, and then `berth fetch {}` has its \
+             results.",
+            job_words::handle(after)
+        ),
+        None => format!("Cancelled {title}."),
+    }
 }
 
 fn describe(before: &Reservation, after: &Reservation) -> String {
@@ -187,23 +264,13 @@ mod tests {
 
     #[test]
     fn a_name_that_two_owners_use_cancels_nothing() {
-        let list: Reservations =
-            serde_json::from_str(include_str!("../../testdata/reservations.json")).unwrap();
-        let of = |owner: &str, user_id: &str| Reservation {
-            owner: owner.into(),
-            user_id: user_id.into(),
-            ..list.reservations[0].clone()
-        };
-        let open = vec![
-            of("AIDA1", "ada"),
-            of("AIDA2", "ada"),
-            of("AIDA2", "AIDA1"),
-            of("AIDA3", "bo"),
+        let known = [
+            ("AIDA1", "ada"),
+            ("AIDA2", "ada"),
+            ("AIDA2", "AIDA1"),
+            ("AIDA3", "bo"),
         ];
-        let owners = |user| {
-            of_user(user, open.clone())
-                .map(|found| Vec::from_iter(found.into_iter().map(|one| one.owner)))
-        };
+        let owners = |user| owner_named(user, &known);
         assert!(
             owners("ada")
                 .unwrap_err()
@@ -211,7 +278,7 @@ mod tests {
                 .contains("AIDA1, AIDA2")
         );
         assert!(owners("cy").is_err());
-        assert_eq!(owners("AIDA1").unwrap(), ["AIDA1"]);
-        assert_eq!(owners("bo").unwrap(), ["AIDA3"]);
+        assert_eq!(owners("AIDA1").unwrap(), "AIDA1");
+        assert_eq!(owners("bo").unwrap(), "AIDA3");
     }
 }

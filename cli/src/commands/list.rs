@@ -1,4 +1,4 @@
-//! `berth list` and `berth show`.
+//! `berth list`.
 
 use std::process::ExitCode;
 
@@ -6,10 +6,10 @@ use anyhow::Result;
 use berth_api::reservation::{Reservation, Reservations, Status};
 use berth_core::text::shortened;
 
-use super::{SUCCESS, ssh_target};
+use super::SUCCESS;
 use crate::output::{self, Output};
-use crate::remote::{Remote, Which};
-use crate::screen::{card, words};
+use crate::remote::Remote;
+use crate::screen::words;
 use crate::ssh::entries;
 
 /// List reservations.
@@ -43,16 +43,6 @@ pub struct Arguments {
         value_parser = clap::value_parser!(u32).range(1..),
     )]
     limit: u32,
-    #[command(flatten)]
-    output: Output,
-}
-
-/// Show one reservation, with its history.
-#[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth show\n  berth show train -o json")]
-pub struct Show {
-    #[command(flatten)]
-    which: Which,
     #[command(flatten)]
     output: Output,
 }
@@ -145,20 +135,6 @@ fn when(reservation: &Reservation) -> String {
         }
         _ => "starting".to_owned(),
     }
-}
-
-pub async fn show(Show { which, output }: Show, remote: &Remote) -> Result<ExitCode> {
-    let reservation = remote.api().await?.find(&which).await?;
-    let ssh_target = ssh_target(&reservation, &remote.config.ssh)?;
-    output
-        .show(&reservation, |shown| {
-            format!(
-                "{}\n{}",
-                card::card(shown, ssh_target.as_ref()),
-                card::history(shown)
-            )
-        })
-        .and(SUCCESS)
 }
 
 #[cfg(test)]

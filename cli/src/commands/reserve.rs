@@ -29,6 +29,9 @@ Examples:
   berth reserve h100 --min-hours 2        take a shorter lease rather than wait
   berth reserve b200:8 --dry-run          when would it start?")]
 pub struct Arguments {
+    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    #[arg(value_name = "TYPE[:COUNT]", value_parser = hardware)]
+    hardware: (String, Option<u32>),
     #[command(flatten)]
     wanted: Wanted,
     /// Show what would happen, and reserve nothing
@@ -43,9 +46,6 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct Wanted {
-    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
-    #[arg(value_name = "TYPE[:COUNT]", value_parser = hardware)]
-    hardware: (String, Option<u32>),
     /// Whole hosts, in one zone [default: 1]
     #[arg(long, value_name = "N")]
     nodes: Option<u32>,
@@ -64,7 +64,7 @@ pub struct Wanted {
     /// The team that it counts against, if you are in several
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
-    /// A name for the reservation
+    /// A name to use in place of the id
     #[arg(long)]
     name: Option<String>,
     /// A disk to keep /home/dev on; created on first use
@@ -139,43 +139,30 @@ fn variable(text: &str) -> Result<(String, String)> {
 }
 
 impl Wanted {
-    /// Builds the request. The client picks the id, so the request can be retried, or cancelled
-    /// before the reply arrives.
-    pub async fn request(self, api: &Api<'_>, remote: &Remote) -> Result<(String, NewReservation)> {
+    /// Builds the request, without an id.
+    pub fn request(
+        self,
+        (gpu_type, gpu_count): (String, Option<u32>),
+        remote: &Remote,
+    ) -> Result<NewReservation> {
         ensure!(
             !remote.account.has_temporary_name,
             "your AWS session has no name, and berth cannot save a name because your home folder \
              is read-only, so your next command could not reach the reservation. Set \
              role_session_name in your profile, or AWS_ROLE_SESSION_NAME for web identity."
         );
-        let name = self.name.map(|name| name.trim().to_owned());
-        if let Some(name) = &name
-            && let Some(other) = api
-                .open(false)
-                .await?
-                .iter()
-                .find(|other| other.name.as_ref() == Some(name))
-        {
-            let name = quoted(name);
-            let id = words::short_id(&other.reservation_id);
-            return Err(ApiError::Refused(format!(
-                "Your reservation {id} is named {name} already. Choose another name."
-            ))
-            .into());
-        }
         let given = self.node_label.len();
         let node_labels: BTreeMap<_, _> = self.node_label.into_iter().collect();
         ensure!(
             node_labels.len() == given,
             "--node-label names one label twice. Give each once."
         );
-        let id = Uuid::new_v4().to_string();
-        let request = NewReservation {
-            reservation_id: Some(id.clone()),
-            name,
+        Ok(NewReservation {
+            reservation_id: None,
+            name: self.name.map(|name| name.trim().to_owned()),
             user_id: None,
-            gpu_type: self.hardware.0,
-            gpu_count: self.hardware.1,
+            gpu_type,
+            gpu_count,
             nodes: self.nodes,
             duration_hours: self.hours,
             efa: self.efa,
@@ -189,15 +176,41 @@ impl Wanted {
             min_duration_hours: self.min_hours,
             ssh_public_keys: [keys::read(&self.key)?, keys::public(&remote.config.ssh)?].concat(),
             github_user: self.github,
-        };
-        Ok((id, request))
+        })
     }
+}
+
+/// `counts` says which of the user's open reservations must have another name.
+pub async fn check_name_is_free(
+    name: &str,
+    counts: fn(&Reservation) -> bool,
+    api: &Api<'_>,
+) -> Result<()> {
+    let open = api.open(false).await?;
+    let Some(other) = open
+        .iter()
+        .find(|other| other.name.as_deref() == Some(name) && counts(other))
+    else {
+        return Ok(());
+    };
+    let id = words::short_id(&other.reservation_id);
+    Err(ApiError::Refused(format!(
+        "Your reservation {id} is named {} already. Choose another name.",
+        quoted(name)
+    ))
+    .into())
 }
 
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
     let output = arguments.output;
-    let (id, request) = arguments.wanted.request(&api, remote).await?;
+    let mut request = arguments.wanted.request(arguments.hardware, remote)?;
+    if let Some(name) = &request.name {
+        check_name_is_free(name, |_| true, &api).await?;
+    }
+    // The client picks the id, so the request can be retried, or cancelled before the reply arrives.
+    let id = Uuid::new_v4().to_string();
+    request.reservation_id = Some(id.clone());
     if arguments.dry_run {
         let preview = api
             .post(

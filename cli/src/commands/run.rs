@@ -1,226 +1,197 @@
-//! `berth run`: a reservation that lasts as long as one command.
+//! `berth run`: submit a job, follow it, and fetch its results.
 
-mod folder;
-mod job;
-
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use berth_api::reservation::Reservation;
-use jiff::Timestamp;
+use anyhow::{Context, Result, bail, ensure};
+use berth_api::job::{Job, JobCancellation, JobState, Work};
+use berth_core::job::command_line;
+use berth_core::text::at_most;
+use serde_json::Map;
 
-use self::folder::Folder;
-use self::job::Job;
-use super::reserve::Wanted;
-use super::{INTERRUPTED, has_ended, ssh_target};
+use super::INTERRUPTED;
+use super::reserve;
+use super::submit::{Draft, JobOptions};
 use crate::interruptions::Interruptions;
-use crate::output;
-use crate::remote::{Api, ApiError, Remote};
-use crate::screen::{progress, words};
+use crate::job::destination::{Destination, Placed};
+use crate::job::follow::{Follower, tell};
+use crate::job::logs::{Errors, Logs};
+use crate::job::results::Results;
+use crate::remote::{Api, ApiError, Chosen, Remote};
+use crate::screen::{job as job_words, words};
 
-/// The same exit statuses as timeout(1) and docker.
-const OUT_OF_TIME: u8 = 124;
-pub const OWN_FAILURE: u8 = 125;
-
-/// Reserve GPUs, run a command in a copy of this folder, and release them.
+/// Run a command in a copy of this folder, show its output, and bring back its results.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   berth run a10g -- python train.py
   berth run h100 --nodes 2 --hours 12 --results out -- ./train.sh
 
-Files that match .gitignore or .berthignore are not copied. Files that the
-command writes are copied back in place, or to berth-results/ if that would
-overwrite a local file that was not sent or has changed since.
+Files that match .gitignore or .berthignore are not copied. Files that the command writes are \
+                        copied back in place, or to berth-results/ if that would overwrite a \
+                        local file that was not sent or has changed since.
 
-The reservation is released once the results are back. If the connection is
-lost, a copy fails or a --results path matches nothing, the reservation is kept
-until its lease ends, and berth prints how to fetch the files and cancel.
+Ctrl-C cancels the job, and brings back what it has written. If this machine loses its network or \
+                        is turned off, the job goes on: use berth logs and berth fetch.
 
-Exit status: the command's; 124 if the lease ran out; 125 if berth failed or
-kept the reservation; 130 after Ctrl-C.")]
+Exit status: the command's; 124 if the lease ran out; 125 if berth failed, or a --results path \
+                        matched nothing; 130 after Ctrl-C.")]
 pub struct Arguments {
+    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    #[arg(value_name = "TYPE[:COUNT]", value_parser = reserve::hardware)]
+    hardware: (String, Option<u32>),
     #[command(flatten)]
-    wanted: Wanted,
-    /// Copy back only the files under this path, following symbolic links
-    #[arg(long, value_name = "PATH")]
-    results: Vec<PathBuf>,
+    options: JobOptions,
     /// Runs on every node. Quote the command to use pipes or &&
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
 
-/// What to do with the reservation after the run.
-enum Outcome {
-    /// With this exit status.
-    Release(u8),
-    /// The reservation may hold the only copy of the results. The text says why, and what to do.
-    Keep(String),
-}
-
 pub async fn run(
     Arguments {
-        wanted,
-        results,
+        hardware,
+        options,
         command,
     }: Arguments,
     remote: &Remote,
 ) -> Result<ExitCode> {
     let api = remote.api().await?;
-    // Packed first, so that no GPU sits idle during packing, and unfinished edits made while queued
-    // are not run.
-    let folder = Folder::pack(&results)?;
-    let (id, request) = wanted.request(&api, remote).await?;
+    let work = Work {
+        command: command_line(&command),
+        ..Work::default()
+    };
+    let mut draft = options
+        .draft(hardware, work, Map::new(), &api, remote)
+        .await?;
+    draft.check_name_is_free(|_| true, &api).await?;
     let mut interruptions = Interruptions::catch()?;
-    let created = match interruptions
-        .or(api.post::<Reservation>(&["reservations"], &[], &request))
+    if interruptions
+        .or(draft.upload(&api))
         .await
+        .transpose()?
+        .is_none()
     {
-        Some(Err(error)) if !ApiError::is_transient(&error) => return Err(error),
-        created => created,
-    };
-    let outcome = async {
-        let Some(created) = created.transpose()? else {
-            return Ok(Outcome::Release(INTERRUPTED));
-        };
-        let Some(ready) = interruptions
-            .or(progress::follow(&api, created))
-            .await
-            .transpose()?
-        else {
-            return Ok(Outcome::Release(INTERRUPTED));
-        };
-        let ssh_target =
-            ssh_target(&ready, &remote.config.ssh)?.ok_or_else(|| has_ended(&ready))?;
-        work(
-            &Job::new(&ssh_target, &id),
-            &command,
-            &folder,
-            &ready,
-            &api,
-            &mut interruptions,
-        )
-        .await
-    };
-    let outcome = match outcome.await {
-        Ok(Outcome::Keep(explanation)) => bail!(explanation),
-        Ok(Outcome::Release(status)) => Ok(status),
-        Err(error) => Err(error),
-    };
-    let released = release(&id, &api, remote).await;
-    if let (Err(error), Err(_)) = (&released, &outcome) {
-        output::remark(&format!("berth: {error:#}"));
+        return Ok(INTERRUPTED.into());
     }
-    Ok(outcome.and_then(|status| released.map(|()| status))?.into())
-}
-
-async fn work(
-    job: &Job<'_>,
-    command: &[String],
-    folder: &Folder,
-    ready: &Reservation,
-    api: &Api<'_>,
-    interruptions: &mut Interruptions,
-) -> Result<Outcome> {
-    for warning in ready.details.iter().flat_map(|details| &details.warnings) {
-        output::remark(&format!(
-            "Warning: {}",
-            berth_core::text::printable(&warning.message)
-        ));
-    }
-    output::remark(&format!(
-        "Copying {folder} to {}, {}.",
-        words::title(ready),
-        words::size_of(ready)
+    // A signal waits until this is done, so that there is a job to cancel.
+    let job = draft.submit(&api).await?;
+    tell(&format!(
+        "Submitted {}, {}.",
+        job_words::title(&job),
+        job_words::size(&job)
     ));
-    let Some(()) = interruptions.or(job.copy_out(folder)).await.transpose()? else {
-        return Ok(Outcome::Release(INTERRUPTED));
-    };
-    let timed = async {
-        tokio::select! {
-            status = job.run(command) => status,
-            () = nearly_over(ready, api) => {
-                output::remark("The lease is nearly over, so berth stops waiting for the command. \
-                     Next time, raise --hours.");
-                Ok(OUT_OF_TIME)
+
+    let id = job_words::handle(&job);
+    let logs = Logs::new(&job, None, Errors::Apart);
+    let mut follower = Follower::new(&api, Chosen { job, task: None }, 1, Some(logs));
+    let come_back =
+        format!("`berth show {id}` has the job's state, and `berth fetch {id}` its results");
+    let mut is_cancelled = false;
+    loop {
+        let finish = async {
+            if is_cancelled {
+                cancel(&draft.id, &api).await?;
+            }
+            follower
+                .follow(|job, _| is_upload_failing(job))
+                .await
+                .context(come_back.clone())?;
+            bring_back(&follower, &draft, is_cancelled, &api).await
+        };
+        match interruptions.or(finish).await {
+            Some(status) => return Ok(status?.into()),
+            None if interruptions.ctrl_c_count > 1 => break,
+            None if is_cancelled => {}
+            None => {
+                is_cancelled = true;
+                tell(
+                    "Cancelling the job, and bringing back the files written so far. Ctrl-C again \
+                     leaves them for `berth fetch`.",
+                );
             }
         }
-    };
-    let status = interruptions.or(timed).await.unwrap_or_else(|| {
-        output::remark(
-            "\nCopying back the files written so far. Ctrl-C again skips that, and those files \
-             are lost.",
-        );
-        Ok(INTERRUPTED)
-    });
-    let copied = match interruptions.or(job.copy_back(folder)).await {
-        Some(copied) => copied,
-        None if interruptions.ctrl_c_count > 1 => return Ok(Outcome::Release(INTERRUPTED)),
-        None => Err(anyhow!("the copy was interrupted")),
-    };
-    let failure = match (status, copied) {
-        (Ok(status), Ok(())) => return Ok(Outcome::Release(status)),
-        (Ok(status), Err(error)) => error.context(format!(
-            "the command's status was {status}, but not all its results came back"
-        )),
-        (Err(error), _) => error,
-    };
-    let latest = api
-        .reservation(&ready.reservation_id)
-        .await
-        .unwrap_or_else(|_| ready.clone());
-    if latest.status.is_ended() {
-        return Err(has_ended(&latest));
     }
-    Ok(Outcome::Keep(explain_kept(&failure, job, &latest)))
+    cancel(&draft.id, &api).await?;
+    tell(&format!("{come_back}."));
+    Ok(INTERRUPTED.into())
 }
 
-fn explain_kept(failure: &anyhow::Error, job: &Job<'_>, reservation: &Reservation) -> String {
-    let title = words::title(reservation);
-    let end = reservation
-        .expires_at
-        .map_or_else(|| "its lease ends".to_owned(), words::moment);
-    let fetch = job.fetch_commands().join("\n  ");
-    let id = words::short_id(&reservation.reservation_id);
-    format!(
-        "{failure:#}.\n{title} is kept, with its files, until {end}.\nTo fetch them (put sudo \
-         before tar if some are root's):\n  {fetch}\nThen, to release its hosts:\n  berth cancel \
-         {id}"
-    )
+async fn cancel(id: &str, api: &Api<'_>) -> Result<()> {
+    let cancelled = api.cancel_job(id, &JobCancellation::default()).await;
+    cancelled
+        .map(drop)
+        .with_context(|| format!("the job may still be running. Run `berth cancel {id}`"))
 }
 
-/// Returns shortly before the lease ends, in time to copy the results back. An extension delays the
-/// return.
-async fn nearly_over(ready: &Reservation, api: &Api<'_>) {
-    let margin = Duration::from_secs_f64((ready.duration_hours * 360.0).clamp(0.0, 300.0));
-    let mut end = ready.expires_at;
-    while let Some(left) = end.and_then(|end| {
-        Duration::try_from(end.duration_since(Timestamp::now()))
-            .ok()?
-            .checked_sub(margin)
-    }) {
-        // In steps, because the timer stands still while a laptop sleeps.
-        tokio::time::sleep(left.min(Duration::from_mins(1))).await;
-        if left <= Duration::from_mins(1) {
-            end = api
-                .reservation(&ready.reservation_id)
-                .await
-                .map_or(end, |now| now.expires_at);
+fn is_upload_failing(job: &Job) -> bool {
+    job.obstacle
+        .as_ref()
+        .is_some_and(|obstacle| obstacle.code == "upload_failing")
+}
+
+/// Returns the exit status.
+async fn bring_back(
+    follower: &Follower<'_>,
+    draft: &Draft,
+    is_interrupted: bool,
+    api: &Api<'_>,
+) -> Result<u8> {
+    let job = &follower.chosen.job;
+    let id = job_words::handle(job);
+    ensure!(!is_upload_failing(job), kept(job));
+    let reason = job.reason.as_ref().map_or("", |reason| &reason.message);
+    let Some(its_try) = job.tries.iter().rfind(|one| one.started_at.is_some()) else {
+        if is_interrupted {
+            tell(&format!("Released {}.", job_words::title(job)));
+            return Ok(INTERRUPTED);
         }
+        bail!(ApiError::Refused(job_words::not_started(job)));
+    };
+
+    let nothing_sent = Default::default();
+    let destination = match &draft.folder {
+        Some(folder) => Destination::in_place(&folder.root, &folder.stamps, &id),
+        None => Destination::in_place(".".as_ref(), &nothing_sent, &id),
+    };
+    let mut placed = Placed::default();
+    let missing = Results { api, job, its_try }
+        .fetch(&destination, &mut placed)
+        .await;
+    let missing = missing.with_context(|| {
+        format!("not all the results came back. Try again with `berth fetch {id}`")
+    })?;
+    tell(&placed.describe("", &destination.staging()));
+    tell(&format!("Released {}.", job_words::title(job)));
+
+    let code = job.reason.as_ref().map_or("", |reason| &reason.code);
+    let status = follower.exit_status();
+    ensure!(
+        missing.is_empty(),
+        "no results were stored by node {}. {reason}",
+        at_most(5, missing.iter().map(u32::to_string), ", ")
+    );
+    ensure!(code != "results_unmatched", "{reason}");
+    if is_interrupted {
+        return Ok(INTERRUPTED);
     }
+    ensure!(
+        code == "command_exited" || job.state == JobState::TimedOut,
+        "{reason}"
+    );
+    if job.state == JobState::TimedOut || status != 0 && job.nodes > 1 {
+        tell(reason);
+    }
+    Ok(status)
 }
 
-async fn release(id: &str, api: &Api<'_>, remote: &Remote) -> Result<()> {
-    match api.cancel(id).await {
-        Ok(ended) => ssh_target(&ended, &remote.config.ssh)
-            .map(|_| output::remark(&format!("Released {}.", words::title(&ended)))),
-        // The request never arrived. The server remembers the cancel in case the request arrives
-        // late.
-        Err(error) if ApiError::is_refusal(&error) => Ok(()),
-        Err(error) => Err(error).context(format!(
-            "the hosts may still be held. Run `berth cancel {id}`"
-        )),
-    }
+fn kept(job: &Job) -> String {
+    let id = words::short_id(&job.job_id);
+    let copy = |node| {
+        format!("  berth ssh {id} --node {node} -- sudo tar -chf - runs/{id} > {id}-{node}.tar\n")
+    };
+    format!(
+        "the results are not stored yet, so the job keeps its hosts until its lease ends, and \
+         goes on trying.\nIf that works:\n  berth wait {id}; berth fetch {id}\nOr copy the files \
+         yourself, and release the hosts:\n{}  berth cancel {id} --force",
+        (0..job.nodes).map(copy).collect::<String>()
+    )
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use berth_api::reservation::Status;
+use berth_core::job::command_line;
 
 use super::{SUCCESS, has_ended, ssh_target};
 use crate::output;
@@ -69,7 +70,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         flags.extend(["-t", "-oLogLevel=ERROR"]);
     }
-    let line = (!arguments.command.is_empty()).then(|| ssh::shell_line(&arguments.command));
+    let line = (!arguments.command.is_empty()).then(|| command_line(&arguments.command));
     Err(ssh_target
         .ssh(arguments.node, &flags, line.as_deref())?
         .exec())

@@ -20,7 +20,7 @@ use crate::screen::progress;
 use crate::ssh::{self, SshTarget, keys};
 
 /// What the hosts cost if this command is killed before it can release them.
-const LEASE_HOURS: f64 = 0.25;
+pub(super) const LEASE_HOURS: f64 = 0.25;
 /// Time for an autoscaler to launch a host, and for that host to pull the image.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// A first import of PyTorch reads gigabytes from a cold disk.
@@ -45,6 +45,8 @@ pub struct Trial {
     pub faults: Vec<String>,
     #[serde(skip)]
     pub was_interrupted: bool,
+    #[serde(skip)]
+    pub has_started: bool,
 }
 
 /// Makes a reservation, checks it and releases it. An error means that the trial could not run.
@@ -117,7 +119,7 @@ pub async fn run(
 }
 
 /// A paused request waits for the operator, who is the one waiting here.
-fn is_worth_waiting(reservation: &Reservation, waited: Duration) -> bool {
+pub(super) fn is_worth_waiting(reservation: &Reservation, waited: Duration) -> bool {
     waited < LONGEST_WAIT
         && reservation
             .waiting
@@ -202,7 +204,8 @@ impl Trial {
         self.image = details.image;
         self.efa_verdict = details.efa_verdict;
         self.warnings = details.warnings;
-        if reservation.status != Status::Active {
+        self.has_started = reservation.status == Status::Active;
+        if !self.has_started {
             let waiting = reservation.waiting.clone().map(|waiting| waiting.reason);
             let reason = details
                 .reason

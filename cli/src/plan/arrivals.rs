@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use berth_core::decide::Submission;
+use berth_core::decide::job::JobSubmission;
 use berth_core::facts::{Code, Note, Refusal};
 use berth_core::identity::Caller;
 use berth_core::ids::{MessageId, ReservationId};
@@ -10,6 +11,7 @@ use berth_core::request::{Command, Message};
 use berth_core::settings::Settings;
 use berth_gpu_dev::offline::{Reader, Reading};
 use berth_input::Envelope;
+use jiff::Timestamp;
 
 pub struct Arrival {
     /// The file and the place in it.
@@ -46,6 +48,7 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
             name: None,
             caller: caller(None),
             request: Err(refusal),
+            job: None,
         };
         let earlier = arrivals.iter().map(|arrival| &arrival.submission);
         let reading = gpu_dev.read(
@@ -74,6 +77,15 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
                     user_id,
                     command: Command::Reserve(reserve),
                 }) => Submission::new(reserve, &message_id, caller(user_id.as_deref())),
+                Ok(Message {
+                    user_id,
+                    command: Command::SubmitJob(job),
+                }) => {
+                    let job = JobSubmission::new(job, &message_id, caller(user_id.as_deref()));
+                    // The time only goes into the try's id, which should be the same in every plan.
+                    job.first_try(Timestamp::UNIX_EPOCH)
+                        .map_or_else(refused, |(_, first_try)| first_try)
+                }
                 Ok(_) => refused(not_a_reservation()),
                 Err(refusal) => refused(refusal),
             },
@@ -86,7 +98,7 @@ pub fn read(messages: Vec<(String, Envelope)>, settings: &Settings) -> Vec<Arriv
 fn not_a_reservation() -> Refusal {
     Note::new(
         Code::Unsupported,
-        "berth plan reads only reservations. Take this message out of the file.",
+        "berth plan reads only reservations and jobs. Take this message out of the file.",
     )
     .into()
 }

@@ -81,6 +81,12 @@ impl Account {
             Err(CredentialsError::CredentialsNotLoaded(_)) => {
                 bail!("no AWS credentials found. {remedy}.")
             }
+            // They have worked, so the network may be down, or the user may sign in again meanwhile.
+            Err(error) if known.is_some() => Err(ApiError::Transient(format!(
+                "your AWS credentials cannot be renewed. {remedy}. {}",
+                with_causes(&error)
+            ))
+            .into()),
             Err(error) => {
                 Err(anyhow!(error)
                     .context(format!("your AWS credentials cannot be used. {remedy}")))
@@ -212,7 +218,7 @@ impl Account {
     }
 }
 
-fn text_of(node: Node, tag: &str) -> Option<String> {
+pub(super) fn text_of(node: Node, tag: &str) -> Option<String> {
     node.descendants()
         .find(|inner| inner.has_tag_name(tag))?
         .text()

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use berth_api::Problem;
 use berth_api::capacity::{Hosts, Usage};
 use berth_api::reservation::{Reservation, Reservations};
-use berth_core::text::shortened;
+use berth_core::text::{printable, shortened};
 use berth_engine::{Backoff, with_causes};
 use http::{Method, StatusCode};
 use reqwest::Url;
@@ -16,13 +16,15 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::account::{Account, encoded, escaped};
-use crate::times;
+use crate::{output, times};
 
 const TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(600);
 
+const PAUSE_WHILE_OFFLINE: Duration = Duration::from_secs(5);
+
 pub struct Api<'a> {
-    account: &'a Account,
+    pub(super) account: &'a Account,
     base: String,
 }
 
@@ -202,6 +204,24 @@ pub(super) async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<
             |error, tries| ApiError::is_transient(error) && tries < TRIES,
         )
         .await
+}
+
+/// Retries for as long as it takes, since a laptop can lose its network during a long job.
+pub async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let mut has_told = false;
+    loop {
+        match attempt().await {
+            Err(error) if ApiError::is_transient(&error) => {
+                if !std::mem::replace(&mut has_told, true) {
+                    output::remark(&printable(&format!(
+                        "Retrying, and the job goes on meanwhile: {error}"
+                    )));
+                }
+                tokio::time::sleep(PAUSE_WHILE_OFFLINE).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 impl ApiError {

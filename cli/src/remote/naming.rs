@@ -10,7 +10,7 @@ use super::{Api, ApiError};
 use crate::screen::words;
 
 /// How many recent reservations are searched for the name of an ended reservation.
-const RECENT: usize = 200;
+pub(super) const RECENT: usize = 200;
 const MOST_CHOICES: usize = 5;
 /// Marks a whole id, for an id that is also a prefix of another id. No id has a colon.
 const WHOLE_ID: &str = "id:";
@@ -33,7 +33,10 @@ impl Api<'_> {
     }
 
     /// Looks among the user's own, then at others' ids, and then at the user's ended ones.
-    pub async fn find(&self, Which { reservation }: &Which) -> Result<Reservation> {
+    pub(super) async fn find_reservation(
+        &self,
+        Which { reservation }: &Which,
+    ) -> Result<Reservation> {
         let open = self.open(false).await?;
         let Some(word) = reservation.as_deref().map(str::trim) else {
             return self.by_whole_id(the_only_one(&open)?).await;
@@ -53,7 +56,7 @@ impl Api<'_> {
         if word.len() >= words::SHORT_ID_LENGTH {
             let ended: Vec<_> = recent
                 .iter()
-                .filter(|one| uuid_begins_with(one, word))
+                .filter(|one| uuid_begins_with(&one.reservation_id, word))
                 .collect();
             if let Some(id) = the_one(&ended, word)? {
                 return self.by_whole_id(id).await;
@@ -62,9 +65,9 @@ impl Api<'_> {
         // Anyone can choose an id that is the start of another user's, so among others' a whole id
         // does not win.
         let others = self.open(true).await?;
-        let matches = others
-            .iter()
-            .filter(|one| one.reservation_id == word || uuid_begins_with(one, word));
+        let matches = others.iter().filter(|one| {
+            one.reservation_id == word || uuid_begins_with(&one.reservation_id, word)
+        });
         match the_one(&matches.collect::<Vec<_>>(), word)? {
             Some(id) => self.by_whole_id(id).await,
             None if is_label_value(word) => self.reservation(word).await,
@@ -94,17 +97,16 @@ fn is_named(reservation: &Reservation, word: &str) -> bool {
 }
 
 /// Only UUIDs are shortened, so `job-1` never means `job-10`.
-fn uuid_begins_with(reservation: &Reservation, word: &str) -> bool {
-    let id = &reservation.reservation_id;
+pub(super) fn uuid_begins_with(id: &str, word: &str) -> bool {
     !word.is_empty() && id.starts_with(word) && uuid::Uuid::try_parse(id).is_ok()
 }
 
 /// Among the user's own, a whole id or a name wins over the start of an id.
-fn own_matches<'a>(own: &'a [Reservation], word: &str) -> Vec<&'a Reservation> {
+pub(super) fn own_matches<'a>(own: &'a [Reservation], word: &str) -> Vec<&'a Reservation> {
     let named: Vec<_> = own.iter().filter(|one| is_named(one, word)).collect();
     if named.is_empty() {
         own.iter()
-            .filter(|one| uuid_begins_with(one, word))
+            .filter(|one| uuid_begins_with(&one.reservation_id, word))
             .collect()
     } else {
         named
@@ -148,10 +150,10 @@ fn the_one<'a>(matches: &[&'a Reservation], word: &str) -> Result<Option<&'a str
     Ok(matches.first().map(|one| one.reservation_id.as_str()))
 }
 
-fn first_choices(choices: impl Iterator<Item = String>) -> String {
+pub(super) fn first_choices(choices: impl Iterator<Item = String>) -> String {
     at_most(MOST_CHOICES, choices, ", ")
 }
 
-fn refusal(words: &str) -> anyhow::Error {
+pub(super) fn refusal(words: &str) -> anyhow::Error {
     ApiError::Refused(words.to_owned()).into()
 }

@@ -18,21 +18,24 @@ struct Login<'a> {
 
 /// Everything about a reservation except its history.
 pub fn card(reservation: &Reservation, ssh_target: Option<&SshTarget>) -> String {
-    let mut text = heading(reservation) + &facts(reservation);
-    if let Some(SshTarget {
+    heading(reservation) + &facts(reservation) + &how_to_log_in(reservation, ssh_target)
+}
+
+fn how_to_log_in(reservation: &Reservation, ssh_target: Option<&SshTarget>) -> String {
+    let Some(SshTarget {
         alias, endpoints, ..
     }) = ssh_target
-    {
-        text += &login(
-            reservation,
-            &Login {
-                alias,
-                nodes: endpoints.len(),
-                is_installed: entries::are_included(),
-            },
-        );
-    }
-    text
+    else {
+        return String::new();
+    };
+    login(
+        reservation,
+        &Login {
+            alias,
+            nodes: endpoints.len(),
+            is_installed: entries::are_included(),
+        },
+    )
 }
 
 fn heading(reservation: &Reservation) -> String {
@@ -130,7 +133,7 @@ pub fn facts(reservation: &Reservation) -> String {
                 .iter()
                 .map(|note| ("warning", note.message.clone())),
         );
-        if *status == Status::Active {
+        if *status == Status::Active && reservation.job_id.is_none() {
             let on = if reservation.nodes > 1 {
                 " on node 0"
             } else {

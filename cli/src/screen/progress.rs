@@ -1,4 +1,4 @@
-//! Following a reservation until it is ready.
+//! Following a reservation until it is ready, and showing a transfer.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -63,6 +63,15 @@ pub async fn follow_while(
         }
     }
     Ok(reservation)
+}
+
+/// A bar on a terminal, and nothing elsewhere.
+pub fn transfer(verb: &'static str, bytes: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}, {bytes_per_sec}")?;
+    Ok(ProgressBar::new(bytes)
+        .with_style(style)
+        .with_message(verb)
+        .with_finish(ProgressFinish::AndClear))
 }
 
 impl Display {

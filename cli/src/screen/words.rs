@@ -46,13 +46,12 @@ impl<'a> DistinctIds<'a> {
 
 /// "train (3f2a9c1b)".
 pub fn title(reservation: &Reservation) -> String {
-    let id = short_id(&reservation.reservation_id);
-    printable(
-        &reservation
-            .name
-            .as_ref()
-            .map_or_else(|| id.to_owned(), |name| format!("{name} ({id})")),
-    )
+    titled(&reservation.reservation_id, reservation.name.as_deref())
+}
+
+pub fn titled(id: &str, name: Option<&str>) -> String {
+    let id = short_id(id);
+    printable(&name.map_or_else(|| id.to_owned(), |name| format!("{name} ({id})")))
 }
 
 /// The name or short id that selects the reservation on the command line.

@@ -23,6 +23,9 @@ fn api_with(all: Vec<Value>) -> Api {
             };
             return json!({"reservations": all.iter().filter(is_listed).collect::<Vec<_>>()});
         }
+        if request.starts_with("GET /v1/jobs") {
+            return json!({"title": "", "status": 404, "code": "no_route", "detail": "It is from before jobs."});
+        }
         let id = request.split('/').nth(3).unwrap();
         all.iter()
             .find(|one| one["reservation_id"] == id)

@@ -5,6 +5,7 @@
 
 pub mod capacity;
 pub mod disk;
+pub mod job;
 pub mod limits;
 pub mod reservation;
 #[cfg(feature = "server")]
@@ -46,6 +47,9 @@ pub struct Problem {
     /// The `failed` record that a refused reservation leaves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation_id: Option<String>,
+    /// The `failed` job that a refused job leaves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<String>,
 }
 
 impl From<&berth_core::facts::Note> for Note {

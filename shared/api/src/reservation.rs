@@ -142,6 +142,9 @@ pub struct Reservation {
     pub not_before: Option<Timestamp>,
     /// Until it starts, `duration_hours` is the most that it may get.
     pub min_duration_hours: Option<f64>,
+    /// The job of which it is a try, and the index of its task if that job is an array.
+    pub job_id: Option<String>,
+    pub task: Option<u32>,
     /// In rank order, while it holds them.
     pub hosts: Vec<Placement>,
     pub created_at: Timestamp,
@@ -286,6 +289,8 @@ impl Reservation {
             start_at: summary.resources.start.booked(),
             not_before: summary.resources.start.not_before(),
             min_duration_hours: summary.resources.min_lease.map(hours),
+            job_id: summary.job.as_ref().map(|job| job.job.to_string()),
+            task: summary.job.as_ref().and_then(|job| job.task),
             hosts: summary.seats().iter().map(Placement::from).collect(),
             created_at: summary.created_at,
             started_at: summary.started_at(),
@@ -318,7 +323,7 @@ impl Reservation {
     }
 }
 
-fn hours(time: SignedDuration) -> f64 {
+pub(crate) fn hours(time: SignedDuration) -> f64 {
     time.as_secs_f64() / 3600.0
 }
 

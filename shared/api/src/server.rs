@@ -6,6 +6,8 @@ mod changes;
 mod deadline;
 mod disks;
 mod hosts;
+mod job_files;
+mod jobs;
 mod limits;
 mod listing;
 mod maintenance;
@@ -52,6 +54,12 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))
         .routes(routes!(changes::promote))
+        .routes(routes!(jobs::submit, jobs::list))
+        .routes(routes!(jobs::show))
+        .routes(routes!(jobs::tries))
+        .routes(routes!(jobs::cancel))
+        .routes(routes!(job_files::files))
+        .routes(routes!(job_files::grant_folder))
         .routes(routes!(availability::availability))
         .routes(routes!(hosts::hosts))
         .routes(routes!(maintenance::drain))

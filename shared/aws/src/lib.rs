@@ -1,7 +1,8 @@
-//! berth's engine on the real services: DynamoDB, SQS, CloudWatch, EKS and GitHub.
+//! berth's engine on the real services: DynamoDB, SQS, S3, CloudWatch, EKS and GitHub.
 
 pub mod events;
 
+mod bucket;
 mod github;
 mod logs;
 mod metrics;
@@ -9,6 +10,7 @@ mod sdk;
 mod wake_queue;
 mod wiring;
 
+pub use self::bucket::S3Bucket;
 pub use self::logs::{log_as_json, log_as_json_to};
 pub use self::sdk::config_loader;
 pub use self::wiring::{

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use berth_core::ids::{PoolName, ReservationId};
+use berth_core::ids::{JobId, PoolName, ReservationId};
 use berth_engine::{Cause, WakeUp, Waker};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ struct Body {
     disks: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     refresh: BTreeSet<ReservationId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    jobs: BTreeSet<JobId>,
 }
 
 pub(crate) fn decode(body: &str) -> Option<WakeUp> {
@@ -23,11 +25,13 @@ pub(crate) fn decode(body: &str) -> Option<WakeUp> {
         pools,
         disks,
         refresh,
+        jobs,
     } = serde_json::from_str(body).ok()?;
     Some(WakeUp {
         pools,
         disks,
         refresh,
+        jobs,
     })
 }
 
@@ -44,6 +48,7 @@ impl Waker for WakeQueue {
             pools,
             disks,
             refresh,
+            jobs,
         }: WakeUp,
         delay: Duration,
     ) -> Result<(), Cause> {
@@ -51,6 +56,7 @@ impl Waker for WakeQueue {
             pools,
             disks,
             refresh,
+            jobs,
         })?;
         let mut request = self
             .client

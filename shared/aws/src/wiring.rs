@@ -12,6 +12,7 @@ use berth_engine::{Cause, Engine, ReservationService};
 use berth_store::DynamoTable;
 use berth_store::table::Table;
 
+use crate::bucket::S3Bucket;
 use crate::github::GitHubOverHttp;
 use crate::metrics;
 use crate::wake_queue::WakeQueue;
@@ -47,7 +48,11 @@ pub fn service_from_env(
     config: &SdkConfig,
     table: Arc<dyn Table>,
 ) -> Result<ReservationService, Cause> {
-    Ok(service(config, table, &required("BERTH_WAKE_QUEUE_URL")?))
+    let mut service = service(config, table, &required("BERTH_WAKE_QUEUE_URL")?);
+    if let Some(name) = optional("BERTH_JOB_BUCKET") {
+        service.bucket = Some(Arc::new(S3Bucket::new(config, &name)?));
+    }
+    Ok(service)
 }
 
 pub async fn engine_from_env(config: &SdkConfig, table: Arc<dyn Table>) -> Result<Engine, Cause> {

@@ -10,6 +10,9 @@ login() {
     env -i PATH="$PATH" ssh -n -F "$setup/ssh_config" -o BatchMode=yes -o ConnectTimeout=5 "$@" exit
 }
 
+# No node's command may start before every node has the job's folder.
+[ ! -e "$setup/job.sh" ] || [ -e /opt/berth/job/unpacked ]
+
 login -o HostName=127.0.0.1 berth-self
 
 # Each member is reached once. After a restart, a member that has been lost since must not hold this one back.

@@ -104,7 +104,23 @@ set -- -o PerSourcePenalties=no
 env -i "$sshd" -t -f "$setup/sshd_config" "$@" 2>/dev/null || set --
 
 env -i PATH="$PATH" BERTH_RESERVATION_ID="$BERTH_RESERVATION_ID" sh "$setup/warn.sh" &
-trap 'exec env -i PATH="$PATH" sh "$setup/stop.sh"' TERM INT
+runner=
+if [ -e "$setup/job.sh" ]; then
+    env -i PATH="$PATH" sh "$setup/job.sh" &
+    runner=$!
+fi
+
+stop() {
+    if [ -n "$runner" ]; then
+        : >/opt/berth/job/stop
+        wait "$runner" || true
+    fi
+    exec env -i PATH="$PATH" sh "$setup/stop.sh"
+}
+
+trap stop TERM INT
 # Waiting, rather than exec, lets this shell reap the orphans of every session.
 env -i "$sshd" -D -e -f "$setup/sshd_config" "$@" &
 wait $!
+# A job's pod restarts only a container that fails.
+[ -z "$runner" ]

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Replaces start.sh when the pod is deleted: sends the user's programs SIGTERM, and waits for them.
 # The kernel kills whatever is left when this exits, and the kubelet does when the grace period ends.
+# job.sh runs it too, as `stop.sh term` and then `stop.sh kill`, while the pod stays.
 #
 # A "handler" is a program that catches, blocks or ignores SIGTERM, so it may be saving its work. Signalling everything
 # at once would kill it halfway: by SIGHUP when its terminal closes, or by SIGPIPE when its output's reader dies.
@@ -8,8 +9,9 @@
 #     tmux new 'python train.py | grep loss'
 # python is signalled first, and the shell and grep only after it.
 
-# Anywhere but as a container's first process, this would signal programs that are not the pod's.
-[ $$ = 1 ] || exit 0
+# Anywhere but in a pod, this would signal programs that are not the pod's.
+mode=${1-}
+[ $$ = 1 ] || { [ -n "$mode" ] && [ -e /opt/berth/job/started ]; } || exit 0
 
 # Bits in the signal masks of /proc/PID/stat.
 sigterm=$((1 << 14))
@@ -53,9 +55,10 @@ is_interactive_shell() {
 
 # Fails for what only carries the user's programs. Those are never signalled, and never waited for.
 is_program() {
-    [ "$pid" != 1 ] || return 1
+    # berth's own scripts are in the first process's session, and every login has another.
+    [ "$pid" != 1 ] && [ "$session" != 1 ] || return 1
     case $name in
-    sshd | sshd-* | tmux | tmux:* | screen | SCREEN | sudo | su | tee) return 1 ;;
+    sshd | sshd-* | tmux | tmux:* | screen | SCREEN | sudo | su | tee | berth-task) return 1 ;;
     esac
     ! is_interactive_shell
 }
@@ -169,6 +172,11 @@ wait_for_programs() {
 spared=
 awaited=
 find_programs
+if [ "$mode" = kill ]; then
+    # shellcheck disable=SC2086 # The list is meant to be split.
+    kill -KILL $programs 2>/dev/null
+    exit 0
+fi
 choose_spared
 signal_programs
 wait_for_programs

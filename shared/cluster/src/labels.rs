@@ -20,6 +20,11 @@ pub const AUTHORIZED_KEYS: &str = "berth.dev/authorized-keys";
 pub const EXPIRES_AT: &str = "berth.dev/expires-at";
 pub const SHELL_REVISION: &str = "berth.dev/shell-revision";
 
+/// Not empty once a job's command must stop.
+pub const JOB_STOP: &str = "berth.dev/job-stop";
+/// On the Secret that holds a job's grant. The grant itself is only in the Secret's data.
+pub const GRANT_EXPIRES_AT: &str = "berth.dev/grant-expires-at";
+
 /// An operator's annotation on a node: the time after which it may be gone.
 pub const AVAILABLE_UNTIL: &str = "berth.dev/available-until";
 
@@ -29,3 +34,9 @@ pub const FENCE: &str = "berth.dev/fence";
 // Init containers, whose termination messages are their reports.
 pub const EFA_CHECK: &str = "efa-check";
 pub const IMAGE_CHECK: &str = "image-check";
+
+pub const SHELL: &str = "shell";
+
+// A job's helpers, whose termination messages are their reports too.
+pub const JOB_WATCH: &str = "job-watch";
+pub const JOB_STORE: &str = "job-store";

@@ -8,6 +8,8 @@ pub mod manifests;
 
 #[cfg(feature = "api-server")]
 mod api_server;
+#[cfg(feature = "api-server")]
+mod job_reports;
 mod labels;
 #[cfg(feature = "api-server")]
 mod observe;
@@ -20,8 +22,9 @@ use async_trait::async_trait;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
-use berth_core::lifecycle::{PodState, PodView};
+use berth_core::lifecycle::{JobView, PodState, PodView};
 use berth_core::reservation::Record;
+use jiff::Timestamp;
 
 #[cfg(feature = "api-server")]
 pub use self::api_server::ApiServer;
@@ -56,6 +59,8 @@ pub struct Object {
     pub host_key: Option<String>,
     /// On a Service: the NodePort that Kubernetes assigned.
     pub node_port: Option<u16>,
+    /// On the Secret that holds a job's grant.
+    pub grant_expires_at: Option<Timestamp>,
 }
 
 /// A reservation's pod and its state.
@@ -86,8 +91,8 @@ impl PodList {
     /// Whether the pod has changed since this list in a way that may need action. Normal startup
     /// stages need none.
     pub fn finds_news_in(&self, pod: &SeenPod) -> bool {
-        !matches!(pod.view.state, PodState::Gated | PodState::Starting(_))
-            && !self.pods.contains(pod)
+        let is_starting = matches!(pod.view.state, PodState::Gated | PodState::Starting(_));
+        (!is_starting || pod.view.job != JobView::default()) && !self.pods.contains(pod)
     }
 }
 

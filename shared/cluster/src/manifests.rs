@@ -1,6 +1,7 @@
 //! Builds the Secret, Services and pods of one attempt. They depend only on the record.
 
 mod environment;
+mod job;
 mod placeholder;
 mod pod;
 mod secret;
@@ -11,6 +12,7 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::fleet::taints;
+use berth_core::job::{JobTry, Program};
 use berth_core::reservation::{Allocation, Record, Seat, Summary};
 pub use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, Service, Toleration};
@@ -19,6 +21,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+pub use self::job::{Grant, grant, grant_name};
 pub use self::placeholder::{keep_off_marker, placeholder_priority_class, placeholders};
 pub use self::secret::{KeyError, KeyPair, SshKeys};
 pub use self::storage::volume;
@@ -199,7 +202,7 @@ pub fn new_volume(record: &Record, installation: &Installation) -> Option<Persis
 
 /// The annotations that change while a pod runs. The pod reads them as files, and one patch updates
 /// them together.
-pub(crate) fn live_annotations(record: &Record) -> [(&'static str, String); 3] {
+pub(crate) fn live_annotations(record: &Record) -> Vec<(&'static str, String)> {
     let authorized_keys = record
         .workload
         .keys
@@ -210,14 +213,18 @@ pub(crate) fn live_annotations(record: &Record) -> [(&'static str, String); 3] {
         .summary
         .expires_at()
         .map(|end| end.as_second().to_string());
-    [
+    let mut annotations = vec![
         (labels::AUTHORIZED_KEYS, authorized_keys),
         (labels::EXPIRES_AT, expires_at.unwrap_or_default()),
         (
             labels::SHELL_REVISION,
             record.summary.shell_revision.to_string(),
         ),
-    ]
+    ];
+    if let Some(job) = &record.summary.job {
+        annotations.push((labels::JOB_STOP, job.stop.map_or("", |_| "stop").to_owned()));
+    }
+    annotations
 }
 
 fn ranks_on_pod_network(summary: &Summary) -> impl Iterator<Item = usize> {
@@ -314,6 +321,14 @@ impl<'a> Attempt<'a> {
             installation,
             name: attempt_name(&record.summary, installation),
         })
+    }
+
+    fn job(&self) -> Option<(&'a JobTry, &'a Program)> {
+        self.record
+            .summary
+            .job
+            .as_ref()
+            .zip(self.record.workload.program.as_ref())
     }
 
     fn is_group(&self) -> bool {

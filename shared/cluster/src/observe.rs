@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_core::lifecycle::{PodState, PodView, Stage};
 
 use crate::wire::{self, Cause, ContainerStatus, Metadata, Pod, PodStatus, Volume};
-use crate::{Object, ObjectKind, SeenPod, labels};
+use crate::{Object, ObjectKind, SeenPod, job_reports, labels};
 
 /// `EX_CONFIG`, the exit code of `start.sh` when the image lacks something that it needs.
 const UNUSABLE_IMAGE_EXIT: i32 = 78;
@@ -27,12 +27,16 @@ pub(crate) fn object(
         rank: number(labels::RANK),
         host_key: metadata.annotations.get(labels::HOST_KEY).cloned(),
         node_port,
+        grant_expires_at: metadata
+            .annotations
+            .get(labels::GRANT_EXPIRES_AT)
+            .and_then(|time| time.parse().ok()),
     })
 }
 
 pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
     let object = object(ObjectKind::Pod, &pod.metadata, None)?;
-    let shell = pod.status.container_statuses.first();
+    let shell = container(pod, labels::SHELL);
     let revision = pod
         .metadata
         .annotations
@@ -44,15 +48,29 @@ pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
     let view = PodView {
         rank: object.rank?,
         state: state(pod),
-        is_check_failing: efa_check.and_then(container_failure).is_some(),
+        is_check_failing: first_failure(&pod.status).is_some_and(|(container, _)| {
+            container.name == labels::EFA_CHECK || is_job_helper(container)
+        }),
         stop_by: pod.metadata.deletion_timestamp,
         restarts: shell.map_or(0, |shell| shell.restart_count),
         last_exit: shell.and_then(last_exit).map(|exit| exit.reason.clone()),
         shell_revision: revision.unwrap_or_default(),
         efa_report: efa_check.and_then(check_report),
         image_report: image_check.and_then(check_report),
+        job: job_reports::view(pod),
     };
     Some(SeenPod { object, view })
+}
+
+pub(crate) fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
+    pod.status
+        .container_statuses
+        .iter()
+        .find(|container| container.name == name)
+}
+
+fn is_job_helper(container: &ContainerStatus) -> bool {
+    [labels::JOB_WATCH, labels::JOB_STORE].contains(&container.name.as_str())
 }
 
 fn init_container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
@@ -84,10 +102,7 @@ fn state(
     };
     let disruption =
         condition("DisruptionTarget", "True").map(|cause| describe(&cause.reason, &cause.message));
-    let mut containers = status
-        .init_container_statuses
-        .iter()
-        .chain(&status.container_statuses);
+    let is_running = |container: &ContainerStatus| container.state.running.is_some();
     if metadata.deletion_timestamp.is_some() {
         PodState::Terminating(disruption)
     } else if has_finished(status) {
@@ -112,19 +127,13 @@ fn state(
         refusal.map_or(PodState::Starting(Stage::Scheduling), |cause| {
             PodState::Unschedulable(cause.message.clone())
         })
-    } else if let Some(failure) = containers.find_map(container_failure) {
+    } else if let Some((_, failure)) = first_failure(status) {
         failure
-    } else if status
-        .container_statuses
-        .iter()
-        .any(|shell| shell.state.running.is_some())
+    } else if !status.container_statuses.is_empty()
+        && status.container_statuses.iter().all(is_running)
     {
         PodState::Starting(Stage::StartingShell)
-    } else if status
-        .init_container_statuses
-        .iter()
-        .any(|check| check.state.running.is_some())
-    {
+    } else if status.init_container_statuses.iter().any(is_running) {
         PodState::Starting(Stage::CheckingEfa)
     } else if condition("PodReadyToStartContainers", "False").is_some() {
         PodState::Starting(Stage::MountingVolumes)
@@ -148,6 +157,14 @@ pub(crate) fn zone(volume: Volume) -> Option<String> {
     } else {
         None
     }
+}
+
+fn first_failure(status: &PodStatus) -> Option<(&ContainerStatus, PodState)> {
+    let mut containers = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses);
+    containers.find_map(|container| Some((container, container_failure(container)?)))
 }
 
 fn container_failure(container: &ContainerStatus) -> Option<PodState> {
@@ -176,14 +193,18 @@ fn container_failure(container: &ContainerStatus) -> Option<PodState> {
             "it lacks /bin/sh. Use an image that has a shell.".into(),
         ));
     }
-    if exit.exit_code != 0 && container.restart_count > TOLERATED_RESTARTS {
+    // A job's helper exits to report a failed transfer, which says nothing of the host.
+    if exit.exit_code != 0
+        && container.restart_count > TOLERATED_RESTARTS
+        && !is_job_helper(container)
+    {
         let reason = format!("{}, exit code {}", exit.reason, exit.exit_code);
         return Some(PodState::Crashing(describe(&reason, &exit.message)));
     }
     None
 }
 
-fn last_exit(container: &ContainerStatus) -> Option<&Cause> {
+pub(crate) fn last_exit(container: &ContainerStatus) -> Option<&Cause> {
     container
         .state
         .terminated

@@ -246,6 +246,7 @@ fn granted(mut request: Value, instance_type: &str, settings: &Settings) -> Reco
         .command
         .request;
     let submission = Submission {
+        job: None,
         id: "Snapshot-1".into(),
         name: None,
         caller: Caller::named(OWNER),

@@ -6,6 +6,7 @@
 //! functions, dry runs and `berth plan` cannot differ.
 
 pub mod amend;
+pub mod job;
 
 mod change;
 mod decision;
@@ -13,6 +14,7 @@ mod draft;
 mod failed_attempt;
 mod fingerprint;
 mod intake;
+mod job_try;
 mod outbox;
 mod transitions;
 mod validate;

@@ -8,6 +8,7 @@ mod calendar;
 mod efa;
 mod event;
 mod failure;
+mod job;
 mod lists;
 mod obstacle;
 mod refusal;
@@ -19,7 +20,7 @@ use std::fmt;
 
 pub use self::event::fate_of_files;
 use crate::facts::{
-    Alternative, Code, EfaVerdict, Event, Failure, NoEfa, Note, Obstacle, Progress,
+    Alternative, Code, EfaVerdict, Event, Failure, JobNews, NoEfa, Note, Obstacle, Progress,
     QuarantineCause, Refusal, WaitReason, Warning,
 };
 
@@ -52,6 +53,7 @@ explained! {
     Warning => warning::warning,
     Failure => failure::failure,
     Event => event::event,
+    JobNews => job::news,
     EfaVerdict => efa::verdict,
 }
 

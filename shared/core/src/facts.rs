@@ -6,6 +6,7 @@ mod efa;
 mod event;
 mod failure;
 mod few;
+mod job;
 mod note;
 mod obstacle;
 mod refusal;
@@ -18,6 +19,7 @@ pub use self::efa::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, NoEfa};
 pub use self::event::Event;
 pub use self::failure::{DiskLoss, Failure, QuarantineCause};
 pub use self::few::Few;
+pub use self::job::{JobError, JobNews, JobStop};
 pub use self::note::{Code, Note};
 pub use self::obstacle::{Obstacle, ObstacleCause};
 pub use self::refusal::{

@@ -93,6 +93,7 @@ impl World {
         };
         let number = self.arrivals + 1;
         let submission = Submission {
+            job: None,
             id: format!("r{number}").into(),
             name: None,
             caller: Caller::named(&user_id.unwrap_or_default()),

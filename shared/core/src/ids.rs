@@ -126,6 +126,24 @@ id! {
     MessageId
 }
 
+id! {
+    /// A job's whole id.
+    JobId
+}
+
+impl JobId {
+    /// The id of a job whose message has none. A repeat of the message gets the same id.
+    pub fn derived_from(message_id: &MessageId) -> Self {
+        Self(ReservationId::derived_from(message_id).0)
+    }
+
+    /// The first eight characters of a UUID, and any other id whole.
+    pub fn short(&self) -> &str {
+        let start = self.0.get(..8).filter(|_| Uuid::try_parse(self).is_ok());
+        start.unwrap_or(self)
+    }
+}
+
 impl ReservationId {
     /// The id of a reservation whose request has none. A repeat of the message gets the same id.
     pub fn derived_from(message_id: &MessageId) -> Self {

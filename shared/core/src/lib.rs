@@ -24,6 +24,7 @@ pub mod variables;
 // What users ask for, and what they hold.
 pub mod disk;
 pub mod efa;
+pub mod job;
 pub mod pool;
 pub mod request;
 pub mod reservation;

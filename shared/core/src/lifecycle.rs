@@ -6,6 +6,7 @@
 mod blame;
 mod efa_verdict;
 mod inspection;
+mod job;
 mod observed;
 mod running;
 mod starting;
@@ -16,7 +17,7 @@ use jiff::Timestamp;
 
 pub use self::blame::refused_by_cluster;
 pub use self::inspection::Inspection;
-pub use self::observed::{Observed, PodState, PodView};
+pub use self::observed::{CommandEnd, JobView, Observed, PodState, PodView, TransferError};
 pub use self::step::Step;
 use crate::decide::Change;
 use crate::facts::Failure;
@@ -47,7 +48,7 @@ pub fn next_step(summary: &Summary, seen: Observed, settings: &Settings, now: Ti
         State::Preparing { allocation } => {
             starting::next_step(summary, allocation, seen, timing, now)
         }
-        State::Active { allocation, .. } => running::next_step(summary, allocation, seen),
+        State::Active { allocation, .. } => running::next_step(summary, allocation, seen, now),
         State::Queued {
             releasing: Some(allocation),
             ..

@@ -6,6 +6,7 @@ mod body;
 mod command;
 mod disks;
 mod fields;
+mod job;
 mod json;
 mod reserve;
 
@@ -14,6 +15,7 @@ pub use self::command::{
     Amend, Amendment, Command, DEFAULT_LEASE, Message, Request, Reserve, Target,
 };
 pub use self::disks::DiskAction;
+pub use self::job::{CancelJob, JobRequest, SubmitJob, checked_job_id};
 
 #[cfg(test)]
 mod tests;

@@ -12,13 +12,13 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use self::duration::DAY;
-pub use self::sections::{Access, Depth, Efa, Hosts, Limits, SshAddress, Timing};
+pub use self::sections::{Access, Depth, Efa, Hosts, Jobs, Limits, SshAddress, Timing};
 pub use self::storage::{Mount, Pods, PullPolicy, Storage};
 pub use self::teams::Team;
 use crate::fleet::catalogue::{Catalogue, CatalogueError, InstanceType, ec2_name};
 use crate::fleet::host;
 use crate::ids::PoolName;
-use crate::names::is_label_key;
+use crate::names::{is_image_reference, is_label_key};
 
 /// Checked settings.
 #[derive(Clone, Debug)]
@@ -30,6 +30,7 @@ pub struct Settings {
     pub efa: Efa,
     pub storage: Storage,
     pub pods: Pods,
+    pub jobs: Jobs,
     pub teams: BTreeMap<String, Team>,
     pub catalogue: Catalogue,
     /// Values that may not be applied any more, each with the way out.
@@ -46,6 +47,7 @@ struct Document {
     efa: Efa,
     storage: Storage,
     pods: Pods,
+    jobs: Jobs,
     teams: BTreeMap<String, Team>,
     catalogue: toml::Table,
 }
@@ -72,6 +74,7 @@ impl Settings {
             efa,
             storage,
             pods,
+            jobs,
             teams,
             catalogue,
         } = toml::from_str(text)?;
@@ -84,6 +87,7 @@ impl Settings {
             efa,
             storage,
             pods,
+            jobs,
             teams,
             catalogue,
             harms: Vec::new(),
@@ -154,9 +158,20 @@ impl Settings {
                  only the record stops a late copy from starting the reservation again",
             ),
             (
-                !["https://", "http://"]
-                    .iter()
-                    .any(|scheme| access.github_url.starts_with(scheme)),
+                !self
+                    .jobs
+                    .helper_image
+                    .as_deref()
+                    .is_none_or(is_image_reference),
+                "jobs.helper_image must name an image that has Python, such as \
+                 \"python:3.12-slim\"",
+            ),
+            (
+                !self.jobs.s3_endpoint.as_deref().is_none_or(is_plain_url),
+                "jobs.s3_endpoint must begin with https:// or http://, and have no space, ? or #",
+            ),
+            (
+                !has_web_scheme(&access.github_url),
                 "access.github_url must begin with https:// or http://",
             ),
             (
@@ -264,4 +279,15 @@ mod tests {
             assert!(error.contains(fault), "{error}");
         }
     }
+}
+
+fn has_web_scheme(url: &str) -> bool {
+    url.starts_with("https://") || url.starts_with("http://")
+}
+
+fn is_plain_url(url: &str) -> bool {
+    has_web_scheme(url)
+        && url
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !"?#".contains(c))
 }

@@ -31,7 +31,7 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(), EngineError> {
         let summary = &record.summary;
-        let pods = match self.create_objects(record).await {
+        let pods = match self.create_objects(record, settings).await {
             Err(EngineError::Cluster(ClusterError::Refused(error))) => {
                 self.service
                     .update(
@@ -59,10 +59,17 @@ impl Engine {
     }
 
     /// Returns the pods that were created.
-    async fn create_objects(&self, record: &Record) -> Result<Vec<Object>, EngineError> {
+    async fn create_objects(
+        &self,
+        record: &Record,
+        settings: &Settings,
+    ) -> Result<Vec<Object>, EngineError> {
         let installation = self.cluster.installation();
         if let Some(pvc) = manifests::new_volume(record, installation) {
             self.cluster.create_volume(&pvc).await?;
+        }
+        if let Some(secret) = self.grant_secret(record, settings).await? {
+            self.cluster.create(&secret).await?;
         }
         let mut objects = Vec::new();
         for manifest in manifests::build(record, installation, &SshKeys::generate()?) {

@@ -23,6 +23,8 @@ pub enum EngineError {
     Contended,
     #[error("GitHub request for ssh keys failed")]
     GitHub(#[source] Cause),
+    #[error("S3 request failed")]
+    Bucket(#[source] Cause),
     #[error("an event consumer failed")]
     Consumer(#[source] Cause),
     /// A write that was under way may still have landed.

@@ -14,6 +14,7 @@ mod apply;
 mod concurrently;
 mod deadline;
 mod error;
+mod grants;
 mod inventory;
 mod ports;
 mod processor;
@@ -27,13 +28,15 @@ use std::sync::Arc;
 use berth_cluster::Cluster;
 pub use berth_store::table::Key;
 pub use berth_store::{
-    Backoff, BadItem, LedgerPlace, LedgerQuery, Removal, Repair, SettingsAndPools, StoreError,
-    Stored,
+    Backoff, BadItem, JobPage, LedgerPlace, LedgerQuery, Removal, Repair, SettingsAndPools,
+    StoreError, Stored, TryPage,
 };
 
 pub use self::deadline::Deadline;
 pub use self::error::{Cause, EngineError, with_causes};
-pub use self::ports::{Clock, EventConsumer, GitHub, Meter, WakeUp, Waker};
+pub use self::ports::{
+    Bucket, Clock, EventConsumer, GitHub, Meter, ObjectPage, UploadForm, WakeUp, Waker,
+};
 pub use self::processor::{Batch, Delivery, Handled, Processed, Translator, Unhandled};
 pub use self::queries::{Queries, Standing};
 pub use self::reconciler::Trigger;

@@ -1,13 +1,15 @@
 //! What the engine needs from outside, apart from the table and the cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_core::decide::PublishedEvent;
-use berth_core::ids::{PoolName, ReservationId};
+use berth_core::ids::{JobId, PoolName, ReservationId};
+use berth_core::job::Job;
 use berth_core::metrics::Metric;
+use berth_core::reservation::Summary;
 use jiff::Timestamp;
 
 use crate::error::Cause;
@@ -26,6 +28,40 @@ pub trait GitHub: Send + Sync {
     async fn keys(&self, base_url: &str, user: &str) -> Result<Option<String>, Cause>;
 }
 
+/// The bucket that holds jobs' files. berth only signs for it and lists it, and never carries the
+/// bytes.
+#[async_trait]
+pub trait Bucket: Send + Sync {
+    /// A grant to write any object under the prefix. `endpoint` is where its holder reaches S3, if
+    /// not where the functions do.
+    async fn upload_form(&self, prefix: &str, endpoint: Option<&str>) -> Result<UploadForm, Cause>;
+
+    /// A grant to read one object.
+    async fn download_url(&self, key: &str, endpoint: Option<&str>) -> Result<String, Cause>;
+
+    /// The first objects under the prefix whose keys come after `after`, in order.
+    async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: u16,
+    ) -> Result<ObjectPage, Cause>;
+}
+
+/// S3's signed form. An upload posts these fields, then `key`, then `file`.
+#[derive(Clone)]
+pub struct UploadForm {
+    pub url: String,
+    pub fields: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ObjectPage {
+    /// Keys and sizes.
+    pub objects: Vec<(String, u64)>,
+    pub has_more: bool,
+}
+
 /// Asks for a reconciler before the next tick. A lost wake-up costs only time.
 #[async_trait]
 pub trait Waker: Send + Sync {
@@ -40,6 +76,7 @@ pub struct WakeUp {
     pub disks: bool,
     /// For [`EventConsumer::refresh`].
     pub refresh: BTreeSet<ReservationId>,
+    pub jobs: BTreeSet<JobId>,
 }
 
 impl WakeUp {
@@ -47,6 +84,23 @@ impl WakeUp {
         Self {
             pools: pools.into_iter().collect(),
             ..Self::default()
+        }
+    }
+
+    /// For a reservation's pool, and for its job if it has one.
+    pub fn for_reservation(summary: &Summary) -> Self {
+        let jobs = summary.job.iter().map(|job| job.job.clone()).collect();
+        Self {
+            jobs,
+            ..Self::for_pools(summary.pool().cloned())
+        }
+    }
+
+    pub fn for_job(job: &Job) -> Self {
+        let pool = (!job.is_refused()).then(|| job.resources.kind.pool.clone());
+        Self {
+            jobs: [job.id.clone()].into(),
+            ..Self::for_pools(pool)
         }
     }
 
@@ -65,6 +119,7 @@ impl WakeUp {
         self.pools.extend(other.pools);
         self.disks |= other.disks;
         self.refresh.extend(other.refresh);
+        self.jobs.extend(other.jobs);
     }
 }
 

@@ -5,6 +5,7 @@ mod cluster_access;
 
 use async_trait::async_trait;
 use berth_core::decide::Submission;
+use berth_core::decide::job::JobSubmission;
 use berth_core::facts::{AccessError, Note, Refusal};
 use berth_core::identity::Caller;
 use berth_core::ids::{MessageId, ReservationId};
@@ -148,6 +149,12 @@ impl Engine {
             // A refusal gets a receipt and is logged, but an invalid message has no place other
             // than the queue.
             Command::Disk(request) => Ok(batch.change_disk(&request?, &sender).await?),
+            Command::SubmitJob(submit) => {
+                let submission =
+                    JobSubmission::new(submit, &sender.message_id, sender.caller.clone());
+                batch.submit_job(submission, &sender).await
+            }
+            Command::CancelJob(command) => batch.cancel_job(&command?, &sender).await,
         }
     }
 }

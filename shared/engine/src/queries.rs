@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_core::decide::amend;
+use berth_core::decide::job::{self, Template};
 use berth_core::disk::Disk;
-use berth_core::facts::Refusal;
+use berth_core::facts::{JobError, Refusal};
 use berth_core::health::Health;
 use berth_core::identity::Caller;
-use berth_core::ids::{DiskId, OwnerId, PoolName, ReservationId};
+use berth_core::ids::{DiskId, JobId, OwnerId, PoolName, ReservationId};
+use berth_core::job::Job;
 use berth_core::planner;
 use berth_core::pool::{LiveReservations, Pool, Waiting};
 use berth_core::request::Target;
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
-use berth_store::{BadItem, LedgerQuery, SettingsAndPools, Store, StoreError, Stored};
+use berth_store::{
+    BadItem, JobPage, LedgerQuery, SettingsAndPools, Store, StoreError, Stored, TryPage,
+};
 use jiff::Timestamp;
 
 /// A read-only view of the table.
@@ -180,6 +184,56 @@ impl Queries<'_> {
         query: &mut LedgerQuery<'_>,
     ) -> Result<Vec<Summary>, StoreError> {
         self.store.next_ended(query).await
+    }
+
+    /// A job, if this caller may see it.
+    pub async fn look_up_job(
+        &self,
+        id: &JobId,
+        caller: &Caller,
+    ) -> Result<Result<Stored<Job>, Refusal>, StoreError> {
+        Ok(match self.store.job(id).await? {
+            Some(stored) => job::authorize(&stored.value, caller).map(|()| stored),
+            None => Err(JobError::NotFound { id: id.to_string() }.into()),
+        })
+    }
+
+    pub async fn job_template(&self, id: &JobId) -> Result<Template, StoreError> {
+        self.store.job_template(id).await
+    }
+
+    /// One owner's jobs that have not ended, or everyone's.
+    pub async fn live_jobs(&self, owner: Option<&OwnerId>) -> Result<Vec<Job>, StoreError> {
+        let jobs = self
+            .store
+            .jobs(&self.store.live_job_ids(owner).await?)
+            .await?;
+        Ok(jobs
+            .into_values()
+            .flatten()
+            .map(|stored| stored.value)
+            .collect())
+    }
+
+    /// One page of an owner's jobs, or of everyone's. `after` is the last page's `next`.
+    pub async fn job_page(
+        &self,
+        owner: Option<&OwnerId>,
+        after: Option<&str>,
+        limit: u16,
+    ) -> Result<JobPage, StoreError> {
+        self.store.job_page(owner, after, limit).await
+    }
+
+    /// One page of a task's tries, or of all the job's.
+    pub async fn try_page(
+        &self,
+        id: &JobId,
+        task: Option<u32>,
+        after: Option<&str>,
+        limit: u16,
+    ) -> Result<TryPage, StoreError> {
+        self.store.try_page(id, task, after, limit).await
     }
 
     pub async fn disk(&self, id: &DiskId) -> Result<Option<Stored<Disk>>, StoreError> {

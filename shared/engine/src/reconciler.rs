@@ -11,6 +11,7 @@ mod expire;
 mod follow;
 mod health;
 mod inspect;
+mod jobs;
 mod placeholders;
 mod report;
 mod round;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use berth_store::PoolRead;
 
 use self::expire::Reading;
+use self::jobs::Tries;
 pub(crate) use self::report::Report;
 use self::round::Round;
 use self::run::Run;
@@ -83,6 +85,9 @@ impl Engine {
             Trigger::Tick => self.tick(&state, run).await,
             Trigger::Wake(wake_up) => self.answer_wake_up(wake_up, run).await,
         };
+        if !(Tries::of(&pools).is_empty() && round.job_pools.is_empty()) {
+            watch.lengthen_for_jobs();
+        }
         self.follow(pools, round, watch, run).await;
         // Consumers come last, so that a slow or failing one costs no lease and no health report.
         if trigger == Trigger::Tick {
@@ -93,10 +98,14 @@ impl Engine {
     }
 
     async fn answer_wake_up(&self, wake_up: &WakeUp, run: &mut Run) -> (Vec<PoolRead>, Round) {
+        // Jobs come first, so that the round has their new tries.
+        run.due_jobs.clone_from(&wake_up.jobs);
+        let mut woken = self.advance_due_jobs(&[], run).await;
+        woken.extend(wake_up.pools.iter().cloned());
         let names = run
             .pools
             .iter()
-            .filter(|&pool| wake_up.disks || wake_up.pools.contains(pool));
+            .filter(|&pool| wake_up.disks || woken.contains(pool));
         let wanted = names
             .map(|pool| (pool.clone(), Reading::WholeIfQueued))
             .collect();

@@ -7,7 +7,9 @@ mod admin;
 mod amend;
 mod calendar;
 mod disks;
+mod jobs;
 mod reserve;
+mod submit;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use std::time::Duration;
 
 use berth_core::decide::{Change, Decision, PublishedEvent, decide};
 use berth_core::identity::Caller;
-use berth_core::ids::MessageId;
+use berth_core::ids::{MessageId, ReservationId};
 use berth_core::request::keys::{GitHubReply, Logins};
 use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
@@ -25,9 +27,10 @@ use jiff::Timestamp;
 
 pub use self::admin::Maintenance;
 pub use self::amend::Amended;
+pub(crate) use self::jobs::Advanced;
 pub use self::reserve::Reserved;
 use crate::error::{EngineError, with_causes};
-use crate::ports::{Clock, EventConsumer, GitHub, WakeUp, Waker};
+use crate::ports::{Bucket, Clock, EventConsumer, GitHub, WakeUp, Waker};
 use crate::queries::Queries;
 
 pub(crate) const TRIES: u32 = 8;
@@ -39,6 +42,7 @@ pub struct ReservationService {
     pub github: Arc<dyn GitHub>,
     pub waker: Arc<dyn Waker>,
     pub consumers: Vec<Arc<dyn EventConsumer>>,
+    pub bucket: Option<Arc<dyn Bucket>>,
 }
 
 /// Who sent a command, and in which message.
@@ -53,7 +57,7 @@ pub struct Sender {
 }
 
 impl ReservationService {
-    /// A service on the machine's clock, with no event consumers.
+    /// A service on the machine's clock, with no event consumers and no bucket.
     pub fn new(table: Arc<dyn Table>, github: Arc<dyn GitHub>, waker: Arc<dyn Waker>) -> Self {
         Self {
             store: Store::new(table),
@@ -61,6 +65,7 @@ impl ReservationService {
             github,
             waker,
             consumers: Vec::new(),
+            bucket: None,
         }
     }
 
@@ -140,6 +145,32 @@ impl ReservationService {
             self.commit(decision, Basis::Record(&before), settings)
                 .await
                 .map(Some)
+        })
+        .await
+    }
+
+    /// Makes a change that suits any state of the record, unless it would change nothing. Says whether
+    /// it did.
+    async fn change_record(
+        &self,
+        id: &ReservationId,
+        change: &Change,
+        settings: &Settings,
+    ) -> Result<bool, EngineError> {
+        self.retry(id, || async {
+            let before = match self.store.record(id).await {
+                Ok(Some(before)) => before,
+                // One damaged record must not hold up a calendar or a job. The audit names it.
+                Ok(None) | Err(StoreError::BadItem(_)) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            };
+            let decision = decide(&before.value, change.clone(), settings, self.now());
+            if *decision.record() == before.value {
+                return Ok(false);
+            }
+            self.commit(decision, Basis::Record(&before), settings)
+                .await?;
+            Ok(true)
         })
         .await
     }

@@ -22,6 +22,7 @@ pub(crate) enum ClientRefusal {
         total: u32,
     },
     KindNotLowerCase,
+    JobWithVersion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +84,11 @@ impl ClientRefusal {
                 format!(
                     "Messages came for only {came} of the group's {total} nodes. Reserve again."
                 ),
+            ),
+            Self::JobWithVersion => Note::new(
+                Code::InvalidRequest,
+                "A message with a version is read as gpu-dev's, which has no jobs. Take version \
+                 out of it.",
             ),
             Self::KindNotLowerCase => Note::new(
                 Code::UnknownKind,

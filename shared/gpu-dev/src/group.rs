@@ -190,6 +190,7 @@ impl GroupState {
         };
         if let Some(refusal) = &self.refusal {
             return Submission {
+                job: None,
                 id,
                 name: None,
                 caller,
@@ -203,6 +204,7 @@ impl GroupState {
                 .extend(self.warnings.iter().cloned().map(Warning::Rendered));
         }
         Submission {
+            job: None,
             id,
             name: reserve.name,
             caller,

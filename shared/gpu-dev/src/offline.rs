@@ -74,6 +74,7 @@ impl Reader {
         if group.owner != caller.owner || !group.add(request) {
             let refusal = Err(ClientRefusal::ContradictsGroup.into());
             return Reading::Misfit(Submission {
+                job: None,
                 id: request.node.id.clone(),
                 name: None,
                 caller,

@@ -70,6 +70,11 @@ impl Translator for ClientTranslator {
                         .await?
                 }
                 Command::Disk(request) => batch.change_disk(&request?, &sender).await?,
+                Command::SubmitJob(_) | Command::CancelJob(_) => {
+                    return Err(Unhandled::Unanswerable(
+                        ClientRefusal::JobWithVersion.into(),
+                    ));
+                }
                 Command::Reserve(_) => {
                     return Err(Unhandled::Unanswerable(
                         ClientRefusal::KindNotLowerCase.into(),

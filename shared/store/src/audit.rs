@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use berth_core::decide::PublishedEvent;
+use berth_core::decide::job::Template;
 use berth_core::disk::Disk;
 use berth_core::fleet::block::{FailedStart, HostBlock, Window};
 use berth_core::fleet::host::Host;
 use berth_core::health::Health;
 use berth_core::ids::ReservationId;
+use berth_core::job::{Job, Try};
 use berth_core::pool::{Slot, Waiting};
 use berth_core::reservation::{Record, Summary};
 use serde_json::Value;
@@ -93,6 +95,10 @@ pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
         ItemKind::FailedStart => item.view::<FailedStart>().map(drop),
         ItemKind::Watcher => item.view::<Watcher>().map(drop),
         ItemKind::Event => item.view::<PublishedEvent>().map(drop),
+        ItemKind::Job => item.read::<Job>().map(drop),
+        ItemKind::JobTemplate => item.read::<Template>().map(drop),
+        ItemKind::JobTry => item.view::<Try>().map(drop),
+        ItemKind::JobIndex => Ok(()),
         ItemKind::Other => item.view::<Value>().map(drop),
     }
 }

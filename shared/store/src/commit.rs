@@ -11,6 +11,7 @@ use crate::calendar::PoolUpdate;
 use crate::disks::{self, StoredDisks};
 use crate::error::{BadItem, StoreError};
 use crate::items::{Head, OwnedId, Receipt, Stored, Usage};
+use crate::jobs::JobUpdate;
 use crate::outbox::event_write;
 use crate::schema::Persist;
 use crate::snapshot::digest;
@@ -26,6 +27,8 @@ pub enum Basis<'a> {
         disks: Option<&'a StoredDisks>,
         /// For a booking.
         pool: Option<PoolUpdate>,
+        /// For a job's try.
+        job: Option<JobUpdate>,
     },
     /// The record alone.
     Record(&'a Stored<Record>),
@@ -300,7 +303,7 @@ fn shared_writes(
     Ok(writes)
 }
 
-/// The message's receipt, the disk that a request creates, and the evidence against hosts.
+/// The message's receipt, the disk that a request creates, a try's job, and the evidence against hosts.
 fn other_writes(
     decision: &Decision,
     basis: &Basis,
@@ -332,6 +335,12 @@ fn other_writes(
     ) = (basis, &effects.new_disk)
     {
         writes.extend(disks.writes(std::slice::from_ref(disk), decision.at())?);
+    }
+    if let Basis::New {
+        job: Some(update), ..
+    } = basis
+    {
+        writes.extend(update.0.iter().cloned());
     }
     for failure in &effects.failed_starts {
         // It takes the place of the same owner's last failure on that host.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use berth_core::decide::PublishedEvent;
-use berth_core::ids::{DiskId, HostName, MessageId, OwnerId, PoolName, ReservationId};
+use berth_core::ids::{DiskId, HostName, JobId, MessageId, OwnerId, PoolName, ReservationId};
 use jiff::Timestamp;
 
 pub(crate) const HEAD: &str = "head";
@@ -44,6 +44,11 @@ pub(crate) enum ItemKind {
     Disk,
     Watcher,
     Event,
+    Job,
+    JobTemplate,
+    JobTry,
+    /// An item whose key says all.
+    JobIndex,
     /// The gpu-dev crate's, or a later version's.
     Other,
 }
@@ -101,6 +106,10 @@ impl Key {
             ("disks", _) => ItemKind::Disk,
             ("watcher", "mark") => ItemKind::Watcher,
             ("outbox", _) => ItemKind::Event,
+            ("job", "job") => ItemKind::Job,
+            ("job", "template") => ItemKind::JobTemplate,
+            ("job", "try") => ItemKind::JobTry,
+            ("owner", "job") | ("jobs" | "live-jobs", _) => ItemKind::JobIndex,
             _ => ItemKind::Other,
         }
     }
@@ -218,6 +227,40 @@ impl Key {
             format!("owner#{owner}"),
             format!("disk-message#{message_id}"),
         )
+    }
+
+    pub(crate) fn job(id: &JobId) -> Self {
+        Self::new(format!("job#{id}"), "job")
+    }
+
+    pub(crate) fn job_template(id: &JobId) -> Self {
+        Self::new(format!("job#{id}"), "template")
+    }
+
+    /// With fewer parts, what the keys of all the task's tries, or all the job's, begin with.
+    pub(crate) fn job_try(id: &JobId, task: Option<u32>, number: Option<u32>) -> Self {
+        let task = task.map(|task| format!("{task:07}#")).unwrap_or_default();
+        let number = number
+            .map(|number| format!("{number:03}"))
+            .unwrap_or_default();
+        Self::new(format!("job#{id}"), format!("try#{task}{number}"))
+    }
+
+    pub(crate) fn live_jobs(prefix: &str) -> Self {
+        Self::new("live-jobs", prefix)
+    }
+
+    /// In everyone's list of jobs or in one owner's. `place` is a time and an id, or empty.
+    pub(crate) fn listed_job(owner: Option<&OwnerId>, place: &str) -> Self {
+        match owner {
+            Some(owner) => Self::new(format!("owner#{owner}"), format!("job#{place}")),
+            None => Self::new("jobs", place),
+        }
+    }
+
+    /// The job that this key of a list or of a mark names.
+    pub(crate) fn listed_job_id(&self) -> JobId {
+        self.sort.rsplit('#').next().unwrap_or_default().into()
     }
 
     /// In everyone's ledger or in one owner's. Without a place, what all its keys begin with.

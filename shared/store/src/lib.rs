@@ -17,6 +17,11 @@
 //! | | `reservation#ID` | The owner's ids, and cancels that came early |
 //! | | `ended#TIME#ID` | The summaries of the owner's ended reservations |
 //! | | `disks`, `disk-message#ID` | A revision for the owner's set of disks, and receipts |
+//! | | `job#TIME#ID` | The ids of the owner's jobs |
+//! | `job#ID` | `job`, `template` | A job's progress, and its workload |
+//! | | `try#TASK#NUMBER` | One try of one task |
+//! | `jobs` | `TIME#ID` | The ids of everyone's jobs |
+//! | `live-jobs` | `OWNER#ID` | A mark for each job that has not ended |
 //! | `ledger` | `TIME#ID` | The summaries of everyone's ended reservations |
 //! | `disks` | `OWNER#NAME` | A disk |
 //! | `outbox` | `TIME#ID#NUMBER` | An event that a tick has yet to deliver |
@@ -39,6 +44,7 @@ mod error;
 mod hosts;
 mod installation;
 mod items;
+mod jobs;
 mod keys;
 mod ledger;
 mod outbox;
@@ -60,6 +66,7 @@ pub use self::dynamo::DynamoTable;
 pub use self::error::{BadItem, StoreError};
 pub use self::installation::{InstallationState, SettingsAndPools};
 pub use self::items::{Head, OwnedId, Receipt, Stored, Usage};
+pub use self::jobs::{JobPage, JobUpdate, TryPage};
 pub use self::ledger::{LedgerPlace, LedgerQuery};
 pub use self::outbox::OutboxPage;
 pub use self::repair::{Removal, Repair};

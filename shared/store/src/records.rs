@@ -1,5 +1,7 @@
 //! Reading records and receipts, and the ids that each owner has.
 
+use std::collections::BTreeMap;
+
 use berth_core::ids::{MessageId, OwnerId, ReservationId};
 use berth_core::reservation::{Record, Summary};
 use jiff::Timestamp;
@@ -14,6 +16,15 @@ impl Store {
     /// One record.
     pub async fn record(&self, id: &ReservationId) -> Result<Option<Stored<Record>>, StoreError> {
         self.one(Key::record(id)).await
+    }
+
+    /// These records, with `None` for one that is missing. One that cannot be read is left out, and
+    /// the audit names it.
+    pub async fn records(
+        &self,
+        ids: &[ReservationId],
+    ) -> Result<BTreeMap<ReservationId, Option<Record>>, StoreError> {
+        self.each(ids, Key::record, |item| item.view().ok()).await
     }
 
     /// A record, and its id's place in this owner's list.

@@ -11,6 +11,7 @@ mod disk;
 mod event;
 mod fleet;
 mod health;
+mod job;
 mod persist;
 mod record;
 mod resources;

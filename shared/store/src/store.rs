@@ -1,5 +1,6 @@
 //! Reads of single items and of key ranges, on which the rest of the store is built.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use berth_core::settings::Settings;
@@ -37,6 +38,27 @@ impl Store {
 
     pub(crate) async fn item(&self, key: Key) -> Result<Option<Item>, StoreError> {
         Ok(self.table.get(&[key]).await?.pop())
+    }
+
+    /// The items of these ids in one call, with `None` for one that is missing. One that `decode`
+    /// rejects is left out.
+    pub(crate) async fn each<I: Clone + Ord, T>(
+        &self,
+        ids: &[I],
+        key: fn(&I) -> Key,
+        decode: impl Fn(&Item) -> Option<T>,
+    ) -> Result<BTreeMap<I, Option<T>>, StoreError> {
+        if ids.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let ids: BTreeMap<_, _> = ids.iter().map(|id| (key(id), id)).collect();
+        let items = self.table.get(&Vec::from_iter(ids.keys().cloned())).await?;
+        let items: BTreeMap<_, _> = items.iter().map(|item| (&item.key, item)).collect();
+        let values = ids.iter().filter_map(|(key, &id)| match items.get(key) {
+            Some(item) => Some((id.clone(), Some(decode(item)?))),
+            None => Some((id.clone(), None)),
+        });
+        Ok(values.collect())
     }
 
     /// Two items in one call.

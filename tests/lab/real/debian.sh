@@ -1,8 +1,8 @@
 #!/bin/bash
 # Usage: debian.sh PREFIX
 # Makes PREFIX/root, which nodes boot from, the nodes' images in PREFIX/containerd and the registry's in
-# PREFIX/registry, out of the packages that this machine's apt offers. One tree grows in three steps, and the first
-# two become image layers.
+# PREFIX/registry, out of the packages that this machine's apt offers. One tree grows in four steps, and the first
+# three become image layers.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 mkdir -p "$1"
@@ -92,13 +92,18 @@ touch "$root/var/lib/dpkg/status"
 apt_get update || true
 
 bootstrap
-shell_packages=(openssh-server openssh-client rsync sudo)
+shell_packages=(openssh-server openssh-client python3 rsync sudo)
 publish "${shell_packages[@]}"
 layer debian -true
 
 inside apt-get -qq update
 inside apt-get -qq install --yes --no-install-recommends "${shell_packages[@]}"
 layer openssh -cnewer "$PWD/archive/debian"
+
+download more openmpi-bin
+inside dpkg --install --recursive more
+rm -r "$root/more"
+layer mpi -cnewer "$PWD/archive/openssh"
 
 download last containerd runc containernetworking-plugins iptables iproute2 mount busybox-static docker-registry
 extract last
@@ -126,7 +131,7 @@ done
 
 cat >archive/manifest.json <<END
 [$(image shell debian openssh), $(image own-dev debian openssh own-dev), $(image debian debian),
- $(image busybox busybox), $(image pause pause)]
+ $(image mpi debian openssh mpi), $(image busybox busybox), $(image pause pause)]
 END
 (cd archive && tar --exclude pulled -cf "$root/images.tar" -- *)
 echo "[$(image pulled debian openssh pulled)]" >archive/manifest.json
@@ -150,7 +155,7 @@ unshare --mount sh -c 'mount --bind containerd "$0/var/lib/containerd" && exec "
         docker-registry serve /registry.yaml &
         until ss -Hlt sport = 5000 | grep -q .; do kill -0 $! && sleep 0.1 || exit; done
         ctr images push --plain-http 127.0.0.1:5000/pulled:1 lab.invalid/pulled:1
-        for name in shell own-dev debian busybox pause; do
+        for name in shell own-dev mpi debian busybox pause; do
             ctr --namespace k8s.io images push --plain-http 127.0.0.1:5000/$name:1 lab.invalid/$name:1
         done
         ctr images remove --sync lab.invalid/pulled:1

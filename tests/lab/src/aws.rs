@@ -28,12 +28,17 @@ pub struct Aws {
 }
 
 impl Aws {
+    /// Whatever listens on this port of the machine's loopback.
+    pub fn at(port: u16) -> Self {
+        Self {
+            endpoint: format!("http://127.0.0.1:{port}"),
+        }
+    }
+
     /// Starts an empty account.
     pub async fn start(sandbox: &Sandbox) -> Result<Self> {
         let port = sandbox.port()?;
-        let aws = Self {
-            endpoint: format!("http://127.0.0.1:{port}"),
-        };
+        let aws = Self::at(port);
         let mut ministack = sandbox.command(tools::PYTHON.program("python").await?);
         ministack.arg(checkout::script("emulator.py"));
         ministack
@@ -63,6 +68,10 @@ impl Aws {
     /// Where it listens.
     pub fn endpoint(&self) -> &str {
         &self.endpoint
+    }
+
+    pub(crate) fn port(&self) -> &str {
+        self.endpoint.rsplit(':').next().unwrap_or_default()
     }
 
     /// The variables that point any AWS SDK at this account, as its root.

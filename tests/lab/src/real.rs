@@ -37,11 +37,13 @@ use crate::{Cluster, FakeNode, GitHub, Kubelet, Lab, Sandbox, Stack, User, Versi
 /// The lab's images. The registry has all but the last, and every real node starts with all but the
 /// last two.
 pub mod images {
-    /// Debian with bash, tar, rsync, sudo and OpenSSH, and no `dev`. It is every type's default,
-    /// and the EFA check's.
+    /// Debian with bash, tar, rsync, sudo, Python and OpenSSH, and no `dev`. It is every type's
+    /// default, and the EFA check's.
     pub const SHELL: &str = "lab.invalid/shell:1";
     /// The same with a locked `dev` of its own, whose id is 1000, and with bash as /bin/sh.
     pub const OWN_DEV: &str = "lab.invalid/own-dev:1";
+    /// [`SHELL`] with Open MPI.
+    pub const MPI: &str = "lab.invalid/mpi:1";
     /// Debian without OpenSSH, which its apt can install without a network.
     pub const DEBIAN: &str = "lab.invalid/debian:1";
     /// A shell, but neither OpenSSH nor a package manager.
@@ -112,11 +114,17 @@ impl RealLab {
             parameters,
             settings: &settings,
         };
-        let (nodes, stack, ()) = tokio::try_join!(
+        let (nodes, mut stack, ()) = tokio::try_join!(
             try_join_all(nodes.iter().zip(1..).map(boot)),
             Stack::deploy_with(&sandbox, &cluster.address, &github.url, deployment),
             registry::start(&sandbox, &network),
         )?;
+        let bucket = network.relay_in("s3-relay", stack.aws.port()).await?;
+        if matches!(version, Version::Checkout) {
+            stack
+                .keep_setting(&format!("jobs.s3_endpoint = 'http://{bucket}'"))
+                .await?;
+        }
         let key = Key::generate(&sandbox).await?;
         let kubelet = Kubelet::start(&sandbox, &cluster)?;
         Ok(Self {
@@ -198,12 +206,7 @@ impl RealLab {
     /// Gives a user ssh, and moves them to a network with no route to anything but the lab's AWS
     /// and its ssh ports.
     pub async fn cut_off(&self, user: User) -> Result<User> {
-        let (_, port) = self
-            .stack
-            .aws
-            .endpoint()
-            .rsplit_once(':')
-            .context("ministack has no port")?;
+        let port = self.stack.aws.port();
         let flag = self
             .island
             .get_or_try_init(|| self.network.island(port))

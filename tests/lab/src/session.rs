@@ -53,20 +53,34 @@ impl Session {
             .collect()
     }
 
+    fn credentials(&self) -> Credentials {
+        Credentials::new(
+            &self.access_key_id,
+            &self.secret_access_key,
+            Some(self.session_token.clone()),
+            None,
+            "lab",
+        )
+    }
+
+    /// Puts a message on the request queue.
+    pub async fn send(&self, stack: &Stack, body: impl ToString) -> Result<()> {
+        let config = aws_sdk_sqs::config::Builder::from(&stack.aws.config())
+            .credentials_provider(self.credentials());
+        let send = aws_sdk_sqs::Client::from_conf(config.build()).send_message();
+        send.queue_url(&stack.outputs.request_queue_url)
+            .message_body(body.to_string())
+            .send()
+            .await?;
+        Ok(())
+    }
+
     /// Signs a request to the HTTP API, sends it, and returns the reply's status and body.
     pub async fn call(
         &self,
         request: http::Request<Vec<u8>>,
     ) -> Result<(http::StatusCode, serde_json::Value)> {
-        let token = Some(self.session_token.clone());
-        let credentials = Credentials::new(
-            &self.access_key_id,
-            &self.secret_access_key,
-            token,
-            None,
-            "lab",
-        );
-        let response = crate::aws::send_to_lambda(credentials, request).await?;
+        let response = crate::aws::send_to_lambda(self.credentials(), request).await?;
         Ok((response.status(), response.json().await?))
     }
 }

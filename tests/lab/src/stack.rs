@@ -201,6 +201,12 @@ impl Stack {
         Ok(settings.to_string())
     }
 
+    /// Stores a setting that [`Self::configure`] will keep.
+    pub(crate) async fn keep_setting(&mut self, line: &str) -> Result<()> {
+        self.base_settings += &format!("\n{line}");
+        self.configure("").await
+    }
+
     /// Stores these settings, completed by [`Self::settings`].
     pub async fn configure(&self, settings: &str) -> Result<()> {
         let document = self.settings(settings)?;

@@ -77,6 +77,13 @@ pub const TMUX: Toolset = Toolset {
     packages: &["tmux==3.6a"],
 };
 
+/// An S3 server that checks signatures and upload policies, as ministack does not.
+pub const SEAWEEDFS: Toolset = Toolset {
+    name: "seaweedfs",
+    source: Source::CondaForge,
+    packages: &["seaweedfs==4.18"],
+};
+
 /// `cargo lambda`.
 pub const CARGO_LAMBDA: Toolset = Toolset {
     name: "cargo-lambda",

@@ -9,7 +9,7 @@ use berth_core::fleet::host::Host;
 use berth_engine::{Cause, Engine, GitHub, ReservationService, WakeUp, Waker};
 use berth_store::table::Table;
 
-use crate::{MemoryCluster, scenario};
+use crate::{MemoryBucket, MemoryCluster, scenario};
 
 /// A cluster of these hosts, each given as its instance type, GPUs and EFA devices.
 pub fn cluster(hosts: &[(&str, u32, u32)]) -> Arc<MemoryCluster> {
@@ -37,10 +37,9 @@ pub fn host(name: &str, instance_type: &str, gpus: u32, efa: u32) -> Host {
 /// An engine on the real clock. Its wake-ups go nowhere, and GitHub has a key for every user named
 /// by a number.
 pub fn engine(table: Arc<dyn Table>, cluster: Arc<MemoryCluster>) -> Engine {
-    Engine::new(
-        ReservationService::new(table, Arc::new(Outside), Arc::new(Outside)),
-        cluster,
-    )
+    let mut service = ReservationService::new(table, Arc::new(Outside), Arc::new(Outside));
+    service.bucket = Some(Arc::new(MemoryBucket::default()));
+    Engine::new(service, cluster)
 }
 
 struct Outside;

@@ -10,6 +10,7 @@ mod damage;
 mod disks;
 mod fairness;
 mod fleet;
+mod jobs;
 mod rest;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,7 @@ use self::causes::Causes;
 use self::damage::BadItem;
 use self::disks::Disks;
 use self::fairness::Views;
+use self::jobs::Jobs;
 use crate::cluster::State;
 use crate::scenario::{Intent, Scenario, Sent, TEAM};
 use crate::trouble::Trouble;
@@ -55,6 +57,7 @@ pub(crate) struct Checker {
     usage: BTreeMap<OwnerId, u64>,
     disks: Disks,
     calendars: Calendars,
+    jobs: Jobs,
     // What has really happened.
     /// The UID of the volume that each member mounted.
     homes: BTreeMap<Member, u32>,
@@ -203,6 +206,7 @@ impl Checker {
         let mut changed = None;
         let mut receipt = None;
         let mut disk = None;
+        let mut job = None;
         let mut waits = Vec::new();
         let mut replanned_pool = None;
         let mut calendar = String::new();
@@ -220,6 +224,7 @@ impl Checker {
             match sort.split_once('#').unwrap_or((sort, "")) {
                 _ if partition == "disks" => disk = from_json(body),
                 ("record", _) => changed = from_json::<Record>(body),
+                ("job", "") => job = from_json(body),
                 ("message" | "disk-message", id) => receipt = Some(id),
                 ("entry", id) => drop(match from_json(body) {
                     Some(summary) => self.entries.insert(id.into(), summary),
@@ -264,6 +269,9 @@ impl Checker {
             }
         }
         if let Some(Err(violation)) = disk.map(|disk| self.check_disk(disk, receipt, now)) {
+            self.fail(violation);
+        }
+        if let Some(Err(violation)) = job.map(|job| self.check_job(job)) {
             self.fail(violation);
         }
         let before = changed

@@ -13,7 +13,7 @@ use berth_cluster::{
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
 use berth_core::ids::{HostName, PoolName, ReservationId};
-use berth_core::lifecycle::{PodState, PodView, Stage};
+use berth_core::lifecycle::{JobView, PodState, PodView, Stage};
 use berth_core::reservation::Record;
 use berth_core::sample::flawless_report;
 use berth_engine::Clock;
@@ -60,6 +60,10 @@ pub(crate) struct Pod {
     pub image: String,
     pub claim: Option<String>,
     pub is_bound: bool,
+    pub is_job: bool,
+    /// What its annotations say of the lease, and of the job.
+    pub expires_at: Option<Timestamp>,
+    pub is_told_to_stop: bool,
     grace_period: SignedDuration,
 }
 
@@ -128,6 +132,11 @@ impl MemoryCluster {
             pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa))
         });
         self.run(pod);
+    }
+
+    /// Does what the helpers of a job's pod do.
+    pub fn report_job(&self, pod: &Object, report: JobView) {
+        self.change_pod(&pod.uid, |pod| pod.seen.view.job = report);
     }
 
     /// Adds, changes or removes nodes.
@@ -252,6 +261,8 @@ impl State {
         let number = |value: &Value| value.as_str()?.parse().ok();
         let labels = &body["metadata"]["labels"];
         let spec = &body["spec"];
+        let grant_expires_at = text(&body["metadata"]["annotations"]["berth.dev/grant-expires-at"])
+            .and_then(|at| at.parse().ok());
         let object = Object {
             kind,
             name: manifest.name.clone(),
@@ -260,7 +271,9 @@ impl State {
             attempt: number(&labels["berth.dev/attempt"])?,
             rank: number(&labels["berth.dev/rank"]),
             // The real key is random, and a replay must not be.
-            host_key: (kind == ObjectKind::Secret).then(|| format!("key-{}", self.version)),
+            host_key: (kind == ObjectKind::Secret && grant_expires_at.is_none())
+                .then(|| format!("key-{}", self.version)),
+            grant_expires_at,
             node_port: (spec["type"] == "NodePort").then(|| {
                 let asked = spec["ports"][0]["nodePort"].as_u64();
                 asked.unwrap_or(30_000 + u64::from(self.version % 2768)) as u16
@@ -289,6 +302,7 @@ impl State {
             last_exit: None,
             efa_report: None,
             image_report: None,
+            job: JobView::default(),
             shell_revision: number(&body["metadata"]["annotations"]["berth.dev/shell-revision"])?,
         };
         let required =
@@ -310,6 +324,9 @@ impl State {
                 .iter()
                 .find_map(|one| text(&one["persistentVolumeClaim"]["claimName"])),
             is_bound: false,
+            is_job: spec["containers"][1]["name"] == "job-watch",
+            expires_at: None,
+            is_told_to_stop: false,
             grace_period: SignedDuration::from_secs(
                 spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
             ),
@@ -373,6 +390,12 @@ impl Cluster for MemoryCluster {
         self.change_pod(&seen.object.uid, |pod| {
             if pod.seen.view.shell_revision == seen.view.shell_revision {
                 pod.seen.view.shell_revision = record.summary.shell_revision;
+                pod.expires_at = record.summary.expires_at();
+                pod.is_told_to_stop = record
+                    .summary
+                    .job
+                    .as_ref()
+                    .is_some_and(|job| job.stop.is_some());
             }
         });
         Ok(())

@@ -8,10 +8,10 @@ use berth_core::sample::flawless_report;
 
 use crate::checker::Cause;
 use crate::cluster::{Pod, State};
-use crate::lock;
 use crate::scenario::USERS_IMAGE;
 use crate::trouble::{Degradation, Kind, Symptom};
 use crate::world::World;
+use crate::{job_pod, lock};
 
 /// Starts a life for each pod whose gate opens, and a death for each that is deleted.
 pub(crate) async fn tend_pods(world: Arc<World>) {
@@ -42,13 +42,14 @@ pub(crate) async fn tend_pods(world: Arc<World>) {
     }
 }
 
-struct Tended {
-    world: Arc<World>,
-    uid: String,
+/// One pod.
+pub(crate) struct Tended {
+    pub world: Arc<World>,
+    pub uid: String,
 }
 
 impl Tended {
-    fn read<T>(&self, read: impl FnOnce(&Pod) -> T) -> Option<T> {
+    pub fn read<T>(&self, read: impl FnOnce(&Pod) -> T) -> Option<T> {
         self.world.cluster.state().pods.get(&self.uid).map(read)
     }
 
@@ -71,7 +72,7 @@ impl Tended {
     }
 
     /// Reports on the pod once the API server answers, unless the pod or its kubelet is past that.
-    async fn report(&self, change: impl FnOnce(&mut Pod)) -> Option<()> {
+    pub async fn report(&self, change: impl FnOnce(&mut Pod)) -> Option<()> {
         self.await_api_server().await;
         self.world.cluster.change(|state| {
             let pod = state
@@ -99,7 +100,7 @@ impl Tended {
         self.schedule(&host).await?;
         self.start(&host).await?;
         self.check_efa(&host).await?;
-        self.run().await
+        tokio::join!(self.run(), job_pod::run(self)).0
     }
 
     async fn schedule(&self, host: &str) -> Option<()> {

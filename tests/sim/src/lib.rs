@@ -8,8 +8,10 @@ pub mod released;
 
 mod autoscaler;
 mod bad_items;
+mod bucket;
 mod checker;
 mod cluster;
+mod job_pod;
 mod kubelet;
 mod link;
 mod run;
@@ -22,6 +24,7 @@ mod world;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::bucket::MemoryBucket;
 pub use self::cluster::MemoryCluster;
 pub use self::run::{Report, run};
 pub use self::sabotage::Sabotage;

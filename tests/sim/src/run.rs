@@ -21,7 +21,7 @@ use crate::link::Link;
 use crate::scenario::{self, STORM, Scenario, Sent};
 use crate::trouble::Kind;
 use crate::world::{START, World};
-use crate::{MemoryCluster, MemoryTable, Sabotage, autoscaler, kubelet, lock};
+use crate::{MemoryBucket, MemoryCluster, MemoryTable, Sabotage, autoscaler, kubelet, lock};
 
 const TICK: Duration = Duration::from_mins(1);
 const WATCH: Duration = Duration::from_secs(8);
@@ -56,6 +56,15 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
 async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result<Report, Cause> {
     let mut dice = fastrand::Rng::with_seed(seed);
     let scenario = Scenario::new(&mut dice);
+    // This fault shows in one seed of thousands, so the search for it skips those without an outage.
+    if sabotage == Some(Sabotage::OutageClock)
+        && scenario
+            .troubles
+            .iter()
+            .all(|trouble| trouble.kind != Kind::Outage)
+    {
+        return Ok(Report::default());
+    }
     let (wake_ups, mut woken) = mpsc::unbounded_channel();
     let table = Arc::new(MemoryTable::default());
     Store::new(table.clone())
@@ -235,6 +244,7 @@ impl Lambda {
         let world = Arc::clone(&self.world);
         let link = Arc::new(Link::new(Arc::clone(&world), instances.len()));
         let mut service = ReservationService::new(link.clone(), link.clone(), link.clone());
+        service.bucket = Some(Arc::new(MemoryBucket::default()));
         service.clock = Arc::new(move || world.now());
         let instance = Arc::new(Instance {
             engine: Engine::new(service, link.clone()),

@@ -58,6 +58,14 @@ pub enum Sabotage {
     EarlyShortCancel,
     /// A message that waits for GitHub is never answered.
     GitHubRefusal,
+    /// A write to a job is not conditional on the job as it was read.
+    JobCondition,
+    /// A job's hosts are released without waiting for its upload.
+    WaitingForResults,
+    /// A job forgets the jobs that must succeed first.
+    Dependencies,
+    /// A job forgets how often it may be tried.
+    Retries,
 }
 
 impl Sabotage {
@@ -65,7 +73,8 @@ impl Sabotage {
         let kind = kind_of(write.key()).to_owned();
         match (self, kind.as_str(), write) {
             (Self::CommitCondition, "head", Write::Swap(item))
-            | (Self::DiskHolder, "disk", Write::Swap(item)) => Write::Put(item),
+            | (Self::DiskHolder, "disk", Write::Swap(item))
+            | (Self::JobCondition, "job", Write::Swap(item)) => Write::Put(item),
             (Self::Tombstone, _, Write::Swap(item)) if item.body == r#"{"tombstone":true}"# => {
                 Write::Delete(item.key)
             }
@@ -127,6 +136,12 @@ impl Sabotage {
             }),
             Self::Warnings => edited(item, &format!("{summary}/claim"), |fields| {
                 drop(fields.remove("problems"))
+            }),
+            Self::Dependencies if kind_of(&item.key) == "job" => edited(item, "", |fields| {
+                drop(fields.insert("awaited".into(), json!([])))
+            }),
+            Self::Retries => edited(item, "/retries", |fields| {
+                drop(fields.insert("most".into(), json!(0)))
             }),
             Self::LastGoodCapacity => edited(item, "", |fields| drop(fields.remove("degraded"))),
             Self::Commitments => edited(item, "", |fields| drop(fields.remove("promised"))),

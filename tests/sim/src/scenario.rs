@@ -1,5 +1,7 @@
 //! What a seed decides before the run begins: the fleet, the settings and the messages.
 
+mod jobs;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use berth_core::ids::HostName;
 use fastrand::Rng;
 use serde_json::json;
 
+pub(crate) use self::jobs::Sweep;
 use crate::trouble::{Kind, Trouble};
 use crate::world::START;
 
@@ -70,6 +73,7 @@ pub(crate) struct Sent {
     pub message_id: String,
     pub at: Duration,
     pub sender: &'static str,
+    /// The id of a reservation, or of a job.
     pub reservation: String,
     pub intent: Intent,
 }
@@ -96,6 +100,10 @@ pub(crate) enum Intent {
     DeleteDisk(&'static str),
     RestoreDisk(&'static str),
     CloneDisk,
+    Submit(Sweep),
+    CancelJob {
+        force: bool,
+    },
 }
 
 impl Scenario {
@@ -233,6 +241,9 @@ impl Scenario {
         };
         if dice.bool() {
             scenario.add_calendar_features(dice);
+        }
+        if dice.u8(..3) == 0 {
+            scenario.add_jobs(dice);
         }
         scenario
     }
@@ -390,6 +401,8 @@ impl Sent {
                 request
             }
             Intent::Promote => json!({"type": "promote"}),
+            Intent::Submit(ref sweep) => sweep.body(&self.message_id),
+            Intent::CancelJob { force } => json!({"type": "job_cancellation", "force": force}),
             Intent::Cancel { .. } => json!({"type": "cancellation"}),
             Intent::Extend { minutes, force } => {
                 json!({"type": "extend", "extension_hours": minutes as f64 / 60.0, "force": force})
@@ -406,7 +419,8 @@ impl Sent {
         } else {
             self.reservation.len()
         };
-        body["reservation_id"] = self.reservation[..length].into();
+        let is_job = matches!(self.intent, Intent::Submit(_) | Intent::CancelJob { .. });
+        body[if is_job { "job_id" } else { "reservation_id" }] = self.reservation[..length].into();
         // Every sender claims to be the first user, which must get it nowhere.
         body["user_id"] = USERS[0].into();
         body.to_string()

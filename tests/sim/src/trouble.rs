@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_cluster::ObjectKind;
 use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
 use fastrand::Rng;
 use tokio::time::sleep;
@@ -223,6 +224,6 @@ fn delete_services(world: &World) {
     world.cluster.change(|state| {
         state
             .secrets_and_services
-            .retain(|_, object| object.host_key.is_some())
+            .retain(|_, object| object.kind != ObjectKind::Service)
     });
 }

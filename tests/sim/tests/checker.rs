@@ -21,7 +21,7 @@ macro_rules! notices {
                 let violation = run(seed, Some(Sabotage::$safeguard), false).violation;
                 violation.is_some_and(|found| found.contains($violation)) && run(seed, None, false).violation.is_none()
             };
-            let seed = ($first..$first + 10_000).find(|&seed| catches(seed));
+            let seed = ($first..$first + 100_000).find(|&seed| catches(seed));
             println!("{} notices at {seed:?}", stringify!($name));
             assert!(seed.is_some());
         }
@@ -53,5 +53,9 @@ notices! {
     without_repairing_services: ServiceRepair => "cannot be reached" from 543,
     without_warnings: Warnings => "its owner has not been told" from 102,
     without_keeping_an_early_short_cancel: EarlyShortCancel => "lives on after its cancel" from 0,
+    without_the_jobs_condition: JobCondition => "one try was made twice" from 0,
+    without_waiting_for_results: WaitingForResults => "P11: it ended before" from 0,
+    without_dependencies: Dependencies => "starts before the job that it waits for" from 0,
+    without_retries: Retries => "owed a retry" from 0,
     without_refusing_while_github_is_down: GitHubRefusal => "became a dead letter" from 1,
 }

@@ -1,7 +1,8 @@
 //! What became of a request, and the table that shows it.
 
 use anyhow::{Context, Result, ensure};
-use berth_core::ids::ReservationId;
+use berth_core::ids::{JobId, ReservationId};
+use berth_core::job::JobState;
 use berth_core::request::{Command, Message, Reserve};
 use berth_core::reservation::{Endpoint, Record, Seat, Status};
 use berth_lab::{Delivery, Sandbox, Stack};
@@ -15,6 +16,11 @@ pub enum Outcome {
     Reservation(Box<Record>),
     /// A cancellation or another change, to the reservation with this id.
     Change(String),
+    /// A job that has no try.
+    Job {
+        has_failed: bool,
+        details: String,
+    },
     /// The processor left it on the queue, for this reason.
     Unprocessed(String),
 }
@@ -33,7 +39,31 @@ impl Outcome {
             Ok(Command::Reserve(_)) => derived,
             Ok(Command::Amend(amend)) => return Ok(Self::Change(amend.target.to_string())),
             Ok(Command::Disk(Ok(request))) => return Ok(Self::Change(request.name)),
-            Ok(Command::Disk(Err(refusal))) | Err(refusal) => {
+            Ok(Command::SubmitJob(job)) => {
+                let id = job
+                    .id
+                    .unwrap_or_else(|| JobId::derived_from(&delivery.message_id.as_str().into()));
+                let job = stack
+                    .store()
+                    .job(&id)
+                    .await?
+                    .context("it has no job")?
+                    .value;
+                match (
+                    job.reservations().next(),
+                    job.reason.as_ref().or(job.obstacle.as_ref()),
+                ) {
+                    (Some(first_try), _) => first_try.clone(),
+                    (None, note) => {
+                        return Ok(Self::Job {
+                            has_failed: job.state() == JobState::Failed,
+                            details: note.map(ToString::to_string).unwrap_or_default(),
+                        });
+                    }
+                }
+            }
+            Ok(Command::CancelJob(Ok(cancel))) => return Ok(Self::Change(cancel.id.into())),
+            Ok(Command::Disk(Err(refusal)) | Command::CancelJob(Err(refusal))) | Err(refusal) => {
                 return Ok(Self::Unprocessed(refusal.to_string()));
             }
         };
@@ -54,6 +84,7 @@ impl Outcome {
         match self {
             Self::Reservation(record) => record.summary.status() == Status::Failed,
             Self::Change(_) => false,
+            Self::Job { has_failed, .. } => *has_failed,
             Self::Unprocessed(_) => true,
         }
     }
@@ -66,6 +97,15 @@ impl Outcome {
             Self::Reservation(record) => record,
             Self::Change(target) => {
                 return without_hosts("processed", format!("Its result is in {target}'s history."));
+            }
+            Self::Job {
+                has_failed,
+                details,
+            } => {
+                return without_hosts(
+                    if *has_failed { "failed" } else { "processed" },
+                    details.clone(),
+                );
             }
             Self::Unprocessed(reason) => return without_hosts("unprocessed", reason.clone()),
         };

@@ -19,6 +19,8 @@ pub enum Suite {
     Nodes,
     /// The berth command and the HTTP API, on the same kind of nodes
     Api,
+    /// Jobs, from the command to the bucket and back, on real nodes
+    Jobs,
     /// SAM, the CDK and berth doctor
     Deploy,
     /// Disks, shared claims and hosts from zero, on real nodes
@@ -58,6 +60,7 @@ pub async fn run(only: Option<Suite>) -> Result<()> {
                 on_real_nodes("background-lab").await?;
             }
             Suite::Api => on_real_nodes("api").await?,
+            Suite::Jobs => on_real_nodes("jobs").await?,
             Suite::Storage => on_real_nodes("storage").await?,
             Suite::GpuDev => on_real_nodes("gpu-dev").await?,
             // Each test skips itself, since only the upgrade needs real nodes.
@@ -162,10 +165,15 @@ async fn lint() -> Result<()> {
     )
     .await?;
 
+    lint_python("tests/lab/scripts").await?;
+    lint_python("shared/cluster/pod").await
+}
+
+async fn lint_python(folder: &str) -> Result<()> {
     let linters = tools::PYTHON_LINTERS.bin().await?;
     let linter = |name: &str| {
         let mut linter = Command::new(linters.join(name));
-        linter.current_dir(checkout::script(""));
+        linter.current_dir(checkout::path(folder));
         linter
     };
     step(

@@ -23,12 +23,19 @@ impl Failure {
             code: code.to_owned(),
             detail: detail.to_owned(),
             reservation_id: None,
+            job_id: None,
         }))
     }
 
     /// Names the record on which the refusal is written.
     pub fn recorded_as(mut self, id: &str) -> Self {
         self.0.reservation_id = Some(id.to_owned());
+        self
+    }
+
+    /// The same for a job.
+    pub fn recorded_as_job(mut self, id: &str) -> Self {
+        self.0.job_id = Some(id.to_owned());
         self
     }
 }

@@ -23,6 +23,8 @@ pub(super) enum HttpRefusal {
     PeriodNeedsPages,
     TooManyDisks { count: usize },
     RequestNotKept { refusal: Note },
+    BadFileName { field: &'static str },
+    NoBucket,
 }
 
 impl HttpRefusal {
@@ -40,6 +42,7 @@ impl HttpRefusal {
             | Self::BadDuration { .. }
             | Self::BadDrainBody { .. }
             | Self::BadWindow
+            | Self::BadFileName { .. }
             | Self::EmptyPeriod { .. } => Code::InvalidRequest,
             Self::BodyTooLarge
             | Self::UserIdTooLong { .. }
@@ -47,6 +50,7 @@ impl HttpRefusal {
             | Self::TooManyDisks { .. } => Code::OverLimit,
             Self::NoSuchHost { .. } | Self::NoHostSelected => Code::NotFound,
             Self::RequestNotKept { .. } => Code::AlreadyEnded,
+            Self::NoBucket => Code::Unsupported,
         }
     }
 
@@ -104,6 +108,12 @@ impl HttpRefusal {
                      /v1/disks?owner=ID."
                 )
             }
+            Self::BadFileName { field } => {
+                format!("{field} must be a file's name or the start of one, such as node-0/logs/.")
+            }
+            Self::NoBucket => "This function has no bucket for jobs' files. Set BERTH_JOB_BUCKET, \
+                               as the stack does."
+                .into(),
             Self::RequestNotKept { refusal } => {
                 format!("Only the reason is kept of a request that was refused: {refusal}")
             }

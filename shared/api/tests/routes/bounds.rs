@@ -43,6 +43,7 @@ async fn flood(installation: &Installation, count: usize, fields: Value) {
         let id = format!("r{number}").into();
         let (_, owned_id) = store.record_and_owned_id(&id, &caller.owner).await.unwrap();
         let submission = Submission {
+            job: None,
             id,
             name: Some(bulky(number)),
             caller,
@@ -62,6 +63,7 @@ async fn flood(installation: &Installation, count: usize, fields: Value) {
                     owned_id: &owned_id,
                     disks: None,
                     pool: None,
+                    job: None,
                 },
                 &settings,
             )

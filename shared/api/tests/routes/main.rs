@@ -6,6 +6,7 @@ mod calendar;
 mod capacity;
 mod deadline;
 mod identity;
+mod jobs;
 mod lists;
 mod reservations;
 
@@ -19,7 +20,7 @@ use berth_api::server::{self, Identity};
 use berth_cluster::Cluster;
 use berth_core::settings::Settings;
 use berth_engine::{Engine, Trigger};
-use berth_sim::{MemoryCluster, MemoryTable, calm};
+use berth_sim::{MemoryBucket, MemoryCluster, MemoryTable, calm};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
@@ -33,6 +34,7 @@ struct Installation {
     engine: Engine,
     table: Arc<MemoryTable>,
     cluster: Arc<MemoryCluster>,
+    bucket: Arc<MemoryBucket>,
 }
 
 impl Installation {
@@ -44,9 +46,12 @@ impl Installation {
     async fn with_hosts(count: usize) -> Self {
         let table = Arc::new(MemoryTable::default());
         let cluster = calm::cluster(&vec![("p5.48xlarge", 8, 32); count]);
-        let router = server::router(calm::engine(table.clone(), cluster.clone()).service);
+        let bucket = Arc::new(MemoryBucket::default());
+        let mut service = calm::engine(table.clone(), cluster.clone()).service;
+        service.bucket = Some(bucket.clone());
         let installation = Self {
-            router,
+            router: server::router(service),
+            bucket,
             engine: calm::engine(table.clone(), cluster.clone()),
             table,
             cluster,

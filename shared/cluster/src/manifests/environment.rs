@@ -94,6 +94,16 @@ fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static
     if attempt.is_group() {
         variables.extend(group_variables(attempt, rank));
     }
+    if let Some((job, _)) = attempt.job() {
+        variables.push(("BERTH_JOB_ID", job.job.to_string()));
+        variables.push(("BERTH_JOB_TRY", job.number.to_string()));
+        variables.extend(
+            job.task
+                .map(|index| ("BERTH_TASK_INDEX", index.to_string())),
+        );
+        // Python holds back output that goes to a pipe, and loses it if it is killed.
+        variables.push(("PYTHONUNBUFFERED", "1".into()));
+    }
     variables
 }
 

@@ -13,8 +13,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use super::volumes::{self, PodVolumes};
 use super::{
     Attempt, DISK, EFA, HUGEPAGES, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count,
-    environment, live_annotations, mebibytes, peer_name, priority_class, pull_secrets, string_map,
-    strings, toleration,
+    environment, job, live_annotations, mebibytes, peer_name, priority_class, pull_secrets,
+    string_map, strings, toleration,
 };
 use crate::labels;
 
@@ -42,6 +42,9 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
         volumes: Some(volumes),
         ..Default::default()
     };
+    if attempt.job().is_some() {
+        job::add_helpers(&mut spec, attempt, seat);
+    }
     if seat.efa.is_some() {
         spec.init_containers = Some(check_containers(attempt, seat));
     }
@@ -136,7 +139,7 @@ fn shell_container(
         startup_probe: Some(startup_probe()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         volume_mounts: Some(mounts),
-        ..base_container(attempt, seat, "shell", attempt.image())
+        ..base_container(attempt, seat, labels::SHELL, attempt.image())
     }
 }
 
@@ -227,7 +230,7 @@ fn pull_policy(attempt: &Attempt, image: &str) -> Option<String> {
     Some(policy.into())
 }
 
-fn security_context(seat: &Seat) -> SecurityContext {
+pub(super) fn security_context(seat: &Seat) -> SecurityContext {
     // Raw sockets on the host network would let a user read the node's traffic.
     let dropped = if seat.on_host_network() {
         strings(&["NET_RAW"])

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{KeyToPath, Secret, SecretVolumeSource};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
 
-use super::{Attempt, Body, Manifest, StringMap, storage, string_map};
+use super::{Attempt, Body, Manifest, StringMap, job, storage, string_map};
 use crate::labels;
 
 /// User input is never interpolated into a script. The scripts read it from files and environment
@@ -97,6 +97,11 @@ pub(super) fn variable_key(name: &str) -> String {
 pub(super) fn build(attempt: &Attempt, keys: &SshKeys) -> Manifest {
     let mut data = string_map(&SCRIPTS);
     data.extend(config_files(attempt, keys));
+    data.extend(
+        job::files(attempt)
+            .into_iter()
+            .map(|(name, text)| (name.to_owned(), text)),
+    );
     data.insert(HOST_KEY_FILE.into(), keys.host.private.clone());
     data.insert(PEER_KEY_FILE.into(), keys.peer.private.clone());
     for (name, value) in &attempt.record.workload.env {
@@ -151,6 +156,11 @@ pub(super) fn volume_source(attempt: &Attempt) -> SecretVolumeSource {
     let mut items = Vec::new();
     items.extend(SCRIPTS.map(|(name, _)| file(name, 0o555)));
     items.extend(CONFIG_FILES.map(|name| file(name, 0o444)));
+    items.extend(
+        job::files(attempt)
+            .iter()
+            .map(|(name, _)| file(name, 0o555)),
+    );
     items.push(file(HOST_KEY_FILE, 0o400));
     items.push(file(PEER_KEY_FILE, 0o400));
     SecretVolumeSource {

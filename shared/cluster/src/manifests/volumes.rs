@@ -72,7 +72,7 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
 
     let mut volumes = PodVolumes::default();
     volumes.add(SETUP_VOLUME, SETUP_PATH, setup);
-    volumes.add("live", "/opt/berth/live", live_files());
+    volumes.add("live", "/opt/berth/live", live_files(attempt));
     volumes.add("state", "/opt/berth/state", empty_dir(None, None));
     volumes.add("home", "/home/dev", home);
     volumes.add("shm", "/dev/shm", shm);
@@ -83,6 +83,9 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
             empty_dir(Some("HugePages-2Mi"), None),
         );
     }
+    if attempt.job().is_some() {
+        volumes.add("job", "/opt/berth/job", empty_dir(None, None));
+    }
     volumes.add_shared(attempt);
     volumes
 }
@@ -92,7 +95,7 @@ pub(super) fn setup_mount() -> VolumeMount {
     mount(SETUP_VOLUME, SETUP_PATH)
 }
 
-fn mount(name: &str, path: &str) -> VolumeMount {
+pub(super) fn mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount {
         name: name.into(),
         mount_path: path.into(),
@@ -123,11 +126,14 @@ fn empty_dir(medium: Option<&str>, size_limit: Option<Quantity>) -> Volume {
 }
 
 /// The annotations that change while the pod runs, as files.
-fn live_files() -> Volume {
-    let items = vec![
+fn live_files(attempt: &Attempt) -> Volume {
+    let mut items = vec![
         annotation_file("authorized_keys", labels::AUTHORIZED_KEYS),
         annotation_file("expires_at", labels::EXPIRES_AT),
     ];
+    if attempt.job().is_some() {
+        items.push(annotation_file("job_stop", labels::JOB_STOP));
+    }
     let source = DownwardAPIVolumeSource {
         items: Some(items),
         ..Default::default()

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::failed_attempt::FailedAttempt;
-use crate::facts::{EfaVerdict, Failure, Progress, Refusal, Warning};
+use crate::facts::{EfaVerdict, Failure, JobStop, Progress, Refusal, Warning};
 use crate::ids::OwnerId;
+use crate::job::{Cancel, StoredResults};
 use crate::planner::{Move, Start};
 use crate::request::keys::Keys;
 use crate::reservation::{Connection, Endpoint, PartialGroup};
@@ -38,6 +39,9 @@ pub enum Change {
         refusal: Refusal,
     },
 
+    /// Its job is cancelled. A command that runs gets time to save, and its results are stored.
+    CancelJob(Cancel),
+
     // The planner calls for it.
     Grant(Start),
     MoveStart(Move),
@@ -64,6 +68,17 @@ pub enum Change {
     },
     /// Its Services were made again, with these ports.
     Reconnect(Vec<Endpoint>),
+    StopJob(JobStop),
+    TellPodsAgain,
+    WarnOfUpload {
+        rank: u32,
+        error: String,
+    },
+    /// Every node has stored its results.
+    FinishJob {
+        stop: JobStop,
+        stored: StoredResults,
+    },
     Expire,
     Fail(Failure),
     PodsForcedOut,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::outbox::{EventNumber, PublishedEvent};
 use crate::disk::Disk;
-use crate::facts::Event;
+use crate::facts::{Event, Refusal};
 use crate::fleet::block::FailedStart;
 use crate::ids::OwnerId;
 use crate::pool::{Slot, UnusedShare};
@@ -69,6 +69,14 @@ impl Decision {
 
     pub fn effects(&self) -> &Effects {
         &self.effects
+    }
+
+    /// Why intake refused the request, if it did.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.events.iter().find_map(|(event, _)| match event {
+            Event::Refused(refusal) => Some(refusal),
+            _ => None,
+        })
     }
 
     pub fn at(&self) -> Timestamp {

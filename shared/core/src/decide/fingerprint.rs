@@ -4,18 +4,56 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::facts::Refusal;
-use crate::request::Request;
+use crate::job::Program;
 use crate::request::keys::Logins;
+use crate::request::{JobRequest, Request};
 
 /// Equal for two messages that ask for the same thing.
 ///
 /// Fingerprints are stored, and a repeat may come after an upgrade, so a request's must never
 /// change. A new field of [`Request`] goes into the hash only when it differs from its default.
 pub(super) fn fingerprint(request: &Result<Box<Request>, Refusal>) -> String {
-    let mut hashed = match request {
+    digest(match request {
         Ok(request) => json!({"Ok": fields(request)}),
         Err(refusal) => json!({"Err": refusal.note()}),
-    };
+    })
+}
+
+/// The same for a job.
+pub(super) fn job_fingerprint(request: &Result<Box<JobRequest>, Refusal>) -> String {
+    digest(match request {
+        Ok(request) => json!({"Ok": job_fields(request)}),
+        Err(refusal) => json!({"Err": refusal.code()}),
+    })
+}
+
+fn job_fields(request: &JobRequest) -> Value {
+    let JobRequest {
+        hosts,
+        program,
+        array,
+        retries,
+        after,
+    } = request;
+    let Program {
+        command,
+        setup,
+        results,
+        folder,
+    } = program;
+    json!({
+        "after": after,
+        "array": array.as_ref().map(ToString::to_string),
+        "command": command,
+        "folder": folder.as_ref().map(|folder| (&folder.id, folder.parts)),
+        "hosts": fields(hosts),
+        "results": results,
+        "retries": (retries.most, retries.on_failure, retries.on_timeout),
+        "setup": setup,
+    })
+}
+
+fn digest(mut hashed: Value) -> String {
     hashed.sort_all_objects();
     Uuid::new_v5(&Uuid::NAMESPACE_OID, hashed.to_string().as_bytes())
         .simple()
@@ -104,6 +142,7 @@ mod tests {
     fn a_refusal_in_new_words_is_still_a_repeat() {
         let world = World::h100(1, "");
         let submission = |user, request| Submission {
+            job: None,
             id: "a".into(),
             name: None,
             caller: Caller::named(user),

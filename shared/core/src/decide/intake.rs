@@ -14,6 +14,7 @@ use crate::facts::{BookingError, Event, Refusal, RequestError, Warning};
 use crate::fleet::catalogue::Kind;
 use crate::identity::Caller;
 use crate::ids::{MessageId, ReservationId};
+use crate::job::{JobTry, Program};
 use crate::pool::{Pool, Slot};
 use crate::request::keys::GitHubReply;
 use crate::request::{Request, Reserve};
@@ -29,6 +30,8 @@ pub struct Submission {
     pub name: Option<String>,
     pub caller: Caller,
     pub request: Result<Box<Request>, Refusal>,
+    /// For a job's try.
+    pub job: Option<(JobTry, Program)>,
 }
 
 /// What intake needs to know from outside, apart from the pool. The default is that there is
@@ -53,6 +56,7 @@ impl Submission {
             name,
             caller,
             request,
+            job: None,
         }
     }
 
@@ -205,6 +209,7 @@ fn accept(
         env: request.env.clone(),
         keys,
         github_users: request.logins.github_user.iter().cloned().collect(),
+        program: submission.job.as_ref().map(|(_, program)| program.clone()),
     };
     let slot = book(&record.summary, lookups, pool, settings, now)?;
     Ok((
@@ -241,6 +246,7 @@ fn book(
 fn new_record(submission: &Submission, resources: Resources, now: Timestamp) -> Record {
     let mut summary = queued_summary(submission.id.clone(), &submission.caller, resources, now);
     summary.name = submission.name.clone();
+    summary.job = submission.job.as_ref().map(|(job, _)| job.clone());
     Record {
         fingerprint: fingerprint(&submission.request),
         ..Record::bare(summary)
@@ -274,5 +280,6 @@ pub fn queued_summary(
         shell_revision: 0,
         promoted_at: None,
         has_forced_extension: false,
+        job: None,
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::change::{Change, Checked};
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
+use super::job_try;
 use crate::efa::check::Check;
 use crate::facts::{Event, Failure, Warning};
 use crate::ids::OwnerId;
@@ -27,7 +28,11 @@ pub fn decide(before: &Record, change: Change, settings: &Settings, now: Timesta
         _ => Vec::new(),
     };
     let mut draft = Draft::new(before.clone(), now);
+    let is_news = change != Change::TellPodsAgain;
     apply(&mut draft, change, settings);
+    if is_news && draft.record.summary.shell_revision > before.summary.shell_revision {
+        job_try::plan_to_tell_again(&mut draft);
+    }
     let effects = Effects {
         failed_starts,
         ..Effects::between(&before.summary, &draft.record.summary)
@@ -62,6 +67,7 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         Change::PodsForcedOut => draft.log(Event::PodsForcedOut, None),
         Change::Release => release(draft),
         Change::RecordLost => replace_lost_record(draft),
+        Change::FinishJob { stop, stored } => job_try::finish(draft, stop, stored),
         _ if has_ended => {}
 
         Change::Extend {
@@ -133,9 +139,14 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
                 };
                 allocation.lost = ranks;
                 draft.warn(warning);
+                job_try::lose_member(draft);
             }
         }
         Change::Reconnect(endpoints) => reconnect(draft, endpoints),
+        Change::CancelJob(cancel) => job_try::cancel(draft, cancel),
+        Change::TellPodsAgain => job_try::tell_again(draft),
+        Change::StopJob(stop) => job_try::stop(draft, stop, None),
+        Change::WarnOfUpload { rank, error } => job_try::warn_of_upload(draft, rank, error),
         Change::Expire => draft.end(Ending::Expired, Event::Expired, None),
         Change::Fail(failure) => draft.end(Ending::Failed, Event::Failed(failure), None),
     }
@@ -185,6 +196,11 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
             depth: settings.efa.check,
             image: check_image,
         },
+        helper_image: settings
+            .jobs
+            .helper_image
+            .clone()
+            .filter(|_| summary.job.is_some()),
         lifetime: settings
             .limits
             .longest_lifetime
@@ -266,6 +282,7 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
         disk: summary.resources.disk.clone(),
         nodes: summary.resources.nodes,
         start_took,
+        is_job: summary.job.is_some(),
     };
     record.attempt_warnings.extend(
         checked

@@ -2,6 +2,7 @@
 
 use super::calendar::start_moved;
 use super::failure::{failure, progress};
+use super::job;
 use super::lists::listed;
 use super::refusal::refusal;
 use super::warning::warning;
@@ -19,6 +20,9 @@ pub(super) fn event(event: &Event) -> Note {
             Code::Progressed,
             format!("Preparing: {}", progress(reached)),
         ),
+        Event::Ready { is_job: true, .. } => {
+            Note::new(Code::HandedOver, "Ready. The job's command starts.")
+        }
         Event::Ready { disk, nodes, .. } => Note::new(
             Code::HandedOver,
             format!(
@@ -76,6 +80,12 @@ pub(super) fn event(event: &Event) -> Note {
             };
             Note::new(Code::Cancelled, message)
         }
+        Event::JobStopping { stop, is_group } => job::stopping(*stop, *is_group),
+        Event::JobFinished {
+            stop,
+            is_group,
+            unmatched,
+        } => job::finished(*stop, *is_group, unmatched),
         Event::Expired => Note::new(Code::Expired, "Its time ran out."),
         Event::Failed(cause) => failure(cause),
         Event::PodsForcedOut => Note::new(

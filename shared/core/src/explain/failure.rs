@@ -88,6 +88,17 @@ pub(super) fn failure(cause: &Failure) -> Note {
                 format!("It failed to start {attempts} times. The last time: {last}"),
             )
         }
+        Failure::BucketUnreachable { host, error } => (
+            Code::BucketUnreachable,
+            format!(
+                "The pod on {host} cannot use the jobs' bucket. Pods need a route to S3, or the \
+                 setting jobs.s3_endpoint. The error: {error}"
+            ),
+        ),
+        Failure::FolderLost { error } => (
+            Code::FolderLost,
+            format!("The job's folder cannot be unpacked: {error}. Submit the job again."),
+        ),
         Failure::RecordLost => (
             Code::RecordLost,
             "Its record was damaged, and an admin removed it. Make a new reservation.".to_owned(),

@@ -24,6 +24,7 @@ pub(super) fn refusal(refusal: &Refusal) -> Note {
         Refusal::Booking(error) => booking_error(error),
         Refusal::Change(error) => change(error),
         Refusal::Disk(error) => disk::explain(error),
+        Refusal::Job(error) => super::job::error(error),
     };
     Note::new(code, message)
 }

@@ -180,6 +180,14 @@ pub(super) fn warning(warning: &Warning) -> Note {
              one."
                 .to_owned(),
         ),
+        Warning::UploadFailing { rank, error } => (
+            Code::UploadFailing,
+            format!(
+                "Node {rank} cannot store its results, so its pod stays until its lease ends, and \
+                 keeps trying. You can copy them from ~/runs over `berth ssh`, and then release \
+                 the hosts with `berth cancel --force`. The error: {error}"
+            ),
+        ),
         Warning::PvcLost { disk } => (
             Code::DiskLost,
             format!(

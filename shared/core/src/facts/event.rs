@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::calendar::MoveCause;
 use super::failure::Failure;
 use super::few::Few;
+use super::job::JobStop;
 use super::note::Note;
 use super::refusal::Refusal;
 use super::status::Progress;
@@ -27,6 +28,7 @@ pub enum Event {
         disk: Option<String>,
         nodes: u32,
         start_took: SignedDuration,
+        is_job: bool,
     },
     AttemptFailed(Failure),
     PartialGroupReleased {
@@ -55,6 +57,17 @@ pub enum Event {
     Cancelled {
         by_admin: bool,
         reason: Option<String>,
+    },
+
+    JobStopping {
+        stop: JobStop,
+        is_group: bool,
+    },
+    /// `unmatched` are the results paths under which the command wrote nothing.
+    JobFinished {
+        stop: JobStop,
+        is_group: bool,
+        unmatched: Few<String>,
     },
     Expired,
     Failed(Failure),

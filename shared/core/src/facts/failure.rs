@@ -69,6 +69,13 @@ pub enum Failure {
         last: Box<Failure>,
     },
     RecordLost,
+    BucketUnreachable {
+        host: HostName,
+        error: String,
+    },
+    FolderLost {
+        error: String,
+    },
 }
 
 /// Why a request can never have its disk.

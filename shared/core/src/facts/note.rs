@@ -60,6 +60,7 @@ pub enum Code {
     OverShare,
     Booked,
     NotBefore,
+    Dependency,
     // Warnings.
     EfaPartial,
     EfaUnavailable,
@@ -80,6 +81,7 @@ pub enum Code {
     ServiceLost,
     PortChanged,
     BeyondLongestWait,
+    UploadFailing,
     // An attempt or a reservation ends.
     Cancelled,
     Expired,
@@ -95,6 +97,14 @@ pub enum Code {
     StuckPod,
     DiskLost,
     RecordLost,
+    BucketUnreachable,
+    FolderLost,
+    // A job's try ends.
+    CommandExited,
+    TimedOut,
+    ResultsUnmatched,
+    ResultsUnconfirmed,
+    DependencyFailed,
     // Other events.
     Recorded,
     Granted,
@@ -106,6 +116,7 @@ pub enum Code {
     Recovered,
     StartMoved,
     Promoted,
+    JobStopping,
     /// Published, but not kept in the history.
     Progressed,
 }

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::calendar::BookingError;
 use super::few::Few;
+use super::job::JobError;
 use super::note::Note;
 use super::obstacle::Obstacle;
 use super::status::Status;
@@ -18,6 +19,7 @@ pub enum Refusal {
     Booking(BookingError),
     Change(ChangeError),
     Disk(DiskError),
+    Job(JobError),
     /// Already in words: it was read from the table, or a translator for another client's messages
     /// made it.
     Rendered(Note),
@@ -41,6 +43,7 @@ refusal_from!(
     Booking(BookingError),
     Change(ChangeError),
     Disk(DiskError),
+    Job(JobError),
     Rendered(Note)
 );
 
@@ -130,6 +133,7 @@ pub enum RequiredField {
     DiskName,
     SourceDisk,
     NewOwner,
+    JobId,
 }
 
 /// What a field's value must be.

@@ -97,6 +97,10 @@ pub enum Warning {
     PvcLost {
         disk: String,
     },
+    UploadFailing {
+        rank: u32,
+        error: String,
+    },
     /// Already in words, because a translator for another client's messages made it.
     Rendered(Note),
 }

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::facts::{Failure, Stage};
 use crate::ids::HostName;
+use crate::job::StoredResults;
 use crate::reservation::Seat;
 
 /// One pod of the current attempt, reduced to what the life cycle needs.
@@ -13,8 +14,8 @@ use crate::reservation::Seat;
 pub struct PodView {
     pub rank: u32,
     pub state: PodState,
-    /// It is the EFA check's container that cannot start, so the image in question is the
-    /// operator's.
+    /// It is the EFA check's container or a job's helper that cannot start, so the image in question
+    /// is the operator's.
     pub is_check_failing: bool,
     /// Once it is deleted: when its grace period ends.
     pub stop_by: Option<Timestamp>,
@@ -26,6 +27,34 @@ pub struct PodView {
     /// What the EFA check has said of the devices, and of the user's image.
     pub efa_report: Option<String>,
     pub image_report: Option<String>,
+    pub job: JobView,
+}
+
+/// What the helper containers of a job's pod have reported. A user can forge it, so it decides only
+/// the fate of their own job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobView {
+    pub end: Option<CommandEnd>,
+    /// What this node has stored.
+    pub stored: Option<StoredResults>,
+    pub error: Option<TransferError>,
+}
+
+/// The command's exit on one node, or the moment at which its time ran out there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommandEnd {
+    pub at: Timestamp,
+    /// Absent after a time-out.
+    pub status: Option<u8>,
+}
+
+/// Each text is the helper's own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TransferError {
+    /// Before the command began.
+    Unreachable(String),
+    FolderLost(String),
+    Upload(String),
 }
 
 /// How far a pod has come. Each text is Kubernetes's, the registry's or the pod's own.

@@ -3,13 +3,21 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
+use super::job;
 use super::observed::{Member, Observed, PodState};
 use super::step::Step;
 use crate::decide::Change;
 use crate::facts::{Failure, Warning};
 use crate::reservation::{Allocation, Summary};
 
-pub(super) fn next_step(summary: &Summary, allocation: &Allocation, seen: Observed) -> Step {
+pub(super) fn next_step(
+    summary: &Summary,
+    allocation: &Allocation,
+    seen: Observed,
+    now: Timestamp,
+) -> Step {
     let members = seen
         .members(&allocation.seats)
         .filter(|member| !allocation.lost.contains(&member.rank));
@@ -24,9 +32,11 @@ pub(super) fn next_step(summary: &Summary, allocation: &Allocation, seen: Observ
     {
         return Step::Refresh;
     }
-    members
+    let restart = members
         .iter()
-        .find_map(|member| restart(member, allocation))
+        .find_map(|member| restart(member, allocation));
+    restart
+        .or_else(|| job::next_change(summary.job.as_ref()?, &members, now))
         .map_or(Step::Nothing, Step::Update)
 }
 

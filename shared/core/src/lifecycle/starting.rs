@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::blame::{self, PullFailure, is_bare_back_off, pull_failure};
 use super::efa_verdict::{checked, efa_fault, quarantine};
+use super::job;
 use super::observed::{Member, Observed, PodState};
 use super::step::Step;
 use crate::decide::{Blame, Change, FailedAttempt};
@@ -33,6 +34,7 @@ pub(super) fn next_step(
     };
     (attempt.fail_for_own_image())
         .or_else(|| attempt.fail_for_a_member())
+        .or_else(|| job::failed_start(&attempt.members).map(Step::Update))
         .or_else(|| attempt.mark_ready())
         .or_else(|| attempt.create_missing_pods())
         .or_else(|| attempt.fail_for_slowness())

@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::job;
 use super::observed::{Observed, PodState};
 use super::step::Step;
+use crate::decide::Change;
 use crate::facts::QuarantineCause;
 use crate::fleet::block::Quarantine;
 use crate::reservation::{Allocation, Summary};
@@ -18,6 +20,9 @@ pub(super) fn next_step(
 ) -> Step {
     if seen.pods.is_empty() {
         return Step::Release;
+    }
+    if let Some(finish) = late_results(summary, allocation, seen) {
+        return Step::Update(finish);
     }
     if seen
         .pods
@@ -50,4 +55,16 @@ pub(super) fn next_step(
         ));
     }
     Step::ForcePods(quarantines)
+}
+
+/// A job's pods go on storing their results while they are being deleted.
+fn late_results(summary: &Summary, allocation: &Allocation, seen: Observed) -> Option<Change> {
+    let job = summary
+        .job
+        .as_ref()
+        .filter(|job| job.stop.is_some() && job.stored.is_none())?;
+    let members = seen
+        .members(&allocation.seats)
+        .filter(|member| !allocation.lost.contains(&member.rank));
+    job::finish(job, &members.collect::<Vec<_>>())
 }

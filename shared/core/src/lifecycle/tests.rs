@@ -112,6 +112,7 @@ fn pod(rank: u32, state: PodState) -> PodView {
         shell_revision: 1,
         efa_report: report.clone(),
         image_report: report,
+        job: JobView::default(),
     }
 }
 

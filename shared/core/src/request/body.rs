@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use super::command::{Amend, Amendment, Command, Message, Reserve, Target, checked_id};
 use super::disks::{self, DiskAction};
 use super::fields::{Field, Fields, UnknownFields};
+use super::job::{self, CancelJob, SubmitJob};
+use super::reserve::Login;
 use super::{json, reserve};
 use crate::disk::request::DiskRequest;
 use crate::facts::{MessageError, Refusal, RequiredField};
@@ -16,6 +18,8 @@ use crate::facts::{MessageError, Refusal, RequiredField};
 pub const LARGEST_MESSAGE: usize = 1 << 20;
 const KIND: &[&str] = &["type", "action"];
 const RESERVATION: &str = "reservation";
+const JOB: &str = "job";
+const JOB_CANCELLATION: &str = "job_cancellation";
 
 /// The kinds of message that change a reservation, by their `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
@@ -72,12 +76,23 @@ impl Body {
         }
     }
 
+    /// Refuses a repeated key, for a caller that passes the body on without reading it.
+    pub fn check_shape(self) -> Result<(), Refusal> {
+        self.validity
+    }
+
     /// Reads whatever command the body's `type` names.
     pub fn into_message(mut self) -> Result<Message, Refusal> {
         let kind = self.fields.read(KIND, Field::word)?;
         let kind = kind.map_or_else(|| RESERVATION.to_owned(), |kind| kind.to_lowercase());
         if kind == RESERVATION {
             return Ok(self.into_reserve().map(Command::Reserve));
+        }
+        if kind == JOB {
+            return Ok(self.read_job().map(Command::SubmitJob));
+        }
+        if kind == JOB_CANCELLATION {
+            return Ok(self.read_job_cancel().map(Command::CancelJob));
         }
         if let Ok(kind) = kind.parse() {
             return Ok(self.read_amend(kind)?.map(Command::Amend));
@@ -135,11 +150,55 @@ impl Body {
         let name = self.or_invalid(name);
         let request = self
             .validity
-            .and_then(|()| reserve::request(&mut self.fields))
+            .and_then(|()| reserve::request(&mut self.fields, Login::Required))
             .map(Box::new);
         Message {
             user_id,
             command: Reserve { id, name, request },
+        }
+    }
+
+    /// Reads a new job, from a body that need not say that it is one.
+    pub fn into_job(mut self) -> Result<Message<SubmitJob>, Refusal> {
+        self.fields.supply("type", JOB)?;
+        self.fields.take(KIND)?;
+        Ok(self.read_job())
+    }
+
+    /// Reads the cancel of a job that the caller knows already, as from a URL.
+    pub fn into_job_cancel(mut self, id: &str) -> Result<Message<CancelJob>, Refusal> {
+        self.fields.supply("type", JOB_CANCELLATION)?;
+        self.fields.supply("job_id", id)?;
+        self.fields.take(KIND)?;
+        let Message { user_id, command } = self.read_job_cancel();
+        Ok(Message {
+            user_id,
+            command: command?,
+        })
+    }
+
+    fn read_job(mut self) -> Message<SubmitJob> {
+        let user_id = self.read_user_id();
+        let id = self.fields.read(&["job_id"], job::job_id);
+        let name = self.fields.read_unless_empty("name");
+        let id = self.or_invalid(id);
+        let name = self.or_invalid(name);
+        let request = self
+            .validity
+            .and_then(|()| job::request(&mut self.fields))
+            .map(Box::new);
+        Message {
+            user_id,
+            command: SubmitJob { id, name, request },
+        }
+    }
+
+    fn read_job_cancel(mut self) -> Message<Result<CancelJob, Refusal>> {
+        let user_id = self.read_user_id();
+        let cancel = job::cancel(&mut self.fields);
+        Message {
+            user_id,
+            command: self.validity.and(self.fields.check_unknown()).and(cancel),
         }
     }
 

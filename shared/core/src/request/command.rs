@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::SignedDuration;
 use uuid::Uuid;
 
+use super::job::{CancelJob, SubmitJob};
 use super::keys::Logins;
 use crate::disk::request::DiskRequest;
 use crate::facts::{ChangeError, MessageError, Refusal, Warning};
@@ -30,6 +31,8 @@ pub enum Command {
     Reserve(Reserve),
     Amend(Amend),
     Disk(Result<DiskRequest, Refusal>),
+    SubmitJob(SubmitJob),
+    CancelJob(Result<CancelJob, Refusal>),
 }
 
 /// A new reservation. `id` and `name` are read apart from the request, so that a refusal can be

@@ -9,7 +9,10 @@ use crate::facts::{Expected, Found, MessageError, Refusal, Warning};
 use crate::text::nearest;
 
 /// Names that people guess, and that are too far from ours for spelling to connect.
-const GUESSES: [(&str, &[&str]); 9] = [
+const GUESSES: [(&str, &[&str]); 12] = [
+    ("command", &["run", "cmd", "script"]),
+    ("disk_name", &["disk"]),
+    ("after", &["dependency", "depends_on"]),
     ("gpu_count", &["gpus", "gpu", "count", "num_gpus", "ngpus"]),
     ("gpu_type", &["instance_type", "model", "accelerator"]),
     ("duration_hours", &["hours", "duration", "time"]),
@@ -249,7 +252,7 @@ impl Field {
 }
 
 /// Fractions are left out: `1.10` has become `1.1` by now, which is not what the user wrote.
-fn scalar_text(value: &Value) -> Option<String> {
+pub(super) fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Bool(flag) => Some(flag.to_string()),

@@ -18,7 +18,7 @@ const ML_DSA_PREFIX: &str = "ssh-mldsa";
 /// reaches sshd.
 pub type Keys = BTreeSet<String>;
 
-/// Who may log in. At least one part is given.
+/// Who may log in. Only a job may have neither part.
 #[derive(Clone, Debug, Default)]
 pub struct Logins {
     pub keys: Keys,

@@ -14,7 +14,14 @@ use crate::variables;
 
 const MOST_NODE_LABELS: usize = 32;
 
-pub(super) fn request(fields: &mut Fields) -> Result<Request, Refusal> {
+/// Whether a request must name somebody who may log in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Login {
+    Required,
+    Optional,
+}
+
+pub(super) fn request(fields: &mut Fields, login: Login) -> Result<Request, Refusal> {
     // A script's unset variable often arrives as null, and would cost its user GPUs or hours in
     // silence.
     let nulls = ["gpu_count", "nodes", "duration_hours"]
@@ -27,7 +34,12 @@ pub(super) fn request(fields: &mut Fields) -> Result<Request, Refusal> {
     let nodes = fields.read(&["nodes"], Field::count);
     let lease = fields.read(&["duration_hours"], Field::hours);
     let efa = fields.read(&["efa"], efa_mode);
-    let logins = logins(fields);
+    let logins = match logins(fields) {
+        Err(Refusal::Keys(KeyError::NoneGiven)) if login == Login::Optional => {
+            Ok(Logins::default())
+        }
+        logins => logins,
+    };
     let image = fields.read(&["image", "dockerimage"], image);
     let env = fields.read(&["env"], env);
     let node_labels = fields.read(&["node_labels"], node_labels);

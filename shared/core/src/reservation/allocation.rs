@@ -28,6 +28,8 @@ pub struct Allocation {
     pub default_image: Image,
     /// For the pods that have EFA.
     pub efa_check: Check,
+    /// The operator's choice of image for moving a job's files.
+    pub helper_image: Option<String>,
     /// The longest lease that its pods allow. Kubernetes cannot raise a pod's deadline.
     pub lifetime: SignedDuration,
     /// How long its programs get between SIGTERM and SIGKILL. Without one, Kubernetes's default

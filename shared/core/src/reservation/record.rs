@@ -8,6 +8,7 @@ use super::state::State;
 use super::summary::Summary;
 use crate::facts::Note;
 use crate::ids::OwnerId;
+use crate::job::Program;
 use crate::request::keys::Keys;
 
 /// A reservation's summary, and the parts that only its owner and admins see.
@@ -38,6 +39,8 @@ pub struct Workload {
     pub env: BTreeMap<String, String>,
     pub keys: Keys,
     pub github_users: BTreeSet<String>,
+    /// For a job's try.
+    pub program: Option<Program>,
 }
 
 /// How to reach the pods by ssh.

@@ -9,6 +9,7 @@ use super::state::State;
 use crate::disk::Volume;
 use crate::facts::{Note, Status};
 use crate::ids::{DiskId, HostName, OwnerId, PoolName, ReservationId};
+use crate::job::JobTry;
 use crate::resources::Resources;
 use crate::settings::Limits;
 
@@ -39,6 +40,7 @@ pub struct Summary {
     pub promoted_at: Option<Timestamp>,
     /// It was extended by force, so those that it delays are told that an admin did it.
     pub has_forced_extension: bool,
+    pub job: Option<JobTry>,
 }
 
 /// A wait for the operator to fix the installation.

@@ -135,6 +135,16 @@ pub struct Efa {
     pub check_image: Option<String>,
 }
 
+/// How a job's pods reach the bucket.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Jobs {
+    /// For the containers that move a job's files. By default, the instance type's default image.
+    pub helper_image: Option<String>,
+    /// Where pods reach S3, if not at its usual address.
+    pub s3_endpoint: Option<String>,
+}
+
 /// How far the EFA check goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::decide::Submission;
+use berth_core::decide::job::JobSubmission;
 use berth_core::disk::request::DiskRequest;
-use berth_core::facts::Refusal;
+use berth_core::facts::{JobError, Refusal};
 use berth_core::fleet::catalogue::Kind;
 use berth_core::ids::{PoolName, ReservationId};
 use berth_core::pool::Pool;
-use berth_core::request::Amend;
+use berth_core::request::{Amend, CancelJob};
 use berth_core::reservation::{Record, Summary};
 use berth_core::settings::Settings;
 use berth_store::PoolSnapshot;
@@ -141,6 +142,73 @@ impl<'a> Batch<'a> {
         Ok(Handled::answered(outcome.err().as_ref(), sender))
     }
 
+    /// Gives a submission its job. If its id is taken, the refusal gets a job under the message's own
+    /// id.
+    pub(crate) async fn submit_job(
+        &mut self,
+        submission: JobSubmission,
+        sender: &Sender,
+    ) -> Result<Handled, Unhandled> {
+        let service = &self.engine.service;
+        let settings = self.settings;
+        // The message may have overtaken that of a job which it waits for.
+        for (id, found) in service.store.jobs(submission.dependencies()).await? {
+            if found.is_none() && !sender.must_answer {
+                return Err(Refusal::from(JobError::UnknownDependency { id }).into());
+            }
+        }
+        let no_pool = Pool::empty(settings);
+        let pool = match submission.kind(settings) {
+            Some(kind) => self.pool_for(&kind).await?,
+            None => &no_pool,
+        };
+        let mut submitted = service
+            .record_job(&submission, sender.must_answer, pool, settings)
+            .await?;
+        self.may_be_stale = true;
+        let id_taken = submission.id_taken();
+        if matches!(submitted, Reserved::IdTaken) {
+            let refiled = submission.refiled(&sender.message_id);
+            submitted = service
+                .record_job(&refiled, sender.must_answer, &no_pool, settings)
+                .await?;
+        }
+        let (Reserved::New(job) | Reserved::Repeat(job)) = submitted else {
+            return Err(id_taken.into());
+        };
+        self.wake_up_after(Duration::ZERO)
+            .add(WakeUp::for_job(&job));
+        Ok(Handled {
+            caller: sender.caller.clone(),
+            reservation: job.reservations().next().cloned(),
+            refusal: job.reason.clone().filter(|_| job.is_refused()),
+        })
+    }
+
+    pub(crate) async fn cancel_job(
+        &mut self,
+        command: &CancelJob,
+        sender: &Sender,
+    ) -> Result<Handled, Unhandled> {
+        let outcome = self
+            .engine
+            .service
+            .record_job_cancel(command, &sender.caller, self.settings)
+            .await?;
+        self.may_be_stale = true;
+        match &outcome {
+            Ok(job) => self.wake_up_after(Duration::ZERO).add(WakeUp::for_job(job)),
+            // The message may have overtaken its job's.
+            Err(early @ Refusal::Job(JobError::NotFound { .. })) if !sender.must_answer => {
+                return Err(early.clone().into());
+            }
+            Err(refusal) => {
+                tracing::info!(code = ?refusal.code(), sender = %sender.caller.owner, "{refusal}")
+            }
+        }
+        Ok(Handled::answered(outcome.err().as_ref(), sender))
+    }
+
     /// Has a reconciler give this reservation to [`crate::EventConsumer::refresh`] after a delay.
     pub fn refresh_later(&mut self, id: ReservationId, delay: Duration) {
         self.wake_up_after(delay).refresh.insert(id);
@@ -157,8 +225,7 @@ impl<'a> Batch<'a> {
             snapshot.update_queue(summary);
         }
         self.wake_up_after(Duration::ZERO)
-            .pools
-            .insert(pool.clone());
+            .add(WakeUp::for_reservation(summary));
     }
 
     /// The kind's pool. Before a request is refused for want of hosts, the cluster itself is asked.

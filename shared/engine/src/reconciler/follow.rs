@@ -1,4 +1,4 @@
-//! The rounds after a reconciler's first pass, while pods start or stop.
+//! The rounds after a reconciler's first pass, while pods start or stop, or jobs run.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,6 +17,8 @@ use crate::Engine;
 
 /// The table cannot be watched, so it is read again this often while pods start or stop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// While jobs only run, all their news comes from their pods.
+const LONGEST_PAUSE_FOR_JOBS: Duration = Duration::from_secs(20);
 /// When many pods start there is always news, and listing them without a rest would swamp the API
 /// server.
 const REST_PER_LIST: u32 = 8;
@@ -32,13 +34,21 @@ impl Engine {
         run: &mut Run,
     ) {
         loop {
-            pools.retain(|pool| has_step_coming(pool, watch.until()));
+            let is_only_for_jobs = !pools
+                .iter()
+                .any(|pool| has_step_coming(pool, watch.until()));
+            let pause = if is_only_for_jobs {
+                LONGEST_PAUSE_FOR_JOBS
+            } else {
+                LONGEST_PAUSE
+            };
+            pools.retain(|pool| has_step_coming(pool, watch.until()) || has_running_job(pool));
             let names = self.choose_pools(&pools, &round, &mut watch, run).await;
             let time_left = watch.time_left(self.service.now());
             if names.is_empty() || time_left.is_zero() {
                 return;
             }
-            self.wait_for_news(&round, &names, time_left.min(LONGEST_PAUSE))
+            self.wait_for_news(&round, &names, time_left.min(pause))
                 .await;
             pools = self
                 .read_and_end_overdue(readings(names, &pools), run)
@@ -57,7 +67,11 @@ impl Engine {
         let names: Vec<_> = if round.freed_across_pools {
             run.pools.iter().cloned().collect()
         } else {
-            busy.iter().map(|pool| pool.name().clone()).collect()
+            let busy = busy
+                .iter()
+                .map(PoolRead::name)
+                .filter(|&name| !round.job_pools.contains(name));
+            busy.chain(&round.job_pools).cloned().collect()
         };
         // A step that is due at once is not left to another watcher, which would see no pod change
         // and so wait.
@@ -111,7 +125,24 @@ fn has_step_coming(pool: &PoolRead, deadline: Timestamp) -> bool {
         .any(|summary| needs_step_by(summary, deadline) && !pool.is_set_aside(&summary.id))
 }
 
+/// A job may end at any moment, and its hosts should then be free within seconds.
+fn has_running_job(pool: &PoolRead) -> bool {
+    let mut live = pool.reservations().iter();
+    live.any(|summary| {
+        summary.job.is_some()
+            && summary.status() == Status::Active
+            && !pool.is_set_aside(&summary.id)
+    })
+}
+
 fn needs_step_by(summary: &Summary, deadline: Timestamp) -> bool {
     let expires_soon = summary.expires_at().is_some_and(|end| end < deadline);
-    summary.status() == Status::Preparing || summary.is_releasing() || expires_soon
+    let has_news_to_repeat = summary
+        .job
+        .as_ref()
+        .is_some_and(|job| job.tell_again_at.is_some());
+    summary.status() == Status::Preparing
+        || summary.is_releasing()
+        || expires_soon
+        || has_news_to_repeat
 }

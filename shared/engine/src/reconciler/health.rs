@@ -106,7 +106,7 @@ fn longest_overdue(
         .fold(SignedDuration::ZERO, Ord::max)
 }
 
-/// The quarantines and the paused requests of a pool.
+/// The quarantines, the paused requests and the failing uploads of a pool.
 fn lasting_problems(pool: &PoolRead, now: Timestamp) -> Vec<Problem> {
     let mut problems = Vec::new();
     for Quarantine {
@@ -129,7 +129,23 @@ fn lasting_problems(pool: &PoolRead, now: Timestamp) -> Vec<Problem> {
         .iter()
         .filter_map(|summary| current_pause(summary, now));
     problems.extend(paused.take(MOST_PAUSES_REPORTED));
+    let failing = pool.reservations().iter().filter_map(failing_upload);
+    problems.extend(failing.take(MOST_PAUSES_REPORTED));
     problems
+}
+
+/// The released `berth doctor` knows no closer kind of problem.
+fn failing_upload(summary: &Summary) -> Option<Problem> {
+    summary
+        .job
+        .as_ref()
+        .filter(|job| job.is_upload_failing)
+        .map(|_| Problem::FailedStep {
+            subject: summary.id.to_string(),
+            error: "a job's pod cannot store its results, and holds its hosts. `berth show` with \
+                    this id has the cause"
+                .to_owned(),
+        })
 }
 
 fn current_pause(summary: &Summary, now: Timestamp) -> Option<Problem> {

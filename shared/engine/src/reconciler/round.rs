@@ -1,11 +1,12 @@
-//! One round: list the pods, take the next step for every allocation, and admit whoever is next.
+//! One round: list the pods, take the next step for every allocation, admit whoever is next, and
+//! bring the jobs of what has changed up to date.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use berth_cluster::{PodList, SeenPod};
 use berth_core::health::Reachability;
-use berth_core::ids::ReservationId;
+use berth_core::ids::{PoolName, ReservationId};
 use berth_core::reservation::{Status, Summary};
 use berth_core::settings::Settings;
 use berth_store::PoolRead;
@@ -13,6 +14,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::jobs::Tries;
 use super::report::Report;
 use super::run::Run;
 use crate::Engine;
@@ -30,6 +32,8 @@ pub(super) struct Round {
     /// A disk or a part of a quota was given back, for which a request in another pool may be
     /// waiting.
     pub freed_across_pools: bool,
+    /// Pools in which a job has made a try, or told one to stop.
+    pub job_pools: BTreeSet<PoolName>,
 }
 
 pub(super) struct Listing {
@@ -64,6 +68,7 @@ impl<'a> PodIndex<'a> {
 
 impl Engine {
     pub(super) async fn round(&self, pools: &mut [PoolRead], run: &mut Run) -> Round {
+        let tries = Tries::of(pools);
         let began = Instant::now();
         let listing = self.list_pods(pools, run).await;
         let mut round = Round {
@@ -97,6 +102,9 @@ impl Engine {
             "placeholders",
             self.sync_placeholders(autoscaled, &run.settings).await,
         );
+        run.due_jobs.extend(tries.changed_jobs(&Tries::of(pools)));
+        round.job_pools = self.advance_due_jobs(pools, run).await;
+        round.is_unsettled |= !round.job_pools.is_empty();
         Round { listing, ..round }
     }
 
@@ -184,7 +192,10 @@ impl Round {
             let is_released = summary.allocation().is_none();
             self.freed_across_pools |=
                 is_released && (has_quota || summary.resources.disk.is_some());
-            self.is_unsettled |= self.freed_across_pools || summary.is_releasing();
+            // Its pods have yet to be told.
+            let is_stopping = summary.job.as_ref().is_some_and(|job| job.stop.is_some())
+                && summary.status() == Status::Active;
+            self.is_unsettled |= self.freed_across_pools || summary.is_releasing() || is_stopping;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_core::health::{Health, Problem, Reachability};
-use berth_core::ids::PoolName;
+use berth_core::ids::{JobId, PoolName};
 use berth_core::settings::Settings;
 use berth_core::text::shortened;
 use berth_store::{InstallationState, StoreError};
@@ -23,6 +23,8 @@ pub(super) struct Run {
     /// The report of the tick before.
     pub last_health: Option<Health>,
     pub reachability: Reachability,
+    /// Jobs that may have work, until the round's end.
+    pub due_jobs: BTreeSet<JobId>,
     pub report: Report,
     pub deadline: Deadline,
 }
@@ -56,6 +58,7 @@ impl Run {
             pools,
             last_health,
             reachability,
+            due_jobs: BTreeSet::new(),
             report,
             deadline,
         })

@@ -52,6 +52,9 @@ impl Engine {
         run: &mut Run,
     ) -> Round {
         let hosts = self.sync_inventories(pools, health, run).await;
+        let live_jobs = self.service.store.live_job_ids(None).await;
+        run.due_jobs
+            .extend(run.report.check("jobs", live_jobs).unwrap_or_default());
         let round = self.round(pools, run).await;
         run.report
             .check("disks", self.run_disk_tasks(&run.settings).await);
@@ -106,7 +109,7 @@ impl Engine {
         );
     }
 
-    /// These two steps share one list of Secrets and Services.
+    /// These steps share one list of Secrets and Services.
     async fn inspect_and_collect(
         &self,
         pools: &[PoolRead],
@@ -124,6 +127,7 @@ impl Engine {
             self.inspect_active(pools, hosts, listing, &objects, run)
                 .await;
         }
+        self.renew_grants(pools, &objects, run).await;
         run.report.check(
             "orphans",
             self.collect_orphans(&run.pools, objects, pools).await,

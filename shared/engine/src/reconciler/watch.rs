@@ -57,6 +57,8 @@ fn choose(marked: Option<Watcher>, own: Watcher, now: Timestamp) -> Choice {
 /// One reconciler's time for watching, and its marks.
 pub(super) struct Watch {
     own: Watcher,
+    /// The times for a watch that has jobs to follow.
+    for_jobs: Watcher,
     /// Marks that were read with the settings, which saves a call. They may be old, but every write
     /// is conditional.
     pub read_ahead: BTreeMap<PoolName, WatchMark>,
@@ -68,15 +70,22 @@ impl Watch {
     /// A watch of this length, which others can make up to twice as long.
     pub fn new(now: Timestamp, length: Duration, deadline: Deadline) -> Self {
         let time_left = deadline.less(TIME_AFTER_WATCH).time_left();
-        let own = Watcher {
+        let watcher = |length: Duration| Watcher {
             until: now + length.min(time_left),
             limit: now + (length * 2).min(time_left),
         };
         Self {
-            own,
+            own: watcher(length),
+            for_jobs: watcher(length * 3 / 2),
             read_ahead: BTreeMap::new(),
             held: BTreeMap::new(),
         }
+    }
+
+    /// With the default length, the watch then lasts until the next tick's begins, so that no job's
+    /// end goes unseen. It must come before any mark is written.
+    pub fn lengthen_for_jobs(&mut self) {
+        self.own = self.for_jobs;
     }
 
     pub fn until(&self) -> Timestamp {

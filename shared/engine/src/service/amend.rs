@@ -44,8 +44,7 @@ impl ReservationService {
     ) -> Result<Amended, EngineError> {
         let amended = self.record_amendment(command, sender, settings).await?;
         if let Amended::Done(record) = &amended {
-            self.wake(WakeUp::for_pools(record.summary.pool().cloned()))
-                .await;
+            self.wake(WakeUp::for_reservation(&record.summary)).await;
         }
         Ok(amended)
     }

@@ -1,10 +1,9 @@
 //! Planning a pool, and storing the result before anyone is told of it or acts on it.
 
-use berth_core::decide::{Change, Decision, decide};
-use berth_core::ids::ReservationId;
+use berth_core::decide::{Change, Decision};
 use berth_core::planner::{self, Plan};
 use berth_core::settings::Settings;
-use berth_store::{Basis, PoolSnapshot, PoolUpdate, StoreError};
+use berth_store::{PoolSnapshot, PoolUpdate, StoreError};
 
 use super::ReservationService;
 use crate::concurrently::try_concurrently;
@@ -75,32 +74,9 @@ impl ReservationService {
         }
         try_concurrently(
             news.iter()
-                .map(|(id, change)| self.tell_owner(id, change, settings)),
+                .map(|(id, change)| self.change_record(id, change, settings)),
         )
         .await?;
         Ok(())
-    }
-
-    async fn tell_owner(
-        &self,
-        id: &ReservationId,
-        change: &Change,
-        settings: &Settings,
-    ) -> Result<(), EngineError> {
-        self.retry(id, || async {
-            let before = match self.store.record(id).await {
-                Ok(Some(before)) => before,
-                // One damaged record must not hold up the calendar. The audit names it.
-                Ok(None) | Err(StoreError::BadItem(_)) => return Ok(()),
-                Err(error) => return Err(error.into()),
-            };
-            let decision = decide(&before.value, change.clone(), settings, self.now());
-            if *decision.record() != before.value {
-                self.commit(decision, Basis::Record(&before), settings)
-                    .await?;
-            }
-            Ok(())
-        })
-        .await
     }
 }

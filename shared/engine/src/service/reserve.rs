@@ -5,7 +5,7 @@ use berth_core::planner::{self, Outcome, Plan, Wait};
 use berth_core::pool::Pool;
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
-use berth_store::{Basis, OwnedId, PoolSnapshot, Stored, StoredDisks};
+use berth_store::{Basis, JobUpdate, OwnedId, PoolSnapshot, Stored, StoredDisks};
 
 use super::ReservationService;
 use crate::error::EngineError;
@@ -26,8 +26,8 @@ pub enum Reserved<New = Standing, Old = New> {
 }
 
 /// A new record that has yet to be committed, and what it was decided from.
-struct Prepared {
-    decision: Decision,
+pub(super) struct Prepared {
+    pub decision: Decision,
     owned_id: Stored<OwnedId>,
     disks: Option<StoredDisks>,
     /// The pool in which a booking found its slot.
@@ -100,24 +100,8 @@ impl ReservationService {
                     .prepare(submission, must_answer, pool, settings)
                     .await?
                 {
-                    Reserved::New(Prepared {
-                        decision,
-                        owned_id,
-                        disks,
-                        snapshot,
-                    }) => {
-                        let pool = match snapshot.filter(|_| decision.effects().slot.is_some()) {
-                            Some(snapshot) => {
-                                Some(self.plan_with(&decision, snapshot, settings).await?)
-                            }
-                            None => None,
-                        };
-                        let basis = Basis::New {
-                            owned_id: &owned_id,
-                            disks: disks.as_ref(),
-                            pool,
-                        };
-                        Reserved::New(self.commit(decision, basis, settings).await?)
+                    Reserved::New(prepared) => {
+                        Reserved::New(self.commit_new(prepared, None, settings).await?)
                     }
                     Reserved::Repeat(record) => Reserved::Repeat(record),
                     Reserved::IdTaken => Reserved::IdTaken,
@@ -127,8 +111,34 @@ impl ReservationService {
         .await
     }
 
+    /// Commits a new record, and with a job's try the change to its job.
+    pub(super) async fn commit_new(
+        &self,
+        prepared: Prepared,
+        job: Option<JobUpdate>,
+        settings: &Settings,
+    ) -> Result<Record, EngineError> {
+        let Prepared {
+            decision,
+            owned_id,
+            disks,
+            snapshot,
+        } = prepared;
+        let pool = match snapshot.filter(|_| decision.effects().slot.is_some()) {
+            Some(snapshot) => Some(self.plan_with(&decision, snapshot, settings).await?),
+            None => None,
+        };
+        let basis = Basis::New {
+            owned_id: &owned_id,
+            disks: disks.as_ref(),
+            pool,
+            job,
+        };
+        self.commit(decision, basis, settings).await
+    }
+
     /// Makes the lookups that intake needs, and runs it.
-    async fn prepare(
+    pub(super) async fn prepare(
         &self,
         submission: &Submission,
         must_answer: bool,

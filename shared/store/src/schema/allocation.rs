@@ -25,6 +25,8 @@ shape! {
         "tolerated_taints" => tolerated_taints: BTreeSet<String>,
         "default_image" => default_image: Image,
         "efa_check" => efa_check: Check,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "helper_image" => helper_image: Option<String>,
         "lifetime" => lifetime: SignedDuration,
         #[serde(skip_serializing_if = "Option::is_none")]
         "grace_period" => grace_period: Option<SignedDuration>,

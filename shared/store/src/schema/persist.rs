@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use berth_core::facts::Note;
-use berth_core::ids::{HostName, OwnerId, PoolName, ReservationId};
+use berth_core::ids::{HostName, JobId, OwnerId, PoolName, ReservationId};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,6 +58,7 @@ macro_rules! stored_as_is {
 stored_as_is!(
     (),
     bool,
+    u8,
     u16,
     u32,
     u64,
@@ -71,6 +72,7 @@ stored_as_is!(
 // Clients get a note in the same form, so that form is fixed already.
 stored_as_is!(
     HostName,
+    JobId,
     OwnerId,
     PoolName,
     ReservationId,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::facts::Note;
 use berth_core::ids::OwnerId;
+use berth_core::job::Program;
 use berth_core::reservation::{Connection, Endpoint, HistoryItem, Record, Summary, Workload};
 use jiff::Timestamp;
 
@@ -29,6 +30,8 @@ shape! {
         "env" => env: BTreeMap<String, String>,
         "keys" => keys: BTreeSet<String>,
         "github_users" => github_users: BTreeSet<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "program" => program: Option<Program>,
     }
 }
 

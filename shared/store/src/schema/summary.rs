@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::allocation::StoredAllocation;
+use super::job::StoredJobTry;
 use super::persist::{Impossible, Persist, is_default, shape};
 use super::resources::StoredResources;
 
@@ -45,6 +46,8 @@ pub struct StoredSummary {
     promoted_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     has_forced_extension: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<StoredJobTry>,
 }
 
 impl Persist for Summary {
@@ -71,6 +74,7 @@ impl Persist for Summary {
             shell_revision: self.shell_revision,
             promoted_at: self.promoted_at,
             has_forced_extension: self.has_forced_extension,
+            job: self.job.to_shape(),
         }
     }
 
@@ -128,6 +132,7 @@ impl Persist for Summary {
             shell_revision: stored.shell_revision,
             promoted_at: stored.promoted_at,
             has_forced_extension: stored.has_forced_extension,
+            job: Persist::from_shape(stored.job)?,
         })
     }
 }

@@ -71,19 +71,25 @@ impl Network {
             })
             .await?;
 
-        let mut relay = sandbox.command("nsenter");
+        network.relay_in("api-relay", api_port).await?;
+        Ok(network)
+    }
+
+    /// Lets nodes and pods reach a port on the machine's loopback. Returns their address for it.
+    pub async fn relay_in(&self, name: &str, port: &str) -> Result<String> {
+        let mut relay = self.sandbox.command("nsenter");
         relay
-            .arg(network.nsenter_flag())
+            .arg(self.nsenter_flag())
             .arg(tools::PYTHON.program("python").await?)
             .arg(checkout::script("relay.py"));
         relay.args([
             &format!("/proc/{}/ns/net", process::id()),
             &HUB.to_string(),
             "127.0.0.1",
-            api_port,
+            port,
         ]);
-        sandbox.serve("api-relay", &mut relay)?;
-        Ok(network)
+        self.sandbox.serve(name, &mut relay)?;
+        Ok(format!("{HUB}:{port}"))
     }
 
     /// Makes a namespace that has only loopback, on which this port and every node's ssh ports lead

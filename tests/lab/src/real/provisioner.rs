@@ -45,6 +45,43 @@ impl RealLab {
         Ok(())
     }
 
+    /// Makes the claim `efs`, which every pod can mount, as an operator would beforehand.
+    pub async fn share_a_folder(&self) -> Result<()> {
+        let size = json!({"storage": "1Ti"});
+        let modes = ["ReadWriteMany"];
+        let object = |kind, name, spec| {
+            json!({
+                "apiVersion": "v1",
+                "kind": kind,
+                "metadata": {"name": name},
+                "spec": spec,
+            })
+        };
+        let folder = json!({"path": self.folder_of("efs"), "type": "DirectoryOrCreate"});
+        let claim = json!({
+            "volumeName": "efs",
+            "storageClassName": "",
+            "accessModes": modes,
+            "resources": {"requests": size},
+        });
+        let items = [
+            object(
+                "PersistentVolume",
+                "efs",
+                json!({"capacity": size, "accessModes": modes, "hostPath": folder}),
+            ),
+            object("PersistentVolumeClaim", "efs", claim),
+        ];
+        self.sandbox.write(
+            "efs.json",
+            json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
+        )?;
+        self.cluster
+            .kubectl(&["apply", "--filename=efs.json"])
+            .await
+            .map(drop)
+    }
+
     /// Where a claim's files are.
     pub fn folder_of(&self, claim: &str) -> PathBuf {
         self.shared.join(claim)

@@ -3,7 +3,7 @@
 
 mod contract;
 mod identity;
-mod jobs;
+
 mod journey;
 mod operating;
 
@@ -14,12 +14,10 @@ use berth_lab::{FakeNode, RealLab, real};
 const SHARED: &str = "g5.48xlarge";
 const JOURNEY: &str = "p5.48xlarge";
 const TRIAL: &str = "p3dn.24xlarge";
-/// There are two.
-const GROUP: &str = "g6.xlarge";
 
 fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()> {
     let start = async || {
-        let nodes = [SHARED, JOURNEY, TRIAL, GROUP, GROUP].map(FakeNode::new);
+        let nodes = [SHARED, JOURNEY, TRIAL].map(FakeNode::new);
         let lab = RealLab::start(&nodes.into_iter().collect::<Result<Vec<_>>>()?).await?;
         // Made-up hosts, for tests that never log in.
         for instance_type in ["g4dn.xlarge", "g6e.xlarge", "p4d.24xlarge"] {

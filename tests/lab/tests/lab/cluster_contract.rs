@@ -281,6 +281,7 @@ fn granted(hosts: Vec<Host>) -> Result<Record> {
         .command
         .request;
     let submission = Submission {
+        job: None,
         id: "contract".into(),
         name: None,
         caller: Caller::named("dev"),

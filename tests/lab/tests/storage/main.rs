@@ -10,7 +10,7 @@ mod saving;
 use anyhow::{Context, Result, ensure};
 use berth_lab::real;
 use berth_lab::{FakeNode, RealLab, User};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const SETTINGS: &str = r#"
 hosts.autoscaled = { "p5.48xlarge" = 2 }
@@ -33,52 +33,15 @@ fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()
         // The pools a10g and l4 share a zone. t4 has one GPU in it, and one in another.
         let lab = RealLab::start(&[a10g?, l4?, t4.clone(), t4.zone("us-east-2b")]).await?;
         lab.start_provisioner().await?;
-        share_a_folder(&lab).await?;
+        lab.share_a_folder().await?;
+        lab.cluster
+            .kubectl(&["create", "serviceaccount", "users"])
+            .await?;
         lab.stack.configure(SETTINGS).await?;
         lab.stack.tick().await?;
         Ok(lab)
     };
     real::in_shared_lab(start, test)
-}
-
-/// What an operator has made beforehand.
-async fn share_a_folder(lab: &RealLab) -> Result<()> {
-    let size = json!({"storage": "1Ti"});
-    let modes = ["ReadWriteMany"];
-    let object = |kind, name, spec| {
-        json!({
-            "apiVersion": "v1",
-            "kind": kind,
-            "metadata": {"name": name},
-            "spec": spec,
-        })
-    };
-    let folder = json!({"path": lab.folder_of("efs"), "type": "DirectoryOrCreate"});
-    let claim = json!({
-        "volumeName": "efs",
-        "storageClassName": "",
-        "accessModes": modes,
-        "resources": {"requests": size},
-    });
-    let items = [
-        object(
-            "PersistentVolume",
-            "efs",
-            json!({"capacity": size, "accessModes": modes, "hostPath": folder}),
-        ),
-        object("PersistentVolumeClaim", "efs", claim),
-    ];
-    lab.sandbox.write(
-        "efs.json",
-        json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
-    )?;
-    lab.cluster
-        .kubectl(&["apply", "--filename=efs.json"])
-        .await?;
-    lab.cluster
-        .kubectl(&["create", "serviceaccount", "users"])
-        .await
-        .map(drop)
 }
 
 /// Runs a line in the user's reservation. berth cannot see when kube-proxy has opened a NodePort.

@@ -43,7 +43,10 @@ impl Checker {
             ..
         }) = before
         else {
-            return self.check_new(after, now);
+            return match &summary.job {
+                Some(job) => self.check_new_try(after, job),
+                None => self.check_new(after, now),
+            };
         };
 
         let fixed = |summary: &Summary| {
@@ -112,6 +115,14 @@ impl Checker {
             self.check_extension(was, summary, asked.as_ref())?;
         }
 
+        let is_early = was.expires_at().is_none_or(|end| now < end);
+        if let Some(job) = &summary.job
+            && !is_over(was.status())
+            && (summary.status() == Status::Cancelled
+                || summary.status() == Status::Expired && is_early)
+        {
+            return self.check_early_end(was, job, summary.status());
+        }
         let (name, allowed) = match (was.status(), summary.status()) {
             (before, after) if before == after => return Ok(()),
             (Status::Queued, Status::Preparing) => ("granted", was.allocation().is_none()),

@@ -31,12 +31,18 @@ impl Checker {
             summary.owner == sent.sender && !is_over(summary.status())
         });
         match sent.intent {
-            Intent::Extend { .. } | Intent::AddUser | Intent::Promote if is_dead_letter => {
+            Intent::Extend { .. }
+            | Intent::AddUser
+            | Intent::Promote
+            | Intent::CancelJob { .. }
+                if is_dead_letter =>
+            {
                 self.count("a change to no reservation was kept as a dead letter")
             }
             _ if is_dead_letter => self.fail(format!(
                 "P9: {sent:?} became a dead letter, and its user sees nothing"
             )),
+            Intent::Submit(_) | Intent::CancelJob { .. } => self.job_message_taken(sent),
             Intent::Reserve { .. } if record.is_none() => {
                 self.fail(format!("P9: {sent:?} was taken, but has no record"))
             }
@@ -97,6 +103,7 @@ impl Checker {
                     .map(|object| format!("{} is left", object.name)),
             )
             .chain(self.unerased_disk())
+            .chain(self.unended_job())
             .next()
     }
 
@@ -177,7 +184,11 @@ impl Checker {
         let is_warned = record
             .warnings()
             .any(|warning| warning.code == Code::HostDegraded);
-        if running
+        if running.len() == summary.resources.nodes as usize
+            && running.iter().all(|pod| pod.seen.view.job.stored.is_some())
+        {
+            Some("has stored its results, and keeps its hosts")
+        } else if running
             .iter()
             .any(|pod| pod.seen.view.shell_revision < summary.shell_revision)
         {

@@ -9,6 +9,7 @@ mod cluster;
 mod deadlines;
 mod events;
 mod growth;
+mod jobs;
 mod watchers;
 mod writes;
 

@@ -29,7 +29,7 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
             "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
-             promote, {}; the hardware goes in gpu_type.",
+             promote, job, job_cancellation, {}; the hardware goes in gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
@@ -103,6 +103,7 @@ fn sentence(error: &MessageError) -> String {
 fn meaning(field: RequiredField) -> &'static str {
     match field {
         RequiredField::ReservationId => "the reservation's id, or its start",
+        RequiredField::JobId => "the job's whole id",
         RequiredField::GpuType => "a model such as \"h100\"",
         RequiredField::ExtensionHours => "the hours to add",
         RequiredField::DiskName => "the disk's name",

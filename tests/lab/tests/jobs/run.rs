@@ -3,14 +3,11 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use berth_lab::{RealLab, User};
+
+use berth_lab::real::images;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::with_lab;
-
-async fn holds_nothing(user: &User) -> Result<bool> {
-    Ok(user.json("berth list").await?["reservations"] == serde_json::json!([]))
-}
+use crate::{holds_nothing, with_lab};
 
 #[test]
 fn a_job_runs_in_a_copy_of_the_folder_and_its_results_come_back() -> Result<()> {
@@ -33,7 +30,9 @@ fn a_job_runs_in_a_copy_of_the_folder_and_its_results_come_back() -> Result<()> 
             "{ran:#?}"
         );
         assert!(
-            ran.err.contains("oops\n") && ran.err.contains("Released"),
+            ["oops\n", "Released", ".env: .gitignore"]
+                .iter()
+                .all(|text| ran.err.contains(text)),
             "{ran:#?}"
         );
         assert_eq!(
@@ -114,6 +113,8 @@ fn results_behind_symbolic_links_come_back() -> Result<()> {
         let user = lab.user("linker").await?;
         let job = "mkdir /tmp/a /tmp/b; ln -s /tmp/a out; ln -s /tmp/b out/more; ln -s . \
                    out/loop; ln -s none out/broken
+            mkdir /tmp/c ~/near; ln -s ~/near out/near; ln -s /tmp/c ~/near/far; echo far > \
+                   /tmp/c/file
             echo model > out/model; echo log > out/more/log; echo other > other; exit 255";
 
         let ran = user
@@ -125,7 +126,7 @@ fn results_behind_symbolic_links_come_back() -> Result<()> {
         assert_eq!(ran.status, Some(255), "{ran:#?}");
         assert_eq!(
             user.run("cd job; find . -type f | sort").await?,
-            "./out/model\n./out/more/log\n"
+            "./out/model\n./out/more/log\n./out/near/far/file\n"
         );
         assert_eq!(
             user.run("cd job; cat out/model out/more/log").await?,
@@ -136,86 +137,82 @@ fn results_behind_symbolic_links_come_back() -> Result<()> {
     })
 }
 
-/// Runs a job that writes `outputs/model` and then `ending`, and follows berth's advice to get the
-/// file.
-async fn keeps_its_lease(
-    lab: &RealLab,
-    name: &str,
-    flags: &str,
-    ending: &str,
-    cause: &str,
-) -> Result<()> {
-    let user = lab.user(name).await?;
-    let job = format!("mkdir outputs; echo weights > outputs/model; {ending}");
+#[test]
+fn a_results_path_that_matches_nothing_is_an_error_and_what_changed_comes_back() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("mistyper").await?;
+        let job = "mkdir outputs; echo weights > outputs/model; echo steps > log";
+        let line = format!(
+            "mkdir -p job/empty; cd job; berth run a10g --results otu --results log --results \
+             empty/ -- '{job}'"
+        );
+        let said = user.fails(125, &line).await?;
+        assert!(
+            said.contains(r#""otu", "empty/" matched no file"#),
+            "{said}"
+        );
+        assert_eq!(
+            user.run("cat job/outputs/model job/log").await?,
+            "weights\nsteps\n"
+        );
+        assert_eq!(user.attempt("berth wait").await?.status, Some(125));
+        Ok(())
+    })
+}
 
-    let said = user
-        .fails(
-            125,
-            &format!("mkdir -p job/empty; cd job; berth run a10g {flags} -- '{job}'"),
-        )
-        .await?;
-
-    assert!(said.contains(cause) && !said.contains("Released"), "{said}");
-    assert_eq!(user.json("berth show").await?["status"], "active");
-    let advice: Vec<_> = said
-        .lines()
-        .filter(|line| line.starts_with("  berth "))
-        .collect();
-    let [fetch, cancel] = advice[..] else {
-        anyhow::bail!("it does not give two commands: {said}")
-    };
-    let fetch = if ending.contains("sudo") {
-        fetch.replace("-- tar", "-- sudo tar")
-    } else {
-        fetch.to_owned()
-    };
-    assert_eq!(
+#[test]
+fn links_and_files_that_only_root_can_read_come_back_from_an_image_without_python() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("rooted").await?;
+        let job = "echo weights > model; ln -s $PWD/model last; chmod 600 model; sudo chown root \
+                   model; ! command -v python3";
         user.run(&format!(
-            "{fetch} && tar -xf *.tar && cat runs/*/outputs/model"
+            "mkdir job; cd job; berth run a10g --image {} -- '{job}'",
+            images::DEBIAN
         ))
-        .await?,
-        "weights\n"
-    );
-    user.run(cancel).await?;
-    assert!(holds_nothing(&user).await?);
-    Ok(())
-}
-
-#[test]
-fn a_results_path_that_matches_nothing_keeps_the_lease() -> Result<()> {
-    with_lab(async |lab| {
-        let flags = "--results otu --results log --results empty/";
-        let cause = r#"--results "otu", "empty/" matched no file"#;
-        keeps_its_lease(lab, "mistyper", flags, "touch log", cause).await
+        .await?;
+        assert_eq!(
+            user.run("cd job; cat last; readlink last").await?,
+            "weights\nmodel\n"
+        );
+        Ok(())
     })
 }
 
 #[test]
-fn a_file_that_cannot_be_read_keeps_the_lease() -> Result<()> {
+fn a_failing_upload_keeps_the_pod_and_goes_on_trying() -> Result<()> {
     with_lab(async |lab| {
-        let ending = "chmod 600 outputs/model; sudo chown root outputs/model";
-        keeps_its_lease(
-            lab,
-            "rooted",
-            "",
-            ending,
-            "status was 0, but not all its results came back",
-        )
-        .await
-    })
-}
+        let user = lab.user("blocked").await?;
+        let job = "echo weights > model; truncate -s 2T big";
+        let said = user
+            .fails(
+                125,
+                &format!("mkdir job; cd job; berth run a10g -- '{job}'"),
+            )
+            .await?;
+        assert!(
+            said.contains("limit of 1 TiB")
+                && said.contains("keeps its hosts")
+                && !said.contains("Released"),
+            "{said}"
+        );
 
-#[test]
-fn a_dropped_connection_keeps_the_lease() -> Result<()> {
-    // The command's parent is its sshd.
-    with_lab(async |lab| {
-        keeps_its_lease(
-            lab,
-            "dropped",
-            "",
-            "kill $PPID",
-            "connection to node 0 was lost",
-        )
-        .await
+        let copy = said
+            .lines()
+            .find(|line| line.starts_with("  berth ssh"))
+            .context("it gives no command")?
+            .replace("tar -chf", "tar --exclude big -chf");
+        assert_eq!(
+            user.run(&format!("{copy} && tar -xf *.tar && cat runs/*/model"))
+                .await?,
+            "weights\n"
+        );
+        user.run("berth ssh -- 'rm runs/*/big'").await?;
+        assert_eq!(
+            user.run("berth wait >&2 && berth fetch $(ls runs) out >&2 && cat out/model")
+                .await?,
+            "weights\n"
+        );
+        Ok(())
     })
 }

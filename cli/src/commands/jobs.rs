@@ -1,0 +1,171 @@
+//! `berth jobs`, `berth logs` and `berth wait`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use berth_api::job::Try;
+use berth_core::text::counted;
+
+use super::SUCCESS;
+use crate::job::follow::{Follower, tell};
+use crate::job::logs::{Errors, Logs};
+use crate::output::{self, Output};
+use crate::remote::{ApiError, Chosen, JobFilter, Remote, WhichJob};
+use crate::screen::job as job_words;
+
+/// List jobs, newest first.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  berth jobs\n  berth jobs --open -o json")]
+pub struct List {
+    /// Only those that are queued or running
+    #[arg(long)]
+    open: bool,
+    /// Everyone's jobs; for admins
+    #[arg(short = 'A', long)]
+    everyone: bool,
+    /// The maximum number to show
+    #[arg(long, default_value = "100", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Print a job's output and errors.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  berth logs train -f
+  berth logs train --node 1 > node-1.log
+  berth logs sweep.7                        one task of an array")]
+pub struct PrintLogs {
+    #[command(flatten)]
+    which: WhichJob,
+    /// Go on until the job ends; Ctrl-C leaves it running
+    #[arg(short, long)]
+    follow: bool,
+    /// One node of a group, byte for byte [default: all, with [N] before each line]
+    #[arg(long, value_name = "N")]
+    node: Option<u32>,
+    /// An earlier try, counted from 1 [default: the latest]
+    #[arg(long = "try", value_name = "N")]
+    try_number: Option<u32>,
+}
+
+/// Wait until a job has ended, and exit with its status.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  berth wait train
+
+Exit status: the command's, or for an array that of the first task to fail; 124 if the job timed \
+                        out; 125 if it failed otherwise, or berth did; 130 if it was cancelled. \
+                        Ctrl-C leaves it running.")]
+pub struct Wait {
+    #[command(flatten)]
+    which: WhichJob,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn list(
+    List {
+        open,
+        everyone,
+        limit,
+        output,
+    }: List,
+    remote: &Remote,
+) -> Result<ExitCode> {
+    let list = remote
+        .api()
+        .await?
+        .jobs(JobFilter { everyone, open }, limit as usize)
+        .await?;
+    output.show(&list, |list| job_words::table(list, everyone))?;
+    if list.next_cursor.is_some() {
+        output::remark(&format!(
+            "These are the latest {limit}. Raise --limit for more."
+        ));
+    }
+    SUCCESS
+}
+
+pub async fn logs(arguments: PrintLogs, remote: &Remote) -> Result<ExitCode> {
+    let api = remote.api().await?;
+    let chosen = api.find_job(&arguments.which).await?;
+    chosen.must_be_one_task()?;
+    let Chosen { job, task } = &chosen;
+    if let Some(node) = arguments.node.filter(|node| *node >= job.nodes) {
+        let nodes = counted(job.nodes, "node");
+        return Err(ApiError::Refused(format!(
+            "There is no node {node}: the job has {nodes}, counted from 0."
+        ))
+        .into());
+    }
+    let tries = api.tries(job, *task).await?;
+    let its_try = try_meant(&tries, arguments.try_number)?;
+    let mut logs = Logs::new(job, arguments.node, Errors::WithOutput);
+    if arguments.follow && !job.state.is_ended() {
+        let mut follower = Follower::new(
+            &api,
+            chosen,
+            its_try.map_or(1, |one| one.number),
+            Some(logs),
+        );
+        return follower
+            .follow(|_, logs| logs.is_some_and(|logs| logs.is_closed))
+            .await
+            .and(SUCCESS);
+    }
+    if let Some(its_try) = its_try {
+        logs.print_new(&api, its_try).await?;
+        logs.finish_try();
+    }
+    match its_try.filter(|one| one.started_at.is_some()) {
+        _ if logs.has_printed => {}
+        None => tell(&job_words::not_started(job)),
+        Some(one) if one.state.is_ended() => {
+            tell("The job printed nothing, or its log has expired from the bucket.")
+        }
+        Some(_) => tell("The job has printed nothing yet."),
+    }
+    SUCCESS
+}
+
+/// The latest of one task's tries, unless a number is given.
+pub(super) fn try_meant(tries: &[Try], number: Option<u32>) -> Result<Option<&Try>> {
+    let found = tries
+        .iter()
+        .rfind(|one| number.is_none_or(|number| number == one.number));
+    match number {
+        Some(number) if found.is_none() => Err(ApiError::Refused(format!(
+            "There is no try {number}. Tries count from 1, and the job has had {}.",
+            tries.len()
+        ))
+        .into()),
+        _ => Ok(found),
+    }
+}
+
+pub async fn wait(Wait { which, output }: Wait, remote: &Remote) -> Result<ExitCode> {
+    let api = remote.api().await?;
+    let chosen = api.find_job(&which).await?;
+    let try_number = api.latest_try(&chosen).await?.map_or(1, |one| one.number);
+    let mut follower = Follower::new(&api, chosen, try_number, None);
+    follower.follow(|_, _| false).await?;
+    let (state, _, reason) = follower.outcome();
+    let Chosen { job, task } = &follower.chosen;
+    let task = task
+        .map(|index| format!("Task {index} of "))
+        .unwrap_or_default();
+    let reason =
+        output::harmless(&reason.map(|reason| reason.message.clone()))?.unwrap_or_default();
+    output.show(job, |job| {
+        format!(
+            "{task}{}: {}. {reason}",
+            job_words::title(job),
+            job_words::state_word(state)
+        )
+    })?;
+    Ok(follower.exit_status().into())
+}

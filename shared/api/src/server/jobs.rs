@@ -1,0 +1,246 @@
+//! Submitting, listing, showing and cancelling jobs.
+
+use std::cmp::Reverse;
+
+use axum::Json;
+use axum::http::StatusCode;
+use berth_core::decide::job::{JobSubmission, task_meant};
+use berth_core::job;
+use berth_core::request::{Body, Message, checked_job_id};
+use berth_engine::Reserved;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::call::{BodyText, Call, Named, Query};
+use super::problem::{Failure, Reply};
+use super::refusal::HttpRefusal;
+use crate::job::{Job, JobCancellation, Jobs, NewJob, Tries, Try};
+
+const LARGEST_PAGE: u16 = 200;
+const LONGEST_CURSOR: usize = 200;
+/// More than any one task has.
+const TRIES_ON_A_PAGE: u16 = 500;
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+#[expect(dead_code, reason = "it only describes the path")]
+pub(super) struct Id {
+    /// A job's whole id.
+    id: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SubmitOptions {
+    /// Refuse what the real call would, and store nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListOptions {
+    /// For admins.
+    #[serde(default)]
+    everyone: bool,
+    /// Only those that have not ended.
+    #[serde(default)]
+    open: bool,
+    /// The most on one page. 100 by default.
+    #[param(minimum = 1, maximum = 200)]
+    limit: Option<u16>,
+    /// The last page's `next_cursor`.
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TryOptions {
+    /// Only this task's.
+    task: Option<u32>,
+    /// The last page's `next_cursor`.
+    cursor: Option<String>,
+}
+
+/// Submit a job.
+#[utoipa::path(
+    post,
+    path = "/v1/jobs",
+    operation_id = "submit_job",
+    request_body = NewJob,
+    params(
+        SubmitOptions,
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Stands in for job_id."),
+    ),
+    responses(
+        (status = 201, description = "It is queued.", body = Job),
+        (status = 200, description = "A repeat, or a dry run.", body = Job),
+    ),
+)]
+pub(super) async fn submit(
+    call: Call,
+    Query(SubmitOptions { dry_run }): Query<SubmitOptions>,
+    BodyText(body): BodyText,
+) -> Result<(StatusCode, Json<Job>), Failure> {
+    let Message { user_id, command } = Body::parse(&body)?.into_job()?;
+    let call = call.naming(user_id.as_deref());
+    let submission = JobSubmission::new(command, &call.message_id, call.caller.clone());
+    if dry_run {
+        let job = call
+            .service
+            .check_job(&submission, &call.settings)
+            .await??;
+        return Ok((StatusCode::OK, Json(Job::summary(&job, &call.caller))));
+    }
+    let (status, job) = match call.service.submit(&submission, &call.settings).await? {
+        Reserved::New(job) => (StatusCode::CREATED, job),
+        Reserved::Repeat(job) => (StatusCode::OK, job),
+        Reserved::IdTaken => return Err(submission.id_taken().into()),
+    };
+    match job.reason.clone().filter(|_| job.is_refused()) {
+        Some(refusal) => Err(Failure::from(refusal).recorded_as_job(&job.id)),
+        None => Ok((status, present(&job, &call).await?)),
+    }
+}
+
+/// List the caller's jobs, newest first.
+#[utoipa::path(
+    get,
+    path = "/v1/jobs",
+    operation_id = "list_jobs",
+    params(ListOptions),
+    responses((status = 200, description = "One page.", body = Jobs)),
+)]
+pub(super) async fn list(call: Call, Query(options): Query<ListOptions>) -> Reply<Jobs> {
+    let limit = options.limit.unwrap_or(100);
+    if !(1..=LARGEST_PAGE).contains(&limit) {
+        return Err(HttpRefusal::BadLimit { most: LARGEST_PAGE }.into());
+    }
+    if options.everyone {
+        call.caller.must_be_admin()?;
+    }
+    let owner = (!options.everyone).then_some(&call.caller.owner);
+    let after = checked_cursor(&options.cursor)?;
+    let (jobs, next_cursor) = if options.open {
+        page_of(call.queries().live_jobs(owner).await?, after, limit.into())
+    } else {
+        let page = call.queries().job_page(owner, after, limit).await?;
+        (page.jobs, page.next)
+    };
+    let jobs = jobs
+        .iter()
+        .map(|job| Job::summary(job, &call.caller))
+        .collect();
+    Ok(Json(Jobs { jobs, next_cursor }))
+}
+
+fn page_of(
+    mut jobs: Vec<job::Job>,
+    after: Option<&str>,
+    limit: usize,
+) -> (Vec<job::Job>, Option<String>) {
+    let place = |job: &job::Job| format!("{:.6}#{}", job.created_at, job.id);
+    jobs.retain(|job| after.is_none_or(|after| *place(job) < *after));
+    jobs.sort_by_cached_key(|job| Reverse(place(job)));
+    let has_more = jobs.len() > limit;
+    jobs.truncate(limit);
+    let next = jobs.last().filter(|_| has_more).map(place);
+    (jobs, next)
+}
+
+fn checked_cursor(cursor: &Option<String>) -> Result<Option<&str>, HttpRefusal> {
+    match cursor.as_deref() {
+        Some(text) if text.is_empty() || text.len() > LONGEST_CURSOR => Err(HttpRefusal::BadCursor),
+        cursor => Ok(cursor),
+    }
+}
+
+/// Show a job.
+#[utoipa::path(
+    get,
+    path = "/v1/jobs/{id}",
+    operation_id = "show_job",
+    params(Id),
+    responses((status = 200, description = "As it is now.", body = Job)),
+)]
+pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Job> {
+    present(&look_up(id, &call).await?, &call).await
+}
+
+/// List a job's tries.
+#[utoipa::path(
+    get,
+    path = "/v1/jobs/{id}/tries",
+    operation_id = "list_tries",
+    params(Id, TryOptions),
+    responses((status = 200, description = "One page.", body = Tries)),
+)]
+pub(super) async fn tries(
+    call: Call,
+    Named(id): Named,
+    Query(options): Query<TryOptions>,
+) -> Reply<Tries> {
+    let job = look_up(id, &call).await?;
+    let task = options
+        .task
+        .map(|index| task_meant(&job, Some(index)))
+        .transpose()?;
+    let after = checked_cursor(&options.cursor)?;
+    let page = call
+        .queries()
+        .try_page(&job.id, task, after, TRIES_ON_A_PAGE)
+        .await?;
+    Ok(Json(Tries {
+        tries: page.tries.iter().map(Try::from).collect(),
+        next_cursor: page.next,
+    }))
+}
+
+/// Cancel a job, or one task of an array.
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/cancel",
+    operation_id = "cancel_job",
+    request_body = Option<JobCancellation>,
+    params(Id),
+    responses((status = 200, description = "It has ended, or is storing its results.", body = Job)),
+)]
+pub(super) async fn cancel(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Job> {
+    let Message { user_id, command } = Body::parse(&body)?.into_job_cancel(&id)?;
+    let call = call.naming(user_id.as_deref());
+    let job = call
+        .service
+        .cancel_job(&command, &call.caller, &call.settings)
+        .await??;
+    present(&job, &call).await
+}
+
+/// Refuses anyone but the owner and admins.
+pub(super) async fn look_up(id: String, call: &Call) -> Result<job::Job, Failure> {
+    let id = checked_job_id("job_id", id)?;
+    Ok(call.queries().look_up_job(&id, &call.caller).await??.value)
+}
+
+pub(super) async fn tries_of_task(
+    job: &job::Job,
+    task: u32,
+    call: &Call,
+) -> Result<Vec<job::Try>, Failure> {
+    Ok(call
+        .queries()
+        .try_page(&job.id, Some(task), None, TRIES_ON_A_PAGE)
+        .await?
+        .tries)
+}
+
+async fn present(job: &job::Job, call: &Call) -> Reply<Job> {
+    let template = call.queries().job_template(&job.id).await?;
+    let tries = match job.array {
+        Some(_) => Vec::new(),
+        None => tries_of_task(job, 0, call).await?,
+    };
+    Ok(Json(Job::whole(job, template, &tries, &call.caller)))
+}
