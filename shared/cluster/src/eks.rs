@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 use tower::filter::AsyncFilterLayer;
 
-use self::resend::Resend;
+pub use self::resend::Resend;
 
 /// EKS accepts a token for 15 minutes. Reusing a token lets the API server skip its own call to
 /// STS.

@@ -5,12 +5,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_cluster::eks::Resend;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret, Service, ServiceAccount};
 use kube::api::{ListParams, PostParams};
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tower::buffer::BufferLayer;
+use tower::layer::layer_fn;
 
 use crate::certificates::Certificates;
 use crate::{FakeNode, Sandbox, Version, checkout, command, tools};
@@ -50,7 +54,9 @@ impl ClusterAddress {
         let mut config =
             Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        Ok(config.try_into()?)
+        // The API server closes an idle connection at about the time that the client would, and a request can cross it.
+        let builder = ClientBuilder::try_from(config)?.with_layer(&BufferLayer::new(64));
+        Ok(builder.with_layer(&layer_fn(Resend)).build())
     }
 
     fn kubeconfig(&self, token: &str) -> String {

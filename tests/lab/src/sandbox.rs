@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, iter};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -22,6 +22,7 @@ const PORTS: Range<u16> = 20_000..22_000;
 /// Generous, because only a failure ever waits this long, and a busy machine is not a failure.
 const PATIENCE_SECONDS: u64 = 180;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const LOG_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The home of a lab's processes. They end when the last clone is dropped, or when this process
@@ -160,13 +161,15 @@ impl Sandbox {
         attempt: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
         let mut missing = anyhow!("no attempt was answered");
+        let began = Instant::now();
         let attempts = async {
             loop {
                 match attempt().await {
                     Ok(value) => return Ok(value),
                     Err(error) => missing = error,
                 }
-                sleep(POLL_INTERVAL).await;
+                // Each attempt takes CPU from the work that it waits for, so long waits ask less often.
+                sleep((began.elapsed() / 5).clamp(POLL_INTERVAL, LONGEST_POLL_INTERVAL)).await;
             }
         };
         let outcome = self.supervise(what, attempts).await;

@@ -195,7 +195,8 @@ impl Toolset {
                     .await
                     .context("the lab needs Python 3.10 or later, with its venv module")?;
                 installer = Command::new(prefix.join("bin/python"));
-                installer.args(["-m", "pip", "install", "--quiet"]);
+                // Python compiles the few modules that are used when it imports them.
+                installer.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
             }
             Source::CondaForge => {
                 installer = Command::new(Box::pin(PYTHON.program("python")).await?);

@@ -9,9 +9,8 @@ use std::{env, iter};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
-use tokio::sync::OnceCell;
 
-use crate::{Sandbox, Session, Stack, Version, checkout};
+use crate::{Sandbox, Session, Stack, Version};
 
 /// A session of a role that has some of the stack's policies, and no other right.
 #[derive(Clone)]
@@ -34,8 +33,7 @@ impl User {
         name: &str,
         policies: &[&str],
     ) -> Result<Self> {
-        static BERTH: OnceCell<PathBuf> = OnceCell::const_new();
-        let berth = BERTH.get_or_try_init(|| checkout::build("berth")).await?;
+        let berth = Version::Checkout.binary("berth").await?;
 
         let session = Session::start(sandbox, stack, name, policies).await?;
         let home = sandbox.folder(&format!("homes/{name}"))?;

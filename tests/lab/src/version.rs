@@ -4,9 +4,10 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use tokio::sync::OnceCell;
 
-use crate::checkout;
-use crate::release::Release;
+use crate::checkout::{self, Artifact};
+use crate::release::{BINARIES, Release};
 
 /// The source of a lab's binaries, template and Kubernetes objects. The lab's own files are always
 /// the checkout's.
@@ -36,7 +37,13 @@ impl Version {
     /// The debug build of one of its binaries.
     pub async fn binary(&self, name: &str) -> Result<PathBuf> {
         match self {
-            Self::Checkout => checkout::build(name).await,
+            Self::Checkout => {
+                // Asking cargo takes half a second, and a suite needs the binaries a hundred times.
+                static BUILT: OnceCell<Vec<Artifact>> = OnceCell::const_new();
+                let build =
+                    async || checkout::artifacts(checkout::cargo().arg("build"), &BINARIES).await;
+                checkout::executable(BUILT.get_or_try_init(build).await?, name)
+            }
             Self::Released(release) => checkout::executable(&release.artifacts, name),
         }
     }

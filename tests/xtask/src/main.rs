@@ -40,8 +40,8 @@ enum Task {
     },
     /// Measure the release builds, each figure beside its baseline
     Bench(bench::Arguments),
-    /// Run one suite, or all of them
-    Test { suite: Option<suites::Suite> },
+    /// Run these suites, or all of them
+    Test { suites: Vec<suites::Suite> },
 }
 
 #[derive(Subcommand)]
@@ -77,6 +77,7 @@ async fn main() -> Result<()> {
             .exec()
             .into()),
         Task::Bench(arguments) => bench::run(arguments).await,
-        Task::Test { suite } => suites::run(suite).await,
+        Task::Test { suites } if suites.is_empty() => suites::run_all().await,
+        Task::Test { suites } => suites::run(&suites).await,
     }
 }

@@ -1,12 +1,12 @@
 //! `cargo xtask test`.
 
-use std::process::Stdio;
+use std::io::Seek;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_lab::{checkout, command, real, tools};
 use clap::ValueEnum;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 /// In the order in which they run.
 #[derive(Clone, Copy, ValueEnum)]
@@ -35,26 +35,36 @@ pub enum Suite {
     Sim,
 }
 
-pub async fn run(only: Option<Suite>) -> Result<()> {
-    let mut builds = Vec::new();
-    if only.is_none() {
-        builds.push(meanwhile(
-            &[&["test", "--no-run", "--test=checker"][..], &OPTIMISED_SIM].concat(),
-        )?);
-        builds.push(meanwhile(
-            &[&CLIPPY[..], &["--all-targets"], &DENY_WARNINGS].concat(),
-        )?);
-    }
-    for suite in only
-        .as_ref()
-        .map_or(Suite::value_variants(), std::slice::from_ref)
-    {
+/// The lab's suites often leave a core idle, so `lint` and `sim`, which only compute, run beside them at the lowest priority. Their output comes last.
+pub async fn run_all() -> Result<()> {
+    let mut log = tempfile::tempfile()?;
+    let mut nice = Command::new("nice");
+    nice.arg("-n19")
+        .arg(std::env::current_exe()?)
+        .args(["test", "lint", "sim"]);
+    nice.stdout(log.try_clone()?).stderr(log.try_clone()?);
+    let mut background = nice.kill_on_drop(true).spawn().context("cannot run nice")?;
+
+    let mut others = Suite::value_variants().to_vec();
+    others.retain(|suite| !matches!(suite, Suite::Lint | Suite::Sim));
+    run(&others).await?;
+
+    let status = background.wait().await?;
+    log.rewind()?;
+    std::io::copy(&mut log, &mut std::io::stdout())?;
+    ensure!(status.success(), "lint or sim failed ({status})");
+    Ok(())
+}
+
+pub async fn run(suites: &[Suite]) -> Result<()> {
+    for suite in suites {
         match suite {
             Suite::Lint => lint().await?,
             // The other suites' targets have `test = false`, so only their names select them.
             Suite::Unit => step("unit", checkout::cargo().args(["test", "--workspace"])).await?,
             Suite::Sim => simulation_suite().await?,
-            Suite::Lab => step("lab", &mut test_target("lab")).await?,
+            // Each test starts a lab, which keeps a core busy for about two thirds of its time.
+            Suite::Lab => step("lab", test_target("lab").args(["--", "--test-threads=3"])).await?,
             Suite::Nodes => {
                 on_real_nodes("nodes").await?;
                 on_real_nodes("background-lab").await?;
@@ -85,48 +95,25 @@ fn test_target(suite: &str) -> Command {
     cargo
 }
 
-/// With `--package`, the simulation is built without the AWS SDK, which would take many minutes to
-/// optimise.
-const OPTIMISED_SIM: [&str; 2] = ["--profile=sim", "--package=berth-sim"];
-
 /// In a folder of its own, so that it does not hold the lock that the other suites' builds need.
 const CLIPPY: [&str; 3] = ["clippy", "--workspace", "--target-dir=target/clippy"];
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
-/// Starts cargo at the lowest priority. Optimising and linting take minutes, and the lab's suites
-/// often leave a core idle. If it fails or is not done in time, its own suite does the rest and
-/// shows the errors.
-fn meanwhile(arguments: &[&str]) -> Result<Child> {
-    let cargo = checkout::cargo();
-    let mut nice = Command::new("nice");
-    nice.arg("-n19")
-        .arg(cargo.as_std().get_program())
-        .current_dir(checkout::path(""));
-    checkout::forget_package(&mut nice);
-    nice.args(arguments).env("CARGO_BUILD_JOBS", "1");
-    nice.stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .context("cannot run nice")
-}
-
+/// Unoptimised, since for this many seeds the optimiser would take longer than it saves.
 async fn simulation_suite() -> Result<()> {
+    step("sim's checker", &mut test_target("checker")).await?;
     step(
-        "sim's checker",
-        checkout::cargo()
-            .arg("test")
-            .args(OPTIMISED_SIM)
-            .arg("--test=checker"),
+        "sim",
+        checkout::cargo().args(["run", "--quiet", "--bin=berth-sim", "--", "500", "0"]),
     )
-    .await?;
-    step("sim", &mut simulation(500, 0)).await
+    .await
 }
 
+/// With `--package`, the simulation is built without the AWS SDK, which would take many minutes to optimise.
 pub fn simulation(seeds: u64, first_seed: u64) -> Command {
     let mut cargo = checkout::cargo();
     cargo
-        .args(["run", "--quiet"])
-        .args(OPTIMISED_SIM)
+        .args(["run", "--quiet", "--profile=sim", "--package=berth-sim"])
         .arg("--")
         .args([seeds, first_seed].map(|n| n.to_string()));
     cargo

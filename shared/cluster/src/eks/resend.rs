@@ -12,8 +12,9 @@ use http::Request;
 use kube::client::Body;
 use tower::Service;
 
+/// Wraps a service that can be cloned, such as a buffer.
 #[derive(Clone)]
-pub(super) struct Resend<S>(pub S);
+pub struct Resend<S>(pub S);
 
 impl<S> Service<Request<Body>> for Resend<S>
 where

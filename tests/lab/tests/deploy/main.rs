@@ -24,6 +24,7 @@ fn tool(sandbox: &Sandbox, bin: PathBuf, program: &str) -> Result<Command> {
         ("SAM_CLI_TELEMETRY", "0"),
         ("CDK_DISABLE_CLI_TELEMETRY", "true"),
     ]);
+    command.env("NODE_COMPILE_CACHE", sandbox.folder("node-cache")?);
     // Or sam would ask the internet for its latest version.
     let checked = serde_json::json!({"lastVersionCheck": jiff::Timestamp::now().as_second()});
     std::fs::write(

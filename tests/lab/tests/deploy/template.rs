@@ -1,5 +1,7 @@
 //! The template as a document, and the rights that it gives.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use berth_core::metrics::Metric;
 use berth_lab::{Sandbox, Stack, User, aws, checkout, command, tools};
@@ -129,19 +131,31 @@ async fn the_queues_have_a_ceiling_the_reconciler_may_wake_and_nobody_may_redriv
     Ok(())
 }
 
-#[test]
-fn no_action_is_a_wildcard_and_no_rule_reaches_into_pods() -> Result<()> {
+/// The keys under which a document has a `*`. A wildcard in a denial only takes rights away.
+fn keys_with_wildcards<'a>(key: &'a str, value: &'a Value) -> Vec<&'a str> {
+    match value {
+        Value::Object(_) if value["Effect"] == "Deny" => Vec::new(),
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(name, field)| {
+                keys_with_wildcards(if name.starts_with("Fn::") { key } else { name }, field)
+            })
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .flat_map(|item| keys_with_wildcards(key, item))
+            .collect(),
+        Value::String(text) if text.contains('*') => vec![key],
+        _ => Vec::new(),
+    }
+}
+
+#[tokio::test]
+async fn no_action_is_a_wildcard_and_no_rule_reaches_into_pods() -> Result<()> {
+    let resources = resources().await?;
+    let keys = BTreeSet::from_iter(keys_with_wildcards("", &resources));
+    assert_eq!(Vec::from_iter(keys), ["Resource"]);
     let template = std::fs::read_to_string(checkout::path("template.yaml"))?;
-    let stars = template
-        .lines()
-        .map(str::trim)
-        .filter(|line| line.contains('*'));
-    assert_eq!(
-        stars
-            .filter(|line| !line.starts_with("Resource:") && !line.ends_with("Arn}/index/*"))
-            .collect::<Vec<_>>(),
-        [""; 0]
-    );
     assert!(template.contains(r#"{ Bool: { "lambda:InvokedViaFunctionUrl": "true" } }"#));
     let rbac = std::fs::read_to_string(checkout::path("infra/kubernetes/rbac.yaml"))?;
     assert!(!rbac.contains('*') && !rbac.contains("pods/"));
