@@ -13,8 +13,7 @@ use crate::store::Store;
 use crate::table::Key;
 
 impl Store {
-    /// Reads the usage and the disks that the queued requests depend on, unless the snapshot has
-    /// them.
+    /// Reads the usage and the disks that the queued requests depend on, and the usage that ended requests' slots may have left a commitment in, unless the snapshot has them.
     ///
     /// A grant in another pool turns a commitment into a held disk. Usage is read first, so that
     /// one of the two is seen.
@@ -38,6 +37,15 @@ impl Store {
                 .is_some_and(|id| !pool.disks.contains_key(&id))
             {
                 lacking_disks.push(request.clone());
+            }
+        }
+        for (id, slot) in &pool.calendar.slots {
+            if pool
+                .reservations
+                .get(id)
+                .is_none_or(|summary| summary.status().is_ended())
+            {
+                owners.extend(slot.committed_owner.clone());
             }
         }
         self.read_usage(snapshot, owners).await?;

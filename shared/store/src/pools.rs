@@ -175,7 +175,12 @@ fn add_item(snapshot: &mut PoolSnapshot, item: &Item) -> Result<(), BadItem> {
                 .inspect_err(|_| drop(pool.blocks.insert(host(), unreadable_block())))?;
             pool.windows.entry(host()).or_default().push(window);
         }
-        ItemKind::Host => pool.hosts.insert(item.view()?),
+        ItemKind::Host => {
+            let host = item
+                .view()
+                .inspect_err(|_| pool.has_unreadable_host = true)?;
+            pool.hosts.insert(host);
+        }
         ItemKind::FailedStart => pool.failed_starts.push(item.view()?),
         ItemKind::HostBlock => {
             let block = item.view::<HostBlock>();

@@ -7,12 +7,19 @@ use std::collections::BTreeMap;
 const LEAST_SEEDS: u64 = 500;
 
 /// The least count for each 1,000 seeds: about a third of the usual one.
-const AT_LEAST: [(&str, u64); 64] = [
+const AT_LEAST: [(&str, u64); 72] = [
     ("a disk was deleted", 20),
     ("a disk was erased", 20),
     ("a disk was first used", 250),
     ("a disk was used again", 100),
     ("a host was launched", 70),
+    ("a job failed or timed out", 100),
+    ("a job succeeded", 65),
+    ("a job was cancelled", 40),
+    ("a task started after another job", 25),
+    ("a task was tried", 350),
+    ("a task was tried again", 40),
+    ("a try ended with its results stored", 300),
     ("a lease ended although its record was unreadable", 4),
     ("an admin removed a live record", 2),
     ("cancelled", 500),
@@ -36,6 +43,7 @@ const AT_LEAST: [(&str, u64); 64] = [
     ("handed over", 1200),
     ("handed over with its EFA unchecked", 8),
     ("handed over, as a group", 170),
+    ("job: its upload fails", 11),
     ("lost", 30),
     ("lost its disk", 14),
     ("node: vanishes", 55),

@@ -53,7 +53,8 @@ pub fn resources_for(
     if resources.disk.is_some() {
         disk::request::class(&settings.storage)?;
     }
-    if largest_present.is_none() && planner::autoscaled_type(&resources, settings).is_none() {
+    let has_no_hosts = largest_present.is_none() && !pool.has_unreadable_host;
+    if has_no_hosts && planner::autoscaled_type(&resources, settings).is_none() {
         let is_autoscaled = largest_launchable.is_some();
         return Err(RequestError::NoHosts {
             gpu_type: resources.kind.name,

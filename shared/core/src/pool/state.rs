@@ -18,6 +18,8 @@ use crate::settings::{Limits, Settings};
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub hosts: Inventory,
+    /// A host's item cannot be read, so the pool has more hosts than it shows.
+    pub has_unreadable_host: bool,
     pub blocks: BTreeMap<HostName, HostBlock>,
     /// Maintenance, by host.
     pub windows: BTreeMap<HostName, Vec<Window>>,
@@ -42,6 +44,7 @@ impl Pool {
     pub fn empty(settings: &Settings) -> Self {
         Self {
             hosts: Inventory::new(&settings.hosts.selector),
+            has_unreadable_host: false,
             blocks: BTreeMap::new(),
             failed_starts: Vec::new(),
             reservations: LiveReservations::default(),

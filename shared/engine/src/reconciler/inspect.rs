@@ -1,7 +1,7 @@
 //! Seeing that each `active` reservation is still usable: repairing its Services, and warning its
 //! owner of the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use berth_cluster::{ClusterError, Object, ObjectKind, manifests};
 use berth_core::decide::Change;
@@ -10,9 +10,10 @@ use berth_core::fleet::host::Host;
 use berth_core::ids::HostName;
 use berth_core::lifecycle::Inspection;
 use berth_core::pool::Lent;
-use berth_core::reservation::{Status, Summary};
+use berth_core::reservation::{Seat, Status, Summary};
 use berth_core::settings::Settings;
-use berth_store::PoolRead;
+use berth_store::{PoolRead, StoreError};
+use jiff::SignedDuration;
 
 use super::advance::endpoints;
 use super::round::{Listing, PodIndex};
@@ -21,11 +22,15 @@ use crate::Engine;
 use crate::concurrently::concurrently;
 use crate::error::EngineError;
 
+/// How long after a reservation is active another invocation may still create its objects: a function's time limit, and some ticks to see it.
+const LATEST_START_STEP: SignedDuration = SignedDuration::from_mins(10);
+
 /// What a tick has listed of the cluster.
 struct Listed<'a> {
     hosts: BTreeMap<&'a HostName, &'a Host>,
     pods: PodIndex<'a>,
-    services: BTreeSet<&'a str>,
+    /// By name.
+    services: BTreeMap<&'a str, &'a Object>,
 }
 
 impl Engine {
@@ -43,7 +48,9 @@ impl Engine {
         let listed = Listed {
             hosts: hosts.iter().map(|host| (&host.name, host)).collect(),
             pods: PodIndex::new(listing),
-            services: services.map(|service| service.name.as_str()).collect(),
+            services: services
+                .map(|service| (service.name.as_str(), service))
+                .collect(),
         };
         for reservations in pools.iter().map(PoolRead::reservations) {
             let lent = reservations.lent();
@@ -82,11 +89,12 @@ impl Engine {
             // in between.
             lacks_a_service: names
                 .iter()
-                .any(|name| !listed.services.contains(name.as_str()))
+                .any(|name| !listed.services.contains_key(name.as_str()))
                 || summary
                     .problems()
                     .iter()
-                    .any(|problem| problem.code == Code::ServiceLost),
+                    .any(|problem| problem.code == Code::ServiceLost)
+                || self.has_wrong_ports(summary, &names, listed).await?,
             lacks_its_volume: self.has_lost_its_volume(summary).await?,
         };
         let Some(summary) = self.store_problems(summary, &inspection, settings).await? else {
@@ -99,6 +107,33 @@ impl Engine {
             self.store_problems(&summary, &inspection, settings).await?;
         }
         Ok(())
+    }
+
+    /// Whether a Service has been deleted and made again, on another port, by an invocation that was still starting the reservation. Only the record has the ports, so it is read only while one may be.
+    async fn has_wrong_ports(
+        &self,
+        summary: &Summary,
+        service_names: &[String],
+        listed: &Listed<'_>,
+    ) -> Result<bool, EngineError> {
+        let is_new = summary
+            .started_at()
+            .is_some_and(|at| self.service.now() < at + LATEST_START_STEP);
+        if !is_new || summary.seats().iter().all(Seat::on_host_network) {
+            return Ok(false);
+        }
+        let services = service_names
+            .iter()
+            .filter_map(|name| listed.services.get(name.as_str()).copied().cloned());
+        let listed = endpoints(summary.seats(), &Vec::from_iter(services));
+        // A record that cannot be read is the audit's to report.
+        let stored = match self.service.store.record(&summary.id).await {
+            Err(StoreError::BadItem(_)) => None,
+            read => read?.and_then(|stored| stored.value.connection),
+        };
+        Ok(stored
+            .zip(listed)
+            .is_some_and(|(stored, listed)| stored.endpoints != listed))
     }
 
     /// Returns the summary as it is afterwards, unless something else has changed it.

@@ -1,7 +1,7 @@
 //! Slots, what waiting users are told, and what a slot commits its owner to.
 
 use berth_core::facts::{Alternative, Note};
-use berth_core::ids::{HostName, ReservationId};
+use berth_core::ids::{HostName, OwnerId, ReservationId};
 use berth_core::pool::{BookedTime, Commitment, Slot, Waiting};
 use jiff::{SignedDuration, Timestamp};
 
@@ -21,6 +21,8 @@ shape! {
         "promoted_at" => promoted_at: Option<Timestamp>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "in_doubt_since" => in_doubt_since: Option<Timestamp>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "committed_owner" => committed_owner: Option<OwnerId>,
     }
 }
 

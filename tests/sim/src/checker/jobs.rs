@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_cluster::Object;
 use berth_core::facts::Code;
-use berth_core::ids::{JobId, ReservationId};
+use berth_core::ids::{HostName, JobId, ReservationId};
 use berth_core::job::{Job, JobState, JobTry};
 use berth_core::reservation::{Record, Status, Summary};
 
 use super::{Checker, Member, ensure, hosts_held, is_over, member};
 use crate::cluster::State;
 use crate::scenario::{ADMIN, Intent, Sent, Sweep, key_of};
-use crate::trouble::Kind;
+use crate::trouble::{Kind, Trouble};
+use crate::world::START;
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -23,6 +24,8 @@ pub(super) struct Jobs {
     /// By reservation and rank, whatever the attempt. `None` until it exits.
     commands: BTreeMap<(ReservationId, u32), Option<u8>>,
     stored: BTreeSet<Member>,
+    /// Where each reservation's commands have run.
+    hosts: BTreeSet<(ReservationId, HostName)>,
     /// A cancel of theirs has been acknowledged.
     cancelled: BTreeSet<JobId>,
 }
@@ -42,6 +45,10 @@ impl Checker {
         if !its_own.any(|object| object.grant_expires_at.is_some()) {
             self.fail(format!("P11: {} runs a job, and has no grant", pod.name));
         }
+        let host = cluster.pods.get(&pod.uid).map(|pod| pod.host.clone());
+        self.jobs
+            .hosts
+            .extend(host.map(|host| (reservation.clone(), host)));
         if self
             .jobs
             .commands
@@ -162,8 +169,9 @@ impl Checker {
             "P5: one try was made twice",
         )?;
         if let Some(last) = earlier.last() {
-            let has_lost_a_host =
-                last.summary.status() == Status::Failed || self.has_lost_a_member(last);
+            let has_lost_a_host = last.summary.status() == Status::Failed
+                || self.has_lost_a_member(last)
+                || self.may_have_hung(&last.summary);
             ensure(
                 is_over(last.summary.status()) && job.number <= sweep.retries + 1,
                 "P5: it was tried too often",
@@ -194,6 +202,20 @@ impl Checker {
             .or_default()
             .push(summary.id.clone());
         Ok(())
+    }
+
+    /// Its results were not all stored, and a host that it ran on has been degraded.
+    fn may_have_hung(&self, summary: &Summary) -> bool {
+        let is_stored = |rank| {
+            self.jobs
+                .stored
+                .contains(&(summary.id.clone(), summary.attempts, rank))
+        };
+        let struck_it = |trouble: &Trouble| {
+            matches!(&trouble.kind, Kind::Degraded(host, _) if self.jobs.hosts.contains(&(summary.id.clone(), host.as_str().into())))
+                && Some(START + trouble.window.start) <= summary.ended_at()
+        };
+        !(0..summary.resources.nodes).all(is_stored) && self.troubles.iter().any(struck_it)
     }
 
     fn has_lost_a_member(&self, record: &Record) -> bool {

@@ -509,3 +509,18 @@ async fn a_pool_with_a_missing_entry_lets_no_host_move_to_another() {
 
     assert_eq!(new.summary.status(), Status::Queued);
 }
+
+#[tokio::test]
+async fn a_request_is_served_though_the_only_hosts_item_is_bad() {
+    let fixture = Fixture::new(1, "").await;
+    let garbage = Item::after(0, key("pool#h100", "host#host-0"), &()).unwrap();
+    fixture
+        .table
+        .transact(vec![Write::Put(garbage)])
+        .await
+        .unwrap();
+
+    let record = fixture.reserve("one", "a", json!({})).await;
+
+    assert_eq!(record.summary.status(), Status::Active, "{record:?}");
+}

@@ -278,3 +278,53 @@ async fn a_lease_that_ends_early_brings_likely_starts_forward() {
         "{waiting:?}"
     );
 }
+
+#[tokio::test]
+async fn a_plan_that_crosses_a_cancel_does_not_keep_the_owners_quota() {
+    let fixture = Fixture::new(1, "limits.gpus_per_user = 8").await;
+    fixture
+        .reserve("one", "holder", json!({"gpu_count": 8}))
+        .await;
+    let owner = fixture
+        .reserve("two", "waits", json!({"gpu_count": 8}))
+        .await
+        .summary
+        .owner;
+    let store = &fixture.store;
+    let (settings, _) = store.settings().await.unwrap();
+    let promised_in_h100 = async || {
+        let mut other = store.pool(&"h200".into(), &settings).await.unwrap();
+        store
+            .read_usage(&mut other, vec![owner.clone()])
+            .await
+            .unwrap();
+        other.pool.promised_elsewhere[&owner].len()
+    };
+
+    let mut stale = store.pool(&"h100".into(), &settings).await.unwrap();
+    assert!(
+        fixture
+            .send(
+                "two",
+                json!({"type": "cancellation", "reservation_id": "waits"})
+            )
+            .await
+    );
+    assert_eq!(promised_in_h100().await, 0);
+    // The queue was read before the cancel, and the usage after it.
+    stale.forget_usage(&owner);
+    store
+        .read_owners(&mut stale, &settings.limits)
+        .await
+        .unwrap();
+    let calendar = stale.pool.calendar.clone();
+    store
+        .put_calendar(&mut stale, calendar, &settings.limits)
+        .await
+        .unwrap();
+    assert_eq!(promised_in_h100().await, 1);
+
+    fixture.tick().await;
+
+    assert_eq!(promised_in_h100().await, 0);
+}

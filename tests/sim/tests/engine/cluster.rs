@@ -231,3 +231,25 @@ async fn the_first_settings_do_not_forget_a_pool_that_they_rename() {
     store.put_settings(document, &settings).await.unwrap();
     assert!(store.settings().await.unwrap().1.contains("b200"));
 }
+
+#[tokio::test]
+async fn a_service_that_a_late_start_step_makes_again_on_another_port_is_followed() {
+    let fixture = Fixture::new(1, "").await;
+    let record = fixture.reserve("one", "a", json!({})).await;
+    let cluster = &fixture.cluster;
+    let objects = cluster.secrets_and_services(None).await.unwrap();
+    let old = objects
+        .iter()
+        .find(|object| object.kind == ObjectKind::Service)
+        .unwrap();
+    cluster.delete(old).await.unwrap();
+    let manifest = berth_cluster::manifests::services(&record, cluster.installation()).remove(0);
+    let new = cluster.create(&manifest.on_any_port()).await.unwrap();
+    assert_ne!(new.node_port, old.node_port);
+
+    fixture.tick().await;
+
+    let connection = fixture.record("a").await.connection.unwrap();
+    assert_eq!(Some(connection.endpoints[0].port), new.node_port);
+    assert!(fixture.warnings("a").await.contains(&Code::PortChanged));
+}
