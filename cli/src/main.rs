@@ -17,6 +17,7 @@ mod screen;
 mod ssh;
 mod terminal;
 mod times;
+mod usage_tips;
 
 use std::process::ExitCode;
 
@@ -149,7 +150,9 @@ async fn main() -> ExitCode {
             |()| ExitCode::SUCCESS,
         );
     }
-    let cli = Cli::parse();
+    let arguments = Vec::from_iter(std::env::args_os());
+    let cli = Cli::try_parse_from(&arguments)
+        .unwrap_or_else(|error| usage_tips::improve(error, &arguments).exit());
     // These commands exit with the status of the user's command, so berth's own failure needs a
     // distinct status.
     let own_failure = match cli.command {

@@ -26,7 +26,7 @@ Examples:
   berth fetch sweep out      each task that has ended, in out/task-N
 
 No file is replaced. One that differs from what is there, or from another node's, is put in \
-                        by-node/ID/node-N.
+                        by-node/RESERVATION/node-N.
 
 Exit status: 0; 1 if some results are not in the bucket.")]
 pub struct Arguments {

@@ -57,6 +57,7 @@ pub async fn run(
     let api = remote.api().await?;
     let work = Work {
         command: command_line(&command),
+        separate_stderr: true,
         ..Work::default()
     };
     let mut draft = options
@@ -174,10 +175,10 @@ async fn bring_back(
         return Ok(INTERRUPTED);
     }
     ensure!(
-        code == "command_exited" || job.state == JobState::TimedOut,
+        ["command_exited", "setup_failed"].contains(&code) || job.state == JobState::TimedOut,
         "{reason}"
     );
-    if job.state == JobState::TimedOut || status != 0 && job.nodes > 1 {
+    if code != "command_exited" || status != 0 && job.nodes > 1 {
         tell(reason);
     }
     Ok(status)

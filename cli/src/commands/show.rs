@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use berth_api::job::Job;
 use berth_api::reservation::Reservation;
+use berth_core::text::printable;
 use serde_json::{Value, json};
 
 use super::{SUCCESS, ssh_target};
@@ -37,7 +38,10 @@ pub async fn run(Arguments { which, output }: Arguments, remote: &Remote) -> Res
     };
     let Chosen { mut job, task } = *chosen;
     job.tries = api.tries(&job, task).await?;
-    let shown = output::harmless(&job)?;
+    let mut shown = output::harmless(&job)?;
+
+    shown.command = by_lines(&job.command);
+    shown.setup = job.setup.as_deref().map(by_lines);
     let mut text = job_words::card(&shown, &shown.tries, task);
     if let Some(reservation) = &reservation {
         text += &format!("\nReservation {}", describe(reservation, remote)?);
@@ -46,6 +50,11 @@ pub async fn run(Arguments { which, output }: Arguments, remote: &Remote) -> Res
         .format
         .print(&with_reservation(&job, reservation.as_ref()), || text)
         .and(SUCCESS)
+}
+
+/// A script as text that a terminal does not obey, with its line breaks kept.
+fn by_lines(script: &str) -> String {
+    Vec::from_iter(script.lines().map(printable)).join("\n")
 }
 
 fn describe(reservation: &Reservation, remote: &Remote) -> Result<String> {

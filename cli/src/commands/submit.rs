@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use berth_api::job::{Job, NewJob, Work};
 use berth_api::reservation::Reservation;
 use berth_core::job::command_line;
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
@@ -42,7 +43,7 @@ pub struct Arguments {
     #[command(flatten)]
     options: JobOptions,
     /// One task for each index, such as 0-99, or 0-999%8 for 8 at a time
-    #[arg(long, value_name = "INDEXES")]
+    #[arg(long, value_name = "INDEXES", value_parser = NonEmptyStringValueParser::new())]
     array: Option<String>,
     /// Check the job and list what would be left out, and submit nothing
     #[arg(long)]
@@ -59,7 +60,7 @@ pub struct Arguments {
 pub struct JobOptions {
     #[command(flatten)]
     wanted: Wanted,
-    /// Save only the files under this path, following symbolic links
+    /// Save only the files under this path or pattern, following symbolic links
     #[arg(long, value_name = "PATH")]
     results: Vec<String>,
     /// A shell line that runs on every node first, such as pip install
@@ -72,7 +73,7 @@ pub struct JobOptions {
     #[arg(long, value_name = "CAUSE", value_delimiter = ',', value_parser = ["failure", "timeout"])]
     retry_on: Vec<String>,
     /// Start only once this job has succeeded
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     after: Vec<String>,
     /// Send no files; the command starts in an empty folder
     #[arg(long)]

@@ -210,7 +210,10 @@ impl Placed {
     pub fn describe(&self, to: &str, staging: &Path) -> String {
         let apart = match self.apart {
             0 => String::new(),
-            apart => format!(", and {apart} more to {}", staging.display()),
+            apart => format!(
+                ", and {apart} more to {}, to keep them apart from other files",
+                staging.display()
+            ),
         };
         let mut text = format!("Brought back {}{to}{apart}.", counted(self.moved, "file"));
         if !self.broken_links.is_empty() {
@@ -306,7 +309,8 @@ mod tests {
                 &archives
             )
             .unwrap(),
-            "Brought back 2 files, and 4 more to berth-results/r."
+            "Brought back 2 files, and 4 more to berth-results/r, to keep them apart from other \
+             files."
         );
         let read = |name| fs::read_to_string(root.join(name)).unwrap_or_default();
         assert_eq!(
@@ -335,7 +339,8 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(
                 bring(&destination, &archives).unwrap(),
-                "Brought back 4 files, and 1 more to task-3/by-node/r."
+                "Brought back 4 files, and 1 more to task-3/by-node/r, to keep them apart from \
+                 other files."
             );
             let read = |name| fs::read_to_string(root.path().join("task-3").join(name)).unwrap();
             assert_eq!(

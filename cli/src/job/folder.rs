@@ -117,7 +117,7 @@ impl Folder {
             anyhow::Ok(())
         };
         let uploads = stream::iter(0..parts)
-            .map(|number| upload(number))
+            .map(upload)
             .buffer_unordered(PARTS_AT_ONCE);
         uploads
             .try_collect::<()>()

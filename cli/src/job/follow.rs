@@ -153,7 +153,8 @@ impl<'a> Follower<'a> {
             (JobState::TimedOut, ..) => OUT_OF_TIME,
             (JobState::Cancelled, ..) => crate::commands::INTERRUPTED,
             (_, Some(status @ 1..), Some(reason))
-                if ["command_exited", "results_unmatched"].contains(&reason.code.as_str()) =>
+                if ["command_exited", "setup_failed", "results_unmatched"]
+                    .contains(&reason.code.as_str()) =>
             {
                 status
             }

@@ -128,7 +128,11 @@ impl Logs {
 fn marked_lines(node: u32, unfinished: &mut Vec<u8>, chunk: &[u8]) -> Vec<u8> {
     let mut lines = Vec::new();
     for &byte in chunk {
-        let redraws = unfinished.len() > 1 && unfinished.ends_with(b"\r") && byte != b'\n';
+        // A bar that begins with a carriage return would draw over its mark.
+        if unfinished == b"\r" && byte != b'\n' {
+            lines.append(unfinished);
+        }
+        let redraws = unfinished.ends_with(b"\r") && byte != b'\n';
         if redraws || unfinished.len() >= LONGEST_LINE {
             unfinished.extend((!redraws).then_some(b'\n'));
             lines.extend(marked_line(node, &std::mem::take(unfinished)));
@@ -151,14 +155,14 @@ mod tests {
 
     #[test]
     fn a_groups_lines_are_marked_the_same_wherever_a_chunk_ends() {
-        let output = b"one\r\n10%\r50%\rdone\n\nrest";
+        let output = b"one\r\n\r10%\r50%\rdone\n\nrest";
         for cut in 0..output.len() {
             let mut unfinished = Vec::new();
             let (first, second) = output.split_at(cut);
             let lines = [first, second]
                 .map(|chunk| marked_lines(1, &mut unfinished, chunk))
                 .concat();
-            assert_eq!(lines, b"[1] one\r\n[1] 10%\r[1] 50%\r[1] done\n[1] \n");
+            assert_eq!(lines, b"[1] one\r\n\r[1] 10%\r[1] 50%\r[1] done\n[1] \n");
             assert_eq!(unfinished, b"rest");
         }
     }

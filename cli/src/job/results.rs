@@ -111,9 +111,7 @@ impl Results<'_> {
                 .await?
                 .with_context(|| format!("{name} has expired from the bucket"))
         };
-        let mut downloads = stream::iter(0..parts)
-            .map(|number| download(number))
-            .buffered(PARTS_AT_ONCE);
+        let mut downloads = stream::iter(0..parts).map(download).buffered(PARTS_AT_ONCE);
         let downloaded = async move {
             while let Some(part) = downloads.try_next().await? {
                 bar.inc(part.len() as u64);

@@ -72,7 +72,7 @@ impl Api<'_> {
             Some(id) => self.by_whole_id(id).await,
             None if is_label_value(word) => self.reservation(word).await,
             None => Err(refusal(&format!(
-                "Reservation {} not found. Run `berth list --all` to see yours.",
+                "Reservation {} not found. Run `berth list --all` or `berth jobs` to see yours.",
                 quoted(word)
             ))),
         }

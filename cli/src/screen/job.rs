@@ -100,7 +100,11 @@ pub fn table(list: &Jobs, everyone: bool) -> String {
             .map(|(_, count)| count)
             .sum();
         let all: u32 = counts.iter().map(|(_, count)| count).sum();
-        let progress = job.array.as_ref().map(|_| format!(" {ended}/{all}"));
+        let progress = match job.state {
+            _ if job.array.is_none() => state(job),
+            JobState::Queued | JobState::Running => format!("{}, {ended}/{all} ended", state(job)),
+            end => format!("{}, {}/{all} ok", state_word(end), job.tasks.succeeded),
+        };
         let mut row = vec![
             ids.shown(&job.job_id).to_owned(),
             shortened(job.name.as_deref().unwrap_or(&job.command), 20),
@@ -108,7 +112,7 @@ pub fn table(list: &Jobs, everyone: bool) -> String {
         row.extend(everyone.then(|| shortened(&job.user_id, 16)));
         row.extend([
             size(job),
-            state(job) + &progress.unwrap_or_default(),
+            progress,
             words::clock(job.created_at),
             run_time(job.started_at, job.ended_at).unwrap_or("-".to_owned()),
         ]);
@@ -151,7 +155,13 @@ pub fn card(job: &Job, tries: &[Try], task: Option<u32>) -> String {
     lines.push(("sent", words::moment(job.created_at)));
     lines.extend(job.started_at.map(|at| ("started", words::moment(at))));
     lines.extend(run_time(job.started_at, job.ended_at).map(|time| ("ran", time)));
-    lines.extend(job.exit_status.map(|status| ("exit", status.to_string())));
+    // After a time-out or a cancel, the status only says how the command took SIGTERM.
+    let is_own_end = matches!(job.state, JobState::Succeeded | JobState::Failed);
+    lines.extend(
+        job.exit_status
+            .filter(|_| is_own_end)
+            .map(|status| ("exit", status.to_string())),
+    );
     lines.extend(
         job.reason
             .iter()

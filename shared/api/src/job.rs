@@ -36,9 +36,12 @@ pub struct Work {
     /// Runs on every node before the command runs on any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
-    /// Paths inside the job's folder. Without any, every file that changes is a result.
+    /// Paths or patterns inside the job's folder. Without any, every file that changes is a result.
     #[serde(default)]
     pub results: Vec<String>,
+    /// Keep errors apart from output in the log, at the price of their order.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub separate_stderr: bool,
     /// A tar archive, uploaded in this many parts under a grant for this id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder_id: Option<String>,
@@ -258,7 +261,7 @@ impl Job {
             duration_hours: hours(job.resources.lease),
             array: job.array.as_ref().map(ToString::to_string),
             tasks: Tasks {
-                queued: (job.open.len() - running + job.tasks_to_come().len()) as u32,
+                queued: (job.open.len() - running + job.tasks_to_come().count()) as u32,
                 running: running as u32,
                 succeeded: job.ended_tasks.succeeded,
                 failed: job.ended_tasks.failed,
@@ -277,12 +280,17 @@ impl Job {
         }
     }
 
+    /// Adds what a list leaves out of the program.
+    pub fn fill_in(&mut self, program: job::Program) {
+        self.command = program.command;
+        self.setup = program.setup;
+        self.results = program.results;
+    }
+
     pub fn whole(job: &job::Job, template: Template, tries: &[job::Try], caller: &Caller) -> Self {
         let mut whole = Self::summary(job, caller);
         if let Some(program) = template.workload.program {
-            whole.command = program.command;
-            whole.setup = program.setup;
-            whole.results = program.results;
+            whole.fill_in(program);
         }
         whole.warnings = template.notices.iter().map(Note::from).collect();
         whole.tries = tries.iter().map(Try::from).collect();

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import stat
 from collections.abc import Iterator
@@ -29,11 +30,19 @@ def changed(top: str | None = None) -> Iterator[Result]:
     since = began_at()
     if since is None:
         return
-    name = Path(top or ".")
-    path = real(job_pod.folder() / name)
-    if is_shared(path):
-        # By change time, which `cp -p` and `tar -x` cannot set back.
-        yield from (found for found in walk(name, path, top is not None) if found.status.st_ctime_ns >= since)
+    for name in matches(top or "."):
+        path = real(job_pod.folder() / name)
+        if is_shared(path):
+            # By change time, which `cp -p` and `tar -x` cannot set back.
+            yield from (found for found in walk(name, path, top is not None) if found.status.st_ctime_ns >= since)
+
+
+def matches(top: str) -> list[Path]:
+    """A path with * or ? is a pattern, as in the shell. links.sh expands it in the same way."""
+    if "*" not in top and "?" not in top:
+        return [Path(top)]
+    folder = job_pod.folder()
+    return [Path(found).relative_to(folder) for found in sorted(glob.glob(f"{glob.escape(str(folder))}/{top}"))]
 
 
 def size() -> int:

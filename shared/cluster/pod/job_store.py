@@ -9,6 +9,7 @@ import stat
 import tarfile
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import job_bucket
 import job_pod
@@ -35,7 +36,7 @@ class Logs:
 
     def __init__(self) -> None:
         self.file = job_pod.JOB / "log-progress"
-        fresh = {"chunks": 0, "sent": {"stdout": 0, "stderr": 0}, "pending": None}
+        fresh: dict[str, Any] = {"chunks": 0, "sent": {"stdout": 0, "stderr": 0}, "pending": None}
         self.progress = json.loads(self.file.read_bytes()) if self.file.exists() else fresh
 
     def upload_new(self) -> None:

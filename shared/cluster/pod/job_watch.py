@@ -107,7 +107,8 @@ def main() -> None:
     status = job_pod.exit_status()
     if status is None:
         (job_pod.JOB / "stop").touch()
-    job_pod.report(status=status, at_millis=int(time.time() * 1000))
+    in_setup = (job_pod.SETUP / "job_setup").stat().st_size > 0 and not job_pod.has("task/began")
+    job_pod.report(status=status, in_setup=in_setup, at_millis=int(time.time() * 1000))
 
 
 if __name__ == "__main__":

@@ -46,9 +46,10 @@ search_own() {
     case $1/ in /home/dev/* | /dev/shm/*) [ ! -d "$1" ] || search "$1" "$1" "$2" ;; esac
 }
 
-while IFS= read -r path; do
+# follow PATH
+follow() {
     place=$folder
-    rest=$path/
+    rest=$1/
     while [ -n "$rest" ]; do
         place=$place/${rest%%/*}
         rest=${rest#*/}
@@ -56,4 +57,13 @@ while IFS= read -r path; do
     done
     target=$(readlink -f "$place")
     search_own "$target" "|$target|"
+}
+
+cd "$folder" 2>/dev/null || exit 0
+IFS=
+while read -r path; do
+    case $path in
+    *[*?]*) for match in $path; do follow "$match"; done ;;
+    *) follow "$path" ;;
+    esac
 done <"$setup/job_results"

@@ -93,6 +93,10 @@ spare_ancestors() {
     while [ "$parent" -gt 1 ] && read_process "$parent"; do
         if ! is_handler || { [ "$own_terminal" != 0 ] && [ "$terminal" != "$own_terminal" ]; }; then
             spared="$spared $pid"
+            # Otherwise a job's script would begin its next step once the handler has exited.
+            if [ "$mode" = term ] && [ "$terminal" = 0 ] && is_program && is_shell; then
+                kill -STOP "$pid" 2>/dev/null
+            fi
         elif is_program && is_script_that_holds_terminal; then
             spared="$spared $pid"
             awaited="$awaited $pid"

@@ -3,6 +3,7 @@
 berth_setup=/opt/berth/setup
 berth_task=/opt/berth/job/task
 read -r berth_folder <"$berth_setup/job_folder"
+[ -s "$berth_setup/job_stderr" ] || exec 2>&1
 
 # The user's PATH may lack the system's tools, so those are found with `command -p`.
 run() {

@@ -21,6 +21,7 @@ const LONGEST_ERROR: usize = 400;
 #[derive(Deserialize)]
 struct WatchReport {
     at_millis: i64,
+    in_setup: bool,
     status: Option<u8>,
 }
 
@@ -33,12 +34,19 @@ struct StoreReport {
 pub(crate) fn view(pod: &Pod) -> JobView {
     let [watch, store] =
         [labels::JOB_WATCH, labels::JOB_STORE].map(|name| container(pod, name).and_then(last_exit));
-    let end = report(watch).and_then(|WatchReport { at_millis, status }| {
-        Some(CommandEnd {
-            at: Timestamp::from_millisecond(at_millis).ok()?,
-            status,
-        })
-    });
+    let end = report(watch).and_then(
+        |WatchReport {
+             at_millis,
+             in_setup,
+             status,
+         }| {
+            Some(CommandEnd {
+                at: Timestamp::from_millisecond(at_millis).ok()?,
+                status,
+                is_in_setup: in_setup,
+            })
+        },
+    );
     let stored = report(store).map(|StoreReport { status, unmatched }| StoredResults {
         exit_status: status,
         unmatched: unmatched.into_iter().map(u32::from).collect(),

@@ -11,6 +11,7 @@ use berth_core::disk::Volume;
 use berth_core::fleet::host::Host;
 use berth_core::identity::Caller;
 use berth_core::ids::DiskId;
+use berth_core::job::{Folder, JobTry, Program};
 use berth_core::planner::{self, NewHosts};
 use berth_core::pool::Pool;
 use berth_core::request::Body;
@@ -84,6 +85,35 @@ fn group_with_disk_and_shared_mounts() {
 
     let pvc = manifests::new_volume(&record, &installation()).unwrap();
     assert_yaml_snapshot!("new_pvc", without_nulls(pvc));
+    assert_yaml_snapshot!(objects(&record));
+}
+
+#[test]
+fn one_task_of_a_job() {
+    let mut record = granted(
+        json!({"gpu_type": "h100", "gpu_count": 1}),
+        "p5.48xlarge",
+        &settings(""),
+    );
+    record.summary.job = Some(JobTry {
+        job: "0123456789abcdef".into(),
+        task: Some(7),
+        number: 2,
+        stop: None,
+        is_upload_failing: false,
+        tell_again_at: None,
+        stored: None,
+    });
+    record.workload.program = Some(Program {
+        command: "python train.py \"$(date)\"".into(),
+        setup: Some("pip install .".into()),
+        results: vec!["out".into()],
+        separate_stderr: false,
+        folder: Some(Folder {
+            id: "upload-1".into(),
+            parts: 1,
+        }),
+    });
     assert_yaml_snapshot!(objects(&record));
 }
 
@@ -314,6 +344,11 @@ fn redacted(manifest: &Manifest) -> Value {
     let pod_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("pod");
     if let Some(Value::Object(files)) = object.get_mut("stringData") {
         for (name, text) in files {
+            let name = if name == "berth-task" {
+                "task.sh"
+            } else {
+                name
+            };
             if let Ok(source) = std::fs::read_to_string(pod_folder.join(name)) {
                 *text = text
                     .as_str()

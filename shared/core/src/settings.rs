@@ -210,6 +210,17 @@ impl Settings {
     }
 }
 
+fn has_web_scheme(url: &str) -> bool {
+    url.starts_with("https://") || url.starts_with("http://")
+}
+
+fn is_plain_url(url: &str) -> bool {
+    has_web_scheme(url)
+        && url
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !"?#".contains(c))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -279,15 +290,4 @@ mod tests {
             assert!(error.contains(fault), "{error}");
         }
     }
-}
-
-fn has_web_scheme(url: &str) -> bool {
-    url.starts_with("https://") || url.starts_with("http://")
-}
-
-fn is_plain_url(url: &str) -> bool {
-    has_web_scheme(url)
-        && url
-            .chars()
-            .all(|c| c.is_ascii_graphic() && !"?#".contains(c))
 }

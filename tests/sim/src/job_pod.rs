@@ -70,6 +70,7 @@ async fn run_command(pod: &Tended) -> Option<u8> {
     let end = CommandEnd {
         at: world.now(),
         status,
+        is_in_setup: false,
     };
     pod.report(|pod| {
         lock(&world.checker).command_ended(&object, status);

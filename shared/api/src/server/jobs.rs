@@ -93,7 +93,11 @@ pub(super) async fn submit(
             .service
             .check_job(&submission, &call.settings)
             .await??;
-        return Ok((StatusCode::OK, Json(Job::summary(&job, &call.caller))));
+        let mut preview = Job::summary(&job, &call.caller);
+        if let Ok(request) = submission.request {
+            preview.fill_in(request.program);
+        }
+        return Ok((StatusCode::OK, Json(preview)));
     }
     let (status, job) = match call.service.submit(&submission, &call.settings).await? {
         Reserved::New(job) => (StatusCode::CREATED, job),

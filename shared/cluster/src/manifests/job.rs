@@ -85,6 +85,15 @@ pub(super) fn files(attempt: &Attempt) -> Vec<(&'static str, String)> {
             "job_results",
             lines(program.results.iter().map(String::as_str)),
         ),
+        (
+            "job_stderr",
+            if program.separate_stderr {
+                "separate\n"
+            } else {
+                ""
+            }
+            .to_owned(),
+        ),
         ("job_folder", format!("{}\n", folder(job))),
         ("job_identity", identity(job, program)),
         ("job_volumes", lines(shared_paths(attempt))),

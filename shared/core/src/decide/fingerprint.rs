@@ -40,6 +40,7 @@ fn job_fields(request: &JobRequest) -> Value {
         setup,
         results,
         folder,
+        separate_stderr,
     } = program;
     json!({
         "after": after,
@@ -49,7 +50,8 @@ fn job_fields(request: &JobRequest) -> Value {
         "hosts": fields(hosts),
         "results": results,
         "retries": (retries.most, retries.on_failure, retries.on_timeout),
-        "setup": setup,
+        "separate_stderr": separate_stderr,
+    "setup": setup,
     })
 }
 

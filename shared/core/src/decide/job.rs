@@ -49,24 +49,34 @@ pub fn task_meant(job: &Job, named: Option<u32>) -> Result<u32, Refusal> {
     Ok(known.ok_or(JobError::NoSuchTask { index })?)
 }
 
-/// Marks the job, or one of its open tasks, as cancelled. A later cancel can only add force.
+/// Marks the job, or one of its tasks, as cancelled. A later cancel can only add force.
 pub fn cancelled(job: &Job, command: &CancelJob, caller: &Caller) -> Result<JobChange, Refusal> {
     let mut job = job.clone();
-    let mark = match command.task {
-        Some(index) => {
-            &mut job
-                .open
-                .get_mut(&index)
-                .ok_or(JobError::TaskNotOpen { index })?
-                .cancel
-        }
-        None if job.ended_at.is_some() => return Ok(job.into()),
-        None => &mut job.cancel,
-    };
     let cancel = Cancel {
         by: caller.owner.clone(),
         reason: command.reason.clone(),
         is_forced: false,
+    };
+    let task = command
+        .task
+        .map(|index| task_meant(&job, Some(index)))
+        .transpose()?;
+    let mark = match task {
+        Some(index) if job.skipped.contains(&index) => return Ok(job.into()),
+        Some(index) if job.tasks_to_come().any(|to_come| to_come == index) => {
+            job.skipped.insert(index);
+            follow::end_cancelled_task(&mut job, index, &cancel);
+            return Ok(job.into());
+        }
+        Some(index) => {
+            &mut job
+                .open
+                .get_mut(&index)
+                .ok_or(JobError::TaskHasEnded { index })?
+                .cancel
+        }
+        None if job.ended_at.is_some() => return Ok(job.into()),
+        None => &mut job.cancel,
     };
     mark.get_or_insert(cancel).is_forced |= command.is_forced;
     Ok(job.into())

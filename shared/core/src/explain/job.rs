@@ -5,26 +5,33 @@ use crate::facts::{Code, Few, JobError, JobNews, JobStop, Note};
 use crate::text::quoted;
 
 fn stop(cause: JobStop, is_group: bool) -> (Code, String) {
+    let on_node = |rank| {
+        if is_group {
+            format!(" on node {rank}")
+        } else {
+            String::new()
+        }
+    };
     match cause {
         JobStop::Succeeded => (Code::CommandExited, "The command exited with 0.".to_owned()),
-        JobStop::Failed { rank, status } => {
-            let node = if is_group {
-                format!(" on node {rank}")
-            } else {
-                String::new()
-            };
-            (
-                Code::CommandExited,
-                format!("The command exited with {status}{node}."),
-            )
-        }
+        JobStop::Failed { rank, status } => (
+            Code::CommandExited,
+            format!("The command exited with {status}{}.", on_node(rank)),
+        ),
+        JobStop::SetupFailed { rank, status } => (
+            Code::SetupFailed,
+            format!(
+                "The setup exited with {status}{}, so the command did not run.",
+                on_node(rank)
+            ),
+        ),
         JobStop::TimedOut => (
             Code::TimedOut,
             "The lease was nearly over, so the command got SIGTERM. Ask for more hours, or for \
              retries after a timeout."
                 .to_owned(),
         ),
-        JobStop::Cancelled => (Code::Cancelled, "The job was cancelled.".to_owned()),
+        JobStop::Cancelled => (Code::Cancelled, "It was cancelled.".to_owned()),
         JobStop::MemberLost => (
             Code::MemberLost,
             "A node was lost with its files, so the command was stopped on the others.".to_owned(),
@@ -64,7 +71,10 @@ pub(super) fn news(news: &JobNews) -> Note {
         ),
         JobNews::DependencyFailed { job } => Note::new(
             Code::DependencyFailed,
-            format!("It can never start, because {job} did not succeed. Submit both again."),
+            format!(
+                "It can never start, because {job} did not succeed. Submit it again with another \
+                 after, or none."
+            ),
         ),
         JobNews::ResultsUnconfirmed { stop: cause } => {
             let cause = cause
@@ -97,7 +107,7 @@ pub(super) fn error(error: &JobError) -> (Code, String) {
         | JobError::UnknownDependency { .. }
         | JobError::NoSuchTask { .. }
         | JobError::NoSuchTry
-        | JobError::TaskNotOpen { .. } => Code::NotFound,
+        | JobError::TaskHasEnded { .. } => Code::NotFound,
         JobError::NotOwner { .. } => Code::Forbidden,
         JobError::IdTaken { .. } => Code::IdTaken,
         JobError::TooMany { .. } | JobError::TooManyTasks { .. } | JobError::TooManyJobs { .. } => {
@@ -106,7 +116,9 @@ pub(super) fn error(error: &JobError) -> (Code, String) {
         JobError::BadId { .. }
         | JobError::NoCommand
         | JobError::BadScript { .. }
+        | JobError::ListOfLines { .. }
         | JobError::BadResultsPath { .. }
+        | JobError::RecursivePattern { .. }
         | JobError::BadArray { .. }
         | JobError::BadRetryCause { .. }
         | JobError::RetryCauseWithoutRetries
@@ -180,8 +192,15 @@ fn error_sentence(error: &JobError) -> String {
             "The job is an array. Name one of its tasks.".to_owned()
         }
         JobError::NoSuchTry => "There is no such try, or none yet.".to_owned(),
-        JobError::TaskNotOpen { index } => format!(
-            "Task {index} has ended or has not begun, so only the whole job can be cancelled."
+        JobError::TaskHasEnded { index } => format!("Task {index} has already ended."),
+        JobError::ListOfLines { field } => format!(
+            "{field} is a list, which gives the words of one command, and its first word has a \
+             space. For several commands, give one text with a line for each, as in `{field}: |`."
+        ),
+        JobError::RecursivePattern { path } => format!(
+            "The results path {} has **, which berth does not expand. Name the folder, and all \
+             that is under it is saved.",
+            quoted(path)
         ),
     }
 }

@@ -14,6 +14,11 @@ pub enum JobStop {
         rank: u32,
         status: u8,
     },
+    /// The setup failed on this node first, so the command ran nowhere.
+    SetupFailed {
+        rank: u32,
+        status: u8,
+    },
     TimedOut,
     Cancelled,
     MemberLost,
@@ -65,7 +70,14 @@ pub enum JobError {
         field: &'static str,
         most_kib: usize,
     },
+    /// The field is a list of words, of which the first looks like a whole line.
+    ListOfLines {
+        field: &'static str,
+    },
     BadResultsPath {
+        path: String,
+    },
+    RecursivePattern {
         path: String,
     },
     TooMany {
@@ -96,7 +108,7 @@ pub enum JobError {
         index: Option<u32>,
     },
     NoSuchTry,
-    TaskNotOpen {
+    TaskHasEnded {
         index: u32,
     },
 }

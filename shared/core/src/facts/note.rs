@@ -105,6 +105,7 @@ pub enum Code {
     ResultsUnmatched,
     ResultsUnconfirmed,
     DependencyFailed,
+    SetupFailed,
     // Other events.
     Recorded,
     Granted,

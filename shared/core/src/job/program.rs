@@ -12,9 +12,11 @@ pub struct Program {
     pub command: String,
     /// Runs on every node before the command runs on any.
     pub setup: Option<String>,
-    /// Paths inside the job's folder. Without any, every file that changes is a result.
+    /// Paths or patterns inside the job's folder. Without any, every file that changes is a result.
     pub results: Vec<String>,
     pub folder: Option<Folder>,
+    /// The log keeps errors apart from output. Only one stream for both keeps their order.
+    pub separate_stderr: bool,
 }
 
 /// A tar archive that the owner has uploaded, in parts.

@@ -40,8 +40,10 @@ pub struct Job {
     pub after: Vec<JobId>,
     /// Those of them that have yet to.
     pub awaited: Vec<JobId>,
-    /// How many tasks have been opened or given up. They are taken in the order of their indexes.
+    /// How many tasks have been opened, given up or passed over. They are taken in the order of their indexes.
     pub tasks_begun: u32,
+    /// The indexes of tasks that were cancelled before they began. They count as ended.
+    pub skipped: BTreeSet<u32>,
     /// By index. The one task of a job without an array has the index 0.
     pub open: BTreeMap<u32, OpenTask>,
     pub ended_tasks: Tally,
@@ -148,10 +150,9 @@ impl Job {
     }
 
     /// The indexes of the tasks that have not begun.
-    pub fn tasks_to_come(&self) -> &[u32] {
-        self.indexes()
-            .get(self.tasks_begun as usize..)
-            .unwrap_or_default()
+    pub fn tasks_to_come(&self) -> impl Iterator<Item = u32> {
+        let later = self.indexes().iter().skip(self.tasks_begun as usize);
+        later.copied().filter(|index| !self.skipped.contains(index))
     }
 
     pub fn tasks_in(&self, phase: Phase) -> usize {

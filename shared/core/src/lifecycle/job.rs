@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::observed::{CommandEnd, JobView, Member, TransferError};
+use super::observed::{JobView, Member, TransferError};
 use crate::decide::{Blame, Change, FailedAttempt};
 use crate::facts::{Failure, JobStop};
 use crate::job::{JobTry, StoredResults};
@@ -89,14 +89,11 @@ fn stop(members: &[Member]) -> Option<JobStop> {
         .collect();
     let failures = ends.iter().filter(|(_, end)| end.status != Some(0));
     match failures.min_by_key(|(_, end)| end.at) {
-        Some(&(
-            rank,
-            CommandEnd {
-                status: Some(status),
-                ..
-            },
-        )) => Some(JobStop::Failed { rank, status }),
-        Some(_) => Some(JobStop::TimedOut),
+        Some(&(rank, end)) => Some(match end.status {
+            Some(status) if end.is_in_setup => JobStop::SetupFailed { rank, status },
+            Some(status) => JobStop::Failed { rank, status },
+            None => JobStop::TimedOut,
+        }),
         None => (ends.len() == members.len()).then_some(JobStop::Succeeded),
     }
 }

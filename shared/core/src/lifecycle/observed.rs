@@ -46,6 +46,8 @@ pub struct CommandEnd {
     pub at: Timestamp,
     /// Absent after a time-out.
     pub status: Option<u8>,
+    /// The command itself never began.
+    pub is_in_setup: bool,
 }
 
 /// Each text is the helper's own.

@@ -64,6 +64,7 @@ pub(super) fn request(fields: &mut Fields) -> Result<JobRequest, Refusal> {
     let command = fields.read(&["command"], script);
     let setup = fields.read(&["setup"], script);
     let results = fields.read(&["results"], results);
+    let separate_stderr = fields.read(&["separate_stderr"], Field::flag);
     let folder = folder(fields);
     let array = fields.read(&["array"], |field| Ok(field.word()?.parse()?));
     let retries = retries(fields);
@@ -78,6 +79,7 @@ pub(super) fn request(fields: &mut Fields) -> Result<JobRequest, Refusal> {
             setup: setup?.filter(is_given),
             results: results?.unwrap_or_default(),
             folder: folder?,
+            separate_stderr: separate_stderr?.unwrap_or_default(),
         },
         array: array?,
         retries: retries?,
@@ -123,9 +125,11 @@ fn script(field: Field) -> Result<String, Refusal> {
     let line = match &field.value {
         Value::Array(words) => {
             let words: Option<Vec<_>> = words.iter().map(scalar_text).collect();
-            Some(command_line(&words.ok_or(
-                MessageError::NotAListOfStrings { field: field.name },
-            )?))
+            let words = words.ok_or(MessageError::NotAListOfStrings { field: field.name })?;
+            if words.len() > 1 && words[0].contains(char::is_whitespace) {
+                return Err(JobError::ListOfLines { field: field.name }.into());
+            }
+            Some(command_line(&words))
         }
         other => scalar_text(other),
     };
@@ -149,6 +153,9 @@ fn results(field: Field) -> Result<Vec<String>, Refusal> {
             || path.contains(char::is_control)
             || !Path::new(path).components().all(is_inside)
     };
+    if let Some(path) = paths.iter().find(|path| path.contains("**")) {
+        return Err(JobError::RecursivePattern { path: path.clone() }.into());
+    }
     match paths.iter().find(is_bad) {
         Some(path) => Err(JobError::BadResultsPath { path: path.clone() }.into()),
         None => Ok(paths),
@@ -301,6 +308,16 @@ mod tests {
                 json!({"results": vec!["a"; 65]}),
                 Code::OverLimit,
                 "results is 64",
+            ),
+            (
+                json!({"setup": ["pip install .", "make"]}),
+                Code::InvalidRequest,
+                "a line for each",
+            ),
+            (
+                json!({"results": "**/*.pt"}),
+                Code::InvalidRequest,
+                "Name the folder",
             ),
             (json!({"retries": 101}), Code::OverLimit, "retries is 100"),
             (

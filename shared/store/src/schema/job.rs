@@ -30,6 +30,7 @@ shape! {
         "after" => after: Vec<JobId>,
         "awaited" => awaited: Vec<JobId>,
         "tasks_begun" => tasks_begun: u32,
+        "skipped" => skipped: BTreeSet<u32>,
         "open" => open: BTreeMap<u32, OpenTask>,
         "ended_tasks" => ended_tasks: Tally,
         "cancel" => cancel: Option<Cancel>,
@@ -109,6 +110,7 @@ shape! {
         "setup" => setup: Option<String>,
         "results" => results: Vec<String>,
         "folder" => folder: Option<Folder>,
+        "separate_stderr" => separate_stderr: bool,
     }
 }
 
@@ -160,6 +162,7 @@ shape! {
     enum StoredJobStop for JobStop {
         "succeeded" => Succeeded,
         "failed" => Failed { "rank" => rank: u32, "status" => status: u8 },
+        "setup_failed" => SetupFailed { "rank" => rank: u32, "status" => status: u8 },
         "timed_out" => TimedOut,
         "cancelled" => Cancelled,
         "member_lost" => MemberLost,

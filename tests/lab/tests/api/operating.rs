@@ -87,10 +87,15 @@ fn a_trial_reports_what_a_user_would_get_and_releases_it() -> Result<()> {
                 .await?;
             let report: Value =
                 serde_json::from_str(&ran.out).with_context(|| format!("{ran:#?}"))?;
-            let finding = report["checks"]
-                .as_array()
-                .and_then(|checks| checks.last())
-                .context("no checks")?;
+            let checks = report["checks"].as_array().context("no checks")?;
+            let named = |name: &str| {
+                checks
+                    .iter()
+                    .find(|finding| finding["check"] == name)
+                    .with_context(|| format!("no check is named {name}"))
+            };
+            assert_eq!(named("bucket")?["verdict"], "ok", "{report}");
+            let finding = named("trial")?;
             anyhow::Ok((
                 format!("{} {}", finding["verdict"], finding["messages"]),
                 report["trial"].clone(),

@@ -216,3 +216,28 @@ fn a_failing_upload_keeps_the_pod_and_goes_on_trying() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_pattern_picks_results_and_a_failed_setup_is_named() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("picker").await?;
+        let job = "echo a > \"a b.pt\"; echo far > /tmp/far; ln -s /tmp/far far.pt; echo no > log";
+        user.run(&format!(
+            "mkdir job; cd job; berth run a10g --results '*.pt' -- '{job}'"
+        ))
+        .await?;
+        assert_eq!(
+            user.run("cd job; ls; cat *.pt").await?,
+            "a b.pt\nfar.pt\na\nfar\n"
+        );
+
+        let said = user
+            .fails(5, "cd job; berth run a10g --setup 'exit 5' -- true")
+            .await?;
+        assert!(
+            said.contains("The setup exited with 5, so the command did not run."),
+            "{said}"
+        );
+        Ok(())
+    })
+}

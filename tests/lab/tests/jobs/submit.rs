@@ -177,3 +177,27 @@ fn a_job_on_the_queue_needs_no_folder_and_no_key() -> Result<()> {
         ends_with(&user, "by-queue", 0).await.map(drop)
     })
 }
+
+#[test]
+fn errors_keep_their_place_in_the_log_and_a_cancelled_script_begins_no_next_step() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("stepper").await?;
+        let trainer =
+            "trap 'echo saved; exit 0' TERM; echo one; echo two >&2; echo three; sleep 600 & wait";
+        fs::create_dir(user.home.join("job"))?;
+        fs::write(user.home.join("job/train.sh"), trainer)?;
+        let id = submit(&user, "a10g", "sh train.sh; echo published").await?;
+        until_logged(lab, &user, &id, "three").await?;
+
+        user.run(&format!("berth cancel {id}")).await?;
+
+        ends_with(&user, &id, 130).await?;
+        // The shell above the script may add "Terminated".
+        let log = user.run(&format!("berth logs {id}")).await?;
+        assert!(
+            log.starts_with("one\ntwo\nthree\nsaved\n") && !log.contains("published"),
+            "{log}"
+        );
+        Ok(())
+    })
+}

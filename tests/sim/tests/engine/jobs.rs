@@ -41,6 +41,7 @@ impl Fixture {
             .is_none()
             .then(|| TransferError::Upload("S3 answered 403".into()));
         let end = Some(CommandEnd {
+            is_in_setup: false,
             at: self.engine.service.now(),
             status: Some(status),
         });
@@ -241,4 +242,40 @@ async fn a_retry_waits_for_a_new_host_but_not_for_ever() {
             fixture.job("retried").await
         );
     }
+}
+
+#[tokio::test]
+async fn a_task_that_is_cancelled_before_it_begins_never_runs() {
+    let fixture = Fixture::new(1, "").await;
+    fixture.submit("sweep", json!({"array": "1-7:2%1"})).await;
+    for task in [3, 7, 3] {
+        let cancel = json!({"type": "job_cancellation", "job_id": "sweep", "task": task});
+        assert!(fixture.send("one", cancel).await);
+    }
+
+    let mut ran = Vec::new();
+    while let Some(pod) = fixture.pods().await.first() {
+        ran.extend(
+            fixture
+                .record(&pod.reservation)
+                .await
+                .summary
+                .job
+                .unwrap()
+                .task,
+        );
+        fixture.report(pod, 0, Some(&[]));
+        fixture.settle().await;
+    }
+
+    let job = fixture.job("sweep").await;
+    assert_eq!(ran, [1, 5]);
+    assert_eq!(
+        (
+            job.state(),
+            job.ended_tasks.succeeded,
+            job.ended_tasks.cancelled
+        ),
+        (JobState::Cancelled, 2, 2)
+    );
 }

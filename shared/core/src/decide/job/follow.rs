@@ -8,7 +8,7 @@ use super::JobChange;
 use super::outcome::Outcome;
 use crate::facts::{Code, Event, Few, JobNews, Note};
 use crate::ids::{JobId, ReservationId};
-use crate::job::{Job, JobState, OpenTask, Phase, Try};
+use crate::job::{Cancel, Job, JobState, OpenTask, Phase, Try};
 use crate::reservation::{Record, Status, Summary};
 
 /// One transaction writes the job and this many of its tries. The next pass takes the rest.
@@ -68,13 +68,10 @@ pub fn follow(job: &Job, seen: &Seen, now: Timestamp) -> JobChange {
     let job = &mut change.job;
     end_cancelled_retries(job);
     if let Some(cancel) = &job.cancel {
-        let event = Event::Cancelled {
-            by_admin: cancel.by != job.owner,
-            reason: cancel.reason.clone(),
-        };
-        give_up(job, JobState::Cancelled, event.note());
+        let reason = cancel_note(job, cancel);
+        give_up(job, JobState::Cancelled, reason.clone());
         if job.ended_tasks.cancelled > 0 {
-            job.reason = Some(event.note());
+            job.reason = Some(reason);
         }
     }
     follow_dependencies(job, seen);
@@ -158,20 +155,30 @@ fn end_task(job: &mut Job, index: u32, outcome: &Outcome) {
 fn end_cancelled_retries(job: &mut Job) {
     for (index, task) in job.open.clone() {
         if let (None, Some(cancel)) = (task.reservation, task.cancel) {
-            let reason = Event::Cancelled {
-                by_admin: cancel.by != job.owner,
-                reason: cancel.reason,
-            };
-            end_task(job, index, &Outcome::cancelled(reason.note()));
+            end_cancelled_task(job, index, &cancel);
         }
     }
+}
+
+/// For a task that has no reservation.
+pub(super) fn end_cancelled_task(job: &mut Job, index: u32, cancel: &Cancel) {
+    let outcome = Outcome::cancelled(cancel_note(job, cancel));
+    end_task(job, index, &outcome);
+}
+
+fn cancel_note(job: &Job, cancel: &Cancel) -> Note {
+    let event = Event::Cancelled {
+        by_admin: cancel.by != job.owner,
+        reason: cancel.reason.clone(),
+    };
+    event.note()
 }
 
 /// Ends every task that has no reservation, and those that have not begun.
 pub(super) fn give_up(job: &mut Job, state: JobState, reason: Note) {
     let were_open = job.open.len();
     job.open.retain(|_, task| task.reservation.is_some());
-    let given_up = were_open - job.open.len() + job.tasks_to_come().len();
+    let given_up = were_open - job.open.len() + job.tasks_to_come().count();
     if given_up > 0 && job.ended_tasks.is_flawless() {
         job.exit_status = None;
         job.reason = Some(reason);
@@ -231,7 +238,7 @@ pub(super) fn awaiting(jobs: &[JobId]) -> Option<Note> {
 }
 
 pub(super) fn close_if_done(job: &mut Job, now: Timestamp) {
-    if job.open.is_empty() && job.tasks_to_come().is_empty() {
+    if job.open.is_empty() && job.tasks_to_come().next().is_none() {
         job.obstacle = None;
         job.ended_at = Some(now);
     }

@@ -45,14 +45,18 @@ impl Outcome {
             _ if job.stored.is_none() && has_had_host_trouble(record) => {
                 (JobState::Failed, Cause::Host)
             }
-            (_, Some(JobStop::Failed { .. })) => (JobState::Failed, Cause::Command),
+            (_, Some(JobStop::Failed { .. } | JobStop::SetupFailed { .. })) => {
+                (JobState::Failed, Cause::Command)
+            }
             (_, Some(JobStop::TimedOut) | None) => (JobState::TimedOut, Cause::Clock),
             (_, Some(JobStop::Succeeded)) if is_complete => (JobState::Succeeded, Cause::Final),
             (_, Some(JobStop::Succeeded)) => (JobState::Failed, Cause::Final),
         };
         let exit_status = match job.stop {
             Some(JobStop::Succeeded) => Some(0),
-            Some(JobStop::Failed { status, .. }) => Some(status),
+            Some(JobStop::Failed { status, .. } | JobStop::SetupFailed { status, .. }) => {
+                Some(status)
+            }
             _ => job.stored.as_ref().and_then(|stored| stored.exit_status),
         };
         let reason = match (summary.status(), finish_event(record)) {

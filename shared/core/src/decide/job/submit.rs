@@ -128,7 +128,7 @@ impl JobSubmission {
         let request = self.request.as_ref().map_err(Refusal::clone)?;
         let job = self.job(Resources::default(), now);
         let next = NextTry {
-            task: job.tasks_to_come().first().copied().unwrap_or_default(),
+            task: job.tasks_to_come().next().unwrap_or_default(),
             number: 1,
         };
         let submission = Submission {
@@ -177,6 +177,7 @@ impl JobSubmission {
             after: self.dependencies().to_vec(),
             awaited: Vec::new(),
             tasks_begun: 0,
+            skipped: Default::default(),
             open: BTreeMap::new(),
             ended_tasks: Tally::default(),
             cancel: None,

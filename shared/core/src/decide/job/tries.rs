@@ -47,7 +47,7 @@ pub fn next_try(job: &Job) -> Option<NextTry> {
         .as_ref()
         .and_then(Array::most_at_once)
         .map_or(MOST_OPEN, |most| most.min(MOST_OPEN));
-    let task = *job.tasks_to_come().first()?;
+    let task = job.tasks_to_come().next()?;
     (job.open.len() < most_open as usize).then_some(NextTry { task, number: 1 })
 }
 
@@ -130,7 +130,7 @@ pub fn with_try(job: &Job, next: NextTry, reservation: &ReservationId) -> JobCha
         cancel: None,
     };
     if job.open.insert(next.task, open).is_none() {
-        job.tasks_begun += 1;
+        job.tasks_begun = job.indexes().partition_point(|&index| index <= next.task) as u32;
     }
     job.obstacle
         .take_if(|obstacle| !is_trouble_of_a_try(obstacle));
