@@ -70,7 +70,14 @@ impl<'a> Follower<'a> {
             .latest_try
             .as_ref()
             .is_some_and(|latest| latest.is_final);
-        self.chosen.job.state.is_ended() || self.chosen.task.is_some() && task_has_ended
+        self.chosen.job.state.is_ended()
+            || self.is_skipped()
+            || self.chosen.task.is_some() && task_has_ended
+    }
+
+    fn is_skipped(&self) -> bool {
+        let Chosen { job, task } = &self.chosen;
+        task.is_some_and(|index| job.skipped.contains(&index))
     }
 
     /// The job is read before its logs, so the logs of a job that has ended are whole.
@@ -142,6 +149,7 @@ impl<'a> Follower<'a> {
             .filter(|latest| latest.is_final && self.chosen.task.is_some())
         {
             Some(latest) => (latest.state, latest.exit_status, latest.reason.as_ref()),
+            None if self.is_skipped() => (JobState::Cancelled, None, None),
             None => (job.state, job.exit_status, job.reason.as_ref()),
         }
     }

@@ -120,7 +120,7 @@ pub struct Job {
     pub state: JobState,
     /// In a list, only its first 200 bytes.
     pub command: String,
-    /// Of the first task that did not succeed, or else 0. Null if the command never exited.
+    /// Of the first task that failed or timed out, or else that was cancelled, or else 0. Null if the command never exited.
     pub exit_status: Option<u8>,
     /// Why it ended as it did.
     pub reason: Option<Note>,
@@ -145,6 +145,8 @@ pub struct Job {
     pub setup: Option<String>,
     pub results: Vec<String>,
     pub warnings: Vec<Note>,
+    /// The indexes of tasks that were cancelled before they began, and so have no try.
+    pub skipped: Vec<u32>,
     /// Oldest first. An array's tries have a route of their own.
     pub tries: Vec<Try>,
 }
@@ -276,6 +278,7 @@ impl Job {
             setup: None,
             results: Vec::new(),
             warnings: Vec::new(),
+            skipped: Vec::new(),
             tries: Vec::new(),
         }
     }
@@ -293,6 +296,7 @@ impl Job {
             whole.fill_in(program);
         }
         whole.warnings = template.notices.iter().map(Note::from).collect();
+        whole.skipped = job.skipped.iter().copied().collect();
         whole.tries = tries.iter().map(Try::from).collect();
         whole
     }

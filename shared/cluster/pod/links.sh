@@ -63,7 +63,12 @@ cd "$folder" 2>/dev/null || exit 0
 IFS=
 while read -r path; do
     case $path in
-    *[*?]*) for match in $path; do follow "$match"; done ;;
+    *[*?]*)
+        for match in $path; do
+            # In some shells, .* matches . and .. too.
+            case /${match#./}/ in */./* | */../*) ;; *) follow "$match" ;; esac
+        done
+        ;;
     *) follow "$path" ;;
     esac
 done <"$setup/job_results"

@@ -93,13 +93,25 @@ spare_ancestors() {
     while [ "$parent" -gt 1 ] && read_process "$parent"; do
         if ! is_handler || { [ "$own_terminal" != 0 ] && [ "$terminal" != "$own_terminal" ]; }; then
             spared="$spared $pid"
-            # Otherwise a job's script would begin its next step once the handler has exited.
-            if [ "$mode" = term ] && [ "$terminal" = 0 ] && is_program && is_shell; then
-                kill -STOP "$pid" 2>/dev/null
-            fi
         elif is_program && is_script_that_holds_terminal; then
             spared="$spared $pid"
             awaited="$awaited $pid"
+        fi
+    done
+}
+
+# Suspends the job's scripts above the current process, or each would begin its next step once that has exited.
+# A script under another handler is left to run, since that handler may be waiting for it.
+suspend_scripts() {
+    scripts=
+    while [ "$parent" -gt 1 ] && read_process "$parent"; do
+        if [ "$name" = berth-task ]; then
+            for script in $scripts; do kill -STOP "$script" 2>/dev/null; done
+            return
+        elif is_handler || [ "$terminal" != 0 ]; then
+            return
+        elif is_shell; then
+            scripts="$scripts $pid"
         fi
     done
 }
@@ -126,6 +138,7 @@ choose_spared() {
                 awaited="$awaited $pid"
             fi
             spare_ancestors
+            [ "$mode" != term ] || { read_process "$program" && suspend_scripts; }
         fi
     done
     # The rest of a handler's pipeline is in its process group.

@@ -52,7 +52,7 @@ pub struct Job {
     pub obstacle: Option<Note>,
     /// Since when its next try has been refused because the cluster has no such hosts.
     pub without_hosts_since: Option<Timestamp>,
-    /// Of the first task that did not succeed, or else of the latest.
+    /// Of the first task that failed or timed out, or else the first that was cancelled, or else the latest.
     pub reason: Option<Note>,
     pub exit_status: Option<u8>,
     pub started_at: Option<Timestamp>,
@@ -215,8 +215,9 @@ impl Tally {
         }
     }
 
-    /// Whether every task that has ended has succeeded.
-    pub fn is_flawless(self) -> bool {
-        self.failed + self.timed_out + self.cancelled == 0
+    /// Whether the next task to end in this way gives the job its reason and exit status.
+    pub fn takes_reason_of(self, end: JobState) -> bool {
+        let is_fault = matches!(end, JobState::Failed | JobState::TimedOut);
+        self.failed + self.timed_out == 0 && (is_fault || self.cancelled == 0)
     }
 }

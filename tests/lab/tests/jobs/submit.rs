@@ -201,3 +201,29 @@ fn errors_keep_their_place_in_the_log_and_a_cancelled_script_begins_no_next_step
         Ok(())
     })
 }
+
+#[test]
+fn a_trap_saves_after_a_nested_script_and_a_task_is_cancelled_before_it_begins() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("nester").await?;
+        fs::create_dir(user.home.join("job"))?;
+        fs::write(user.home.join("job/step.sh"), "sh train.sh; true")?;
+        fs::write(
+            user.home.join("job/train.sh"),
+            "trap 'echo inner; exit 0' TERM; echo ready; sleep 600 & wait",
+        )?;
+        let job = r#"trap "echo outer; exit 0" TERM; sh step.sh"#;
+        let id = submit(&user, "a10g --array 0-1%1", job).await?;
+        let first = format!("{id}.0");
+        until_logged(lab, &user, &first, "ready").await?;
+
+        user.run(&format!("berth cancel {id}.1")).await?;
+        ends_with(&user, &format!("{id}.1"), 130).await?;
+        user.run(&format!("berth cancel {first}")).await?;
+
+        ends_with(&user, &id, 130).await?;
+        let log = user.run(&format!("berth logs {first}")).await?;
+        assert!(log.contains("inner\n") && log.ends_with("outer\n"), "{log}");
+        Ok(())
+    })
+}

@@ -264,18 +264,15 @@ async fn a_task_that_is_cancelled_before_it_begins_never_runs() {
                 .unwrap()
                 .task,
         );
-        fixture.report(pod, 0, Some(&[]));
+        fixture.report(pod, if ran == [1] { 0 } else { 7 }, Some(&[]));
         fixture.settle().await;
     }
 
     let job = fixture.job("sweep").await;
     assert_eq!(ran, [1, 5]);
     assert_eq!(
-        (
-            job.state(),
-            job.ended_tasks.succeeded,
-            job.ended_tasks.cancelled
-        ),
-        (JobState::Cancelled, 2, 2)
+        (job.ended_tasks.succeeded, job.ended_tasks.cancelled),
+        (1, 2)
     );
+    assert_eq!((job.state(), job.exit_status), (JobState::Failed, Some(7)));
 }

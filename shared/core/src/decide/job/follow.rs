@@ -139,7 +139,7 @@ fn follow_task(
 }
 
 fn end_task(job: &mut Job, index: u32, outcome: &Outcome) {
-    if job.ended_tasks.is_flawless() {
+    if job.ended_tasks.takes_reason_of(outcome.state) {
         job.exit_status = outcome.exit_status;
         job.reason = match (outcome.reason.clone(), &job.array) {
             (_, Some(_)) if outcome.state == JobState::Succeeded => None,
@@ -179,7 +179,7 @@ pub(super) fn give_up(job: &mut Job, state: JobState, reason: Note) {
     let were_open = job.open.len();
     job.open.retain(|_, task| task.reservation.is_some());
     let given_up = were_open - job.open.len() + job.tasks_to_come().count();
-    if given_up > 0 && job.ended_tasks.is_flawless() {
+    if given_up > 0 && job.ended_tasks.takes_reason_of(state) {
         job.exit_status = None;
         job.reason = Some(reason);
     }
