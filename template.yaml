@@ -25,7 +25,7 @@ Parameters:
     AllowedValues: [x86_64, arm64]
   SubnetIds:
     Type: CommaDelimitedList
-    Description: For a cluster whose endpoint is private, or open only to some addresses. These subnets must reach it, DynamoDB and SQS.
+    Description: For a cluster whose endpoint is private, or open only to some addresses. These subnets must reach it, DynamoDB, SQS and SNS.
     Default: ""
   SecurityGroupIds:
     Type: CommaDelimitedList
@@ -93,6 +93,7 @@ Globals:
         BERTH_TABLE: !Ref Table
         BERTH_WAKE_QUEUE_URL: !Ref WakeQueue
         BERTH_JOB_BUCKET: !Ref JobBucket
+        BERTH_EVENT_TOPIC: !Ref EventTopic
         # A label value, so the stack's name must not be longer than 63 characters.
         BERTH_INSTALLATION: !Ref AWS::StackName
         BERTH_NAMESPACE: !Ref Namespace
@@ -149,6 +150,11 @@ Resources:
             Action: s3:*
             Resource: [!GetAtt JobBucket.Arn, !Sub "${JobBucket.Arn}/*"]
             Condition: { Bool: { "aws:SecureTransport": "false" } }
+
+  EventTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      DisplayName: berth
 
   # Each visibility timeout is six times its function's timeout, as the Lambda guide advises.
   RequestQueue:
@@ -356,6 +362,7 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt ReconcilerLogs.Arn
+              - { Effect: Allow, Action: "sns:Publish", Resource: !Ref EventTopic }
 
   ApiRole:
     Type: AWS::IAM::Role
@@ -376,6 +383,11 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt ApiLogs.Arn
+              # For berth notify. No other protocol, so that no request can have events sent to a URL.
+              - Effect: Allow
+                Action: sns:Subscribe
+                Resource: !Ref EventTopic
+                Condition: { StringEquals: { "sns:Protocol": email } }
               - { Effect: Allow, Action: "s3:PutObject", Resource: !Sub "${JobBucket.Arn}/folders/*" }
               - { Effect: Allow, Action: "s3:GetObject", Resource: !Sub "${JobBucket.Arn}/jobs/*" }
               - { Effect: Allow, Action: "s3:ListBucket", Resource: !GetAtt JobBucket.Arn }
@@ -737,6 +749,9 @@ Outputs:
   JobBucketName:
     Description: Jobs' folders, logs and results. Users need no right to it.
     Value: !Ref JobBucket
+  EventTopicArn:
+    Description: Every notification, as JSON. Subscribe your own queues and functions to it.
+    Value: !Ref EventTopic
   UserPolicyArn:
     Description: Attach it to everyone who may reserve.
     Value: !Ref UserPolicy

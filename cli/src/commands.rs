@@ -10,6 +10,7 @@ pub mod hosts;
 pub mod jobs;
 pub mod limits;
 pub mod list;
+pub mod notify;
 pub mod repair;
 pub mod replay;
 pub mod reserve;
@@ -20,6 +21,9 @@ pub mod show;
 pub mod submit;
 pub mod timeline;
 pub mod usage;
+pub mod wait;
+pub mod watch;
+pub mod webhooks;
 pub mod whoami;
 
 use std::process::ExitCode;

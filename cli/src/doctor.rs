@@ -59,6 +59,8 @@ enum Check {
     Settings,
     Admission,
     Quarantine,
+    Notifications,
+    Samples,
     DeadLetters,
     Kubeconfig,
     Rbac,
@@ -80,7 +82,12 @@ impl Check {
     fn reads_the_report(self) -> bool {
         matches!(
             self,
-            Self::Table | Self::Settings | Self::Admission | Self::Quarantine
+            Self::Table
+                | Self::Settings
+                | Self::Admission
+                | Self::Quarantine
+                | Self::Notifications
+                | Self::Samples
         )
     }
 }
@@ -160,9 +167,9 @@ pub async fn run(
             | Check::Table
             | Check::Settings
             | Check::Admission
-            | Check::Quarantine => {
-                report::faults(check, needs(&health)?.as_ref(), Timestamp::now())
-            }
+            | Check::Quarantine
+            | Check::Notifications
+            | Check::Samples => report::faults(check, needs(&health)?.as_ref(), Timestamp::now()),
             Check::DeadLetters => stack::dead_letters(remote).await,
             Check::Kubeconfig => stack::same_cluster(remote, needs(&kubeconfig)?).await,
             Check::Rbac => {

@@ -26,8 +26,9 @@ use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, repair, replay,
-    reserve, run, settings, shell, show, submit, timeline, usage, whoami,
+    avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, notify, repair,
+    replay, reserve, run, settings, shell, show, submit, timeline, usage, wait, watch, webhooks,
+    whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -62,12 +63,13 @@ enum Command {
     Submit(submit::Arguments),
     Jobs(jobs::List),
     Logs(jobs::PrintLogs),
-    Wait(jobs::Wait),
+    Wait(wait::Arguments),
     Fetch(fetch::Arguments),
     #[command(alias = "ls")]
     List(list::Arguments),
     Show(show::Arguments),
     Extend(changes::Extend),
+    Keep(changes::Keep),
     Share(changes::Share),
     Cancel(cancel::Arguments),
     Disk(disks::Arguments),
@@ -75,6 +77,8 @@ enum Command {
     Timeline(timeline::Arguments),
     Usage(usage::Arguments),
     Limits(limits::Arguments),
+    Notify(notify::Arguments),
+    Watch(watch::Arguments),
     Whoami(whoami::Arguments),
     SshConfig(shell::SshConfig),
     Plan(plan::Arguments),
@@ -83,6 +87,8 @@ enum Command {
     Replay(replay::Arguments),
     Hosts(hosts::Arguments),
     Promote(changes::Promote),
+    Shorten(changes::Shorten),
+    Webhooks(webhooks::Arguments),
     Config(settings::Arguments),
     Doctor(doctor::Arguments),
     Repair(repair::Arguments),
@@ -106,7 +112,12 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Submit(arguments) => submit::run(arguments, &remote().await?).await,
         Command::Jobs(arguments) => jobs::list(arguments, &remote().await?).await,
         Command::Logs(arguments) => jobs::logs(arguments, &remote().await?).await,
-        Command::Wait(arguments) => jobs::wait(arguments, &remote().await?).await,
+        Command::Wait(arguments) => wait::run(arguments, &remote().await?).await,
+        Command::Keep(arguments) => changes::keep(arguments, &remote().await?).await,
+        Command::Shorten(arguments) => changes::shorten(arguments, &remote().await?).await,
+        Command::Notify(arguments) => notify::run(arguments, &remote().await?).await,
+        Command::Watch(arguments) => watch::run(arguments, &remote().await?).await,
+        Command::Webhooks(arguments) => webhooks::run(arguments, &remote().await?).await,
         Command::Fetch(arguments) => fetch::run(arguments, &remote().await?).await,
         Command::Extend(arguments) => changes::extend(arguments, &remote().await?).await,
         Command::Share(arguments) => changes::share(arguments, &remote().await?).await,

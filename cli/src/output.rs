@@ -108,6 +108,15 @@ impl Serialize for Escapable<'_> {
 }
 
 impl Format {
+    /// One value of a stream, for programs: a line of JSON, or a document of YAML.
+    pub fn stream_entry(self, value: &impl Serialize) -> Result<Option<String>> {
+        Ok(match self {
+            Self::Text => None,
+            Self::Json => Some(fully_escaped(&serde_json::to_string(value)?)),
+            Self::Yaml => Some(format!("---\n{}", yaml(value)?.trim_end())),
+        })
+    }
+
     /// Prints the value for programs, or `text` for people.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         print(&match self {

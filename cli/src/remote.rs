@@ -21,7 +21,7 @@ use berth_store::table::Table;
 use tokio::sync::OnceCell;
 
 pub use self::account::Account;
-pub use self::api::{Api, ApiError, patiently};
+pub use self::api::{Api, ApiError, is_private_in_transit, patiently};
 pub use self::job_naming::{Chosen, Found, WhichJob};
 pub use self::jobs::JobFilter;
 pub use self::naming::Which;

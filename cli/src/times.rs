@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, ToSpan, Zoned};
 
 use crate::terminal;
@@ -11,6 +12,34 @@ use crate::terminal;
 pub fn time(text: &str) -> Result<Timestamp> {
     time_after(text, &terminal::now())
         .context("give a local time such as 14:00, \"tue 14:00\" or \"2027-01-05 14:00\"")
+}
+
+/// "2027-01-04", "2027-01-04T09:00", or "7d" for so long ago.
+pub fn past(text: &str) -> Result<Timestamp> {
+    let now = terminal::now();
+    let local = || {
+        text.parse::<DateTime>()
+            .ok()?
+            .to_zoned(now.time_zone().clone())
+            .ok()
+    };
+    let ago = || now.checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let time = text
+        .parse()
+        .ok()
+        .or_else(|| Some(local().or_else(ago)?.timestamp()));
+    time.context(
+        "give a date such as 2027-01-04, a time such as 2027-01-04T09:00, or a span such as 7d",
+    )
+}
+
+/// Local midnight as midnight in UTC, so that a date keeps its month. Any other time stays as it is.
+pub fn date_in_utc(time: Timestamp) -> Timestamp {
+    let local = terminal::now().time_zone().to_datetime(time);
+    let in_utc = TimeZone::UTC.to_timestamp(local).ok();
+    in_utc
+        .filter(|_| local.time() == Time::midnight())
+        .unwrap_or(time)
 }
 
 /// "90m", "4h" or "1d 12h".
@@ -87,7 +116,6 @@ fn days_named(word: &str, today: Date) -> Option<Vec<Date>> {
 
 #[cfg(test)]
 mod tests {
-    use jiff::tz::TimeZone;
 
     use super::*;
 

@@ -1,16 +1,19 @@
-//! `berth extend`, `berth share` and `berth promote`.
+//! `berth extend`, `keep`, `share`, `promote` and `shorten`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::reservation::{Extension, NewKeys, Reservation};
+use berth_api::reservation::{self, Extension, NewKeys, Reservation, Shortening};
+
+use jiff::SignedDuration;
 
 use super::{SUCCESS, reserve, ssh_target};
 use crate::output::Output;
 use crate::remote::{Remote, Which};
 use crate::screen::words;
 use crate::ssh::{SshTarget, keys};
+use crate::times;
 
 /// Move a queued request to the front of its queue; for admins.
 #[derive(clap::Args)]
@@ -34,6 +37,40 @@ pub struct Extend {
     /// Even if others must wait longer; for admins
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Keep an idle reservation from being warned or reclaimed, for a time.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth keep\n  berth keep train --hours 4\n\nIt does not lengthen \
+                  the lease; `berth extend` does."
+)]
+pub struct Keep {
+    #[command(flatten)]
+    which: Which,
+    /// For how long from now [default: 2]
+    #[arg(long, value_parser = reserve::hours)]
+    hours: Option<f64>,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Make a lease end sooner, with notice and a reason; for admins.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  berth shorten 3f2a9c1b --notice 1h --reason 'needed for the release'"
+)]
+pub struct Shorten {
+    /// The id that `berth list --everyone` shows
+    id: String,
+    /// The time that it has left, such as 45m or 2h [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = times::length)]
+    notice: Option<SignedDuration>,
+    /// Shown to its owner
+    #[arg(long)]
+    reason: String,
     #[command(flatten)]
     output: Output,
 }
@@ -117,6 +154,73 @@ pub async fn extend(
         ),
     };
     output.show(&extended, text).and(SUCCESS)
+}
+
+pub async fn keep(
+    Keep {
+        which,
+        hours,
+        output,
+    }: Keep,
+    remote: &Remote,
+) -> Result<ExitCode> {
+    let api = remote.api().await?;
+    let path = [
+        "reservations",
+        &api.find(&which).await?.reservation_id,
+        "keep",
+    ];
+    let kept: Reservation = api
+        .post(&path, &[], reservation::Keep { keep_hours: hours })
+        .await?;
+    let text = |kept: &Reservation| {
+        let until = kept.kept_until.map(words::moment).unwrap_or_default();
+        format!(
+            "{} is kept until {until}, even if it is idle.",
+            words::title(kept)
+        )
+    };
+    output.show(&kept, text).and(SUCCESS)
+}
+
+pub async fn shorten(
+    Shorten {
+        id,
+        notice,
+        reason,
+        output,
+    }: Shorten,
+    remote: &Remote,
+) -> Result<ExitCode> {
+    let which = Which {
+        reservation: Some(id),
+    };
+    let api = remote.api().await?;
+    let path = [
+        "reservations",
+        &api.find(&which).await?.reservation_id,
+        "shorten",
+    ];
+    let notice_hours = notice.map(|notice| notice.as_secs_f64() / 3600.0);
+    let shortened: Reservation = api
+        .post(
+            &path,
+            &[],
+            Shortening {
+                notice_hours,
+                reason,
+            },
+        )
+        .await?;
+    let text = |shortened: &Reservation| {
+        let end = shortened.expires_at.map(words::moment).unwrap_or_default();
+        format!(
+            "{} now ends at {end}, and {} is told why.",
+            words::title(shortened),
+            shortened.user_id
+        )
+    };
+    output.show(&shortened, text).and(SUCCESS)
 }
 
 pub async fn share(

@@ -162,7 +162,15 @@ fn holders(host: &Host) -> impl Iterator<Item = &berth_api::capacity::Booking> {
         .filter(|booking| booking.status != Status::Queued)
 }
 
+/// How each holder uses the host.
+fn activity(host: &Host) -> Vec<String> {
+    holders(host)
+        .filter_map(|booking| Some(words::activity(booking.activity.as_ref()?)))
+        .collect()
+}
+
 fn table(all: &Hosts) -> String {
+    let has_activity = all.hosts.iter().any(|host| !activity(host).is_empty());
     let row = |host: &Host| {
         let lent: u32 = holders(host)
             .filter(|booking| !booking.gpu_type.contains("-mig-"))
@@ -182,12 +190,17 @@ fn table(all: &Hosts) -> String {
             &host.efa_devices.to_string(),
             state,
         ];
-        cells.map(str::to_owned).into()
+        let activity = has_activity.then(|| activity(host).join(", "));
+        cells
+            .map(str::to_owned)
+            .into_iter()
+            .chain(activity)
+            .collect()
     };
-    let table = output::table(
-        &["HOST", "TYPE", "ZONE", "GPUS USED", "EFA", "STATE"],
-        all.hosts.iter().map(row),
-    );
+    let heading = ["HOST", "TYPE", "ZONE", "GPUS USED", "EFA", "STATE"]
+        .into_iter()
+        .chain(has_activity.then_some("USE"));
+    let table = output::table(&Vec::from_iter(heading), all.hosts.iter().map(row));
     let mut text = table + "\n";
     for host in all.hosts.iter().filter(|host| host.closed.is_some()) {
         text += &format!("\n{}", output::wrapped(&state(host)));

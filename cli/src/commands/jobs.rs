@@ -1,4 +1,4 @@
-//! `berth jobs`, `berth logs` and `berth wait`.
+//! `berth jobs` and `berth logs`.
 
 use std::process::ExitCode;
 
@@ -49,22 +49,6 @@ pub struct PrintLogs {
     /// An earlier try, counted from 1 [default: the latest]
     #[arg(long = "try", value_name = "N")]
     try_number: Option<u32>,
-}
-
-/// Wait until a job has ended, and exit with its status.
-#[derive(clap::Args)]
-#[command(after_help = "\
-Example:
-  berth wait train
-
-Exit status: the command's, or for an array that of the first task to fail; 124 if the job timed \
-                        out; 125 if it failed otherwise, or berth did; 130 if it was cancelled. \
-                        Ctrl-C leaves it running.")]
-pub struct Wait {
-    #[command(flatten)]
-    which: WhichJob,
-    #[command(flatten)]
-    output: Output,
 }
 
 pub async fn list(
@@ -145,27 +129,4 @@ pub(super) fn try_meant(tries: &[Try], number: Option<u32>) -> Result<Option<&Tr
         .into()),
         _ => Ok(found),
     }
-}
-
-pub async fn wait(Wait { which, output }: Wait, remote: &Remote) -> Result<ExitCode> {
-    let api = remote.api().await?;
-    let chosen = api.find_job(&which).await?;
-    let try_number = api.latest_try(&chosen).await?.map_or(1, |one| one.number);
-    let mut follower = Follower::new(&api, chosen, try_number, None);
-    follower.follow(|_, _| false).await?;
-    let (state, _, reason) = follower.outcome();
-    let Chosen { job, task } = &follower.chosen;
-    let task = task
-        .map(|index| format!("Task {index} of "))
-        .unwrap_or_default();
-    let reason =
-        output::harmless(&reason.map(|reason| reason.message.clone()))?.unwrap_or_default();
-    output.show(job, |job| {
-        format!(
-            "{task}{}: {}. {reason}",
-            job_words::title(job),
-            job_words::state_word(state)
-        )
-    })?;
-    Ok(follower.exit_status().into())
 }

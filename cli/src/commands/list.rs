@@ -90,6 +90,7 @@ fn table(list: &Reservations, everyone: bool) -> String {
             .iter()
             .map(|one| one.reservation_id.as_str()),
     );
+    let has_activity = list.reservations.iter().any(|one| one.activity.is_some());
     let row = |one: &Reservation| {
         let id = ids.shown(&one.reservation_id);
         let name = one.name.as_deref().unwrap_or("-");
@@ -99,12 +100,14 @@ fn table(list: &Reservations, everyone: bool) -> String {
             .into_iter()
             .chain(user)
             .chain(rest)
+            .chain(has_activity.then(|| one.activity.as_ref().map_or("-".into(), words::activity)))
             .collect()
     };
     let heading: Vec<_> = ["ID", "NAME"]
         .into_iter()
         .chain(everyone.then_some("USER"))
         .chain(["SIZE", "STATUS", "WHEN"])
+        .chain(has_activity.then_some("USE"))
         .collect();
     output::table(&heading, list.reservations.iter().map(row))
 }

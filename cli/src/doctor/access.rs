@@ -58,8 +58,8 @@ pub async fn rbac(client: &kube::Client, installation: &Installation, group: &st
                 .iter()
                 .flat_map(|one| verbs.iter().map(move |verb| (one, verb)))
             {
-                let attributes =
-                    json!({"namespace": namespace, "resource": resource, "verb": verb});
+                let (kind, part) = resource.split_once('/').unwrap_or((resource, ""));
+                let attributes = json!({"namespace": namespace, "resource": kind, "subresource": part, "verb": verb});
                 if !allows(client, review.clone(), attributes).await? {
                     missing.push(format!(
                         "{verb} {resource}{}",

@@ -2,7 +2,8 @@
 
 use anyhow::ensure;
 use berth_core::health::{Contact, Health, Problem};
-use berth_core::text::span;
+use berth_core::notification::Destination;
+use berth_core::text::{counted, span};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Check, Faults};
@@ -145,6 +146,34 @@ fn describe(problem: &Problem) -> (Check, String) {
         Problem::FailedStep { subject, error } => (
             Check::Reconciler,
             format!("The latest tick failed at {subject}, and the next tries again: {error}"),
+        ),
+        Problem::FailingDestination {
+            name,
+            since,
+            error,
+            dropped,
+        } => {
+            let remedy = if *name == Destination::Topic.name() {
+                "In a VPC, the reconciler's subnets must reach SNS; or set notifications.topic = \
+                 false."
+            } else {
+                "Fix it, or replace or remove it with `berth webhooks`."
+            };
+            let message = format!(
+                "The {name} has been failing since {}, with {} given up: {error}. {remedy} `berth \
+                 notify --test` tries it again.",
+                words::clock(*since),
+                counted(*dropped, "notification")
+            );
+            (Check::Notifications, message)
+        }
+        Problem::UnreadableLogs { error } => (
+            Check::Samples,
+            format!(
+                "No pod's log can be read, so nothing counts as idle and berth-release does \
+                 nothing. Run `kubectl apply -k infra/kubernetes`, and check that `kubectl logs` \
+                 works. The error: {error}"
+            ),
         ),
         Problem::Unknown => (
             Check::Reconciler,

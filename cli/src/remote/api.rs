@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_api::Problem;
-use berth_api::capacity::{Hosts, Usage};
+use berth_api::capacity::Hosts;
 use berth_api::reservation::{Reservation, Reservations};
+use berth_api::usage::Usage;
 use berth_core::text::{printable, shortened};
 use berth_engine::{Backoff, with_causes};
 use http::{Method, StatusCode};
@@ -48,18 +49,7 @@ impl<'a> Api<'a> {
             )
         };
         let parsed = Url::parse(url).with_context(wrong)?;
-        let host = parsed
-            .host_str()
-            .unwrap_or_default()
-            .trim_matches(['[', ']']);
-        let is_local = host == "localhost"
-            || host
-                .parse()
-                .is_ok_and(|address: IpAddr| address.is_loopback());
-        ensure!(
-            parsed.scheme() == "https" || parsed.scheme() == "http" && is_local,
-            wrong()
-        );
+        ensure!(is_private_in_transit(&parsed), wrong());
         Ok(Self {
             account,
             base: parsed.as_str().trim_end_matches('/').to_owned(),
@@ -136,21 +126,25 @@ impl<'a> Api<'a> {
     }
 
     /// The sums over every page of a period.
-    pub async fn usage(&self, period: &Pairs<'_>) -> Result<Usage> {
+    pub async fn usage(&self, period: &Pairs<'_>, view: &Pairs<'_>) -> Result<Usage> {
+        let query = [period, view].concat();
         // An older API refuses `paged`, so it is sent only for a period that has been refused
         // without it.
-        let refusal = match self.get(&["usage"], period).await {
+        let refusal = match self.get(&["usage"], &query).await {
             Err(error) if ApiError::is_refusal(&error) => error,
             result => return result,
         };
-        let paged = [period, &[("paged", Some("true".to_owned()))]].concat();
+        let paged = [query.as_slice(), &[("paged", Some("true".to_owned()))]].concat();
         let mut all: Usage = match self.get(&["usage"], &paged).await {
             Err(error) if ApiError::is_refusal(&error) => return Err(refusal),
             result => result?,
         };
         while let Some(cursor) = all.next_cursor.take() {
-            let page: Usage = self.get(&["usage"], &[("cursor", Some(cursor))]).await?;
+            let page: Usage = self
+                .get(&["usage"], &[view, &[("cursor", Some(cursor))]].concat())
+                .await?;
             all.add(page.rows);
+            all.add_fleet(page.fleet);
             all.next_cursor = page.next_cursor;
         }
         Ok(all)
@@ -196,6 +190,16 @@ impl<'a> Api<'a> {
     }
 }
 
+/// Whether it is HTTPS, or never leaves the machine.
+pub fn is_private_in_transit(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback());
+    url.scheme() == "https" || url.scheme() == "http" && is_local
+}
+
 /// Retries a call a few times while it fails with a transient error.
 pub(super) async fn retrying<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     Backoff::new(FIRST_PAUSE)
@@ -214,7 +218,7 @@ pub async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result
             Err(error) if ApiError::is_transient(&error) => {
                 if !std::mem::replace(&mut has_told, true) {
                     output::remark(&printable(&format!(
-                        "Retrying, and the job goes on meanwhile: {error}"
+                        "Retrying, and your work goes on meanwhile: {error}"
                     )));
                 }
                 tokio::time::sleep(PAUSE_WHILE_OFFLINE).await;

@@ -115,6 +115,30 @@ pub fn facts(reservation: &Reservation) -> String {
         (None, Some(end)) => lines.push(("ends", words::moment(end))),
         (None, None) => {}
     }
+    if let Some(activity) = &reservation.activity {
+        lines.push((
+            "use",
+            format!(
+                "{}, as of {}",
+                words::activity(activity),
+                words::clock(activity.sampled_at)
+            ),
+        ));
+    }
+    let kept_until = reservation
+        .kept_until
+        .filter(|until| *status == Status::Active && *until > terminal::now().timestamp());
+    lines.extend(kept_until.map(|until| {
+        (
+            "kept",
+            format!("until {}, even if it is idle", words::moment(until)),
+        )
+    }));
+    lines.extend(
+        reservation
+            .price_per_hour
+            .map(|price| ("price", format!("{price:.2} an hour"))),
+    );
     if let Some(Details {
         progress,
         reason,

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use berth_api::reservation::{Reservation, Status, Waiting};
+use berth_api::reservation::{Activity, Reservation, Status, Waiting};
 use berth_core::text::{printable, span};
 use jiff::{SignedDuration, Timestamp, Zoned};
 
 use crate::terminal;
 
 pub const SHORT_ID_LENGTH: usize = 8;
+/// Activity is stored every five minutes, and later in a very large fleet.
+const ACTIVITY_IS_OLD: SignedDuration = SignedDuration::from_mins(20);
 
 pub fn short_id(id: &str) -> &str {
     if uuid::Uuid::try_parse(id).is_ok() {
@@ -142,6 +144,19 @@ pub fn likely_start(waiting: &Waiting) -> Option<Timestamp> {
             .is_none_or(|promise| promise.duration_since(*likely).as_mins() >= 10)
     };
     waiting.likely_start.filter(is_news)
+}
+
+/// "87% GPU", "idle 3h 5m", or "no data" if the latest sample is old.
+pub fn activity(activity: &Activity) -> String {
+    let idle_minutes = i64::try_from(activity.idle_seconds / 60).unwrap_or_default();
+    match activity.gpu_percent {
+        _ if activity.sampled_at + ACTIVITY_IS_OLD < terminal::now().timestamp() => {
+            "no data".to_owned()
+        }
+        _ if idle_minutes > 0 => format!("idle {}", span(SignedDuration::from_mins(idle_minutes))),
+        Some(percent) => format!("{percent}% GPU"),
+        None => "not idle".to_owned(),
+    }
 }
 
 /// "3h starts now; 4 GPUs start now".

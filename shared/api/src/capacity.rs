@@ -1,4 +1,4 @@
-//! What there is, who has it, and who has had it.
+//! What there is, and who has it.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Note;
-use crate::reservation::{Status, Waiting};
+use crate::reservation::{Activity, Status, Waiting};
 
 /// What the caller could reserve.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -115,6 +115,7 @@ pub struct Booking {
     /// It has a `start_at`, so its time does not move forward.
     #[serde(default)]
     pub is_fixed: bool,
+    pub activity: Option<Activity>,
 }
 
 /// A request to close a host. Without times, it is closed from now until it is restored.
@@ -150,50 +151,4 @@ pub struct RestoreSeveral {
     pub hosts: Vec<String>,
     #[serde(default)]
     pub selector: BTreeMap<String, String>,
-}
-
-/// Time held, from becoming active to the end, within a period.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Usage {
-    pub since: Timestamp,
-    pub until: Timestamp,
-    /// The largest first.
-    pub rows: Vec<UsageRow>,
-    /// Only with `paged=true`. Unless it is null, add the following pages' rows to these, by owner
-    /// and type.
-    pub next_cursor: Option<String>,
-}
-
-/// One owner's use of one type.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct UsageRow {
-    pub user_id: String,
-    pub owner: String,
-    pub gpu_type: String,
-    pub reservations: u32,
-    /// A MIG slice counts as its part of a GPU.
-    pub gpu_hours: f64,
-    /// Hours times nodes, whatever their size.
-    pub node_hours: f64,
-}
-
-impl Usage {
-    /// Adds these rows to those of the same owner and type.
-    pub fn add(&mut self, more: impl IntoIterator<Item = UsageRow>) {
-        let mut sums = BTreeMap::<_, UsageRow>::new();
-        for row in self.rows.drain(..).chain(more) {
-            // Rows go by owner, since anybody can send any `user_id`.
-            let key = (row.owner.clone(), row.gpu_type.clone());
-            if let Some(sum) = sums.get_mut(&key) {
-                sum.reservations += row.reservations;
-                sum.gpu_hours += row.gpu_hours;
-                sum.node_hours += row.node_hours;
-            } else {
-                sums.insert(key, row);
-            }
-        }
-        self.rows = sums.into_values().collect();
-        self.rows
-            .sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours));
-    }
 }

@@ -7,9 +7,11 @@ pub mod capacity;
 pub mod disk;
 pub mod job;
 pub mod limits;
+pub mod notification;
 pub mod reservation;
 #[cfg(feature = "server")]
 pub mod server;
+pub mod usage;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

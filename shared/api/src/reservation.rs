@@ -84,6 +84,26 @@ pub struct Extension {
     pub force: bool,
 }
 
+/// A request that the idle policy leave a reservation alone.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Keep {
+    /// From now. 2 by default, or what is left of the limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_hours: Option<f64>,
+}
+
+/// An admin's request that a lease end sooner.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Shortening {
+    /// From now to the new end. 0.5 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice_hours: Option<f64>,
+    /// Shown to its owner.
+    pub reason: String,
+}
+
 /// More people who may log in. Give either field or both.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -153,8 +173,41 @@ pub struct Reservation {
     pub ended_at: Option<Timestamp>,
     /// While it is `queued`, unless it is about to start.
     pub waiting: Option<Waiting>,
+    /// What its share of its hosts costs for an hour, if they had a price when it got them.
+    pub price_per_hour: Option<f64>,
+    pub activity: Option<Activity>,
+    /// Until then, the idle policy leaves it alone.
+    pub kept_until: Option<Timestamp>,
     /// For its owner and admins, and not in lists.
     pub details: Option<Details>,
+}
+
+/// How much an `active` reservation is used, once its pods have printed samples. It is brought up to
+/// date about every five minutes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Activity {
+    /// The time of the latest sample. If that is long ago, berth does not know how it is used now.
+    pub sampled_at: Timestamp,
+    /// The mean over all its GPUs in the last few minutes. Null for MIG, and without data.
+    pub gpu_percent: Option<u8>,
+    /// For how long it had then had no GPU work, little CPU and no typing.
+    pub idle_seconds: u64,
+    /// When it ends unless it is used or kept, if its owner has been warned of that.
+    pub reclaim_at: Option<Timestamp>,
+}
+
+impl Activity {
+    pub(crate) fn of(summary: &Summary) -> Option<Self> {
+        let activity = summary
+            .activity
+            .filter(|_| summary.status() == reservation::Status::Active)?;
+        Some(Self {
+            sampled_at: activity.sampled_until,
+            gpu_percent: activity.gpu_percent,
+            idle_seconds: activity.idle_for().as_secs().unsigned_abs(),
+            reclaim_at: summary.idle_warning.and_then(|warning| warning.reclaim_at),
+        })
+    }
 }
 
 /// One node's part of one host.
@@ -297,6 +350,9 @@ impl Reservation {
             expires_at: summary.expires_at(),
             ended_at: summary.ended_at(),
             waiting: waiting.map(Waiting::from),
+            price_per_hour: summary.price(),
+            activity: Activity::of(summary),
+            kept_until: summary.keep.map(|keep| keep.until),
             details: None,
         }
     }

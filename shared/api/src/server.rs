@@ -11,6 +11,7 @@ mod jobs;
 mod limits;
 mod listing;
 mod maintenance;
+mod notifications;
 mod problem;
 mod refusal;
 mod reservations;
@@ -54,6 +55,8 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))
         .routes(routes!(changes::promote))
+        .routes(routes!(changes::keep))
+        .routes(routes!(changes::shorten))
         .routes(routes!(jobs::submit, jobs::list))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::tries))
@@ -72,6 +75,13 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(disks::restore))
         .routes(routes!(disks::give))
         .routes(routes!(usage::usage))
+        .routes(routes!(usage::months::months))
+        .routes(routes!(notifications::events))
+        .routes(routes!(
+            notifications::preferences,
+            notifications::change_preferences
+        ))
+        .routes(routes!(notifications::send_test))
         .routes(routes!(limits::limits))
         .routes(routes!(whoami::whoami))
         .split_for_parts();

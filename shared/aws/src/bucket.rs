@@ -2,7 +2,7 @@
 //! SDK.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -18,9 +18,11 @@ use berth_core::job::objects::{GRANT_LIFETIME, PART_BYTES};
 use berth_engine::{Bucket, Cause, ObjectPage, UploadForm};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Client;
+
 use roxmltree::{Document, Node};
 use serde_json::json;
+
+use crate::http_client::LazyClient;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC
@@ -36,8 +38,7 @@ pub struct S3Bucket {
     /// In place of AWS's own.
     endpoint: Option<String>,
     credentials: SharedCredentialsProvider,
-    /// Made on first use, since loading the root certificates would slow every cold start.
-    client: OnceLock<Client>,
+    client: LazyClient,
 }
 
 impl S3Bucket {
@@ -49,7 +50,7 @@ impl S3Bucket {
             credentials: config
                 .credentials_provider()
                 .ok_or("there are no AWS credentials")?,
-            client: OnceLock::new(),
+            client: LazyClient::default(),
         })
     }
 
@@ -90,14 +91,6 @@ impl S3Bucket {
             url += &format!("{separator}{name}={}", utf8_percent_encode(value, IN_QUERY));
         }
         Ok(url)
-    }
-
-    fn client(&self) -> Result<&Client, Cause> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
-        }
-        let client = Client::builder().timeout(TIME_LIMIT).build()?;
-        Ok(self.client.get_or_init(|| client))
     }
 }
 
@@ -175,7 +168,8 @@ impl Bucket for S3Bucket {
         if let Some(after) = after {
             url += &format!("&start-after={}", utf8_percent_encode(after, IN_QUERY));
         }
-        let request = self.client()?.get(self.presigned(url).await?);
+        let client = self.client.get(|client| client.timeout(TIME_LIMIT))?;
+        let request = client.get(self.presigned(url).await?);
         let reply = async { request.send().await?.error_for_status()?.text().await };
         // The URL is a grant, and must stay out of the log.
         let reply = reply.await.map_err(reqwest::Error::without_url)?;

@@ -1,33 +1,25 @@
 //! The real GitHub, or whatever the settings put in its place.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_engine::{Cause, GitHub};
-use reqwest::{Client, StatusCode};
+use reqwest::StatusCode;
+
+use crate::http_client::LazyClient;
 
 /// A batch of ten that all time out must still end well inside the processor's minute.
 const TIME_LIMIT: Duration = Duration::from_secs(4);
 /// Twice what a reservation may hold, so a reply that is cut here is still refused as too large.
 const LONGEST_REPLY: usize = 128 << 10;
 
-/// The client is made on first use, since loading the root certificates would slow every cold
-/// start.
 #[derive(Default)]
-pub(super) struct GitHubOverHttp(OnceLock<Client>);
+pub(super) struct GitHubOverHttp(LazyClient);
 
 #[async_trait]
 impl GitHub for GitHubOverHttp {
     async fn keys(&self, base_url: &str, user: &str) -> Result<Option<String>, Cause> {
-        let client = match self.0.get() {
-            Some(client) => client,
-            None => Client::builder()
-                .user_agent("berth")
-                .timeout(TIME_LIMIT)
-                .build()
-                .map(|new| self.0.get_or_init(|| new))?,
-        };
+        let client = self.0.get(|client| client.timeout(TIME_LIMIT))?;
         let reply = client
             .get(format!("{}/{user}.keys", base_url.trim_end_matches('/')))
             .send()

@@ -15,7 +15,9 @@ use berth_store::table::Table;
 use crate::bucket::S3Bucket;
 use crate::github::GitHubOverHttp;
 use crate::metrics;
+use crate::topic::SnsTopic;
 use crate::wake_queue::WakeQueue;
+use crate::webhooks::HttpWebhooks;
 
 const DEFAULT_WATCH: Duration = Duration::from_secs(45);
 
@@ -52,6 +54,9 @@ pub fn service_from_env(
     if let Some(name) = optional("BERTH_JOB_BUCKET") {
         service.bucket = Some(Arc::new(S3Bucket::new(config, &name)?));
     }
+    if let Some(arn) = optional("BERTH_EVENT_TOPIC") {
+        service.topic = Some(Arc::new(SnsTopic::new(config, &arn)?));
+    }
     Ok(service)
 }
 
@@ -62,6 +67,7 @@ pub async fn engine_from_env(config: &SdkConfig, table: Arc<dyn Table>) -> Resul
     let cluster = ApiServer::new(kubernetes_from_env(config).await?, installation);
     Ok(Engine {
         meter: Some(meter),
+        webhook_client: Some(Arc::new(HttpWebhooks::default())),
         ..Engine::new(service, Arc::new(cluster))
     })
 }

@@ -81,6 +81,11 @@ rm -f "$state/peer_key"
 cp "$setup/peer_key" "$state/peer_key"
 chown "$uid:$gid" "$state/peer_key"
 
+mkdir -p /usr/bin "$state/requests"
+chown "$uid:$gid" "$state/requests"
+ln -sf "$setup/release.sh" /usr/bin/berth-release
+ln -sf "$setup/time-left.sh" /usr/bin/berth-time-left
+
 # /etc/profile resets PATH in a login shell. This runs after it, and before the image's own additions.
 mkdir -p /etc/profile.d
 cat >/etc/profile.d/00-berth.sh <<'END'

@@ -104,6 +104,9 @@ set -- -o PerSourcePenalties=no
 env -i "$sshd" -t -f "$setup/sshd_config" "$@" 2>/dev/null || set --
 
 env -i PATH="$PATH" BERTH_RESERVATION_ID="$BERTH_RESERVATION_ID" sh "$setup/warn.sh" &
+env -i PATH="$PATH" sh "$setup/report-release.sh" &
+# NVIDIA's older runtimes leave the driver's libraries to this variable.
+env -i PATH="$PATH" LD_LIBRARY_PATH=/usr/local/nvidia/lib64 sh "$setup/sample.sh" &
 runner=
 if [ -e "$setup/job.sh" ]; then
     env -i PATH="$PATH" sh "$setup/job.sh" &

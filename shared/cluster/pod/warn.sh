@@ -1,10 +1,27 @@
 #!/bin/sh
-# Tells every open terminal when the lease has 30, 15 and 5 minutes left.
+# Tells every open terminal when the lease has 30, 15 and 5 minutes left, and of berth's latest notice.
 set -u
 
-# Each open terminal, with the end and the step that it was last told of. A new end makes the step due again.
+# tell STEP TEXT: writes to each terminal that has not been told of this step.
+tell() {
+    for terminal in /dev/pts/[0-9]*; do
+        [ -c "$terminal" ] || continue
+        told="$told $terminal=$1;"
+        case $before in *" $terminal=$1;"*) continue ;; esac
+        # In the background, because a terminal that is paused would block the others.
+        printf '\r\n\aberth: %s\r\n' "$2" >"$terminal" &
+    done
+}
+
+newline=$(printf '\r\n ')
+# Each open terminal, with each step that it was last told of. A new end makes a step due again.
 told=
 while sleep 2; do
+    before=$told
+    told=
+    notice=$(cat /opt/berth/live/notice)
+    [ -z "$notice" ] || tell "$notice" "$notice"
+
     end=$(cat /opt/berth/live/expires_at)
     [ -n "$end" ] || continue
     minutes=$(((end - $(date +%s) + 59) / 60))
@@ -12,17 +29,8 @@ while sleep 2; do
     for step in 30 15 5; do
         [ "$minutes" -gt "$step" ] || due=$end/$step
     done
-    if [ -z "$due" ] || [ "$minutes" -lt 1 ]; then
-        continue
+    if [ -n "$due" ] && [ "$minutes" -ge 1 ]; then
+        tell "$due" "this reservation ends in $minutes min. Save your work, or on your own machine run:\
+$newline   berth extend $BERTH_RESERVATION_ID --hours 1"
     fi
-    before=$told
-    told=
-    for terminal in /dev/pts/[0-9]*; do
-        [ -c "$terminal" ] || continue
-        told="$told $terminal=$due;"
-        case $before in *" $terminal=$due;"*) continue ;; esac
-        # In the background, because a terminal that is paused would block the others.
-        printf '\r\n\aberth: this reservation ends in %s min. Save your work, or on your own machine run:\r\n    berth extend %s --hours 1\r\n' \
-            "$minutes" "$BERTH_RESERVATION_ID" >"$terminal" &
-    done
 done

@@ -4,15 +4,18 @@ use std::pin::pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use berth_core::activity::PodLog;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
 use berth_core::reservation::Record;
-use futures::TryStreamExt;
+use futures::{AsyncReadExt, TryStreamExt};
+use jiff::Timestamp;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation};
 use kube::api::{
-    DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams,
+    DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, Preconditions, WatchEvent,
+    WatchParams,
 };
 use kube::core::Request;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -23,12 +26,16 @@ use crate::manifests::{self, Manifest, PersistentVolumeClaim};
 use crate::wire::{AnyObject, List, Node, Pod, Pvc};
 use crate::{
     Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod, labels,
-    observe,
+    observe, pod_log,
 };
 
 /// Bounds memory on a large cluster.
 const PAGE_SIZE: u32 = 500;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// A log comes from the pod's kubelet, which may hang.
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_LOG_LINES: i64 = 2000;
+const MOST_LOG_BYTES: i64 = 1 << 20;
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const BAD_REQUEST: u16 = 400;
 const UNAUTHORIZED: u16 = 401;
@@ -95,19 +102,15 @@ impl ApiServer {
         let request = call.map_err(ClusterError::unavailable)?;
         let is_create = request.method() == http::Method::POST;
         let response = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await;
-        let status = match response.map_err(ClusterError::unavailable)? {
-            Ok(body) => return Ok(Some(body)),
-            Err(kube::Error::Api(status)) => status,
-            Err(error) => return Err(ClusterError::unavailable(error)),
-        };
-        match status.code {
-            code if expected.contains(&code) => Ok(None),
-            code if is_create && is_refusal(code, &status.message) => {
+        match response.map_err(ClusterError::unavailable)? {
+            Ok(body) => Ok(Some(body)),
+            Err(kube::Error::Api(status)) if expected.contains(&status.code) => Ok(None),
+            Err(kube::Error::Api(status))
+                if is_create && is_refusal(status.code, &status.message) =>
+            {
                 Err(ClusterError::Refused(status.message))
             }
-            UNAUTHORIZED => Err(ClusterError::NotSignedIn(status.message)),
-            FORBIDDEN => Err(ClusterError::Forbidden(status.message)),
-            _ => Err(ClusterError::unavailable(kube::Error::Api(status))),
+            Err(error) => Err(failure(error)),
         }
     }
 
@@ -209,6 +212,18 @@ impl ApiServer {
             }
         }
         Ok(())
+    }
+}
+
+fn failure(error: kube::Error) -> ClusterError {
+    match error {
+        kube::Error::Api(status) if status.code == UNAUTHORIZED => {
+            ClusterError::NotSignedIn(status.message)
+        }
+        kube::Error::Api(status) if status.code == FORBIDDEN => {
+            ClusterError::Forbidden(status.message)
+        }
+        error => ClusterError::unavailable(error),
     }
 }
 
@@ -384,6 +399,36 @@ impl Cluster for ApiServer {
         tokio::time::timeout(limit, self.watch(pools, since))
             .await
             .unwrap_or(Ok(()))
+    }
+
+    async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError> {
+        let end_of_log = LogParams {
+            container: Some(labels::SHELL.to_owned()),
+            // kube would round it, perhaps up.
+            since_time: Timestamp::from_second(since.as_second()).ok(),
+            timestamps: true,
+            tail_lines: Some(MOST_LOG_LINES),
+            limit_bytes: Some(MOST_LOG_BYTES),
+            ..LogParams::default()
+        };
+        let call = self
+            .collection(ObjectKind::Pod)
+            .logs(&pod.name, &end_of_log);
+        let read = async {
+            let stream = self
+                .client
+                .request_stream(call.map_err(ClusterError::unavailable)?)
+                .await;
+            let mut log = Vec::new();
+            pin!(stream.map_err(failure)?)
+                .read_to_end(&mut log)
+                .await
+                .map_err(ClusterError::unavailable)?;
+            Ok(pod_log::parse(&String::from_utf8_lossy(&log)))
+        };
+        tokio::time::timeout(LOG_TIMEOUT, read)
+            .await
+            .map_err(ClusterError::unavailable)?
     }
 
     async fn secret_or_service(

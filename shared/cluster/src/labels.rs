@@ -20,6 +20,8 @@ pub const AUTHORIZED_KEYS: &str = "berth.dev/authorized-keys";
 pub const EXPIRES_AT: &str = "berth.dev/expires-at";
 pub const SHELL_REVISION: &str = "berth.dev/shell-revision";
 
+/// What the pod's terminals are told, such as an idle warning.
+pub const NOTICE: &str = "berth.dev/notice";
 /// Not empty once a job's command must stop.
 pub const JOB_STOP: &str = "berth.dev/job-stop";
 /// On the Secret that holds a job's grant. The grant itself is only in the Secret's data.

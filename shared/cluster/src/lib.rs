@@ -5,6 +5,7 @@
 pub mod eks;
 pub mod inventory;
 pub mod manifests;
+pub mod pod_log;
 
 #[cfg(feature = "api-server")]
 mod api_server;
@@ -19,6 +20,7 @@ mod wire;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use berth_core::activity::PodLog;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
@@ -149,6 +151,9 @@ pub trait Cluster: Send + Sync {
         since: &PodList,
         limit: Duration,
     ) -> Result<(), ClusterError>;
+
+    /// Reads what a pod has printed from a time on, or as much of it as is at the log's end.
+    async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError>;
 
     /// Reads one of berth's Secrets or Services.
     async fn secret_or_service(

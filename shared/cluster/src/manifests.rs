@@ -11,6 +11,7 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_core::facts::Code;
 use berth_core::fleet::taints;
 use berth_core::job::{JobTry, Program};
 use berth_core::reservation::{Allocation, Record, Seat, Summary};
@@ -213,9 +214,17 @@ pub(crate) fn live_annotations(record: &Record) -> Vec<(&'static str, String)> {
         .summary
         .expires_at()
         .map(|end| end.as_second().to_string());
+    let notice = record
+        .notices
+        .iter()
+        .rfind(|notice| [Code::Idle, Code::Shortened].contains(&notice.code));
     let mut annotations = vec![
         (labels::AUTHORIZED_KEYS, authorized_keys),
         (labels::EXPIRES_AT, expires_at.unwrap_or_default()),
+        (
+            labels::NOTICE,
+            notice.map(ToString::to_string).unwrap_or_default(),
+        ),
         (
             labels::SHELL_REVISION,
             record.summary.shell_revision.to_string(),

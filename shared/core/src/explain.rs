@@ -8,8 +8,10 @@ mod calendar;
 mod efa;
 mod event;
 mod failure;
+mod idle;
 mod job;
 mod lists;
+mod notify;
 mod obstacle;
 mod refusal;
 mod wait;
@@ -19,6 +21,7 @@ use std::error::Error;
 use std::fmt;
 
 pub use self::event::fate_of_files;
+pub(crate) use self::notify::{ready_until, test};
 use crate::facts::{
     Alternative, Code, EfaVerdict, Event, Failure, JobNews, NoEfa, Note, Obstacle, Progress,
     QuarantineCause, Refusal, WaitReason, Warning,

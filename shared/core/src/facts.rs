@@ -8,6 +8,7 @@ mod failure;
 mod few;
 mod job;
 mod note;
+mod notify;
 mod obstacle;
 mod refusal;
 mod status;
@@ -21,6 +22,7 @@ pub use self::failure::{DiskLoss, Failure, QuarantineCause};
 pub use self::few::Few;
 pub use self::job::{JobError, JobNews, JobStop};
 pub use self::note::{Code, Note};
+pub use self::notify::NotifyError;
 pub use self::obstacle::{Obstacle, ObstacleCause};
 pub use self::refusal::{
     AccessError, ChangeError, DiskError, Expected, Found, KeyError, LabelFault, MessageError,

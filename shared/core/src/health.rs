@@ -67,6 +67,17 @@ pub enum Problem {
         subject: String,
         error: String,
     },
+    /// The topic or a webhook does not take its notifications.
+    FailingDestination {
+        name: String,
+        since: Timestamp,
+        error: String,
+        dropped: u32,
+    },
+    /// No pod's samples can be read, so nothing counts as idle and `berth-release` does nothing.
+    UnreadableLogs {
+        error: String,
+    },
     /// From a later version.
     Unknown,
 }

@@ -139,8 +139,7 @@ impl JobId {
 
     /// The first eight characters of a UUID, and any other id whole.
     pub fn short(&self) -> &str {
-        let start = self.0.get(..8).filter(|_| Uuid::try_parse(self).is_ok());
-        start.unwrap_or(self)
+        short(self)
     }
 }
 
@@ -149,6 +148,17 @@ impl ReservationId {
     pub fn derived_from(message_id: &MessageId) -> Self {
         Self(Uuid::new_v5(&Uuid::NAMESPACE_OID, message_id.as_bytes()).to_string())
     }
+
+    /// The first eight characters of a UUID, and any other id whole.
+    pub fn short(&self) -> &str {
+        short(self)
+    }
+}
+
+fn short(id: &str) -> &str {
+    id.get(..8)
+        .filter(|_| Uuid::try_parse(id).is_ok())
+        .unwrap_or(id)
 }
 
 /// A disk's name is unique only among its owner's disks.

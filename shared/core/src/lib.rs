@@ -22,9 +22,11 @@ pub mod settings;
 pub mod variables;
 
 // What users ask for, and what they hold.
+pub mod activity;
 pub mod disk;
 pub mod efa;
 pub mod job;
+pub mod notification;
 pub mod pool;
 pub mod request;
 pub mod reservation;
@@ -42,6 +44,7 @@ pub mod health;
 pub mod limits;
 pub mod metrics;
 pub mod sample;
+pub mod usage;
 
 #[cfg(test)]
 mod fixtures;

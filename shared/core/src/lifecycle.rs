@@ -5,9 +5,11 @@
 
 mod blame;
 mod efa_verdict;
+mod idle;
 mod inspection;
 mod job;
 mod observed;
+mod reminder;
 mod running;
 mod starting;
 mod step;
@@ -16,8 +18,10 @@ mod stopping;
 use jiff::Timestamp;
 
 pub use self::blame::refused_by_cluster;
+pub use self::idle::idle_changes;
 pub use self::inspection::Inspection;
 pub use self::observed::{CommandEnd, JobView, Observed, PodState, PodView, TransferError};
+pub use self::reminder::reminder;
 pub use self::step::Step;
 use crate::decide::Change;
 use crate::facts::Failure;

@@ -38,6 +38,7 @@ mod partial_group;
 mod promises;
 mod queue;
 mod reasons;
+mod reclaim;
 mod schedule;
 mod settle;
 mod sizing;
@@ -54,6 +55,7 @@ pub(crate) use self::new_booking::slot_for_booking;
 pub use self::outcome::{Move, NewHosts, Outcome, Plan, Start, Wait};
 pub use self::partial_group::next_partial_group;
 pub use self::queue::{plan, plan_with_advice, plan_with_change, preview, probe};
+pub(crate) use self::reclaim::worth_reclaiming;
 
 #[cfg(test)]
 mod tests;

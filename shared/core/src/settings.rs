@@ -2,6 +2,9 @@
 
 mod duration;
 mod harm;
+mod idle;
+mod notifications;
+mod prices;
 mod sections;
 mod storage;
 mod teams;
@@ -12,6 +15,9 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use self::duration::DAY;
+pub use self::idle::{Idle, IdlePolicy, USUAL_SAMPLE_INTERVAL};
+pub use self::notifications::Notifications;
+pub use self::prices::Prices;
 pub use self::sections::{Access, Depth, Efa, Hosts, Jobs, Limits, SshAddress, Timing};
 pub use self::storage::{Mount, Pods, PullPolicy, Storage};
 pub use self::teams::Team;
@@ -31,6 +37,9 @@ pub struct Settings {
     pub storage: Storage,
     pub pods: Pods,
     pub jobs: Jobs,
+    pub idle: Idle,
+    pub notifications: Notifications,
+    pub prices: Prices,
     pub teams: BTreeMap<String, Team>,
     pub catalogue: Catalogue,
     /// Values that may not be applied any more, each with the way out.
@@ -48,6 +57,9 @@ struct Document {
     storage: Storage,
     pods: Pods,
     jobs: Jobs,
+    idle: Idle,
+    notifications: Notifications,
+    prices: Prices,
     teams: BTreeMap<String, Team>,
     catalogue: toml::Table,
 }
@@ -75,6 +87,9 @@ impl Settings {
             storage,
             pods,
             jobs,
+            idle,
+            notifications,
+            prices,
             teams,
             catalogue,
         } = toml::from_str(text)?;
@@ -88,6 +103,9 @@ impl Settings {
             storage,
             pods,
             jobs,
+            idle,
+            notifications,
+            prices,
             teams,
             catalogue,
             harms: Vec::new(),
@@ -206,6 +224,9 @@ impl Settings {
         .into_iter()
         .chain(storage::faults(&self.storage, &self.pods))
         .chain(teams::faults(&self.teams, &self.catalogue))
+        .chain(self.idle.faults())
+        .chain(self.notifications.faults())
+        .chain(self.prices.faults(&self.catalogue))
         .find_map(|(wrong, fault)| wrong.then_some(fault))
     }
 }

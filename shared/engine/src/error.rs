@@ -25,6 +25,8 @@ pub enum EngineError {
     GitHub(#[source] Cause),
     #[error("S3 request failed")]
     Bucket(#[source] Cause),
+    #[error("SNS request failed")]
+    Topic(#[source] Cause),
     #[error("an event consumer failed")]
     Consumer(#[source] Cause),
     /// A write that was under way may still have landed.

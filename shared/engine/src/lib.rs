@@ -28,17 +28,18 @@ use std::sync::Arc;
 use berth_cluster::Cluster;
 pub use berth_store::table::Key;
 pub use berth_store::{
-    Backoff, BadItem, JobPage, LedgerPlace, LedgerQuery, Removal, Repair, SettingsAndPools,
-    StoreError, Stored, TryPage,
+    Backoff, BadItem, JobPage, LedgerQuery, Outages, Removal, Repair, SettingsAndPools, StoreError,
+    Stored, TryPage,
 };
 
 pub use self::deadline::Deadline;
 pub use self::error::{Cause, EngineError, with_causes};
 pub use self::ports::{
-    Bucket, Clock, EventConsumer, GitHub, Meter, ObjectPage, UploadForm, WakeUp, Waker,
+    Bucket, Clock, EventConsumer, GitHub, Meter, ObjectPage, SendError, Topic, UploadForm, WakeUp,
+    Waker, WebhookClient,
 };
 pub use self::processor::{Batch, Delivery, Handled, Processed, Translator, Unhandled};
-pub use self::queries::{Queries, Standing};
+pub use self::queries::{MonthlyUse, Queries, Standing};
 pub use self::reconciler::Trigger;
 pub use self::service::{Amended, Maintenance, ReservationService, Reserved, Sender};
 
@@ -48,16 +49,18 @@ pub struct Engine {
     pub cluster: Arc<dyn Cluster>,
     pub meter: Option<Meter>,
     pub translator: Option<Arc<dyn Translator>>,
+    pub webhook_client: Option<Arc<dyn WebhookClient>>,
 }
 
 impl Engine {
-    /// An engine that measures nothing, and reads only berth's own messages.
+    /// An engine that measures nothing, posts to no webhook, and reads only berth's own messages.
     pub fn new(service: ReservationService, cluster: Arc<dyn Cluster>) -> Self {
         Self {
             service,
             cluster,
             meter: None,
             translator: None,
+            webhook_client: None,
         }
     }
 

@@ -9,6 +9,7 @@ use berth_core::decide::PublishedEvent;
 use berth_core::ids::{JobId, PoolName, ReservationId};
 use berth_core::job::Job;
 use berth_core::metrics::Metric;
+use berth_core::notification::{Addressed, Webhook};
 use berth_core::reservation::Summary;
 use jiff::Timestamp;
 
@@ -60,6 +61,33 @@ pub struct ObjectPage {
     /// Keys and sizes.
     pub objects: Vec<(String, u64)>,
     pub has_more: bool,
+}
+
+/// The stack's SNS topic.
+#[async_trait]
+pub trait Topic: Send + Sync {
+    async fn publish(&self, copy: &Addressed) -> Result<(), SendError>;
+
+    /// Has the topic mail this address what is published for its mailbox, once its holder confirms.
+    async fn subscribe(&self, email: &str) -> Result<(), Cause>;
+}
+
+/// Posts to the operator's webhooks. No error names a URL or quotes a reply.
+#[async_trait]
+pub trait WebhookClient: Send + Sync {
+    async fn post(&self, webhook: &Webhook, copy: &Addressed) -> Result<(), SendError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    /// It is about this notification, so the next may well be taken.
+    #[error(transparent)]
+    Rejected(Cause),
+    #[error(transparent)]
+    Unavailable(#[from] Cause),
+    /// The destination works, and asks for a pause.
+    #[error("it asks berth to slow down")]
+    Throttled,
 }
 
 /// Asks for a reconciler before the next tick. A lost wake-up costs only time.

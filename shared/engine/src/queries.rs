@@ -1,5 +1,7 @@
 //! Reading berth's state, for callers outside the engine.
 
+mod metering;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,15 +13,18 @@ use berth_core::health::Health;
 use berth_core::identity::Caller;
 use berth_core::ids::{DiskId, JobId, OwnerId, PoolName, ReservationId};
 use berth_core::job::Job;
+use berth_core::notification::{Notification, Preferences, Webhooks};
 use berth_core::planner;
 use berth_core::pool::{LiveReservations, Pool, Waiting};
 use berth_core::request::Target;
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::Settings;
 use berth_store::{
-    BadItem, JobPage, LedgerQuery, SettingsAndPools, Store, StoreError, Stored, TryPage,
+    BadItem, JobPage, LedgerQuery, Outages, SettingsAndPools, Store, StoreError, Stored, TryPage,
 };
 use jiff::Timestamp;
+
+pub use self::metering::MonthlyUse;
 
 /// A read-only view of the table.
 pub struct Queries<'a> {
@@ -234,6 +239,32 @@ impl Queries<'_> {
         limit: u16,
     ) -> Result<TryPage, StoreError> {
         self.store.try_page(id, task, after, limit).await
+    }
+
+    /// One page of an owner's notifications, oldest first. `after` is where the last page stopped.
+    pub async fn notifications(
+        &self,
+        owner: &OwnerId,
+        since: Timestamp,
+        after: Option<&str>,
+        limit: u16,
+    ) -> Result<(Vec<Notification>, Option<String>), StoreError> {
+        self.store
+            .notifications_of(owner, since, after, limit)
+            .await
+    }
+
+    pub async fn preferences(&self, owner: &OwnerId) -> Result<Preferences, StoreError> {
+        Ok(self.store.preferences(owner).await?.value)
+    }
+
+    pub async fn webhooks(&self) -> Result<Webhooks, StoreError> {
+        Ok(self.store.webhooks().await?.value)
+    }
+
+    /// The destinations that are failing.
+    pub async fn outages(&self) -> Result<Outages, StoreError> {
+        self.store.outages().await
     }
 
     pub async fn disk(&self, id: &DiskId) -> Result<Option<Stored<Disk>>, StoreError> {

@@ -3,6 +3,7 @@
 //! A run is one first pass, a tick's or a wake-up's, and then further rounds while pods start or
 //! stop. A step that fails is put in the run's [`Report`], and the next step runs all the same.
 
+mod activity;
 mod advance;
 mod audit;
 mod collect;
@@ -12,13 +13,17 @@ mod follow;
 mod health;
 mod inspect;
 mod jobs;
+mod metering;
+mod notify;
 mod placeholders;
+mod remind;
 mod report;
 mod round;
 mod run;
 mod tick;
 mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_store::PoolRead;
@@ -88,7 +93,19 @@ impl Engine {
         if !(Tries::of(&pools).is_empty() && round.job_pools.is_empty()) {
             watch.lengthen_for_jobs();
         }
-        self.follow(pools, round, watch, run).await;
+        // Notifications go out beside the watch, so that neither waits for the other.
+        let settings =
+            (trigger == Trigger::Tick && run.has_settings).then(|| Arc::clone(&run.settings));
+        let notifying = async {
+            match settings {
+                Some(settings) => {
+                    Box::pin(self.send_notifications(&state.outages, &settings)).await
+                }
+                None => Ok(()),
+            }
+        };
+        let ((), notified) = futures::join!(self.follow(pools, round, watch, run), notifying);
+        run.report.check("notifications", notified);
         // Consumers come last, so that a slow or failing one costs no lease and no health report.
         if trigger == Trigger::Tick {
             self.deliver_events(&mut run.report).await;

@@ -8,6 +8,7 @@ mod amend;
 mod calendar;
 mod disks;
 mod jobs;
+mod notify;
 mod reserve;
 mod submit;
 
@@ -30,7 +31,7 @@ pub use self::amend::Amended;
 pub(crate) use self::jobs::Advanced;
 pub use self::reserve::Reserved;
 use crate::error::{EngineError, with_causes};
-use crate::ports::{Bucket, Clock, EventConsumer, GitHub, WakeUp, Waker};
+use crate::ports::{Bucket, Clock, EventConsumer, GitHub, Topic, WakeUp, Waker};
 use crate::queries::Queries;
 
 pub(crate) const TRIES: u32 = 8;
@@ -43,6 +44,7 @@ pub struct ReservationService {
     pub waker: Arc<dyn Waker>,
     pub consumers: Vec<Arc<dyn EventConsumer>>,
     pub bucket: Option<Arc<dyn Bucket>>,
+    pub topic: Option<Arc<dyn Topic>>,
 }
 
 /// Who sent a command, and in which message.
@@ -57,7 +59,7 @@ pub struct Sender {
 }
 
 impl ReservationService {
-    /// A service on the machine's clock, with no event consumers and no bucket.
+    /// A service on the machine's clock, with no event consumers, bucket or topic.
     pub fn new(table: Arc<dyn Table>, github: Arc<dyn GitHub>, waker: Arc<dyn Waker>) -> Self {
         Self {
             store: Store::new(table),
@@ -66,6 +68,7 @@ impl ReservationService {
             waker,
             consumers: Vec::new(),
             bucket: None,
+            topic: None,
         }
     }
 

@@ -10,14 +10,18 @@ use berth_core::fleet::host::Host;
 use berth_core::health::Health;
 use berth_core::ids::ReservationId;
 use berth_core::job::{Job, Try};
+use berth_core::notification::{Addressed, Notification, Preferences, Webhooks};
 use berth_core::pool::{Slot, Waiting};
 use berth_core::reservation::{Record, Summary};
+use berth_core::usage::{FleetUse, LedgerPlace, MonthlySum};
 use serde_json::Value;
 
 use crate::calendar::Shard;
 use crate::error::{BadItem, StoreError};
 use crate::items::{Head, OwnedId, Receipt, SettingsItem, Usage};
 use crate::keys::{ItemKind, RESERVATION};
+use crate::metering::Meter;
+use crate::notifications::Outages;
 use crate::store::Store;
 use crate::table::{Item, Key};
 use crate::watchers::Watcher;
@@ -99,6 +103,15 @@ pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
         ItemKind::JobTemplate => item.read::<Template>().map(drop),
         ItemKind::JobTry => item.view::<Try>().map(drop),
         ItemKind::JobIndex => Ok(()),
+        ItemKind::Webhooks => item.read::<Webhooks>().map(drop),
+        ItemKind::Outages => item.view::<Outages>().map(drop),
+        ItemKind::Preferences => item.read::<Preferences>().map(drop),
+        ItemKind::Notification => item.view::<Notification>().map(drop),
+        ItemKind::Addressed => item.view::<Addressed>().map(drop),
+        ItemKind::MonthlySum => item.read::<MonthlySum>().map(drop),
+        ItemKind::SummedLedger => item.view::<LedgerPlace>().map(drop),
+        ItemKind::Meter => item.read::<Meter>().map(drop),
+        ItemKind::FleetUse => item.read::<FleetUse>().map(drop),
         ItemKind::Other => item.view::<Value>().map(drop),
     }
 }

@@ -12,6 +12,7 @@ use crate::disks::{self, StoredDisks};
 use crate::error::{BadItem, StoreError};
 use crate::items::{Head, OwnedId, Receipt, Stored, Usage};
 use crate::jobs::JobUpdate;
+use crate::notifications::notification_writes;
 use crate::outbox::event_write;
 use crate::schema::Persist;
 use crate::snapshot::digest;
@@ -104,7 +105,8 @@ impl Store {
     ) -> Result<Vec<PublishedEvent>, StoreError> {
         let before = basis.record();
         let was = before.map(|before| &before.value.summary);
-        let events = decision.events(before.map_or(0, |before| before.revision) + 1);
+        let revision = before.map_or(0, |before| before.revision) + 1;
+        let events = decision.events(revision);
         let digest_change = digest(was) ^ digest([&decision.record().summary]);
         let shared = self.read_shared(decision, was, basis.shared()).await?;
 
@@ -116,6 +118,9 @@ impl Store {
         }
         for event in &events {
             writes.push(event_write(event)?);
+        }
+        for notification in decision.notifications(revision) {
+            writes.extend(notification_writes(&notification)?);
         }
         self.table.transact(writes).await?;
 

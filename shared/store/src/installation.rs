@@ -9,6 +9,7 @@ use berth_core::settings::Settings;
 
 use crate::error::{BadItem, StoreError};
 use crate::items::SettingsItem;
+use crate::notifications::{Outages, outages_key};
 use crate::store::Store;
 use crate::table::{Item, Key, Write};
 use crate::watchers::WatchMark;
@@ -23,6 +24,7 @@ pub struct InstallationState {
     /// Why the stored settings are not in use.
     pub settings_fault: Option<BadItem>,
     pub health: Result<Option<Health>, BadItem>,
+    pub outages: Outages,
     /// The write that keeps the stored settings as the last good ones, if they are good and new.
     new_fallback: Option<Write>,
 }
@@ -44,7 +46,12 @@ impl Store {
         &self,
         pools: &BTreeSet<PoolName>,
     ) -> Result<(InstallationState, BTreeMap<PoolName, WatchMark>), StoreError> {
-        let mut keys = BTreeSet::from([Key::settings(), Key::last_good_settings(), Key::health()]);
+        let mut keys = BTreeSet::from([
+            Key::settings(),
+            Key::last_good_settings(),
+            Key::health(),
+            outages_key(),
+        ]);
         keys.extend(pools.iter().map(Key::watcher));
         let items = self.table.get(&Vec::from_iter(keys)).await?;
         let marks = pools
@@ -66,12 +73,14 @@ impl Store {
             .filter(|_| settings_fault.is_none())
             .filter(is_new)
             .map(copy);
+        let outages = find(&items, &outages_key()).and_then(|item| item.view().ok());
         let health = find(&items, &Key::health()).map(Item::view).transpose();
         Ok((
             InstallationState {
                 settings,
                 settings_fault,
                 health,
+                outages: outages.unwrap_or_default(),
                 new_fallback,
             },
             marks,

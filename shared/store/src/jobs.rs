@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use berth_core::decide::job::{JobChange, Template};
 use berth_core::ids::{JobId, OwnerId};
 use berth_core::job::{Job, Try};
+use berth_core::notification::Notification;
 use berth_core::settings::Limits;
 use jiff::Timestamp;
 
 use crate::error::{BadItem, StoreError};
 use crate::items::Stored;
+use crate::notifications::notification_writes;
 use crate::store::Store;
-use crate::table::{Item, Key, Query, Write};
+use crate::table::{Item, Key, Write};
 
 /// A change to a job, on condition of the revision from which it was decided.
 #[derive(Clone)]
@@ -49,7 +51,7 @@ impl JobUpdate {
         Ok(Self(writes))
     }
 
-    /// For a change after which the job has not ended.
+    /// The job, its changed tries, and its notification if the change ends it.
     pub fn of_progress(
         revision: u64,
         JobChange { job, tries }: &JobChange,
@@ -64,6 +66,9 @@ impl JobUpdate {
             writes.push(Write::Put(
                 Item::after(0, key, one)?.until(kept(one.ended_at)),
             ));
+        }
+        if let Some(finished) = Notification::of_job(job) {
+            writes.extend(notification_writes(&finished)?);
         }
         Ok(Self(writes))
     }
@@ -196,39 +201,9 @@ impl Store {
         after: Option<&str>,
         limit: u16,
     ) -> Result<TryPage, StoreError> {
-        let (items, next) = self
-            .page(Key::job_try(id, task, None), after, limit, false)
+        let (tries, next) = self
+            .page_of(Key::job_try(id, task, None), after, limit)
             .await?;
-        Ok(TryPage {
-            tries: items.iter().filter_map(|item| item.view().ok()).collect(),
-            next,
-        })
-    }
-
-    /// A cursor leaves out the prefix, so that no cursor can lead outside it.
-    async fn page(
-        &self,
-        start: Key,
-        after: Option<&str>,
-        limit: u16,
-        descending: bool,
-    ) -> Result<(Vec<Item>, Option<String>), StoreError> {
-        let Key {
-            partition,
-            sort: prefix,
-        } = start;
-        let after = after.map(|after| format!("{prefix}{after}"));
-        let query = Query {
-            partition,
-            prefix,
-            descending,
-            after,
-            limit: Some(limit),
-        };
-        let page = self.table.query(&query).await?;
-        let next = page
-            .next
-            .and_then(|next| Some(next.strip_prefix(&query.prefix)?.to_owned()));
-        Ok((page.items, next))
+        Ok(TryPage { tries, next })
     }
 }

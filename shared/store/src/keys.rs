@@ -47,6 +47,15 @@ pub(crate) enum ItemKind {
     Job,
     JobTemplate,
     JobTry,
+    Webhooks,
+    Outages,
+    Preferences,
+    Notification,
+    Addressed,
+    MonthlySum,
+    SummedLedger,
+    Meter,
+    FleetUse,
     /// An item whose key says all.
     JobIndex,
     /// The gpu-dev crate's, or a later version's.
@@ -67,12 +76,16 @@ impl ItemKind {
                 | Self::FailedStart
                 | Self::Watcher
                 | Self::Event
+                | Self::Outages
+                | Self::Notification
+                | Self::Addressed
+                | Self::SummedLedger
         )
     }
 }
 
 impl Key {
-    fn new(partition: impl Into<String>, sort: impl Into<String>) -> Self {
+    pub(crate) fn new(partition: impl Into<String>, sort: impl Into<String>) -> Self {
         Self {
             partition: partition.into(),
             sort: sort.into(),
@@ -89,6 +102,15 @@ impl Key {
             ("installation", "settings") => ItemKind::Settings,
             ("installation", "last-good-settings") => ItemKind::LastGoodSettings,
             ("installation", "health") => ItemKind::Health,
+            ("installation", "webhooks") => ItemKind::Webhooks,
+            ("installation", "outages") => ItemKind::Outages,
+            ("owner", "preferences") => ItemKind::Preferences,
+            ("owner", "notification") | ("notifications", _) => ItemKind::Notification,
+            ("destination", _) => ItemKind::Addressed,
+            ("monthly-sums", _) => ItemKind::MonthlySum,
+            ("metering", "ledger") => ItemKind::SummedLedger,
+            ("metering", "fleet") => ItemKind::Meter,
+            ("metering", "hour" | "month") => ItemKind::FleetUse,
             ("reservation", "record") => ItemKind::Record,
             ("reservation", "message") | ("owner", "disk-message") => ItemKind::Receipt,
             ("pool", "head") => ItemKind::Head,

@@ -1,15 +1,12 @@
 //! Reading ended reservations, in the order in which they ended.
 
-use berth_core::ids::{OwnerId, ReservationId};
+use berth_core::ids::OwnerId;
 use berth_core::reservation::Summary;
-use jiff::Timestamp;
+use berth_core::usage::LedgerPlace;
 
 use crate::error::StoreError;
 use crate::store::Store;
 use crate::table::{Key, Query};
-
-/// A reservation's end time and id.
-pub type LedgerPlace = (Timestamp, ReservationId);
 
 /// A stretch of the ledger.
 #[derive(Clone, Debug, Default)]

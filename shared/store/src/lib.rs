@@ -5,6 +5,7 @@
 //! | `installation` | `settings` | The operator's document |
 //! | | `last-good-settings` | The latest document that a tick could read |
 //! | | `health` | How the latest tick fared |
+//! | | `webhooks`, `outages` | The operator's webhooks with their secrets, and the destinations that are failing |
 //! | `reservation#ID` | `record` | The whole record |
 //! | | `message#ID` | A receipt, so that a repeat changes nothing |
 //! | `pool#NAME` | `head` | Digests of the pool's allocations and slots |
@@ -18,6 +19,7 @@
 //! | | `ended#TIME#ID` | The summaries of the owner's ended reservations |
 //! | | `disks`, `disk-message#ID` | A revision for the owner's set of disks, and receipts |
 //! | | `job#TIME#ID` | The ids of the owner's jobs |
+//! | | `notification#TIME#ID`, `preferences` | The owner's recent notifications, and how they want to be told |
 //! | `job#ID` | `job`, `template` | A job's progress, and its workload |
 //! | | `try#TASK#NUMBER` | One try of one task |
 //! | `jobs` | `TIME#ID` | The ids of everyone's jobs |
@@ -25,6 +27,11 @@
 //! | `ledger` | `TIME#ID` | The summaries of everyone's ended reservations |
 //! | `disks` | `OWNER#NAME` | A disk |
 //! | `outbox` | `TIME#ID#NUMBER` | An event that a tick has yet to deliver |
+//! | `notifications` | `TIME#ID` | A notification that a tick has yet to address |
+//! | `destination#NAME` | `TIME#ID` | One that the topic or a webhook has yet to take |
+//! | `monthly-sums` | `MONTH#HASH` | One owner's use of one type, in one team and month |
+//! | `metering` | `ledger`, `fleet` | How far the ledger has been summed, and the fleet's time counted |
+//! | | `hour#TIME`, `month#MONTH` | The fleet's time |
 //! | `watcher#POOL` | `mark` | Until when a reconciler watches the pool |
 //!
 //! The crate for the gpu-dev client keeps a few more, with `gpu-dev` in their keys. [`schema`] has
@@ -47,6 +54,8 @@ mod items;
 mod jobs;
 mod keys;
 mod ledger;
+mod metering;
+mod notifications;
 mod outbox;
 mod owners;
 mod pools;
@@ -67,7 +76,9 @@ pub use self::error::{BadItem, StoreError};
 pub use self::installation::{InstallationState, SettingsAndPools};
 pub use self::items::{Head, OwnedId, Receipt, Stored, Usage};
 pub use self::jobs::{JobPage, JobUpdate, TryPage};
-pub use self::ledger::{LedgerPlace, LedgerQuery};
+pub use self::ledger::LedgerQuery;
+pub use self::metering::Meter;
+pub use self::notifications::Outages;
 pub use self::outbox::OutboxPage;
 pub use self::repair::{Removal, Repair};
 pub use self::snapshot::{PoolEntries, PoolRead, PoolSnapshot};

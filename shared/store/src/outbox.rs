@@ -48,10 +48,7 @@ impl Store {
 
     /// Takes at most one page's events out of the outbox.
     pub async fn mark_delivered(&self, events: &[PublishedEvent]) -> Result<(), StoreError> {
-        if events.is_empty() {
-            return Ok(());
-        }
         let deletes = events.iter().map(|event| Write::Delete(Key::event(event)));
-        self.table.transact(deletes.collect()).await
+        self.write_any(deletes.collect()).await
     }
 }

@@ -5,6 +5,7 @@
 //! is skipped while it has its default, so that the previous version can still write the item
 //! during a deploy.
 
+mod activity;
 mod allocation;
 mod calendar;
 mod disk;
@@ -12,6 +13,8 @@ mod event;
 mod fleet;
 mod health;
 mod job;
+mod metering;
+mod notification;
 mod persist;
 mod record;
 mod resources;

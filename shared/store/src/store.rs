@@ -8,7 +8,7 @@ use berth_core::settings::Settings;
 use crate::error::StoreError;
 use crate::items::Stored;
 use crate::schema::Persist;
-use crate::table::{Item, Key, Table};
+use crate::table::{Item, Key, Query, Table, Write};
 
 /// berth's state, on any [`Table`].
 pub struct Store {
@@ -59,6 +59,71 @@ impl Store {
             None => Some((id.clone(), None)),
         });
         Ok(values.collect())
+    }
+
+    /// One page of the items whose keys begin like this one, and where the next page begins.
+    ///
+    /// A cursor leaves out the prefix, so that no cursor can lead outside it.
+    pub(crate) async fn page(
+        &self,
+        Key {
+            partition,
+            sort: prefix,
+        }: Key,
+        after: Option<&str>,
+        limit: u16,
+        descending: bool,
+    ) -> Result<(Vec<Item>, Option<String>), StoreError> {
+        let after = after.map(|after| format!("{prefix}{after}"));
+        let query = Query {
+            partition,
+            prefix,
+            descending,
+            after,
+            limit: Some(limit),
+        };
+        let page = self.table.query(&query).await?;
+        let next = page
+            .next
+            .and_then(|next| Some(next.strip_prefix(&query.prefix)?.to_owned()));
+        Ok((page.items, next))
+    }
+
+    /// The same in ascending order, as values. One that cannot be read is left out, and the audit names it.
+    pub(crate) async fn page_of<T: Persist>(
+        &self,
+        start: Key,
+        after: Option<&str>,
+        limit: u16,
+    ) -> Result<(Vec<T>, Option<String>), StoreError> {
+        let (items, next) = self.page(start, after, limit, false).await?;
+        Ok((
+            items.iter().filter_map(|item| item.view().ok()).collect(),
+            next,
+        ))
+    }
+
+    /// Writes one value, on condition of the revision at which it was read.
+    pub(crate) async fn swap<T: Persist>(
+        &self,
+        key: Key,
+        changed: &Stored<T>,
+    ) -> Result<(), StoreError> {
+        self.table
+            .transact(vec![Write::Swap(Item::after(
+                changed.revision,
+                key,
+                &changed.value,
+            )?)])
+            .await
+    }
+
+    /// One transaction, unless there is nothing to write.
+    pub(crate) async fn write_any(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        self.table.transact(writes).await
     }
 
     /// Two items in one call.

@@ -1,7 +1,7 @@
 """ministack, which here also tells functions who called them, as AWS does.
 
 Left alone, it gives the account as the sender of every message, no identity to a function behind a URL, and a URL
-under Amazon's domain.
+under Amazon's domain. Nor does it know the condition sns:Protocol.
 """
 
 import os
@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ministack import app
+from ministack.core import iam_actions, iam_evaluator
 from ministack.core.iam_evaluator import pin_request_origin, resolve_caller_identity
 from ministack.core.router import extract_access_key_id
 from ministack.services import lambda_svc, sqs
@@ -17,6 +18,7 @@ from ministack.services.cloudformation import provisioners
 
 Json = dict[str, Any]
 sender: ContextVar[Json | None] = ContextVar("sender", default=None)
+protocol: ContextVar[str | None] = ContextVar("protocol", default=None)
 
 
 def caller(headers: Json) -> Json | None:
@@ -72,7 +74,21 @@ def as_number(limit: Callable[..., Any]) -> Callable[..., int]:
     return lambda *arguments: int(limit(*arguments))
 
 
+def noting_protocol(resource: Callable[..., str]) -> Callable[..., str]:
+    def arn(service: str, method: str, path: str, headers: Json, body: bytes, query: Json, *rest: Any) -> str:
+        protocol.set(query.get("Protocol", [None])[0])
+        return resource(service, method, path, headers, body, query, *rest)
+
+    return arn
+
+
+def with_protocol(resolve: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    return lambda key, context: protocol.get() if key.lower() == "sns:protocol" else resolve(key, context)
+
+
 if __name__ == "__main__":
+    iam_actions.extract_resource_arn = noting_protocol(iam_actions.extract_resource_arn)
+    iam_evaluator._resolve_condition_key = with_protocol(iam_evaluator._resolve_condition_key)
     lambda_svc._build_function_url_event = with_identity(lambda_svc._build_function_url_event)
     sqs.handle_request = noting_sender(sqs.handle_request)
     sqs._build_send_sys_attrs = with_sender(sqs._build_send_sys_attrs)

@@ -206,6 +206,10 @@ impl Cluster {
                 "--service-cluster-ip-range=10.100.0.0/16",
                 "--tls-cert-file=server.crt",
                 "--tls-private-key-file=server.key",
+                "--kubelet-client-certificate=server.crt",
+                "--kubelet-client-key=server.key",
+                // Only real nodes have one, so it never dials a made-up node for a log.
+                "--kubelet-preferred-address-types=ExternalDNS",
                 "--token-auth-file=tokens.csv",
                 "--authentication-token-webhook-config-file=authenticator.json",
                 "--authentication-token-webhook-version=v1",

@@ -43,6 +43,8 @@ pub struct Outputs {
     pub dead_letter_queue_url: String,
     pub wake_queue_url: String,
     pub table_name: String,
+    /// The first release has none.
+    pub event_topic_arn: Option<String>,
     pub processor_function: String,
     pub reconciler_function: String,
     pub api_function: String,

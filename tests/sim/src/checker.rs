@@ -10,8 +10,11 @@ mod damage;
 mod disks;
 mod fairness;
 mod fleet;
+mod idle;
 mod jobs;
+mod notifications;
 mod rest;
+mod sums;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +23,7 @@ use berth_core::fleet::host::{Host, WHOLE_GPUS};
 use berth_core::health::{Health, Problem};
 use berth_core::ids::{HostName, OwnerId, ReservationId};
 use berth_core::lifecycle::PodState;
-use berth_core::reservation::{Record, Status, Summary};
+use berth_core::reservation::{HistoryItem, Record, Status, Summary};
 use berth_store::schema::from_json;
 use berth_store::table::{Item, Write};
 use jiff::Timestamp;
@@ -31,7 +34,10 @@ use self::causes::Causes;
 use self::damage::BadItem;
 use self::disks::Disks;
 use self::fairness::Views;
+use self::idle::Idleness;
 use self::jobs::Jobs;
+use self::notifications::Notifications;
+pub(crate) use self::notifications::Receiver;
 use crate::cluster::State;
 use crate::scenario::{Intent, Scenario, Sent, TEAM};
 use crate::trouble::Trouble;
@@ -58,6 +64,8 @@ pub(crate) struct Checker {
     disks: Disks,
     calendars: Calendars,
     jobs: Jobs,
+    idleness: Idleness,
+    notifications: Notifications,
     // What has really happened.
     /// The UID of the volume that each member mounted.
     homes: BTreeMap<Member, u32>,
@@ -102,6 +110,11 @@ fn ensure(holds: bool, violation: &str) -> Result<(), String> {
     }
 }
 
+fn new_history<'a>(before: Option<&Record>, after: &'a Record) -> Vec<&'a HistoryItem> {
+    let is_new = |item: &&HistoryItem| before.is_none_or(|before| !before.history.contains(item));
+    after.history.iter().filter(is_new).collect()
+}
+
 fn is_over(status: Status) -> bool {
     ![Status::Queued, Status::Preparing, Status::Active].contains(&status)
 }
@@ -139,6 +152,7 @@ impl Checker {
             is_autoscaled: scenario.is_autoscaled,
             troubles: scenario.troubles.clone(),
             is_calm: scenario.harshness == 0.0,
+            idleness: Idleness::under(scenario.idle),
             ..Self::default()
         }
     }
@@ -223,6 +237,11 @@ impl Checker {
             };
             match sort.split_once('#').unwrap_or((sort, "")) {
                 _ if partition == "disks" => disk = from_json(body),
+                _ if partition == "monthly-sums" => {
+                    if let Some(Err(violation)) = from_json(body).map(|sum| self.check_sum(&sum)) {
+                        self.fail(violation);
+                    }
+                }
                 ("record", _) => changed = from_json::<Record>(body),
                 ("job", "") => job = from_json(body),
                 ("message" | "disk-message", id) => receipt = Some(id),
@@ -271,6 +290,7 @@ impl Checker {
         if let Some(Err(violation)) = disk.map(|disk| self.check_disk(disk, receipt, now)) {
             self.fail(violation);
         }
+        job.iter().for_each(|job| self.owe_end_of_job(job));
         if let Some(Err(violation)) = job.map(|job| self.check_job(job)) {
             self.fail(violation);
         }
@@ -286,6 +306,7 @@ impl Checker {
         let Some(after) = changed else {
             return format!("writes {} {calendar}", writes[0].key());
         };
+        self.owe_notifications(before.as_ref(), &after);
         let judged = self.check_change(before.as_ref(), &after, receipt, cluster, now);
         let judged = judged.and(self.check_grant(instance, before.as_ref(), &after.summary, now));
         let judged = judged.and(self.check_fairness(

@@ -10,6 +10,7 @@ use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
 use berth_cluster::{
     Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod,
 };
+use berth_core::activity::PodLog;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::{Condition, Host, WHOLE_GPUS};
 use berth_core::ids::{HostName, PoolName, ReservationId};
@@ -64,6 +65,7 @@ pub(crate) struct Pod {
     /// What its annotations say of the lease, and of the job.
     pub expires_at: Option<Timestamp>,
     pub is_told_to_stop: bool,
+    pub log: PodLog,
     grace_period: SignedDuration,
 }
 
@@ -137,6 +139,13 @@ impl MemoryCluster {
     /// Does what the helpers of a job's pod do.
     pub fn report_job(&self, pod: &Object, report: JobView) {
         self.change_pod(&pod.uid, |pod| pod.seen.view.job = report);
+    }
+
+    /// Does what the pod's sampler or its berth-release does. No watch sees that.
+    pub fn print(&self, pod: &Object, print: impl FnOnce(&mut PodLog)) {
+        if let Some(pod) = self.state().pods.get_mut(&pod.uid) {
+            print(&mut pod.log);
+        }
     }
 
     /// Adds, changes or removes nodes.
@@ -327,6 +336,7 @@ impl State {
             is_job: spec["containers"][1]["name"] == "job-watch",
             expires_at: None,
             is_told_to_stop: false,
+            log: PodLog::default(),
             grace_period: SignedDuration::from_secs(
                 spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
             ),
@@ -428,6 +438,26 @@ impl Cluster for MemoryCluster {
         tokio::time::timeout(limit, self.until(has_news))
             .await
             .or(Ok(()))
+    }
+
+    async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError> {
+        self.count_call();
+        self.answer().await?;
+        let state = self.state();
+        let has_kubelet = |pod: &&Pod| {
+            state
+                .hosts
+                .get(&pod.host)
+                .is_some_and(|host| !matches!(host.condition, Condition::NotReady { .. }))
+        };
+        let pod = state.pods.get(&pod.uid).filter(has_kubelet);
+        let mut log = pod
+            .ok_or_else(|| ClusterError::unavailable("no kubelet has the pod"))?
+            .log
+            .clone();
+        log.samples
+            .retain(|sample| sample.ended_at.as_second() >= since.as_second());
+        Ok(log)
     }
 
     async fn secret_or_service(

@@ -11,7 +11,7 @@ use crate::cluster::{Pod, State};
 use crate::scenario::USERS_IMAGE;
 use crate::trouble::{Degradation, Kind, Symptom};
 use crate::world::World;
-use crate::{job_pod, lock};
+use crate::{job_pod, lock, sampler};
 
 /// Starts a life for each pod whose gate opens, and a death for each that is deleted.
 pub(crate) async fn tend_pods(world: Arc<World>) {
@@ -100,7 +100,7 @@ impl Tended {
         self.schedule(&host).await?;
         self.start(&host).await?;
         self.check_efa(&host).await?;
-        tokio::join!(self.run(), job_pod::run(self)).0
+        tokio::join!(self.run(), job_pod::run(self), sampler::run(self)).0
     }
 
     async fn schedule(&self, host: &str) -> Option<()> {

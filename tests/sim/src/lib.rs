@@ -16,6 +16,7 @@ mod kubelet;
 mod link;
 mod run;
 mod sabotage;
+mod sampler;
 mod scenario;
 mod table;
 mod tallies;

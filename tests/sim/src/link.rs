@@ -9,16 +9,20 @@ use berth_cluster::manifests::{Manifest, PersistentVolumeClaim};
 use berth_cluster::{
     Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod,
 };
+use berth_core::activity::PodLog;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
+use berth_core::notification::{Addressed, Webhook};
 use berth_core::reservation::Record;
-use berth_engine::{Cause, GitHub, WakeUp, Waker};
+use berth_engine::{Cause, GitHub, SendError, Topic, WakeUp, Waker, WebhookClient};
 use berth_store::StoreError;
 use berth_store::table::{Item, Key, Page, Query, ScanPage, Table, Write};
+use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use crate::checker::Receiver;
 use crate::table::Before;
 use crate::trouble::Kind;
 use crate::world::{START, World};
@@ -125,6 +129,15 @@ impl Link {
             work.await
         })
         .await
+    }
+
+    async fn send(&self, receiver: Receiver, copy: &Addressed) -> Result<(), SendError> {
+        let arrive = async {
+            lock(&self.world.checker).received(receiver, &copy.notification);
+            Ok(())
+        };
+        self.call(|cause| SendError::Unavailable(cause.into()), arrive)
+            .await
     }
 
     /// The items of the transactions that are under way, as they were.
@@ -337,6 +350,18 @@ impl Cluster for Link {
             .await
     }
 
+    async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError> {
+        let mut log = self
+            .read_cluster(self.world.cluster.pod_log(pod, since))
+            .await?;
+        if let Some(sabotage) = self.world.sabotage {
+            log.samples
+                .iter_mut()
+                .for_each(|sample| sabotage.on_sample(sample));
+        }
+        Ok(log)
+    }
+
     async fn secret_or_service(
         &self,
         kind: ObjectKind,
@@ -399,6 +424,28 @@ impl GitHub for Link {
         self.call(Cause::from, reply)
             .await
             .inspect_err(|_| lock(&self.world.checker).github_failed(user))
+    }
+}
+
+#[async_trait]
+impl Topic for Link {
+    async fn publish(&self, copy: &Addressed) -> Result<(), SendError> {
+        self.send(Receiver::Topic, copy).await
+    }
+
+    async fn subscribe(&self, _: &str) -> Result<(), Cause> {
+        Err("nobody asks for email in the simulation".into())
+    }
+}
+
+#[async_trait]
+impl WebhookClient for Link {
+    async fn post(&self, _: &Webhook, copy: &Addressed) -> Result<(), SendError> {
+        match self.world.has(&Kind::WebhookDown) {
+            true if self.world.sabotage == Some(Sabotage::Resending) => Ok(()),
+            true => Err(SendError::Unavailable("503".into())),
+            false => self.send(Receiver::Webhook, copy).await,
+        }
     }
 }
 

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_cluster::Installation;
+use berth_core::notification::{Webhook, WebhookFormat};
 use berth_core::settings::Settings;
 use berth_engine::{
     Cause, Delivery, Engine, Maintenance, ReservationService, Trigger, with_causes,
 };
-use berth_store::Store;
+use berth_store::{Store, Stored};
 use futures::future::{Either, select};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -73,6 +74,16 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
             &Settings::parse(&scenario.settings())?,
         )
         .await?;
+    let webhook = Webhook {
+        url: String::new(),
+        format: WebhookFormat::Slack,
+        events: None,
+    };
+    let webhooks = Stored {
+        value: [("team".to_owned(), webhook)].into(),
+        revision: 0,
+    };
+    Store::new(table.clone()).swap_webhooks(&webhooks).await?;
     let began = Instant::now();
     let world = Arc::new(World {
         table,
@@ -91,6 +102,7 @@ async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result
         dice: Mutex::new(dice),
         harshness: scenario.harshness,
         troubles: scenario.troubles.clone(),
+        has_samples: scenario.idle.is_some(),
         began,
         counts: Mutex::default(),
         trace: traced.then(Mutex::default),
@@ -245,9 +257,13 @@ impl Lambda {
         let link = Arc::new(Link::new(Arc::clone(&world), instances.len()));
         let mut service = ReservationService::new(link.clone(), link.clone(), link.clone());
         service.bucket = Some(Arc::new(MemoryBucket::default()));
+        service.topic = Some(link.clone());
         service.clock = Arc::new(move || world.now());
         let instance = Arc::new(Instance {
-            engine: Engine::new(service, link.clone()),
+            engine: Engine {
+                webhook_client: Some(link.clone()),
+                ..Engine::new(service, link.clone())
+            },
             link,
         });
         instances.push((Arc::clone(&instance), true));

@@ -1,5 +1,6 @@
 //! Safeguards that the fakes can switch off, to show that the checker notices.
 
+use berth_core::activity::{GpuUse, Sample};
 use berth_store::StoreError;
 use berth_store::table::{Item, Write};
 use serde_json::{Value, json};
@@ -66,6 +67,18 @@ pub enum Sabotage {
     Dependencies,
     /// A job forgets how often it may be tried.
     Retries,
+    /// A notification is not committed with its change.
+    Outbox,
+    /// A webhook's failure is taken for success.
+    Resending,
+    /// A sample without the GPU's figure is taken to be quiet.
+    MissingData,
+    /// Typing does not count as activity.
+    Keystrokes,
+    /// A reclaim follows its warning at once.
+    ReclaimDelay,
+    /// `berth keep` is forgotten.
+    Keep,
 }
 
 impl Sabotage {
@@ -79,6 +92,9 @@ impl Sabotage {
                 Write::Delete(item.key)
             }
             (Self::FailedStarts, "failed-start", Write::Put(item)) => Write::Delete(item.key),
+            (Self::Outbox, _, Write::Put(item)) if item.key.partition == "notifications" => {
+                Write::Delete(item.key)
+            }
             (_, _, Write::Put(item)) => Write::Put(self.without_its_field(item)),
             (_, _, Write::Swap(item)) => Write::Swap(self.without_its_field(item)),
             (_, _, write) => write,
@@ -108,6 +124,14 @@ impl Sabotage {
             })),
             _ => Some(item),
         })
+    }
+
+    pub(crate) fn on_sample(self, sample: &mut Sample) {
+        match self {
+            Self::MissingData => sample.gpu = sample.gpu.or(Some(GpuUse { mean: 0, peak: 0 })),
+            Self::Keystrokes => sample.has_keystrokes = false,
+            _ => {}
+        }
     }
 
     pub(crate) fn receive_count(self, real: u32) -> u32 {
@@ -142,6 +166,15 @@ impl Sabotage {
             }),
             Self::Retries => edited(item, "/retries", |fields| {
                 drop(fields.insert("most".into(), json!(0)))
+            }),
+            Self::Keep => edited(item, summary, |fields| drop(fields.remove("keep"))),
+            Self::ReclaimDelay => edited(item, &format!("{summary}/idle_warning"), |fields| {
+                let deadline = fields
+                    .get_mut("reclaim_at")
+                    .filter(|deadline| !deadline.is_null());
+                deadline
+                    .into_iter()
+                    .for_each(|deadline| *deadline = json!(START));
             }),
             Self::LastGoodCapacity => edited(item, "", |fields| drop(fields.remove("degraded"))),
             Self::Commitments => edited(item, "", |fields| drop(fields.remove("promised"))),

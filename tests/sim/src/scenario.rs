@@ -1,5 +1,6 @@
 //! What a seed decides before the run begins: the fleet, the settings and the messages.
 
+pub(crate) mod idle;
 mod jobs;
 
 use std::ops::Range;
@@ -40,6 +41,8 @@ pub(crate) struct Scenario {
     /// The h100 GPUs of the team, which has the first two users.
     pub team_limit: Option<u32>,
     pub maintenance: Option<Maintenance>,
+    /// Without these, no pod prints samples.
+    pub idle: Option<idle::IdleRules>,
     pub messages: Vec<Sent>,
     /// When a node vanishes, and which.
     pub node_loss: Option<(Duration, HostName)>,
@@ -95,6 +98,12 @@ pub(crate) enum Intent {
     Extend {
         minutes: i64,
         force: bool,
+    },
+    Keep {
+        minutes: i64,
+    },
+    Shorten {
+        minutes: i64,
     },
     AddUser,
     DeleteDisk(&'static str),
@@ -234,6 +243,7 @@ impl Scenario {
             has_small_share: false,
             team_limit: None,
             maintenance: None,
+            idle: None,
             messages,
             node_loss,
             troubles,
@@ -244,6 +254,9 @@ impl Scenario {
         }
         if dice.u8(..3) == 0 {
             scenario.add_jobs(dice);
+        }
+        if dice.u8(..3) == 0 {
+            scenario.add_idle_policy(dice);
         }
         scenario
     }
@@ -300,6 +313,7 @@ impl Scenario {
         } else {
             String::new()
         };
+        let idle = self.idle.map(idle::IdleRules::settings).unwrap_or_default();
         let share = if self.has_small_share { "2m" } else { "1d" };
         let team = self
             .team_limit
@@ -308,6 +322,8 @@ impl Scenario {
         format!(
             r#"access.admins = ["{ADMIN}"]
             {team}
+            {idle}
+            notifications = {{ starts_soon = "70s", ends_soon = "70s" }}
             hosts.autoscaled = {{ {autoscaled} }}
             storage = {{ class = "gp3", keep_deleted = "{KEEP_DELETED_SECONDS}s", copy_limit = "20m" }}
             [limits]
@@ -401,6 +417,12 @@ impl Sent {
                 request
             }
             Intent::Promote => json!({"type": "promote"}),
+            Intent::Keep { minutes } => {
+                json!({"type": "keep", "keep_hours": minutes as f64 / 60.0})
+            }
+            Intent::Shorten { minutes } => {
+                json!({"type": "shorten", "notice_hours": minutes as f64 / 60.0, "reason": "a release"})
+            }
             Intent::Submit(ref sweep) => sweep.body(&self.message_id),
             Intent::CancelJob { force } => json!({"type": "job_cancellation", "force": force}),
             Intent::Cancel { .. } => json!({"type": "cancellation"}),

@@ -35,6 +35,7 @@ pub(crate) enum Kind {
     Refusals,
     RegistryDown,
     GitHubDown,
+    WebhookDown,
     /// A later `berth config apply` has stored a key that these functions do not know.
     NewerSettings,
     /// The operator moves the h100 hosts to the pool h200, for good.
@@ -78,7 +79,7 @@ impl Trouble {
             Degradation::NoEfa,
         ];
         let degradation = degradations[dice.usize(..4)];
-        let (kind, starts, lasts) = match dice.u8(..21) {
+        let (kind, starts, lasts) = match dice.u8(..22) {
             0..2 => (Kind::Outage, 30..300, 20..400),
             2..4 => (
                 Kind::SickHost(Some(host.to_string()), symptom),
@@ -103,6 +104,7 @@ impl Trouble {
             13 => (Kind::ModelChange, 30..150, 0..1),
             14 => (Kind::DeletedServices, 40..400, 0..1),
             15 => (Kind::RegistryDown, 0..200, 60..400),
+            16 => (Kind::WebhookDown, 0..200, 60..600),
             _ => (bad_items::choose(dice), 70..250, 200..600),
         };
         let from = Duration::from_secs(dice.u64(starts));
@@ -131,7 +133,8 @@ impl Trouble {
             | Kind::SickHost(..)
             | Kind::Refusals
             | Kind::RegistryDown
-            | Kind::GitHubDown => sleep(length).await,
+            | Kind::GitHubDown
+            | Kind::WebhookDown => sleep(length).await,
         }
         world.log(|| "the trouble is over".to_owned());
     }
@@ -152,6 +155,7 @@ impl Kind {
             Self::Refusals => "trouble: every pod is refused",
             Self::RegistryDown => "trouble: the registry is down",
             Self::GitHubDown => "trouble: GitHub is down",
+            Self::WebhookDown => "trouble: a webhook is down",
             Self::NewerSettings => "trouble: settings from a later version",
             Self::ModelChange => "trouble: hosts change pool",
             Self::DeletedServices => "trouble: Services are deleted",

@@ -30,6 +30,7 @@ pub(crate) struct World {
     /// Scales the chance of every fault.
     pub harshness: f64,
     pub troubles: Vec<Trouble>,
+    pub has_samples: bool,
     pub began: Instant,
     pub counts: Mutex<BTreeMap<&'static str, u64>>,
     pub trace: Option<Mutex<Vec<String>>>,

@@ -57,5 +57,11 @@ notices! {
     without_waiting_for_results: WaitingForResults => "P11: it ended before" from 8,
     without_dependencies: Dependencies => "starts before the job that it waits for" from 6,
     without_retries: Retries => "owed a retry" from 14,
+    without_the_outbox: Outbox => "has not reached the Topic" from 0,
+    without_resending: Resending => "has not reached the Webhook" from 0,
+    without_counting_missing_data_as_busy: MissingData => "though it was not idle" from 0,
+    without_keystrokes: Keystrokes => "though it was not idle" from 0,
+    without_the_reclaim_delay: ReclaimDelay => "before its delay had passed" from 0,
+    without_keep: Keep => "while it was kept" from 0,
     without_refusing_while_github_is_down: GitHubRefusal => "became a dead letter" from 1,
 }

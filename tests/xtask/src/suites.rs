@@ -21,6 +21,8 @@ pub enum Suite {
     Api,
     /// Jobs, from the command to the bucket and back, on real nodes
     Jobs,
+    /// Notifications, idle reclaim and cost, on real nodes
+    Events,
     /// SAM, the CDK and berth doctor
     Deploy,
     /// Disks, shared claims and hosts from zero, on real nodes
@@ -71,6 +73,7 @@ pub async fn run(suites: &[Suite]) -> Result<()> {
             }
             Suite::Api => on_real_nodes("api").await?,
             Suite::Jobs => on_real_nodes("jobs").await?,
+            Suite::Events => on_real_nodes("events").await?,
             Suite::Storage => on_real_nodes("storage").await?,
             Suite::GpuDev => on_real_nodes("gpu-dev").await?,
             // Each test skips itself, since only the upgrade needs real nodes.

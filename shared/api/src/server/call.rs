@@ -201,6 +201,12 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     }
 }
 
+pub(super) fn json_body<T: DeserializeOwned>(body: &str) -> Result<T, HttpRefusal> {
+    serde_json::from_str(body).map_err(|error| HttpRefusal::BadBody {
+        cause: error.to_string(),
+    })
+}
+
 /// The body as text, with `{}` for none.
 pub(super) struct BodyText(pub String);
 

@@ -1,4 +1,4 @@
-//! Cancelling, extending, promoting and adding keys.
+//! The changes to one reservation.
 
 use berth_core::request::{AmendmentKind, Body, Message};
 use berth_engine::Amended;
@@ -6,7 +6,7 @@ use berth_engine::Amended;
 use super::call::{BodyText, Call, Named};
 use super::problem::Reply;
 use super::reservations::{Id, present};
-use crate::reservation::{Cancellation, Extension, NewKeys, Reservation};
+use crate::reservation::{Cancellation, Extension, Keep, NewKeys, Reservation, Shortening};
 
 /// Cancel a reservation, in any state.
 ///
@@ -44,6 +44,28 @@ pub(super) async fn promote(
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Promote, &id, &body).await
+}
+
+/// Have the idle policy leave an active reservation alone for a time, and withdraw its warning.
+#[utoipa::path(post, path = "/v1/reservations/{id}/keep", request_body = Option<Keep>, params(Id),
+    responses((status = 200, description = "`kept_until` has the time.", body = Reservation)))]
+pub(super) async fn keep(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
+    change(call, AmendmentKind::Keep, &id, &body).await
+}
+
+/// Make an active lease end sooner, with notice and a reason. For admins.
+#[utoipa::path(post, path = "/v1/reservations/{id}/shorten", request_body = Shortening, params(Id),
+    responses((status = 200, description = "Its owner is told.", body = Reservation)))]
+pub(super) async fn shorten(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
+    change(call, AmendmentKind::Shorten, &id, &body).await
 }
 
 /// Let more keys log in.

@@ -7,9 +7,8 @@ use berth_core::ids::{HostName, PoolName};
 use berth_core::text::{printable, shortened};
 use berth_engine::Maintenance;
 use jiff::{SignedDuration, Timestamp};
-use serde::de::DeserializeOwned;
 
-use super::call::{BodyText, Call, Named};
+use super::call::{BodyText, Call, Named, json_body};
 use super::hosts::show;
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
@@ -27,7 +26,7 @@ type ByPool = BTreeMap<PoolName, Vec<HostName>>;
     responses((status = 200, description = "It is closed, or has the window.", body = Host)))]
 pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Host> {
     let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
-    close(&chosen, parse(&body)?, &call).await?;
+    close(&chosen, json_body(&body)?, &call).await?;
     show_one(name, &chosen, &call).await
 }
 
@@ -41,7 +40,7 @@ pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply
         reason,
         from,
         until,
-    } = parse(&body)?;
+    } = json_body(&body)?;
     let chosen = choose(&hosts, &selector, &call).await?;
     close(
         &chosen,
@@ -70,7 +69,7 @@ pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
 #[utoipa::path(post, path = "/v1/hosts/restore", request_body = RestoreSeveral,
     responses((status = 200, description = "Those hosts.", body = Hosts)))]
 pub(super) async fn restore_several(call: Call, BodyText(body): BodyText) -> Reply<Hosts> {
-    let RestoreSeveral { hosts, selector } = parse(&body)?;
+    let RestoreSeveral { hosts, selector } = json_body(&body)?;
     let chosen = choose(&hosts, &selector, &call).await?;
     reopen(&chosen, &call).await?;
     Ok(Json(show(&chosen, &call).await?))
@@ -84,12 +83,6 @@ async fn reopen(chosen: &ByPool, call: &Call) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpRefusal> {
-    serde_json::from_str(body).map_err(|error| HttpRefusal::BadDrainBody {
-        cause: error.to_string(),
-    })
 }
 
 /// The hosts that are named or selected. An empty selector selects none.

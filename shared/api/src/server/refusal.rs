@@ -15,12 +15,16 @@ pub(super) enum HttpRefusal {
     BadLimit { most: u16 },
     BadStatus { status: String },
     BadDuration { longest: SignedDuration },
-    BadDrainBody { cause: String },
+    BadBody { cause: String },
     BadWindow,
     NoSuchHost { name: String },
     NoHostSelected,
     EmptyPeriod { oldest: Timestamp },
     PeriodNeedsPages,
+    NoMonths,
+    MonthsByReservation,
+    TooManyMonthlyRows,
+    StillSumming,
     TooManyDisks { count: usize },
     RequestNotKept { refusal: Note },
     BadFileName { field: &'static str },
@@ -40,13 +44,17 @@ impl HttpRefusal {
             | Self::BadLimit { .. }
             | Self::BadStatus { .. }
             | Self::BadDuration { .. }
-            | Self::BadDrainBody { .. }
+            | Self::BadBody { .. }
             | Self::BadWindow
+            | Self::NoMonths
+            | Self::MonthsByReservation
             | Self::BadFileName { .. }
             | Self::EmptyPeriod { .. } => Code::InvalidRequest,
             Self::BodyTooLarge
             | Self::UserIdTooLong { .. }
             | Self::PeriodNeedsPages
+            | Self::TooManyMonthlyRows
+            | Self::StillSumming
             | Self::TooManyDisks { .. } => Code::OverLimit,
             Self::NoSuchHost { .. } | Self::NoHostSelected => Code::NotFound,
             Self::RequestNotKept { .. } => Code::AlreadyEnded,
@@ -80,7 +88,7 @@ impl HttpRefusal {
                 "duration_hours must be above 0, and {} at most.",
                 span(*longest)
             ),
-            Self::BadDrainBody { cause } => format!(
+            Self::BadBody { cause } => format!(
                 "The body cannot be read: {cause}. /v1/openapi.json says what the route takes."
             ),
             Self::BadWindow => "A window must end in the future and after its start, and lie \
@@ -101,6 +109,19 @@ impl HttpRefusal {
                                        sum them in one request. Give a later since, upgrade the \
                                        berth command, or ask with paged=true and follow \
                                        next_cursor."
+                .into(),
+            Self::NoMonths => {
+                "The period is empty. Give a since before until, and before now.".into()
+            }
+            Self::MonthsByReservation => "Monthly sums are by user or by team. For reservations, \
+                                          give a period instead."
+                .into(),
+            Self::TooManyMonthlyRows => {
+                "These months have too many rows for one reply. Ask for fewer, or by team.".into()
+            }
+            Self::StillSumming => "berth is still adding old reservations to their months, 500 a \
+                                   minute. Try again later. If this lasts, ask the operator to \
+                                   run `berth doctor`."
                 .into(),
             Self::TooManyDisks { count } => {
                 format!(

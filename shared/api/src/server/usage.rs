@@ -1,20 +1,26 @@
-//! GPU-hours by owner and type.
+//! GPU-hours and their cost, over a period for which the records are kept.
+
+pub(super) mod months;
+mod rows;
 
 use std::collections::HashSet;
 
 use axum::Json;
 use berth_core::names::is_label_value;
 use berth_core::reservation::Summary;
-use berth_engine::{LedgerPlace, LedgerQuery};
+use berth_core::teams;
+use berth_core::usage::{Amounts, LedgerPlace, Period};
+use berth_engine::LedgerQuery;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use self::rows::{Entry, Grouping, View};
 use super::call::{Call, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
 use super::size::{self, LARGEST_REPLY};
-use crate::capacity::{Usage, UsageRow};
+use crate::usage::Usage;
 
 const DEFAULT_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// Each read is up to 1 MB, and all must end well within the function's 30 seconds.
@@ -29,11 +35,19 @@ pub(super) struct Options {
     since: Option<Timestamp>,
     /// Now by default.
     until: Option<Timestamp>,
+    /// `user` by default.
+    #[serde(default)]
+    #[param(inline)]
+    by: Grouping,
+    /// Only this `user_id` or `owner`.
+    user: Option<String>,
+    /// Only this team.
+    team: Option<String>,
     /// Accept partial sums with a `next_cursor`. Otherwise a period that needs more than one page
     /// is refused.
     #[serde(default)]
     paged: bool,
-    /// The last page's `next_cursor`, which holds the period too.
+    /// The last page's `next_cursor`, which holds the period too. Give `by`, `user` and `team` again.
     cursor: Option<String>,
 }
 
@@ -52,7 +66,12 @@ pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<U
         Some(text) => Cursor::parse(text).ok_or(HttpRefusal::BadCursor)?,
         None => Cursor::first(&options, &call)?,
     };
-    let page = sum_page(&cursor, &call).await?;
+    let view = View {
+        by: options.by,
+        user: options.user.as_deref(),
+        team: options.team.as_deref(),
+    };
+    let page = sum_page(&cursor, &view, &call).await?;
     if page.next_cursor.is_some() && !options.paged && options.cursor.is_none() {
         return Err(HttpRefusal::PeriodNeedsPages.into());
     }
@@ -65,16 +84,31 @@ pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<U
 /// A reservation enters the ledger only once its pods are gone, but under the time of its end. So
 /// each page also counts the live entries whose place is in its range, and none is counted twice or
 /// missed if it moves between two requests.
-async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
+async fn sum_page(cursor: &Cursor, view: &View<'_>, call: &Call) -> Result<Usage, Failure> {
     let Cursor { since, until, .. } = *cursor;
     let live = call.live_reservations(&call.pool_names(None)?).await?;
 
+    let period = since..until;
+    let metered = call.queries().metered().await?.filter(|_| view.has_fleet());
+    let fleet_since = metered
+        .as_ref()
+        .map(|metered| metered.start.max(since))
+        .filter(|start| *start < until);
     let mut page = Usage {
         since,
         until,
         rows: Vec::new(),
+        fleet: Vec::new(),
+        fleet_since,
         next_cursor: None,
     };
+    if cursor.place.is_none() && fleet_since.is_some() {
+        view.add_fleet(
+            &mut page,
+            &call.queries().fleet_hours(&period).await?,
+            &period,
+        );
+    }
     let mut in_ledger = HashSet::new();
     let mut ledger = LedgerQuery {
         newest_first: true,
@@ -83,10 +117,11 @@ async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
     };
     for _ in 0..MOST_LEDGER_READS {
         let ended = call.queries().next_ended(&mut ledger).await?;
-        page.add(
+        view.add(
+            &mut page,
             ended
                 .iter()
-                .filter_map(|summary| row(summary, since, until)),
+                .filter_map(|summary| entry(summary, &period, metered.as_ref(), call)),
         );
         if ended
             .last()
@@ -117,7 +152,10 @@ async fn sum_page(cursor: &Cursor, call: &Call) -> Result<Usage, Failure> {
         .iter()
         .filter(is_in_range)
         .filter(|summary| !in_ledger.contains(&summary.id));
-    page.add(live.filter_map(|summary| row(summary, since, until)));
+    view.add(
+        &mut page,
+        live.filter_map(|summary| entry(summary, &period, metered.as_ref(), call)),
+    );
     page.next_cursor = ledger
         .after
         .map(|place| Cursor::encode(since, until, &place));
@@ -131,15 +169,20 @@ fn ended_before(summary: &Summary, (time, id): &LedgerPlace) -> bool {
         .is_some_and(|end| (end.as_microsecond(), &summary.id) < (time.as_microsecond(), id))
 }
 
-fn row(summary: &Summary, since: Timestamp, until: Timestamp) -> Option<UsageRow> {
-    let hours = summary.time_held(since, until).as_secs_f64() / 3600.0;
-    (hours > 0.0).then(|| UsageRow {
-        user_id: summary.user_id.clone(),
-        owner: summary.owner.to_string(),
-        gpu_type: summary.resources.kind.name.clone(),
-        reservations: 1,
-        gpu_hours: hours * summary.resources.gpus(),
-        node_hours: hours * f64::from(summary.resources.nodes),
+fn entry<'a>(
+    summary: &'a Summary,
+    period: &Period,
+    metered: Option<&Period>,
+    call: &'a Call,
+) -> Option<Entry<'a>> {
+    Some(Entry {
+        amounts: Amounts::of(summary, period, metered, call.now())?,
+        owner: &summary.owner,
+        user_id: &summary.user_id,
+        team: teams::of_reservation(summary, &call.settings),
+        gpu_type: &summary.resources.kind.name,
+        pool: &summary.resources.kind.pool,
+        reservation: Some(summary),
     })
 }
 

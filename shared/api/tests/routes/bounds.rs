@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use berth_api::capacity::{Hosts, Usage};
+use berth_api::capacity::Hosts;
 use berth_api::reservation::{Reservation, Reservations, Status};
+use berth_api::usage::Usage;
 use berth_core::decide::{Lookups, Submission, intake};
 use berth_core::identity::Caller;
 use berth_core::request::Body;

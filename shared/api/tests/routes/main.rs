@@ -8,7 +8,9 @@ mod deadline;
 mod identity;
 mod jobs;
 mod lists;
+mod notifications;
 mod reservations;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +21,7 @@ use axum::http::Request;
 use berth_api::server::{self, Identity};
 use berth_cluster::Cluster;
 use berth_core::settings::Settings;
-use berth_engine::{Engine, Trigger};
+use berth_engine::{Clock, Engine, Trigger};
 use berth_sim::{MemoryBucket, MemoryCluster, MemoryTable, calm};
 use serde_json::{Value, json};
 use tower::ServiceExt;
@@ -44,15 +46,22 @@ impl Installation {
     }
 
     async fn with_hosts(count: usize) -> Self {
+        Self::on_clock(count, Arc::new(jiff::Timestamp::now)).await
+    }
+
+    async fn on_clock(count: usize, clock: Clock) -> Self {
         let table = Arc::new(MemoryTable::default());
         let cluster = calm::cluster(&vec![("p5.48xlarge", 8, 32); count]);
         let bucket = Arc::new(MemoryBucket::default());
         let mut service = calm::engine(table.clone(), cluster.clone()).service;
         service.bucket = Some(bucket.clone());
+        service.clock = clock.clone();
+        let mut engine = calm::engine(table.clone(), cluster.clone());
+        engine.service.clock = clock;
         let installation = Self {
             router: server::router(service),
             bucket,
-            engine: calm::engine(table.clone(), cluster.clone()),
+            engine,
             table,
             cluster,
         };

@@ -1,5 +1,6 @@
 //! The attempt's Secret: its private keys, the user's variables, and the files that start the pod.
 
+use berth_core::settings::USUAL_SAMPLE_INTERVAL;
 use k8s_openapi::api::core::v1::{KeyToPath, Secret, SecretVolumeSource};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
@@ -9,7 +10,7 @@ use crate::labels;
 
 /// User input is never interpolated into a script. The scripts read it from files and environment
 /// variables.
-const SCRIPTS: [(&str, &str); 8] = [
+const SCRIPTS: [(&str, &str); 12] = [
     ("efa-check.sh", include_str!("../../pod/efa-check.sh")),
     ("start.sh", include_str!("../../pod/start.sh")),
     ("stop.sh", include_str!("../../pod/stop.sh")),
@@ -18,14 +19,22 @@ const SCRIPTS: [(&str, &str); 8] = [
     ("ready.sh", include_str!("../../pod/ready.sh")),
     ("sudo.sh", include_str!("../../pod/sudo.sh")),
     ("warn.sh", include_str!("../../pod/warn.sh")),
+    ("sample.sh", include_str!("../../pod/sample.sh")),
+    ("release.sh", include_str!("../../pod/release.sh")),
+    (
+        "report-release.sh",
+        include_str!("../../pod/report-release.sh"),
+    ),
+    ("time-left.sh", include_str!("../../pod/time-left.sh")),
 ];
-const CONFIG_FILES: [&str; 6] = [
+const CONFIG_FILES: [&str; 7] = [
     "sshd_config",
     "ssh_config",
     "known_hosts",
     "peer_key.pub",
     "hostfile",
     "own_folders",
+    "sample_seconds",
 ];
 const HOST_KEY_FILE: &str = "host_key";
 const PEER_KEY_FILE: &str = "peer_key";
@@ -132,6 +141,14 @@ fn config_files(attempt: &Attempt, keys: &SshKeys) -> StringMap {
         format!("{}\n", keys.peer.public),
         mpi_hostfile(attempt),
         storage::own_folders(attempt),
+        format!(
+            "{}\n",
+            attempt
+                .allocation
+                .sample_interval
+                .unwrap_or(USUAL_SAMPLE_INTERVAL)
+                .as_secs()
+        ),
     ];
     CONFIG_FILES
         .map(str::to_owned)

@@ -130,6 +130,7 @@ fn live_files(attempt: &Attempt) -> Volume {
     let mut items = vec![
         annotation_file("authorized_keys", labels::AUTHORIZED_KEYS),
         annotation_file("expires_at", labels::EXPIRES_AT),
+        annotation_file("notice", labels::NOTICE),
     ];
     if attempt.job().is_some() {
         items.push(annotation_file("job_stop", labels::JOB_STOP));

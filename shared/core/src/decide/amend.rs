@@ -4,6 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::change::Change;
+use crate::activity::Keep;
 use crate::facts::{AccessError, ChangeError, Refusal};
 use crate::identity::Caller;
 use crate::planner;
@@ -11,6 +12,8 @@ use crate::pool::Pool;
 use crate::request::keys::{self, GitHubReply, Logins};
 use crate::reservation::{Record, Status, Summary};
 use crate::settings::Settings;
+
+const USUAL_KEEP: SignedDuration = SignedDuration::from_hours(2);
 
 /// Whether a target that is another user's whole id, and also the start of one of the caller's own,
 /// means their own.
@@ -75,6 +78,70 @@ pub fn promote(summary: &Summary, caller: &Caller) -> Result<Change, Refusal> {
     })
 }
 
+/// Exempts an active reservation from the idle policy, within the operator's limit. By default it is
+/// kept for two hours, or what is left of that limit.
+pub fn keep(
+    summary: &Summary,
+    length: Option<SignedDuration>,
+    caller: &Caller,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Change, Refusal> {
+    let ends_at = end_of_active_lease(summary)?;
+    let limit = settings.idle.keep_limit;
+    let Keep { until, total } = summary.keep.unwrap_or(Keep {
+        until: now,
+        total: SignedDuration::ZERO,
+    });
+    // Time that an earlier keep gave, and that has yet to pass, is not counted twice.
+    let used = total - until.duration_since(now).max(SignedDuration::ZERO);
+    let left = (limit - used).max(SignedDuration::ZERO);
+    let usual = if left.as_mins() > 0 {
+        USUAL_KEEP.min(left)
+    } else {
+        USUAL_KEEP
+    };
+    let length = length
+        .unwrap_or(usual)
+        .min(ends_at.duration_since(now))
+        .max(SignedDuration::ZERO);
+    if length > left {
+        return Err(ChangeError::KeepLimit { left, limit }.into());
+    }
+    Ok(Change::Keep {
+        by: caller.owner.clone(),
+        until: now + length,
+        total: used + length,
+    })
+}
+
+/// Makes an active lease end after this much notice. For admins.
+pub fn shorten(
+    summary: &Summary,
+    notice: SignedDuration,
+    reason: &str,
+    caller: &Caller,
+    now: Timestamp,
+) -> Result<Change, Refusal> {
+    if !caller.is_admin {
+        return Err(AccessError::ShorteningNeedsAdmin.into());
+    }
+    let ends_at = end_of_active_lease(summary)?;
+    if notice >= ends_at.duration_since(now) {
+        return Err(ChangeError::EndsSooner { ends_at }.into());
+    }
+    Ok(Change::Shorten {
+        by: caller.owner.clone(),
+        ends_at: now + notice,
+        reason: reason.to_owned(),
+    })
+}
+
+fn end_of_active_lease(summary: &Summary) -> Result<Timestamp, Refusal> {
+    check_not_ended(summary)?;
+    Ok(summary.expires_at().ok_or(ChangeError::NotActive)?)
+}
+
 /// A request for more time.
 #[derive(Clone, Copy, Debug)]
 pub struct Extension {
@@ -96,6 +163,9 @@ pub fn extend(
     check_not_ended(summary)?;
     if force && !caller.is_admin {
         return Err(AccessError::ForceNeedsAdmin.into());
+    }
+    if !summary.shortened_by.is_zero() && !caller.is_admin {
+        return Err(ChangeError::WasShortened.into());
     }
     if pool.is_inconsistent && !force {
         return Err(ChangeError::PoolNeedsRepair.into());

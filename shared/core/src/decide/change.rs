@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::failed_attempt::FailedAttempt;
+use super::idle::IdleStep;
+use crate::activity::Activity;
 use crate::facts::{EfaVerdict, Failure, JobStop, Progress, Refusal, Warning};
 use crate::ids::OwnerId;
 use crate::job::{Cancel, StoredResults};
@@ -32,6 +34,17 @@ pub enum Change {
         by: OwnerId,
         keys: Keys,
         github_user: Option<String>,
+    },
+    /// `total` is all the time for which it has been kept, this time included.
+    Keep {
+        by: OwnerId,
+        until: Timestamp,
+        total: SignedDuration,
+    },
+    Shorten {
+        by: OwnerId,
+        ends_at: Timestamp,
+        reason: String,
     },
     /// Only the history changes.
     Refuse {
@@ -68,6 +81,15 @@ pub enum Change {
     },
     /// Its Services were made again, with these ports.
     Reconnect(Vec<Endpoint>),
+    /// Its pods' latest samples, and what the idle policy makes of them.
+    Sampled {
+        activity: Activity,
+        step: Option<IdleStep>,
+    },
+    /// Someone has run `berth-release` in one of its pods.
+    ReleaseFromPod,
+    /// Its start or its lease's end, at this time, is near.
+    Remind(Timestamp),
     StopJob(JobStop),
     TellPodsAgain,
     WarnOfUpload {

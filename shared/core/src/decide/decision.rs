@@ -7,6 +7,7 @@ use crate::disk::Disk;
 use crate::facts::{Event, Refusal};
 use crate::fleet::block::FailedStart;
 use crate::ids::OwnerId;
+use crate::notification::Notification;
 use crate::pool::{Slot, UnusedShare};
 use crate::reservation::{Record, Summary};
 
@@ -40,7 +41,7 @@ pub struct Effects {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CapacityEffect {
     Granted,
-    Extended,
+    LeaseChanged,
     Released,
 }
 
@@ -91,6 +92,19 @@ impl Decision {
         });
         numbered.collect()
     }
+
+    /// What people are told of those events.
+    pub fn notifications(&self, revision: u64) -> Vec<Notification> {
+        let numbered = self
+            .events
+            .iter()
+            .zip(0..)
+            .filter_map(|((event, _), index)| {
+                let number = EventNumber { revision, index }.to_string();
+                Notification::of_event(event, &number, &self.record.summary, self.at)
+            });
+        numbered.collect()
+    }
 }
 
 impl Effects {
@@ -101,7 +115,7 @@ impl Effects {
             (None, Some(_)) => Some(CapacityEffect::Granted),
             (Some(_), None) => Some(CapacityEffect::Released),
             (Some(_), Some(_)) if before.resources.lease != after.resources.lease => {
-                Some(CapacityEffect::Extended)
+                Some(CapacityEffect::LeaseChanged)
             }
             (Some(_), Some(_)) | (None, None) => None,
         };

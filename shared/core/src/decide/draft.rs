@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::decision::{Decision, Effects};
-use crate::facts::{Event, Refusal, Warning};
+use crate::facts::{Code, Event, Refusal, Warning};
 use crate::ids::OwnerId;
 use crate::reservation::{Ending, HistoryItem, Record};
 
@@ -70,12 +70,17 @@ impl Draft {
 
     /// Warns the owner. A later restart or loss replaces the warning about the one before.
     pub fn warn(&mut self, warning: Warning) {
+        self.warn_by(warning, None);
+    }
+
+    /// The same, for something that a person has done.
+    pub fn warn_by(&mut self, warning: Warning, by: Option<&OwnerId>) {
         let note = warning.note();
         self.record
             .notices
             .retain(|earlier| earlier.code != note.code);
         self.record.notices.push(note);
-        self.log(Event::Warned(warning), None);
+        self.log(Event::Warned(warning), by);
     }
 
     /// Ends the reservation for good, with this event as the reason.
@@ -83,6 +88,8 @@ impl Draft {
         let record = &mut self.record;
         record.summary.state = record.summary.state.ended(how, self.now);
         record.connection = None;
+        record.summary.idle_warning = None;
+        record.notices.retain(|notice| notice.code != Code::Idle);
         record.reason = Some(event.note());
         self.log(event, by);
     }

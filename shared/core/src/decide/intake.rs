@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
@@ -281,5 +281,11 @@ pub fn queued_summary(
         promoted_at: None,
         has_forced_extension: false,
         job: None,
+        price_micros: None,
+        shortened_by: SignedDuration::ZERO,
+        reminded_of: None,
+        activity: None,
+        idle_warning: None,
+        keep: None,
     }
 }

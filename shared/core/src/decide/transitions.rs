@@ -2,23 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::change::{Change, Checked};
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
-use super::job_try;
+use super::{idle, job_try};
 use crate::efa::check::Check;
-use crate::facts::{Event, Failure, Warning};
+use crate::facts::{Code, Event, Failure, Warning};
 use crate::ids::OwnerId;
 use crate::planner::{Move, Start};
 use crate::request::keys::Keys;
 use crate::reservation::{
-    Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, State, Status,
+    Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, Seat, State, Status,
 };
-use crate::settings::Settings;
+use crate::resources::Resources;
+use crate::settings::{Settings, USUAL_SAMPLE_INTERVAL};
 
 const MOST_WARNINGS: usize = 20;
+const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(1);
+/// The notice of a shortened lease stands for the reminder of an end that is this near.
+const NO_SECOND_NOTICE_WITHIN: SignedDuration = SignedDuration::from_hours(1);
 
 /// Applies a change to a record. A change that does not apply in the record's state changes
 /// nothing.
@@ -78,6 +82,10 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             draft.record.summary = draft.record.summary.extended(duration);
             draft.record.summary.shell_revision += 1;
             draft.record.summary.has_forced_extension |= is_forced;
+            draft
+                .record
+                .notices
+                .retain(|notice| notice.code != Code::Shortened);
             draft.log(
                 Event::Extended {
                     by: duration,
@@ -91,6 +99,12 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             keys,
             github_user,
         } => set_keys(draft, keys, github_user, &by),
+        Change::Keep { by, until, total } => idle::keep(draft, until, total, &by),
+        Change::Shorten {
+            by,
+            ends_at,
+            reason,
+        } => shorten(draft, ends_at, reason, &by),
         Change::Promote { by } => {
             draft.record.summary.promoted_at = Some(draft.now);
             draft.log(Event::Promoted, Some(&by));
@@ -143,6 +157,9 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             }
         }
         Change::Reconnect(endpoints) => reconnect(draft, endpoints),
+        Change::Sampled { activity, step } => idle::take_in(draft, activity, step),
+        Change::ReleaseFromPod => draft.end(Ending::Cancelled, Event::ReleasedFromPod, None),
+        Change::Remind(at) => remind(draft, at),
         Change::CancelJob(cancel) => job_try::cancel(draft, cancel),
         Change::TellPodsAgain => job_try::tell_again(draft),
         Change::StopJob(stop) => job_try::stop(draft, stop, None),
@@ -163,6 +180,37 @@ fn set_keys(draft: &mut Draft, keys: Keys, github_user: Option<String>, by: &Own
     }
 }
 
+fn shorten(draft: &mut Draft, ends_at: Timestamp, reason: String, by: &OwnerId) {
+    let summary = &mut draft.record.summary;
+    let State::Active { lease, .. } = &mut summary.state else {
+        return;
+    };
+    // A booking that was ready early can end before its own time begins.
+    let cut = lease
+        .expires_at
+        .duration_since(ends_at)
+        .min(summary.resources.lease - SHORTEST_LEASE);
+    lease.expires_at = ends_at;
+    summary.resources.lease -= cut;
+    summary.shortened_by += cut;
+    summary.reminded_of = Some(ends_at).filter(|_| ends_at <= draft.now + NO_SECOND_NOTICE_WITHIN);
+    summary.shell_revision += 1;
+    draft.warn_by(Warning::Shortened { ends_at, reason }, Some(by));
+}
+
+fn remind(draft: &mut Draft, at: Timestamp) {
+    let summary = &mut draft.record.summary;
+    summary.reminded_of = Some(at);
+    let event = match summary.status() {
+        Status::Active => Event::EndsSoon {
+            at,
+            id: summary.id.clone(),
+        },
+        _ => Event::StartsSoon { at },
+    };
+    draft.publish(event);
+}
+
 fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     let Record {
         summary,
@@ -178,6 +226,7 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     };
     // A flexible lease is settled by its first grant.
     summary.resources.lease = start.lease;
+    summary.price_micros = price_micros(&start.seats, &summary.resources, settings);
     let hosts = start.seats.iter().map(|seat| seat.host.clone()).collect();
     let check_image = settings
         .efa
@@ -206,6 +255,8 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
             .longest_lifetime
             .max(summary.resources.lease),
         grace_period: Some(settings.timing.grace_period),
+        sample_interval: Some(settings.idle.sample_interval())
+            .filter(|interval| *interval != USUAL_SAMPLE_INTERVAL),
         has_own_image: workload.image.is_some(),
         launched_at: None,
         progress: None,
@@ -224,6 +275,19 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         .collect();
     let waited = draft.now.duration_since(summary.created_at);
     draft.log(Event::Granted { hosts, waited }, None);
+}
+
+/// A part of a host costs its share of the host's GPUs.
+fn price_micros(seats: &[Seat], resources: &Resources, settings: &Settings) -> Option<u64> {
+    let gpus_on_each = resources.gpus() / f64::from(resources.nodes);
+    let prices = seats.iter().map(|seat| {
+        let share = match settings.catalogue.get(&seat.instance_type)?.gpus {
+            0 => 1.0,
+            gpus => gpus_on_each / f64::from(gpus),
+        };
+        Some(settings.prices.of(&seat.instance_type)? * share)
+    });
+    Some((prices.sum::<Option<f64>>()? * 1e6).round() as u64)
 }
 
 /// Several invocations may find the same move, and the owner is told once.
@@ -277,6 +341,7 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
     };
     summary.state = State::Active { allocation, lease };
     summary.pause = None;
+    summary.reminded_of = None;
     summary.shell_revision += 1;
     let event = Event::Ready {
         disk: summary.resources.disk.clone(),

@@ -2,12 +2,12 @@
 
 use super::calendar::start_moved;
 use super::failure::{failure, progress};
-use super::job;
 use super::lists::listed;
 use super::refusal::refusal;
 use super::warning::warning;
+use super::{idle, job};
 use crate::facts::{Code, Event, Note};
-use crate::text::{counted, span, span_in_minutes};
+use crate::text::{counted, span, span_in_minutes, utc};
 
 pub(super) fn event(event: &Event) -> Note {
     match event {
@@ -86,6 +86,29 @@ pub(super) fn event(event: &Event) -> Note {
             is_group,
             unmatched,
         } => job::finished(*stop, *is_group, unmatched),
+        Event::Kept { until } => Note::new(
+            Code::Kept,
+            format!("Kept until {}, even if it is idle.", utc(*until)),
+        ),
+        Event::StartsSoon { at } => Note::new(
+            Code::StartsSoon,
+            format!("It starts at about {}.", utc(*at)),
+        ),
+        Event::EndsSoon { at, id } => Note::new(
+            Code::EndsSoon,
+            format!(
+                "Its lease ends at {}. Save your work, or run `berth extend {}`.",
+                utc(*at),
+                id.short()
+            ),
+        ),
+        Event::IdleWarningWithdrawn => Note::new(Code::Recovered, "It no longer counts as idle."),
+        Event::ReleasedFromPod => {
+            Note::new(Code::Cancelled, "Ended from inside, with berth-release.")
+        }
+        Event::Reclaimed { idle_for, waiting } => {
+            Note::new(Code::Reclaimed, idle::reclaimed(*idle_for, waiting))
+        }
         Event::Expired => Note::new(Code::Expired, "Its time ran out."),
         Event::Failed(cause) => failure(cause),
         Event::PodsForcedOut => Note::new(

@@ -95,6 +95,35 @@ pub(super) fn news(news: &JobNews) -> Note {
                  lease ends. `berth cancel --force` releases them without those results."
             ),
         ),
+        JobNews::Finished {
+            succeeded,
+            failed,
+            timed_out,
+            cancelled,
+            is_array,
+            reason,
+        } => {
+            let ends = [
+                (succeeded, "succeeded"),
+                (failed, "failed"),
+                (timed_out, "timed out"),
+                (cancelled, "cancelled"),
+            ];
+            let ends = ends.into_iter().filter(|(tasks, _)| **tasks > 0);
+            let outcome = if *is_array {
+                let counts: Vec<_> = ends.map(|(tasks, how)| format!("{tasks} {how}")).collect();
+                format!("The array has finished: {}.", counts.join(", "))
+            } else {
+                format!(
+                    "The job has finished: {}.",
+                    String::from_iter(ends.map(|(_, how)| how))
+                )
+            };
+            match reason {
+                Some(reason) => Note::new(reason.code, format!("{outcome} {reason}")),
+                None => Note::new(Code::JobFinished, outcome),
+            }
+        }
         JobNews::Task { index, reason } => {
             Note::new(reason.code, format!("Task {index}: {reason}"))
         }

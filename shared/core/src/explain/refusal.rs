@@ -12,7 +12,7 @@ use super::calendar::booking_error;
 use super::lists::listed;
 use super::obstacle::obstacle;
 use crate::facts::{AccessError, ChangeError, Code, Note, Refusal};
-use crate::text::{quoted, span};
+use crate::text::{quoted, span, utc};
 
 pub(super) fn refusal(refusal: &Refusal) -> Note {
     let (code, message) = match refusal {
@@ -25,6 +25,7 @@ pub(super) fn refusal(refusal: &Refusal) -> Note {
         Refusal::Change(error) => change(error),
         Refusal::Disk(error) => disk::explain(error),
         Refusal::Job(error) => super::job::error(error),
+        Refusal::Notify(error) => super::notify::error(error),
     };
     Note::new(code, message)
 }
@@ -46,6 +47,10 @@ fn access(error: &AccessError) -> (Code, String) {
         AccessError::PromotionNeedsAdmin => (
             Code::Forbidden,
             "Only an admin can promote a request. Ask one.".to_owned(),
+        ),
+        AccessError::ShorteningNeedsAdmin => (
+            Code::Forbidden,
+            "Only an admin can shorten a lease. To end your own, cancel it.".to_owned(),
         ),
         AccessError::ForceNeedsAdmin => (
             Code::Forbidden,
@@ -132,6 +137,39 @@ fn change(error: &ChangeError) -> (Code, String) {
                 format!("{refusal} {}", obstacle(closing)),
             )
         }
+        ChangeError::NotActive => (
+            Code::InvalidRequest,
+            "Its lease has not begun. Try again once it is active.".to_owned(),
+        ),
+        ChangeError::KeepLimit { left, limit } => {
+            let way_out = if left.as_mins() == 0 {
+                "None of that is left, but any use of the pod counts as activity.".to_owned()
+            } else {
+                format!(
+                    "Ask for {} or less.",
+                    span(SignedDuration::from_mins(left.as_mins()))
+                )
+            };
+            (
+                Code::OverLimit,
+                format!(
+                    "Not kept: a reservation can be kept for {} in all. {way_out}",
+                    span(*limit)
+                ),
+            )
+        }
+        ChangeError::EndsSooner { ends_at } => (
+            Code::InvalidRequest,
+            format!(
+                "Not shortened: it ends at {} anyway. Give less notice, or cancel it.",
+                utc(*ends_at)
+            ),
+        ),
+        ChangeError::WasShortened => (
+            Code::Forbidden,
+            "Not extended: an admin has shortened this lease, so only an admin can extend it."
+                .to_owned(),
+        ),
         ChangeError::PromotionOfBooking => (
             Code::InvalidRequest,
             "Not promoted: it is a booking, whose time is fixed.".to_owned(),

@@ -188,6 +188,24 @@ pub(super) fn warning(warning: &Warning) -> Note {
                  the hosts with `berth cancel --force`. The error: {error}"
             ),
         ),
+        Warning::Idle {
+            id,
+            idle_for,
+            waiting,
+            reclaim_at,
+            has_disk,
+        } => (
+            Code::Idle,
+            super::idle::warning(id, *idle_for, waiting, *reclaim_at, *has_disk),
+        ),
+        Warning::Shortened { ends_at, reason } => (
+            Code::Shortened,
+            format!(
+                "An admin has shortened the lease, to end at {}. Save your work. The reason: \
+                 {reason}",
+                utc(*ends_at)
+            ),
+        ),
         Warning::PvcLost { disk } => (
             Code::DiskLost,
             format!(

@@ -10,7 +10,7 @@ use super::note::Note;
 use super::refusal::Refusal;
 use super::status::Progress;
 use super::warning::Warning;
-use crate::ids::HostName;
+use crate::ids::{HostName, ReservationId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -42,6 +42,17 @@ pub enum Event {
     KeysAdded {
         count: usize,
     },
+    Kept {
+        until: Timestamp,
+    },
+    IdleWarningWithdrawn,
+    StartsSoon {
+        at: Timestamp,
+    },
+    EndsSoon {
+        at: Timestamp,
+        id: ReservationId,
+    },
     ChangeRefused(Refusal),
     Warned(Warning),
     /// The stored warning that no longer holds.
@@ -68,6 +79,12 @@ pub enum Event {
         stop: JobStop,
         is_group: bool,
         unmatched: Few<String>,
+    },
+    ReleasedFromPod,
+    /// `waiting` are the users who start sooner for it.
+    Reclaimed {
+        idle_for: SignedDuration,
+        waiting: Few<String>,
     },
     Expired,
     Failed(Failure),

@@ -46,6 +46,15 @@ pub enum JobNews {
         index: u32,
         reason: Note,
     },
+    /// How many tasks ended in each way, and the job's stored reason.
+    Finished {
+        succeeded: u32,
+        failed: u32,
+        timed_out: u32,
+        cancelled: u32,
+        is_array: bool,
+        reason: Option<Note>,
+    },
 }
 
 /// A job cannot be submitted, found or changed.

@@ -82,6 +82,8 @@ pub enum Code {
     PortChanged,
     BeyondLongestWait,
     UploadFailing,
+    Idle,
+    Shortened,
     // An attempt or a reservation ends.
     Cancelled,
     Expired,
@@ -99,6 +101,7 @@ pub enum Code {
     RecordLost,
     BucketUnreachable,
     FolderLost,
+    Reclaimed,
     // A job's try ends.
     CommandExited,
     TimedOut,
@@ -118,8 +121,14 @@ pub enum Code {
     StartMoved,
     Promoted,
     JobStopping,
-    /// Published, but not kept in the history.
+    Kept,
+
+    // Published, but not kept in the history.
     Progressed,
+    StartsSoon,
+    EndsSoon,
+    JobFinished,
+    Test,
 }
 
 impl Note {

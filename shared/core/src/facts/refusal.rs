@@ -6,6 +6,7 @@ use super::calendar::BookingError;
 use super::few::Few;
 use super::job::JobError;
 use super::note::Note;
+use super::notify::NotifyError;
 use super::obstacle::Obstacle;
 use super::status::Status;
 use crate::ids::{OwnerId, PoolName, ReservationId};
@@ -20,6 +21,7 @@ pub enum Refusal {
     Change(ChangeError),
     Disk(DiskError),
     Job(JobError),
+    Notify(NotifyError),
     /// Already in words: it was read from the table, or a translator for another client's messages
     /// made it.
     Rendered(Note),
@@ -44,6 +46,7 @@ refusal_from!(
     Change(ChangeError),
     Disk(DiskError),
     Job(JobError),
+    Notify(NotifyError),
     Rendered(Note)
 );
 
@@ -134,6 +137,7 @@ pub enum RequiredField {
     SourceDisk,
     NewOwner,
     JobId,
+    Reason,
 }
 
 /// What a field's value must be.
@@ -201,6 +205,7 @@ pub enum AccessError {
     NotOwner { reservation: ReservationId },
     ForceNeedsAdmin,
     PromotionNeedsAdmin,
+    ShorteningNeedsAdmin,
     GeneratedSession { session: String },
 }
 
@@ -274,7 +279,7 @@ pub enum RequestError {
     },
 }
 
-/// A cancel, an extension or more keys cannot be applied.
+/// A change to a reservation cannot be applied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ChangeError {
     NotFound {
@@ -304,6 +309,16 @@ pub enum ChangeError {
         possible: SignedDuration,
         obstacle: Box<Obstacle>,
     },
+    NotActive,
+    /// `left` is what remains of `limit`.
+    KeepLimit {
+        left: SignedDuration,
+        limit: SignedDuration,
+    },
+    EndsSooner {
+        ends_at: Timestamp,
+    },
+    WasShortened,
     PromotionOfBooking,
     PromotionAfterGrant,
     PastLifetime {

@@ -7,7 +7,7 @@ use super::failure::Failure;
 use super::few::Few;
 use super::note::Note;
 use super::refusal::UnusableKey;
-use crate::ids::HostName;
+use crate::ids::{HostName, ReservationId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Warning {
@@ -100,6 +100,18 @@ pub enum Warning {
     UploadFailing {
         rank: u32,
         error: String,
+    },
+    /// `waiting` are the users who would start sooner without it.
+    Idle {
+        id: ReservationId,
+        idle_for: SignedDuration,
+        waiting: Few<String>,
+        reclaim_at: Option<Timestamp>,
+        has_disk: bool,
+    },
+    Shortened {
+        ends_at: Timestamp,
+        reason: String,
     },
     /// Already in words, because a translator for another client's messages made it.
     Rendered(Note),

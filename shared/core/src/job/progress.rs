@@ -10,7 +10,8 @@ use crate::ids::{JobId, OwnerId, ReservationId};
 use crate::resources::Resources;
 
 /// The state of a job, or of one try.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum JobState {
     Queued,
     Running,

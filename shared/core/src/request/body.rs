@@ -3,6 +3,7 @@
 //! Every reader takes all its fields before it raises a fault, because a misspelt name explains a
 //! missing field best.
 
+use jiff::SignedDuration;
 use serde_json::{Map, Value};
 
 use super::command::{Amend, Amendment, Command, Message, Reserve, Target, checked_id};
@@ -16,6 +17,7 @@ use crate::facts::{MessageError, Refusal, RequiredField};
 
 /// SQS's own limit.
 pub const LARGEST_MESSAGE: usize = 1 << 20;
+const USUAL_NOTICE: SignedDuration = SignedDuration::from_mins(30);
 const KIND: &[&str] = &["type", "action"];
 const RESERVATION: &str = "reservation";
 const JOB: &str = "job";
@@ -32,6 +34,10 @@ pub enum AmendmentKind {
     AddUser,
     #[strum(serialize = "promote")]
     Promote,
+    #[strum(serialize = "keep")]
+    Keep,
+    #[strum(serialize = "shorten")]
+    Shorten,
 }
 
 /// An `Err` from any of these methods means that there is no record on which a refusal could be
@@ -213,6 +219,11 @@ impl Body {
                 .read_unless_empty("reason")
                 .map(|reason| Amendment::Cancel { reason }),
             AmendmentKind::Promote => Ok(Amendment::Promote),
+            AmendmentKind::Keep => self
+                .fields
+                .read(&["keep_hours"], Field::hours)
+                .map(|length| Amendment::Keep { length }),
+            AmendmentKind::Shorten => shortening(&mut self.fields),
             AmendmentKind::Extend => extension(&mut self.fields),
             AmendmentKind::AddUser => reserve::logins(&mut self.fields).map(Amendment::AddUser),
         };
@@ -266,6 +277,15 @@ impl<C> Message<C> {
             command: wrap(self.command),
         }
     }
+}
+
+fn shortening(fields: &mut Fields) -> Result<Amendment, Refusal> {
+    let notice = fields.read(&["notice_hours"], Field::hours);
+    let reason = fields.read_unless_empty("reason");
+    Ok(Amendment::Shorten {
+        notice: notice?.unwrap_or(USUAL_NOTICE),
+        reason: reason?.ok_or(MessageError::Missing(RequiredField::Reason))?,
+    })
 }
 
 fn extension(fields: &mut Fields) -> Result<Amendment, Refusal> {

@@ -82,6 +82,15 @@ pub enum Amendment {
         force: bool,
     },
     AddUser(Logins),
+    /// The idle policy leaves it alone for this long.
+    Keep {
+        length: Option<SignedDuration>,
+    },
+    /// An admin makes it end after this much notice.
+    Shorten {
+        notice: SignedDuration,
+        reason: String,
+    },
 }
 
 impl Amend {
@@ -94,6 +103,10 @@ impl Amend {
     pub fn fingerprint(&self) -> Option<String> {
         match &self.amendment {
             Ok(Amendment::Extend { by, force }) => Some(format!("extend {} {force}", by.as_secs())),
+            Ok(Amendment::Keep { length }) => {
+                Some(format!("keep {}", length.unwrap_or_default().as_secs()))
+            }
+            Ok(Amendment::Shorten { notice, .. }) => Some(format!("shorten {}", notice.as_secs())),
             _ => None,
         }
     }

@@ -9,7 +9,9 @@ use crate::facts::{Expected, Found, MessageError, Refusal, Warning};
 use crate::text::nearest;
 
 /// Names that people guess, and that are too far from ours for spelling to connect.
-const GUESSES: [(&str, &[&str]); 12] = [
+const GUESSES: [(&str, &[&str]); 14] = [
+    ("keep_hours", &["hours", "duration", "duration_hours"]),
+    ("notice_hours", &["hours", "notice"]),
     ("command", &["run", "cmd", "script"]),
     ("disk_name", &["disk"]),
     ("after", &["dependency", "depends_on"]),

@@ -35,6 +35,8 @@ pub struct Allocation {
     /// How long its programs get between SIGTERM and SIGKILL. Without one, Kubernetes's default
     /// holds.
     pub grace_period: Option<SignedDuration>,
+    /// How often its pods print a sample, if not at the usual interval.
+    pub sample_interval: Option<SignedDuration>,
     /// The request names an image, so trouble with that image may be the user's doing.
     pub has_own_image: bool,
     /// When all its pods were first seen past their gates. `start_limit` counts from here.

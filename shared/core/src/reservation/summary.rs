@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::allocation::{Allocation, Seat};
 use super::state::State;
+use crate::activity::{Activity, IdleWarning, Keep};
 use crate::disk::Volume;
 use crate::facts::{Note, Status};
 use crate::ids::{DiskId, HostName, OwnerId, PoolName, ReservationId};
@@ -34,13 +35,23 @@ pub struct Summary {
     /// Hosts on which it failed. It goes back to one only if no other could ever serve it, and not
     /// before this time.
     pub avoid: BTreeMap<HostName, Timestamp>,
-    /// Counts the changes that the pods must be told of: new keys, or a new end.
+    /// Counts the changes that the pods must be told of: new keys, a new end or a notice.
     pub shell_revision: u32,
     /// When an admin last moved it to the front of the queue.
     pub promoted_at: Option<Timestamp>,
     /// It was extended by force, so those that it delays are told that an admin did it.
     pub has_forced_extension: bool,
     pub job: Option<JobTry>,
+    /// What its share of its hosts costs for an hour, in millionths, at the prices of its grant.
+    pub price_micros: Option<u64>,
+    /// How much an admin has cut from its lease.
+    pub shortened_by: SignedDuration,
+    /// The start or the end of which its owner was last reminded.
+    pub reminded_of: Option<Timestamp>,
+    /// Absent until its pods' first samples have been read.
+    pub activity: Option<Activity>,
+    pub idle_warning: Option<IdleWarning>,
+    pub keep: Option<Keep>,
 }
 
 /// A wait for the operator to fix the installation.
@@ -194,6 +205,17 @@ impl Summary {
         let end = self.ended_at().map_or(until, |end| end.min(until));
         end.duration_since(start.max(from))
             .max(SignedDuration::ZERO)
+    }
+
+    /// What it costs for an hour, if its hosts had a price when it got them.
+    pub fn price(&self) -> Option<f64> {
+        self.price_micros.map(|micros| micros as f64 / 1e6)
+    }
+
+    /// Its activity so far, once its lease has begun.
+    pub fn activity_so_far(&self) -> Option<Activity> {
+        self.activity
+            .or(self.started_at().map(Activity::starting_at))
     }
 
     /// What it holds against its owner's quota, in sevenths of a GPU.

@@ -183,7 +183,11 @@ impl Engine {
             }))
     }
 
-    async fn refresh_pods(&self, record: &Record, pods: &[&SeenPod]) -> Result<(), EngineError> {
+    pub(super) async fn refresh_pods(
+        &self,
+        record: &Record,
+        pods: &[&SeenPod],
+    ) -> Result<(), EngineError> {
         let outdated = pods
             .iter()
             .filter(|pod| pod.view.shell_revision < record.summary.shell_revision);

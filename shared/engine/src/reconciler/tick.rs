@@ -7,6 +7,7 @@ use berth_core::health::Health;
 use berth_store::{InstallationState, PoolRead};
 
 use super::expire::Reading;
+use super::notify::report_outages;
 use super::round::Round;
 use super::run::Run;
 use crate::Engine;
@@ -31,6 +32,7 @@ impl Engine {
         let mut pools = self.read_and_end_overdue(wanted, run).await;
 
         let mut health = self.begin_health(run);
+        report_outages(&state.outages, &mut run.report);
         let deadline = run.deadline.less(TIME_TO_PUBLISH);
         let steps = async {
             Ok::<_, EngineError>(self.tick_steps(&mut pools, state, &mut health, run).await)
@@ -61,6 +63,14 @@ impl Engine {
         self.remove_old_placeholders(pools, run).await;
         self.inspect_and_collect(pools, hosts.as_deref(), &round, run)
             .await;
+        if run.has_settings {
+            self.remind_owners(pools, run).await;
+            self.read_activity(pools, round.listing.as_ref(), run).await;
+            run.report
+                .check("usage", self.meter_fleet(pools, run).await);
+            run.report
+                .check("usage", self.sum_months(pools, health.at, run).await);
+        }
         self.audit(pools, health, run).await;
         run.report.check(
             "settings",

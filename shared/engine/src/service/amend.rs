@@ -1,4 +1,4 @@
-//! Recording a cancel, an extension, a promotion or more keys.
+//! Recording a change that a user or an admin asks of one reservation.
 
 use berth_core::decide::amend::{self, Extension};
 use berth_core::decide::{Change, decide};
@@ -164,6 +164,12 @@ impl ReservationService {
                 reason: reason.clone(),
             }),
             Ok(Amendment::Promote) => amend::promote(&record.summary, caller),
+            Ok(Amendment::Keep { length }) => {
+                amend::keep(&record.summary, *length, caller, settings, self.now())
+            }
+            Ok(Amendment::Shorten { notice, reason }) => {
+                amend::shorten(&record.summary, *notice, reason, caller, self.now())
+            }
             Ok(Amendment::AddUser(logins)) => {
                 let github = self
                     .ask_github(logins, sender.must_answer, settings)

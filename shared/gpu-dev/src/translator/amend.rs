@@ -20,7 +20,12 @@ struct OwnNode {
 /// Where the client looks for this command's refusal.
 pub(super) fn error_attributes(command: &Amend) -> &'static [ErrorAttribute] {
     match command.amendment {
-        Ok(Amendment::Cancel { .. } | Amendment::Promote) => &[],
+        Ok(
+            Amendment::Cancel { .. }
+            | Amendment::Promote
+            | Amendment::Keep { .. }
+            | Amendment::Shorten { .. },
+        ) => &[],
         Ok(Amendment::Extend { .. }) => &[ErrorAttribute::Extension],
         Ok(Amendment::AddUser(_)) => &[ErrorAttribute::AddUser],
         // It is too malformed to tell which.

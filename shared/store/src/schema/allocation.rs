@@ -30,6 +30,8 @@ shape! {
         "lifetime" => lifetime: SignedDuration,
         #[serde(skip_serializing_if = "Option::is_none")]
         "grace_period" => grace_period: Option<SignedDuration>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "sample_interval" => sample_interval: Option<SignedDuration>,
         #[serde(default, skip_serializing_if = "is_default")]
         "has_own_image" => has_own_image: bool,
         #[serde(skip_serializing_if = "Option::is_none")]

@@ -51,6 +51,13 @@ shape! {
             "until" => until: Timestamp
         },
         "failed_step" => FailedStep { "subject" => subject: String, "error" => error: String },
+        "failing_destination" => FailingDestination {
+            "name" => name: String,
+            "since" => since: Timestamp,
+            "error" => error: String,
+            "dropped" => dropped: u32
+        },
+        "unreadable_logs" => UnreadableLogs { "error" => error: String },
         #[serde(other)]
         "unknown" => Unknown,
     }

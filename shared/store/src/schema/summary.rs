@@ -10,9 +10,10 @@ use berth_core::reservation::{
     Allocation, Ending, Lease, PartialGroup, Pause, State, Status, Summary,
 };
 use berth_core::resources::Resources;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::activity::{StoredActivity, StoredIdleWarning, StoredKeep};
 use super::allocation::StoredAllocation;
 use super::job::StoredJobTry;
 use super::persist::{Impossible, Persist, is_default, shape};
@@ -48,6 +49,18 @@ pub struct StoredSummary {
     has_forced_extension: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<StoredJobTry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    price_micros: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    shortened_by: SignedDuration,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reminded_of: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activity: Option<StoredActivity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_warning: Option<StoredIdleWarning>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep: Option<StoredKeep>,
 }
 
 impl Persist for Summary {
@@ -75,6 +88,12 @@ impl Persist for Summary {
             promoted_at: self.promoted_at,
             has_forced_extension: self.has_forced_extension,
             job: self.job.to_shape(),
+            price_micros: self.price_micros,
+            shortened_by: self.shortened_by,
+            reminded_of: self.reminded_of,
+            activity: self.activity.to_shape(),
+            idle_warning: self.idle_warning.to_shape(),
+            keep: self.keep.to_shape(),
         }
     }
 
@@ -133,6 +152,12 @@ impl Persist for Summary {
             promoted_at: stored.promoted_at,
             has_forced_extension: stored.has_forced_extension,
             job: Persist::from_shape(stored.job)?,
+            price_micros: stored.price_micros,
+            shortened_by: stored.shortened_by,
+            reminded_of: stored.reminded_of,
+            activity: Persist::from_shape(stored.activity)?,
+            idle_warning: Persist::from_shape(stored.idle_warning)?,
+            keep: Persist::from_shape(stored.keep)?,
         })
     }
 }

@@ -18,6 +18,8 @@ pub(super) const HUB: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 /// Few, because a relay listens on each.
 const NODE_PORTS: RangeInclusive<u16> = 30_000..=30_255;
 
+const KUBELET_PORT: u16 = 10_250;
+
 pub(super) struct Network {
     /// The admin's, for use inside.
     pub kubeconfig: String,
@@ -151,7 +153,7 @@ impl Network {
         flag
     }
 
-    /// Gives a node its addresses, and opens its ssh ports on the public one. Numbers start at 1.
+    /// Gives a node its addresses, and opens its ssh ports and its kubelet's on the public one. Numbers start at 1.
     pub async fn connect(&self, number: u32) -> Result<Addresses> {
         let host = u8::try_from(number + 10)
             .ok()
@@ -168,7 +170,7 @@ impl Network {
             .args([public, private].map(|ip| ip.to_string()));
         relay.args(
             NODE_PORTS
-                .chain([HOST_SSH_PORT])
+                .chain([KUBELET_PORT, HOST_SSH_PORT])
                 .map(|port| port.to_string()),
         );
         self.sandbox.serve(&format!("relay-{host}"), &mut relay)?;

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -21,7 +22,7 @@ pub struct RealNode {
     pub name: String,
     /// Reached from [`super::RealLab::command_inside`].
     pub private_address: Ipv4Addr,
-    /// On the machine's loopback. Only port 2222 and the NodePorts answer.
+    /// On the machine's loopback. Only port 2222, the NodePorts and the kubelet's port answer.
     pub public_address: Ipv4Addr,
     folder: PathBuf,
 }
@@ -48,6 +49,10 @@ impl RealNode {
         };
         fs::create_dir(&logs)?;
         fs::write(node.folder.join("kubeconfig"), &network.kubeconfig)?;
+        fs::write(
+            node.folder.join("authority.crt"),
+            BASE64_STANDARD.decode(&cluster.address.authority)?,
+        )?;
         node.make_efa_devices(sandbox, efa_devices).await?;
         node.make_gpus(
             description
@@ -171,6 +176,7 @@ impl RealNode {
         let status = Patch::Merge(json!({"status": {"capacity": devices, "addresses": [
             {"type": "InternalIP", "address": self.private_address},
             {"type": "ExternalIP", "address": self.public_address},
+            {"type": "ExternalDNS", "address": self.public_address},
         ]}}));
         // The kubelet copies capacity to allocatable, and until it has, it would turn away a pod
         // that asks for it.

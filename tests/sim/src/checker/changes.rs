@@ -36,12 +36,14 @@ impl Checker {
             is_over(summary.status()) || !self.acknowledged.iter().any(is_cancelled),
             "P5: it lives on after its cancel",
         )?;
-        let Some(Record {
-            summary: was,
-            workload,
-            reason,
-            ..
-        }) = before
+        let Some(
+            before @ Record {
+                summary: was,
+                workload,
+                reason,
+                ..
+            },
+        ) = before
         else {
             return match &summary.job {
                 Some(job) => self.check_new_try(after, job),
@@ -91,6 +93,7 @@ impl Checker {
             receipt.is_none() || asked.is_some(),
             "P10: a stranger's message was written to it",
         )?;
+        self.follow_idleness(before, after, asked.as_ref(), now)?;
         let mut keys = workload.keys.clone();
         keys.extend(
             asked
@@ -111,6 +114,8 @@ impl Checker {
                 allowed.contains(&summary.resources.lease),
                 "P10: it got a lease that it does not accept",
             )?;
+        } else if summary.expires_at() < was.expires_at() {
+            self.check_shortening(was, after, asked.as_ref())?;
         } else if summary.resources.lease != was.resources.lease {
             self.check_extension(was, summary, asked.as_ref())?;
         }
@@ -141,8 +146,17 @@ impl Checker {
             }
             (_, Status::Cancelled) => (
                 "cancelled",
-                asked.is_some_and(|sent| matches!(sent.intent, Intent::Cancel { .. })),
+                asked.is_some_and(|sent| matches!(sent.intent, Intent::Cancel { .. }))
+                    || was.status() == Status::Active && self.was_released_from_inside(was),
             ),
+            (Status::Active, Status::Expired)
+                if after
+                    .reason
+                    .as_ref()
+                    .is_some_and(|why| why.code == Code::Reclaimed) =>
+            {
+                return self.check_reclaim(was, now);
+            }
             (Status::Active, Status::Expired) => {
                 ("expired", was.expires_at().is_some_and(|end| end <= now))
             }

@@ -8,7 +8,7 @@ use berth_core::reservation::{Record, Status, Summary};
 use jiff::Timestamp;
 
 use super::fleet::takes_out;
-use super::{Checker, counts_against_team, hosts_held, is_over};
+use super::{Checker, Receiver, counts_against_team, hosts_held, is_over};
 use crate::bad_items::Damage;
 use crate::cluster::{Pod, State};
 use crate::scenario::{Intent, Sent};
@@ -34,6 +34,8 @@ impl Checker {
             Intent::Extend { .. }
             | Intent::AddUser
             | Intent::Promote
+            | Intent::Keep { .. }
+            | Intent::Shorten { .. }
             | Intent::CancelJob { .. }
                 if is_dead_letter =>
             {
@@ -70,6 +72,7 @@ impl Checker {
             .values()
             .filter_map(stall)
             .chain(self.unreported_item())
+            .chain(self.stalled_notifications(now))
             .collect();
         self.stalled_since.retain(|stall, _| stalls.contains(stall));
         for stall in stalls {
@@ -104,6 +107,8 @@ impl Checker {
             )
             .chain(self.unerased_disk())
             .chain(self.unended_job())
+            .chain(self.unsent(Receiver::Topic))
+            .chain(self.unsent(Receiver::Webhook))
             .next()
     }
 

@@ -107,7 +107,7 @@ async fn whichever_item_is_corrupt_leases_end_and_a_repair_restores_the_pool() {
         .iter()
         .map(|item| item.key.sort.split('#').next().unwrap())
         .collect();
-    assert_eq!(kinds.len(), 20, "{kinds:?}");
+    assert_eq!(kinds.len(), 24, "{kinds:?}");
     for item in all {
         let fixture = in_use().await;
         let store = &fixture.store;

@@ -9,7 +9,10 @@ mod cluster;
 mod deadlines;
 mod events;
 mod growth;
+mod idle;
 mod jobs;
+mod metering;
+mod notifications;
 mod watchers;
 mod writes;
 

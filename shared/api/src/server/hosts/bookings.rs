@@ -9,6 +9,7 @@ use berth_core::reservation::Summary;
 use jiff::Timestamp;
 
 use crate::capacity::{Booking, Host};
+use crate::reservation::Activity;
 use crate::server::call::Call;
 use crate::server::size::{self, Budget, LARGEST_REPLY};
 
@@ -112,5 +113,6 @@ fn booking(summary: &Summary, from: Timestamp, call: &Call) -> Booking {
             .expires_at()
             .unwrap_or(summary.resources.lease_end(from)),
         is_fixed: summary.resources.start.booked().is_some(),
+        activity: Activity::of(summary),
     }
 }

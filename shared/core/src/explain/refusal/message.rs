@@ -29,7 +29,7 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
             "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
-             promote, job, job_cancellation, {}; the hardware goes in gpu_type.",
+             keep, promote, shorten, job, job_cancellation, {}; the hardware goes in gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
@@ -106,6 +106,7 @@ fn meaning(field: RequiredField) -> &'static str {
         RequiredField::JobId => "the job's whole id",
         RequiredField::GpuType => "a model such as \"h100\"",
         RequiredField::ExtensionHours => "the hours to add",
+        RequiredField::Reason => "the reason, which the owner is shown",
         RequiredField::DiskName => "the disk's name",
         RequiredField::SourceDisk => "the disk to copy",
         RequiredField::NewOwner => "the UserId that AWS has for them",
