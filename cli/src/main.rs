@@ -202,13 +202,10 @@ mod tests {
                 .collect();
             assert!(!examples.is_empty(), "{}", command.get_name());
             for example in examples {
-                let words = example
-                    .trim()
-                    .split("  ")
-                    .next()
-                    .unwrap()
-                    .split(' ')
-                    .take_while(|word| !["|", ">"].contains(word));
+                let words = shlex::split(example.trim().split("  ").next().unwrap()).unwrap();
+                let words = words
+                    .iter()
+                    .take_while(|word| !["|", ">", "<"].contains(&word.as_str()));
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
         }

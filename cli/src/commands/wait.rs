@@ -24,7 +24,7 @@ Exit status for a job: the command's, or for an array that of the first task to 
                         125 if it has ended otherwise, or berth failed. Ctrl-C leaves either as \
                         it is.")]
 pub struct Arguments {
-    /// A name, id or id prefix, with .N for one task of an array [default: your latest job or open reservation]
+    /// A name, id or id prefix, with .N for one task of an array [default: your latest job or reservation]
     #[arg(value_name = "ID")]
     id: Option<String>,
     #[command(flatten)]
@@ -52,12 +52,18 @@ pub async fn run(Arguments { id, output }: Arguments, remote: &Remote) -> Result
 
 async fn latest(api: &Api<'_>) -> Result<Found> {
     let job = api.jobs(JobFilter::default(), 1).await?.jobs.pop();
-    let open = api
+    // One that has just failed is no longer open, and an older job's success must not stand in for it.
+    let ended = api
+        .list(&[("status", Some("expired,cancelled,failed".into()))], 1)
+        .await?
+        .reservations;
+    let own = api
         .open(false)
         .await?
         .into_iter()
+        .chain(ended)
         .filter(|one| one.job_id.is_none());
-    match (open.max_by_key(|one| one.created_at), job) {
+    match (own.max_by_key(|one| one.created_at), job) {
         (None, None) => {
             let message = "You have no job and no reservation. Start one with `berth submit` or \
                            `berth reserve`.";

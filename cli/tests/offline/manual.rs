@@ -81,7 +81,7 @@ fn every_berth_line_has_only_commands_and_flags_that_exist() {
     for example in examples {
         let words = shlex::Shlex::new(example)
             .skip(1)
-            .take_while(|word| !["|", ">", "--"].contains(&word.as_str()));
+            .take_while(|word| !["|", ">", "<", "--"].contains(&word.as_str()));
         let output = Command::new(env!("CARGO_BIN_EXE_berth"))
             .args(words)
             .arg("--help")

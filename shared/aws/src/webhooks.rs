@@ -127,6 +127,7 @@ mod tests {
     fn a_users_name_pings_nobody_and_their_own_id_pings_them() {
         let caller = Caller::named("<!channel> <@U0OTHER00> @here & <https://a.example|b>");
         let copy = Addressed {
+            retry_at: None,
             notification: Notification::test(&caller, Timestamp::UNIX_EPOCH),
             recipient: Some("U012AB3CD".to_owned()),
             queued_at: Timestamp::UNIX_EPOCH,

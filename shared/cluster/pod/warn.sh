@@ -30,7 +30,9 @@ while sleep 2; do
         [ "$minutes" -gt "$step" ] || due=$end/$step
     done
     if [ -n "$due" ] && [ "$minutes" -ge 1 ]; then
-        tell "$due" "this reservation ends in $minutes min. Save your work, or on your own machine run:\
-$newline   berth extend $BERTH_RESERVATION_ID --hours 1"
+        advice=", or on your own machine run:$newline   berth extend $BERTH_RESERVATION_ID --hours 1"
+        # Its owner cannot extend a lease that an admin has shortened, and has no use for more idle time.
+        [ -z "$notice" ] || advice=.
+        tell "$due" "this reservation ends in $minutes min. Save your work$advice"
     fi
 done

@@ -142,7 +142,7 @@ impl Kind {
 impl Notification {
     /// The notification for one event of a reservation, if it gets one. `number` is the event's.
     ///
-    /// A job tells of its own end, and that is all that an array tells.
+    /// A job tells of its own end, and an array tells only of that and of what an admin does to a task.
     pub(crate) fn of_event(
         event: &Event,
         number: &str,
@@ -153,7 +153,7 @@ impl Notification {
         if after
             .job
             .as_ref()
-            .is_some_and(|job| kind == Kind::Ended || job.task.is_some())
+            .is_some_and(|job| kind == Kind::Ended || job.task.is_some() && kind != Kind::Shortened)
         {
             return None;
         }

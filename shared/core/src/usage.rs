@@ -104,14 +104,20 @@ impl Amounts {
             .activity
             .map_or(0.0, |activity| hours(activity.idle_time));
         let idle_share = (idle / hours(end.duration_since(lease.started_at)).max(held)).min(1.0);
-        let held_while_metered = metered.map(|metered| overlap(period, metered));
+        // If berth ends a lease late, that time is not its owner's to pay for.
+        let paid_period = overlap(period, &(lease.started_at..lease.expires_at));
+        let paid = hours(summary.time_held(paid_period.start, paid_period.end));
+        let held_while_metered = metered.map(|metered| overlap(&paid_period, metered));
         let held_while_metered =
             held_while_metered.map_or(0.0, |both| hours(summary.time_held(both.start, both.end)));
         let gpus = summary.resources.gpus();
         let hourly = HostTime::hourly(gpus, summary.resources.nodes.into(), summary.price());
         Some(Self {
             reservations: 1,
-            held: hourly.times(held),
+            held: HostTime {
+                cost: hourly.cost * paid,
+                ..hourly.times(held)
+            },
             metered: hourly.times(held_while_metered),
             asked_gpu_hours: gpus * (held + hours(given_back).max(0.0)),
             busy_gpu_hours: gpus * held * (1.0 - idle_share),

@@ -43,11 +43,12 @@ fn sum_key(
     SumKey {
         month,
         owner,
+        user_id,
         team,
         gpu_type,
     }: &SumKey,
 ) -> Key {
-    let whose = serde_json::json!([owner, team, gpu_type]).to_string();
+    let whose = serde_json::json!([owner, user_id, team, gpu_type]).to_string();
     Key::new(SUMS, format!("{month}#{:016x}", hash(&whose)))
 }
 

@@ -59,6 +59,11 @@ pub(crate) fn notification_writes(notification: &Notification) -> Result<Vec<Wri
     keys.into_iter().map(write).collect()
 }
 
+fn queue_write(destination: &str, copy: &Addressed) -> Result<Write, StoreError> {
+    let item = Item::after(0, queue_key(destination, &place(&copy.notification)), copy)?;
+    Ok(Write::Put(item.until(Some(copy.queued_at + KEPT_FOR))))
+}
+
 impl Store {
     /// Stores a notification that comes with no change.
     pub async fn put_notification(&self, notification: &Notification) -> Result<(), StoreError> {
@@ -87,8 +92,7 @@ impl Store {
             .map(|one| Write::Delete(Key::new(OUTBOX, place(one))))
             .collect();
         for (destination, copy) in copies {
-            let item = Item::after(0, queue_key(destination, &place(&copy.notification)), copy)?;
-            writes.push(Write::Put(item.until(Some(copy.queued_at + KEPT_FOR))));
+            writes.push(queue_write(destination, copy)?);
         }
         self.write_any(writes).await
     }
@@ -103,11 +107,21 @@ impl Store {
         self.page_of(queue_key(destination, ""), after, limit).await
     }
 
-    pub async fn dequeue(&self, destination: &str, done: &[&Addressed]) -> Result<(), StoreError> {
+    /// Removes the copies that are done with, and rewrites those that are put off.
+    pub async fn update_queue(
+        &self,
+        destination: &str,
+        done: &[&Addressed],
+        put_off: &[Addressed],
+    ) -> Result<(), StoreError> {
         let keys = done
             .iter()
             .map(|copy| queue_key(destination, &place(&copy.notification)));
-        self.write_any(keys.map(Write::Delete).collect()).await
+        let mut writes: Vec<_> = keys.map(Write::Delete).collect();
+        for copy in put_off {
+            writes.push(queue_write(destination, copy)?);
+        }
+        self.write_any(writes).await
     }
 
     /// A page of an owner's notifications from a time on, or after the last page's end.

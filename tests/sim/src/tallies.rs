@@ -7,7 +7,17 @@ use std::collections::BTreeMap;
 const LEAST_SEEDS: u64 = 500;
 
 /// The least count for each 1,000 seeds: about a third of the usual one.
-const AT_LEAST: [(&str, u64); 72] = [
+const AT_LEAST: [(&str, u64); 82] = [
+    ("a month's sum was written", 380),
+    ("a notification arrived", 12_000),
+    ("a notification arrived again", 260),
+    ("an idle warning was withdrawn", 100),
+    ("kept", 45),
+    ("reclaimed", 10),
+    ("released from inside", 50),
+    ("reminded", 1200),
+    ("shortened", 20),
+    ("trouble: a webhook is down", 13),
     ("a disk was deleted", 20),
     ("a disk was erased", 20),
     ("a disk was first used", 250),

@@ -54,9 +54,12 @@ fn report(usage: &Usage, by: Grouping, period: &str) -> String {
     parts.join("\n\n")
 }
 
+/// Makes a row's first cells.
+type Cells<'a> = &'a dyn Fn(&UsageRow) -> Vec<String>;
+
 fn table(rows: &[UsageRow], by: Grouping) -> String {
     let ids = words::DistinctIds::new(rows.iter().filter_map(|row| row.reservation_id.as_deref()));
-    let (first_columns, cells): (&[_], &dyn Fn(&UsageRow) -> Vec<String>) = match by {
+    let (first_columns, cells): (&[_], Cells) = match by {
         Grouping::User => (&["USER", "TYPE", "RESERVATIONS"], &|row| {
             vec![
                 row.user_id.clone(),

@@ -101,8 +101,10 @@ pub fn keep(
     } else {
         USUAL_KEEP
     };
+    // Any keep earns a new warning and its delay, so none counts for less.
     let length = length
         .unwrap_or(usual)
+        .max(settings.idle.reclaim_delay.min(left))
         .min(ends_at.duration_since(now))
         .max(SignedDuration::ZERO);
     if length > left {

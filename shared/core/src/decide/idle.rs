@@ -49,7 +49,8 @@ pub(super) fn take_in(draft: &mut Draft, activity: Activity, step: Option<IdleSt
             });
         }
         Some(IdleStep::CallOff) => {
-            if withdraw_warning(draft) {
+            let was_warned = withdraw_warning(draft);
+            if was_warned {
                 draft.log(Event::IdleWarningWithdrawn, None);
             }
         }

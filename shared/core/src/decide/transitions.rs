@@ -205,6 +205,7 @@ fn remind(draft: &mut Draft, at: Timestamp) {
         Status::Active => Event::EndsSoon {
             at,
             id: summary.id.clone(),
+            may_extend: summary.shortened_by.is_zero(),
         },
         _ => Event::StartsSoon { at },
     };

@@ -94,7 +94,15 @@ pub(super) fn event(event: &Event) -> Note {
             Code::StartsSoon,
             format!("It starts at about {}.", utc(*at)),
         ),
-        Event::EndsSoon { at, id } => Note::new(
+        Event::EndsSoon {
+            at,
+            may_extend: false,
+            ..
+        } => Note::new(
+            Code::EndsSoon,
+            format!("Its lease ends at {}. Save your work.", utc(*at)),
+        ),
+        Event::EndsSoon { at, id, .. } => Note::new(
             Code::EndsSoon,
             format!(
                 "Its lease ends at {}. Save your work, or run `berth extend {}`.",

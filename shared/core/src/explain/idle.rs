@@ -23,7 +23,8 @@ pub(super) fn warning(
                 " It has no disk, so its files would be lost."
             };
             format!(
-                "It ends at {} unless you use it or run `berth keep {id}`.{files}",
+                "It ends at {} unless you use it or run `berth keep {id}`. A command at a shell's \
+                 prompt counts as use.{files}",
                 utc(time)
             )
         }

@@ -143,7 +143,7 @@ fn change(error: &ChangeError) -> (Code, String) {
         ),
         ChangeError::KeepLimit { left, limit } => {
             let way_out = if left.as_mins() == 0 {
-                "None of that is left, but any use of the pod counts as activity.".to_owned()
+                "None of that is left, but a command typed in the pod counts as use.".to_owned()
             } else {
                 format!(
                     "Ask for {} or less.",

@@ -52,6 +52,7 @@ pub enum Event {
     EndsSoon {
         at: Timestamp,
         id: ReservationId,
+        may_extend: bool,
     },
     ChangeRefused(Refusal),
     Warned(Warning),

@@ -18,6 +18,7 @@ use crate::settings::{Idle, IdlePolicy, Settings};
 const MOST_CANDIDATES: usize = 50;
 /// Activity is stored once in this many samples, unless it has news.
 const SAMPLES_PER_WRITE: i32 = 5;
+const STORED_ACTIVITY_LASTS: SignedDuration = SignedDuration::from_mins(15);
 
 /// An active reservation, and its activity as it has just been read.
 #[derive(Clone, Copy)]
@@ -42,11 +43,27 @@ pub fn idle_changes(
     });
     let sampled: Vec<_> = sampled.filter(Sampled::is_current).collect();
 
+    // One that was not read in this tick is not changed, but others may be needed together with it.
+    let unread = pool
+        .reservations
+        .iter()
+        .filter(|summary| !activities.contains_key(&summary.id));
+    let unread = unread.filter_map(|summary| {
+        Some(Sampled {
+            summary,
+            activity: summary.activity?,
+        })
+    });
+    let unread: Vec<_> = unread
+        .filter(|one| one.is_current() && one.was_lately_idle(policy, now))
+        .collect();
+
     // Those that are warned already, and then the longest idle, are the first to go.
     let mut idle: Vec<_> = sampled
         .iter()
         .filter(|one| one.is_idle(policy, now))
         .collect();
+    idle.extend(&unread);
     idle.sort_by_key(|one| {
         Reverse((
             one.may_be_reclaimed(policy),
@@ -55,19 +72,29 @@ pub fn idle_changes(
         ))
     });
     idle.truncate(MOST_CANDIDATES);
-    let needed_among = |is_wanted: &dyn Fn(&Sampled) -> bool| {
+    let needed_among = |is_wanted: &dyn Fn(&Sampled) -> bool, due_at| {
         let wanted = idle.iter().rev().filter(|one| is_wanted(one));
         worth_reclaiming(
             &Vec::from_iter(wanted.map(|one| one.summary)),
+            due_at,
             pool,
             settings,
             now,
         )
     };
-    let mut due = needed_among(&|one| one.may_be_reclaimed(policy) && one.has_let_delay_pass());
-    let mut reclaimable = needed_among(&|one| one.may_be_reclaimed(policy));
-    let has_first_warning = idle.iter().any(|one| one.summary.idle_warning.is_none());
-    let mut in_the_way = needed_among(&|_| has_first_warning);
+    let is_due = |one: &Sampled| {
+        one.may_be_reclaimed(policy)
+            && one.has_let_delay_pass()
+            && activities.contains_key(&one.summary.id)
+    };
+    let mut due = needed_among(&is_due, now);
+    let deadlines = idle.iter().filter_map(|one| one.reclaim_at());
+    let first_deadline = deadlines.min().unwrap_or(now + policy.reclaim_delay);
+    let mut reclaimable = needed_among(&|one| one.may_be_reclaimed(policy), first_deadline);
+    let has_first_warning = sampled
+        .iter()
+        .any(|one| one.summary.idle_warning.is_none() && one.is_idle(policy, now));
+    let mut in_the_way = needed_among(&|_| has_first_warning, now);
 
     let changes = sampled.iter().filter_map(|one| {
         let id = &one.summary.id;
@@ -135,6 +162,14 @@ impl Sampled<'_> {
                 .is_none_or(|warning| activity.busy_until + limit <= warning.at)
             && summary.keep.is_none_or(|keep| keep.until <= now)
             && summary.job.as_ref().is_none_or(|job| job.stop.is_none())
+    }
+
+    /// The same by its stored activity, which is written only now and then.
+    fn was_lately_idle(&self, policy: &Idle, now: Timestamp) -> bool {
+        let read_at = self.activity.sampled_until;
+        now <= read_at + STORED_ACTIVITY_LASTS
+            && self.is_idle(policy, read_at)
+            && self.summary.keep.is_none_or(|keep| keep.until <= now)
     }
 
     /// A job has a time limit of its own, and nobody at its terminal to call a reclaim off.

@@ -43,6 +43,18 @@ pub struct Addressed {
     pub recipient: Option<String>,
     /// Its time for retries counts from here.
     pub queued_at: Timestamp,
+    /// Set once the destination has rejected it, so that it does not use up the time of newer ones.
+    pub retry_at: Option<Timestamp>,
+}
+
+impl Addressed {
+    /// After a rejection it waits for half as long as it has so far.
+    pub fn rejected(&self, now: Timestamp) -> Self {
+        Self {
+            retry_at: Some(now + now.duration_since(self.queued_at) / 2),
+            ..self.clone()
+        }
+    }
 }
 
 /// A destination's run of failures.
@@ -109,6 +121,7 @@ impl<'a> Destination<'a> {
             ) => None,
         };
         Some(Addressed {
+            retry_at: None,
             notification: notification.clone(),
             recipient: recipient.filter(|_| owner.wants(kind)),
             queued_at: now,

@@ -19,9 +19,11 @@ use crate::reservation::{Ending, State, Summary};
 use crate::settings::Settings;
 
 /// Those of the idle reservations that are needed to start somebody sooner, each with the users who
-/// would. Where either of two would do, the later in the list is chosen.
+/// would. Where either of two would do, the later in the list is chosen. `due_at` is the first time at
+/// which any of them could be ended, so a request that starts by then gains nothing.
 pub(crate) fn worth_reclaiming(
     idle: &[&Summary],
+    due_at: Timestamp,
     pool: &Pool,
     settings: &Settings,
     now: Timestamp,
@@ -41,7 +43,7 @@ pub(crate) fn worth_reclaiming(
     let margin = settings.timing.teardown_allowance.as_secs();
     let mut gains = starts(&plan(&trial, settings, now), now);
     gains.retain(|id, start| match present_starts.get(id) {
-        Some(present) => *start + margin < *present,
+        Some(present) => due_at.as_second().max(*start) + margin < *present,
         None => *start <= now.as_second(),
     });
     for summary in idle.iter().filter(|_| !gains.is_empty()) {

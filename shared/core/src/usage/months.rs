@@ -28,6 +28,7 @@ pub struct Month {
 pub struct SumKey {
     pub month: Month,
     pub owner: OwnerId,
+    pub user_id: String,
     pub team: Option<String>,
     pub gpu_type: String,
 }
@@ -35,7 +36,6 @@ pub struct SumKey {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MonthlySum {
     pub key: SumKey,
-    pub user_id: String,
     pub pool: PoolName,
     pub amounts: Amounts,
     /// The latest reservation that it counts. Any up to there is passed over, so none counts twice.
@@ -88,6 +88,7 @@ impl SumKey {
         held.into_iter().flat_map(Month::all_in).map(|month| Self {
             month,
             owner: summary.owner.clone(),
+            user_id: summary.user_id.clone(),
             team: teams::of_reservation(summary, settings).map(str::to_owned),
             gpu_type: summary.resources.kind.name.clone(),
         })
@@ -112,7 +113,6 @@ pub fn add_to_months(
         };
         let sum = sums.entry(key.clone()).or_insert_with(|| MonthlySum {
             key,
-            user_id: summary.user_id.clone(),
             pool: summary.resources.kind.pool.clone(),
             amounts: Amounts::default(),
             counted_until: None,

@@ -147,3 +147,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_lease_that_berth_ends_late_costs_no_more() {
+    let mut world = World::h100(1, PRICES);
+    let mut record = world.active(json!({"gpu_count": 8, "duration_hours": 1}));
+    world.now += minutes(60 * 60);
+    world.apply(&mut record, Change::Expire);
+    let amounts = Amounts::of(&record.summary, &ALWAYS, Some(&ALWAYS), world.now).unwrap();
+    assert_eq!([amounts.held.cost, amounts.metered.cost], [56.0; 2]);
+}

@@ -184,7 +184,11 @@ fn this_ticks_turn(pools: &[PoolRead], now: Timestamp) -> Vec<&Summary> {
     // Going by its start, a reservation keeps its turn while others come and go.
     let has_turn = |summary: &&Summary| {
         let start = summary.state.changed_at().as_microsecond();
-        (start + now.as_second() / 60) % turns == 0
+        // Several may be needed together, and each is reclaimed only on that tick's own reading.
+        let has_deadline = summary
+            .idle_warning
+            .is_some_and(|warning| warning.reclaim_at.is_some());
+        has_deadline || (start + now.as_second() / 60) % turns == 0
     };
     active.into_iter().filter(has_turn).collect()
 }

@@ -40,7 +40,11 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(), StoreError> {
         let store = &self.service.store;
-        let webhooks = store.webhooks().await?.value;
+        // An unreadable list of webhooks must not hold up the topic, which carries the idle warnings' email.
+        let (webhooks, was_read) = match store.webhooks().await {
+            Err(bad @ StoreError::BadItem(_)) => (Default::default(), Err(bad)),
+            read => (read?.value, Ok(())),
+        };
         let destinations =
             Destination::all(self.service.topic_in_use(settings).is_some(), &webhooks);
         let addressed = self.address_notifications(&destinations).await;
@@ -52,7 +56,7 @@ impl Engine {
         )
         .await;
         let mut outages = Outages::new();
-        let mut outcome = addressed;
+        let mut outcome = was_read.and(addressed);
         for (destination, (tally, drained)) in destinations.iter().zip(tallies) {
             let name = destination.name();
             outages.extend(
@@ -126,6 +130,7 @@ impl Engine {
         loop {
             let (copies, next) = store.queued_for(&name, after.as_deref(), PAGE_SIZE).await?;
             let mut done = Vec::new();
+            let mut put_off = Vec::new();
             for copy in &copies {
                 if copy.queued_at + settings.notifications.retry_for < self.service.now() {
                     tracing::error!(
@@ -137,12 +142,20 @@ impl Engine {
                     done.push(copy);
                 } else if !tally.is_resting
                     && Instant::now() < stop_at
-                    && tally.take_in(self.send(destination, copy).await)
+                    && copy.retry_at <= Some(self.service.now())
                 {
-                    done.push(copy);
+                    let result = self.send(destination, copy).await;
+                    match result {
+                        Ok(()) => done.push(copy),
+                        Err(SendError::Rejected(_)) => {
+                            put_off.push(copy.rejected(self.service.now()))
+                        }
+                        Err(_) => {}
+                    }
+                    tally.take_in(result);
                 }
             }
-            store.dequeue(&name, &done).await?;
+            store.update_queue(&name, &done, &put_off).await?;
             after = next.filter(|_| !tally.is_resting && Instant::now() < stop_at);
             if after.is_none() {
                 return Ok(());
@@ -177,17 +190,15 @@ impl Engine {
 }
 
 impl Tally {
-    /// Says whether the destination has taken the notification.
-    fn take_in(&mut self, result: Result<(), SendError>) -> bool {
+    fn take_in(&mut self, result: Result<(), SendError>) {
         let Err(error) = result else {
             self.sent += 1;
-            return true;
+            return;
         };
         self.is_resting = !matches!(error, SendError::Rejected(_));
         if self.sent == 0 || !matches!(error, SendError::Throttled) {
             self.error = Some(shortened(&printable(&with_causes(&error)), LONGEST_ERROR));
         }
-        false
     }
 }
 

@@ -49,7 +49,6 @@ shape! {
 shape! {
     struct StoredMonthlySum for MonthlySum {
         "of" => key: SumKey,
-        "user_id" => user_id: String,
         "pool" => pool: PoolName,
         "amounts" => amounts: Amounts,
         "counted_until" => counted_until: Option<LedgerPlace>,
@@ -60,6 +59,7 @@ shape! {
     struct StoredSumKey for SumKey {
         "month" => month: Month,
         "owner" => owner: OwnerId,
+        "user_id" => user_id: String,
         "team" => team: Option<String>,
         "gpu_type" => gpu_type: String,
     }

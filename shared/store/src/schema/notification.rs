@@ -18,6 +18,7 @@ shape! {
         "notification" => notification: Notification,
         "recipient" => recipient: Option<String>,
         "queued_at" => queued_at: Timestamp,
+        "retry_at" => retry_at: Option<Timestamp>,
     }
 }
 

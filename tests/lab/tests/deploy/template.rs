@@ -158,6 +158,8 @@ async fn no_action_is_a_wildcard_and_no_rule_reaches_into_pods() -> Result<()> {
     let template = std::fs::read_to_string(checkout::path("template.yaml"))?;
     assert!(template.contains(r#"{ Bool: { "lambda:InvokedViaFunctionUrl": "true" } }"#));
     let rbac = std::fs::read_to_string(checkout::path("infra/kubernetes/rbac.yaml"))?;
+    // Samples are read from the log. Nothing may run a command in a pod or reach its ports.
+    let rbac = rbac.replace("resources: [pods/log]\n    verbs: [get]\n", "");
     assert!(!rbac.contains('*') && !rbac.contains("pods/"));
     Ok(())
 }

@@ -71,6 +71,11 @@ async fn only_an_idle_reservation_that_somebody_waits_for_is_reclaimed() -> Resu
     ];
     try_join_all(holders.map(|(id, gpu_type)| reserve(&lab, id, gpu_type))).await?;
     let records = try_join_all(holders.map(|(id, _)| lab.wait_for(id, Status::Active))).await?;
+    // It waits in the same pool as `unwanted`, but for a time of its own, so a reclaim would not help it.
+    let later = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(20);
+    let request =
+        json!({"gpu_type": "l4", "not_before": later, "ssh_public_keys": [lab.key.public]});
+    lab.stack.send(request).await?;
     let [idle, trains, no_data, types, unwanted] = &records[..] else {
         unreachable!()
     };

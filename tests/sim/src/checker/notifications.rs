@@ -31,9 +31,7 @@ pub(super) struct Notifications {
 impl Checker {
     pub(super) fn owe_notifications(&mut self, before: Option<&Record>, after: &Record) {
         let summary = &after.summary;
-        if summary.job.as_ref().is_some_and(|job| job.task.is_some()) {
-            return;
-        }
+
         let was = before.map(|before| &before.summary);
         let is_new = |holds: fn(Status) -> bool| {
             holds(summary.status()) && !was.is_some_and(|was| holds(was.status()))
@@ -46,7 +44,8 @@ impl Checker {
                 Code::StartMoved => Some("start_moved"),
                 Code::Idle => Some("idle"),
                 Code::Shortened => Some("shortened"),
-                Code::MemberLost => Some("member_lost"),
+                // A job's try that ends for a loss has the same code, and its job tells of that end.
+                Code::MemberLost if summary.status() == Status::Active => Some("member_lost"),
                 Code::HostDegraded => Some("host_trouble"),
                 _ => None,
             });
@@ -62,6 +61,9 @@ impl Checker {
             } else {
                 "starts_soon"
             });
+        }
+        if summary.job.as_ref().is_some_and(|job| job.task.is_some()) {
+            events.retain(|event| *event == "shortened");
         }
         for event in events {
             *self

@@ -16,6 +16,7 @@ impl Checker {
             let end = summary.ended_at()?;
             let is_counted = (&summary.owner, &summary.resources.kind.name)
                 == (&sum.key.owner, &sum.key.gpu_type)
+                && summary.user_id == sum.key.user_id
                 && Some((end.as_microsecond(), &summary.id)) <= place;
             let held = end.duration_since(summary.started_at().filter(|_| is_counted)?);
             Some(

@@ -193,3 +193,21 @@ async fn each_start_and_each_end_gets_one_reminder_unless_it_was_near_from_the_f
         (&expected.map(String::from)[..4], expected.len())
     );
 }
+
+#[tokio::test]
+async fn a_rejected_notification_is_sent_again_less_and_less_often() {
+    let (fixture, receivers) = with_webhooks(&["picky"]).await;
+    fixture
+        .engine
+        .service
+        .send_test(&Caller::named("ada"))
+        .await
+        .unwrap();
+    let mut minutes_with_a_request = Vec::new();
+    for minute in 0..20 {
+        fixture.tick().await;
+        minutes_with_a_request.extend(receivers.requests.lock().unwrap().pop().map(|_| minute));
+        fixture.pass(1);
+    }
+    assert_eq!(minutes_with_a_request, [0, 1, 2, 3, 5, 8, 12, 18]);
+}

@@ -100,7 +100,7 @@ pub(in crate::server) async fn months(
 fn entry(sum: &MonthlySum) -> Entry<'_> {
     Entry {
         owner: &sum.key.owner,
-        user_id: &sum.user_id,
+        user_id: &sum.key.user_id,
         team: sum.key.team.as_deref(),
         gpu_type: &sum.key.gpu_type,
         pool: &sum.pool,

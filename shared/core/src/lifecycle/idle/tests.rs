@@ -133,8 +133,8 @@ fn a_reclaim_comes_after_a_warning_that_names_who_waits_and_a_delay() {
     assert_eq!(
         fleet.warning(),
         "Idle for 1h, with no GPU work, little CPU and no typing. It ends at 2027-01-04 10:30 UTC \
-         unless you use it or run `berth keep r1`. It has no disk, so its files would be lost. \
-         Waiting for its hosts: bob."
+         unless you use it or run `berth keep r1`. A command at a shell's prompt counts as use. It \
+         has no disk, so its files would be lost. Waiting for its hosts: bob."
     );
     assert_eq!(fleet.after(29), [""]);
     assert_eq!(fleet.after(1), ["reclaim"]);
@@ -299,4 +299,37 @@ fn a_lease_that_ends_within_the_delay_gets_no_deadline() {
     fleet.busy_until[0] += minutes(23 * 60 - 20);
     fleet.wait("bob", json!({"gpu_count": 8}));
     assert_eq!(fleet.after(24 * 60 - 20), ["warn"]);
+}
+
+#[test]
+fn a_very_short_keep_counts_for_the_whole_delay() {
+    let mut fleet = warned();
+    assert_eq!(fleet.keep(Some(1)), Ok(()));
+    assert_eq!(fleet.records[0].summary.keep.unwrap().total, minutes(30));
+}
+
+#[test]
+fn someone_who_starts_before_the_deadline_would_come_brings_none() {
+    for (other_hours, step) in [(1.25, "warn"), (3.0, "deadline")] {
+        let mut fleet = Fleet::new(2, RECLAIM, &[8]);
+        fleet
+            .world
+            .active(json!({"gpu_count": 8, "duration_hours": other_hours}));
+        fleet.wait("bob", json!({"gpu_count": 8}));
+        assert_eq!(fleet.after(60), [step]);
+    }
+}
+
+#[test]
+fn one_log_that_cannot_be_read_withdraws_no_deadline_of_its_neighbour_and_brings_no_reclaim() {
+    let mut fleet = Fleet::new(1, RECLAIM, &[4, 4]);
+    fleet.wait("bob", json!({"gpu_count": 8}));
+    assert_eq!(
+        [fleet.after(60), fleet.after(29)],
+        [["deadline"; 2], [""; 2]]
+    );
+    let unread = fleet.records.pop().unwrap();
+    assert_eq!(fleet.after(2), [""]);
+    fleet.records.push(unread);
+    assert_eq!(fleet.after(1), ["reclaim"; 2]);
 }
