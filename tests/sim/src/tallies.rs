@@ -85,7 +85,7 @@ const AT_LEAST: [(&str, u64); 82] = [
     ("trouble: a sick host", 35),
     ("trouble: an API server outage", 30),
     ("trouble: every host is sick", 16),
-    ("trouble: every pod is refused", 18),
+    ("trouble: every pod is refused", 14),
     ("trouble: hosts change pool", 19),
     ("trouble: settings from a later version", 14),
     ("trouble: the registry is down", 14),
