@@ -12,6 +12,7 @@ pub mod limits;
 pub mod list;
 pub mod notify;
 pub mod repair;
+pub mod replace;
 pub mod replay;
 pub mod reserve;
 pub mod run;

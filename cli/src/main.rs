@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod doctor;
 mod efa;
+mod fabric;
 mod files;
 mod interruptions;
 mod job;
@@ -27,8 +28,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, notify, repair,
-    replay, reserve, run, settings, shell, show, submit, timeline, usage, wait, watch, webhooks,
-    whoami,
+    replace, replay, reserve, run, settings, shell, show, submit, timeline, usage, wait, watch,
+    webhooks, whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -70,6 +71,7 @@ enum Command {
     Show(show::Arguments),
     Extend(changes::Extend),
     Keep(changes::Keep),
+    Replace(replace::Arguments),
     Share(changes::Share),
     Cancel(cancel::Arguments),
     Disk(disks::Arguments),
@@ -83,6 +85,7 @@ enum Command {
     SshConfig(shell::SshConfig),
     Plan(plan::Arguments),
     Efa(efa::Arguments),
+    Fabric(fabric::Arguments),
     Event(replay::Event),
     Replay(replay::Arguments),
     Hosts(hosts::Arguments),
@@ -131,6 +134,8 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Whoami(arguments) => whoami::run(arguments, &remote().await?).await,
         Command::SshConfig(arguments) => shell::ssh_config(arguments, &remote().await?).await,
         Command::Plan(arguments) => plan::run(&arguments),
+        Command::Fabric(arguments) => fabric::run(arguments, &remote().await?).await,
+        Command::Replace(arguments) => replace::run(arguments, &remote().await?).await,
         Command::Efa(arguments) => efa::run(&arguments),
         Command::Event(arguments) => replay::event(arguments, &remote().await?).await,
         Command::Replay(arguments) => replay::run(arguments, &remote().await?).await,

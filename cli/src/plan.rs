@@ -35,7 +35,7 @@ Example:
 
 Exit status: 0; 1 if a request was rejected; 2 if a file could not be read.")]
 pub struct Arguments {
-    /// What `kubectl get nodes,pods -A -o json` (or yaml) prints
+    /// What `kubectl get nodes,pods -A -o json` (or yaml) prints; with DRA, add resourceslices and resourceclaims
     #[arg(long, value_name = "FILE")]
     cluster: PathBuf,
     /// The operator's settings, in TOML

@@ -87,6 +87,12 @@ pub struct Wanted {
     /// A label that the host must have
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     node_label: Vec<(String, String)>,
+    /// Run only on hosts among these
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    host: Vec<String>,
+    /// With nearest, a group waits for the hosts that are nearest each other [default: soonest]
+    #[arg(long, value_name = "MODE", value_parser = ["soonest", "nearest"], ignore_case = true)]
+    placement: Option<String>,
     /// A .pub file whose keys may log in, in addition to your own
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
@@ -169,6 +175,8 @@ impl Wanted {
             image: self.image,
             env: self.env.into_iter().collect(),
             node_labels,
+            host_names: self.host,
+            placement: self.placement,
             disk_name: self.disk,
             team: self.team,
             start_at: self.at,

@@ -20,7 +20,9 @@ struct Role {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Rule {
+    api_groups: [String; 1],
     resources: Vec<String>,
     verbs: Vec<String>,
 }
@@ -53,13 +55,20 @@ pub async fn rbac(client: &kube::Client, installation: &Installation, group: &st
     for document in berth_input::documents(RBAC)? {
         let Role { kind, rules } = serde_json::from_str(&document.json)?;
         let namespace = (kind == "Role").then_some(&installation.namespace);
-        for Rule { resources, verbs } in &rules {
+        for Rule {
+            api_groups: [api_group],
+            resources,
+            verbs,
+        } in &rules
+        {
             for (resource, verb) in resources
                 .iter()
                 .flat_map(|one| verbs.iter().map(move |verb| (one, verb)))
             {
                 let (kind, part) = resource.split_once('/').unwrap_or((resource, ""));
-                let attributes = json!({"namespace": namespace, "resource": kind, "subresource": part, "verb": verb});
+                let attributes = json!({
+                    "namespace": namespace, "group": api_group, "resource": kind, "subresource": part, "verb": verb,
+                });
                 if !allows(client, review.clone(), attributes).await? {
                     missing.push(format!(
                         "{verb} {resource}{}",

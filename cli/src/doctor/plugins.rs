@@ -31,15 +31,12 @@ pub fn faults(fleet: &Fleet, daemons: &[Value]) -> Vec<String> {
             .iter()
             .flat_map(images)
             .any(|image| image.contains("dranet"));
-        let cause = if has_dra {
-            " The DRA driver dranet does, which berth cannot use; the two must not share a node."
-        } else {
-            ""
-        };
-        faults.push(format!(
-            "No DaemonSet runs {EFA_PLUGIN}.{cause} Install it, with \
-             infra/examples/efa-plugin-values.yaml."
-        ));
+        faults.push(if has_dra {
+            "The DRA driver dranet is installed, but some nodes have no EFA devices in a \
+             ResourceSlice. Check that it runs on them, and do not add the device plugin beside it.".to_owned()
+} else {
+format!("No DaemonSet runs {EFA_PLUGIN}. Install it, with infra/examples/efa-plugin-values.yaml.")
+});
     }
     for host in without_efa {
         let obstacles: Option<Vec<_>> = plugins
@@ -74,8 +71,8 @@ fn lacks_gpus(host: &Host, row: &InstanceType) -> Option<String> {
     };
     (row.gpus > 0 && !has_gpus(host)).then(|| {
         format!(
-            "{} advertises no GPUs. Install NVIDIA's device plugin, and let it tolerate the \
-             node's taints.{driver}",
+            "{} advertises no GPUs. Install either NVIDIA's device plugin or its DRA driver, and \
+             let it tolerate the node's taints.{driver}",
             host.name
         )
     })

@@ -32,6 +32,8 @@ pub struct Follower<'a> {
     try_number: u32,
     has_announced_start: bool,
     told_obstacle: Option<Note>,
+    /// The same, but it stays once the obstacle has gone.
+    last_obstacle: Option<Note>,
 }
 
 impl<'a> Follower<'a> {
@@ -45,6 +47,7 @@ impl<'a> Follower<'a> {
             try_number,
             has_announced_start: false,
             told_obstacle: None,
+            last_obstacle: None,
         }
     }
 
@@ -89,6 +92,7 @@ impl<'a> Follower<'a> {
                 .iter()
                 .for_each(|obstacle| tell(&obstacle.message));
             self.told_obstacle.clone_from(&job.obstacle);
+            self.last_obstacle = job.obstacle.clone().or(self.last_obstacle.take());
         }
         if job.array.is_some() && task.is_none() {
             return Ok(false);
@@ -114,6 +118,13 @@ impl<'a> Follower<'a> {
         }
         if one.state.is_ended() {
             self.logs.iter_mut().for_each(Logs::finish_try);
+            if let Some(warning) = one
+                .warning
+                .as_ref()
+                .filter(|_| one.warning != self.last_obstacle)
+            {
+                tell(&warning.message);
+            }
             self.try_number = one.number + 1;
             self.has_announced_start = false;
             if !one.is_final {

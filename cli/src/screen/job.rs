@@ -172,6 +172,8 @@ pub fn card(job: &Job, tries: &[Try], task: Option<u32>) -> String {
             .iter()
             .map(|note| ("now", note.message.clone())),
     );
+    let warning = tries.iter().rev().find_map(|one| one.warning.as_ref());
+    lines.extend(warning.map(|note| ("warning", note.message.clone())));
     lines.extend(
         try_lines(job, tries, task)
             .into_iter()

@@ -124,7 +124,7 @@ pub struct Job {
     pub exit_status: Option<u8>,
     /// Why it ended as it did.
     pub reason: Option<Note>,
-    /// What holds it up now, apart from the queue: another job, a limit or a failing upload.
+    /// What holds it up now, apart from the queue: another job, a limit, a failing upload or NCCL on TCP.
     pub obstacle: Option<Note>,
     /// It has been cancelled, and is still storing its results.
     pub is_stopping: bool,
@@ -175,6 +175,8 @@ pub struct Try {
     pub is_final: bool,
     pub exit_status: Option<u8>,
     pub reason: Option<Note>,
+    /// Once it has ended: that its output showed NCCL falling back to TCP.
+    pub warning: Option<Note>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
 }
@@ -312,6 +314,7 @@ impl From<&job::Try> for Try {
             is_final: one.is_final,
             exit_status: one.exit_status,
             reason: one.reason.as_ref().map(Note::from),
+            warning: one.warning.as_ref().map(Note::from),
             started_at: one.started_at,
             ended_at: one.ended_at,
         }

@@ -44,6 +44,12 @@ pub struct NewReservation {
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub node_labels: BTreeMap<String, String>,
+    /// If there are any, it runs only on hosts among these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_names: Vec<String>,
+    /// `soonest`, or `nearest` for a group that waits for the hosts that are nearest each other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<String>,
     /// One of the caller's disks, for /home/dev on node 0. It is created if it is new.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_name: Option<String>,
@@ -167,6 +173,12 @@ pub struct Reservation {
     pub task: Option<u32>,
     /// In rank order, while it holds them.
     pub hosts: Vec<Placement>,
+    /// The ranks that an `active` group has lost.
+    #[serde(default)]
+    pub lost_nodes: Vec<u32>,
+    /// Those of them whose replacement is starting.
+    #[serde(default)]
+    pub replacing_nodes: Vec<u32>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
@@ -325,6 +337,7 @@ impl From<reservation::Status> for Status {
 impl Reservation {
     /// What anyone may see.
     pub fn summary(summary: &Summary, waiting: Option<&pool::Waiting>, caller: &Caller) -> Self {
+        let allocation = summary.state.allocation_in_use();
         Self {
             reservation_id: summary.id.to_string(),
             name: summary.name.clone(),
@@ -345,6 +358,16 @@ impl Reservation {
             job_id: summary.job.as_ref().map(|job| job.job.to_string()),
             task: summary.job.as_ref().and_then(|job| job.task),
             hosts: summary.seats().iter().map(Placement::from).collect(),
+            lost_nodes: allocation
+                .iter()
+                .flat_map(|held| &held.lost)
+                .copied()
+                .collect(),
+            replacing_nodes: allocation
+                .iter()
+                .flat_map(|held| held.replacements.keys())
+                .copied()
+                .collect(),
             created_at: summary.created_at,
             started_at: summary.started_at(),
             expires_at: summary.expires_at(),

@@ -55,6 +55,7 @@ pub fn router(service: ReservationService) -> Router {
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))
         .routes(routes!(changes::promote))
+        .routes(routes!(changes::replace))
         .routes(routes!(changes::keep))
         .routes(routes!(changes::shorten))
         .routes(routes!(jobs::submit, jobs::list))

@@ -16,6 +16,8 @@ POLL_SECONDS = 0.2
 # sysexits.h has these two.
 FOLDER_LOST = 66
 TRY_AGAIN = 75
+# Not a failure: a container can tell berth something only by ending, and the kubelet starts it again.
+FALLBACK_FOUND = 76
 
 
 def lines(name: str) -> list[str]:

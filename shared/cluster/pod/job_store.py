@@ -19,6 +19,7 @@ from job_results import Result
 LARGEST_LOG_CHUNK = 8 << 20
 LONGEST_LOG_PAUSE_SECONDS = 30
 LARGEST_RESULTS = 1 << 40
+LONGEST_MARKER = 100
 # After the pod's deletion and the grace period, for a job.sh that may have died.
 LAST_WAIT_SECONDS = 10
 
@@ -36,7 +37,9 @@ class Logs:
 
     def __init__(self) -> None:
         self.file = job_pod.JOB / "log-progress"
-        fresh: dict[str, Any] = {"chunks": 0, "sent": {"stdout": 0, "stderr": 0}, "pending": None}
+        fresh: dict[str, Any] = {"chunks": 0, "sent": {"stdout": 0, "stderr": 0}, "pending": None, "markers": []}
+        # NCCL's words for a fallback to sockets, and then for its causes. A job that cannot fall back has none.
+        self.markers = job_pod.lines("job_markers")
         self.progress = json.loads(self.file.read_bytes()) if self.file.exists() else fresh
 
     def upload_new(self) -> None:
@@ -52,11 +55,31 @@ class Logs:
     def upload_pending(self) -> None:
         stream, length = self.progress["pending"]
         with (job_pod.JOB / stream).open("rb") as log:
-            log.seek(self.progress["sent"][stream])
-            job_bucket.upload(f"{job_pod.node_prefix()}logs/{self.progress['chunks']:08}.{stream}", log.read(length))
+            # A marker may have begun in the last chunk.
+            overlap = min(self.progress["sent"][stream], LONGEST_MARKER)
+            log.seek(self.progress["sent"][stream] - overlap)
+            output = log.read(overlap + length)
+        self.find_markers(output)
+        chunk = output[overlap:]
+        job_bucket.upload(f"{job_pod.node_prefix()}logs/{self.progress['chunks']:08}.{stream}", chunk)
         self.progress["chunks"] += 1
         self.progress["sent"][stream] += length
         self.progress["pending"] = None
+
+    def find_markers(self, output: bytes) -> None:
+        found = self.progress["markers"]
+        found.extend(marker for marker in self.markers if marker not in found and marker.encode() in output)
+
+    def found_markers(self) -> str:
+        return "\n".join(self.progress["markers"])
+
+    def tell_of_fallback(self) -> None:
+        """Once, so that the owner of a long job need not wait for its end."""
+        told = job_pod.JOB / "fallback-told"
+        if self.markers and self.markers[0] in self.progress["markers"] and not told.exists():
+            self.save()
+            told.touch()
+            job_pod.end(job_pod.FALLBACK_FOUND, self.found_markers())
 
     def save(self) -> None:
         draft = self.file.with_suffix(".new")
@@ -135,6 +158,10 @@ def follow_command(logs: Logs) -> None:
             # The output is safe in its files, and the last upload reports a fault that lasts.
             with contextlib.suppress(job_bucket.BucketError):
                 logs.upload_new()
+            # A helper that ends while its pod is being deleted is not started again.
+            if give_up_at == float("inf"):
+                with contextlib.suppress(OSError):
+                    logs.tell_of_fallback()
             # A young job is being watched. An old one should not leave a million objects.
             age = time.monotonic() - began
             next_upload = time.monotonic() + min(max(age / 100, 0.5), LONGEST_LOG_PAUSE_SECONDS)
@@ -152,7 +179,8 @@ def main() -> None:
     except (job_bucket.BucketError, ResultsError, OSError) as error:
         job_pod.end(job_pod.TRY_AGAIN, str(error))
     # If the setup failed, the command had no chance to write anything.
-    job_pod.report(status=job_pod.exit_status(), unmatched=unmatched if job_pod.has("task/began") else [])
+    unmatched = unmatched if job_pod.has("task/began") else []
+    job_pod.report(status=job_pod.exit_status(), unmatched=unmatched, markers=logs.found_markers())
 
 
 if __name__ == "__main__":

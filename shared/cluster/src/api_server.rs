@@ -1,5 +1,7 @@
 //! The [`Cluster`] implementation that calls a Kubernetes API server.
 
+mod dra;
+
 use std::pin::pin;
 use std::time::Duration;
 
@@ -62,13 +64,15 @@ impl ApiServer {
     }
 
     fn collection(&self, kind: ObjectKind) -> Request {
-        let plural = match kind {
-            ObjectKind::Secret => "secrets",
-            ObjectKind::Service => "services",
-            ObjectKind::Pod => "pods",
+        let (api, plural) = match kind {
+            ObjectKind::Secret => ("api/v1", "secrets"),
+            ObjectKind::Service => ("api/v1", "services"),
+            ObjectKind::Pod => ("api/v1", "pods"),
+            ObjectKind::ResourceClaim => ("apis/resource.k8s.io/v1", "resourceclaims"),
+            ObjectKind::ComputeDomain => ("apis/resource.nvidia.com/v1beta1", "computedomains"),
         };
         Request::new(format!(
-            "/api/v1/namespaces/{}/{plural}",
+            "/{api}/namespaces/{}/{plural}",
             self.installation.namespace
         ))
     }
@@ -82,6 +86,15 @@ impl ApiServer {
 
     fn installation_selector(&self) -> String {
         format!("{}={}", labels::INSTALLATION, self.installation.name)
+    }
+
+    /// Selects the objects of one reservation, or of all.
+    fn objects_of(&self, reservation: Option<&ReservationId>) -> ListParams {
+        let mut selector = self.installation_selector();
+        if let Some(id) = reservation {
+            selector += &format!(",{}={id}", labels::RESERVATION);
+        }
+        ListParams::default().labels(&selector)
     }
 
     /// Selects this installation's objects whose `label` names one of the pools.
@@ -119,19 +132,29 @@ impl ApiServer {
         &self,
         page: impl Fn(&ListParams) -> Call,
         selection: ListParams,
-        mut take: impl FnMut(T),
+        take: impl FnMut(T),
     ) -> Result<String, ClusterError> {
+        let version = self.list_unless(page, selection, &[], take).await?;
+        version.ok_or_else(|| ClusterError::unavailable("empty response to a list request"))
+    }
+
+    /// The same, but the `expected` status codes return `None`.
+    async fn list_unless<T: DeserializeOwned>(
+        &self,
+        page: impl Fn(&ListParams) -> Call,
+        selection: ListParams,
+        expected: &[u16],
+        mut take: impl FnMut(T),
+    ) -> Result<Option<String>, ClusterError> {
         let mut selection = selection.limit(PAGE_SIZE);
         loop {
-            let list: Option<List<T>> = self.call(page(&selection), &[]).await?;
+            let list: Option<List<T>> = self.call(page(&selection), expected).await?;
             let Some(List { metadata, items }) = list else {
-                return Err(ClusterError::unavailable(
-                    "empty response to a list request",
-                ));
+                return Ok(None);
             };
             items.into_iter().flatten().for_each(&mut take);
             if metadata.next_page.is_empty() {
-                return Ok(metadata.resource_version);
+                return Ok(Some(metadata.resource_version));
             }
             selection.continue_token = Some(metadata.next_page);
         }
@@ -302,8 +325,10 @@ impl Cluster for ApiServer {
         })
         .await?;
         let usage = self.foreign_usage(UNFINISHED).await?;
+        let dra = self.dra_devices(None).await?;
         for host in &mut hosts {
             usage.charge(host);
+            dra.add_to(host);
         }
         Ok(hosts)
     }
@@ -323,6 +348,20 @@ impl Cluster for ApiServer {
             .await?;
         usage.charge(&mut host);
         Ok(Some(host))
+    }
+
+    async fn add_dra_devices(&self, hosts: &mut [&mut Host]) -> Result<(), ClusterError> {
+        let names: Vec<_> = hosts.iter().map(|host| &host.name).collect();
+        let dra = self.dra_devices(Some(&names)).await?;
+        hosts.iter_mut().for_each(|host| dra.add_to(host));
+        Ok(())
+    }
+
+    async fn claims(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError> {
+        self.own_claims(reservation).await
     }
 
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {
@@ -445,11 +484,7 @@ impl Cluster for ApiServer {
         &self,
         reservation: Option<&ReservationId>,
     ) -> Result<Vec<Object>, ClusterError> {
-        let mut selector = self.installation_selector();
-        if let Some(id) = reservation {
-            selector += &format!(",{}={id}", labels::RESERVATION);
-        }
-        let selection = ListParams::default().labels(&selector);
+        let selection = self.objects_of(reservation);
         let mut found = Vec::new();
         let secrets = |page: &ListParams| self.collection(ObjectKind::Secret).list_metadata(page);
         self.list(secrets, selection.clone(), |item| {

@@ -1,5 +1,6 @@
 //! Converts nodes, and the pods on them, to hosts.
 
+mod dra;
 mod foreign;
 
 use std::collections::BTreeSet;
@@ -9,6 +10,7 @@ use berth_core::fleet::host::{self, Allocatable, Condition, Devices, EndDate, Ho
 use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::dra::{DraDevices, GPU_DRIVER};
 pub(crate) use self::foreign::Usage;
 use crate::manifests::{DISK, EFA, HUGEPAGES};
 use crate::wire::{self, Node};
@@ -153,14 +155,16 @@ fn condition(
     }
 }
 
-/// A Node or Pod that does not parse, with the path of the invalid field.
+/// An object that does not parse, with the path of the invalid field.
 pub type ParseError = serde_path_to_error::Error<serde_json::Error>;
 
-/// Builds hosts from the JSON of Nodes and Pods, added in any order. Every pod counts as foreign.
+/// Builds hosts from the JSON of Kubernetes objects, added in any order. Every pod and claim counts
+/// as foreign.
 #[derive(Default)]
 pub struct HostCollector {
     hosts: Vec<Host>,
     usage: Usage,
+    dra: DraDevices,
 }
 
 impl HostCollector {
@@ -176,10 +180,23 @@ impl HostCollector {
         Ok(())
     }
 
+    /// Adds one ResourceSlice.
+    pub fn add_slice(&mut self, json: &str) -> Result<(), ParseError> {
+        self.dra.add_slice(parse(json)?);
+        Ok(())
+    }
+
+    /// Adds one ResourceClaim.
+    pub fn add_claim(&mut self, json: &str) -> Result<(), ParseError> {
+        self.dra.add_claim(parse(json)?);
+        Ok(())
+    }
+
     /// Returns the hosts, each charged with the requests of its pods.
     pub fn into_hosts(mut self) -> Vec<Host> {
         for host in &mut self.hosts {
             self.usage.charge(host);
+            self.dra.add_to(host);
         }
         self.hosts
     }

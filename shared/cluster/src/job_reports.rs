@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use berth_core::efa::nccl;
 use berth_core::job::StoredResults;
 use berth_core::lifecycle::{CommandEnd, JobView, TransferError};
 use berth_core::text::shortened;
@@ -16,6 +17,8 @@ use crate::wire::{Cause, Pod};
 
 /// `EX_NOINPUT`.
 const FOLDER_LOST_EXIT: i32 = 66;
+/// `job-store` has found a fallback in the output, and goes on once it is started again.
+const FALLBACK_EXIT: i32 = 76;
 const LONGEST_ERROR: usize = 400;
 
 #[derive(Deserialize)]
@@ -29,6 +32,9 @@ struct WatchReport {
 struct StoreReport {
     status: Option<u8>,
     unmatched: BTreeSet<u8>,
+    /// Those of NCCL's markers that the output has. An older helper does not look.
+    #[serde(default)]
+    markers: String,
 }
 
 pub(crate) fn view(pod: &Pod) -> JobView {
@@ -47,10 +53,23 @@ pub(crate) fn view(pod: &Pod) -> JobView {
             })
         },
     );
-    let stored = report(store).map(|StoreReport { status, unmatched }| StoredResults {
-        exit_status: status,
-        unmatched: unmatched.into_iter().map(u32::from).collect(),
-    });
+    let store_report: Option<StoreReport> = report(store);
+    let early_markers = store
+        .filter(|exit| exit.exit_code == FALLBACK_EXIT)
+        .map(|exit| &exit.message);
+    let markers = store_report
+        .as_ref()
+        .map(|report| &report.markers)
+        .or(early_markers);
+    let fallback = markers.and_then(|markers| nccl::fallback(markers));
+    let stored = store_report.map(
+        |StoreReport {
+             status, unmatched, ..
+         }| StoredResults {
+            exit_status: status,
+            unmatched: unmatched.into_iter().map(u32::from).collect(),
+        },
+    );
     let upload_error = failure(store).map(|exit| TransferError::Upload(describe(exit)));
     let error = upload_error.or_else(|| {
         failure(watch).map(|exit| match exit.exit_code {
@@ -58,7 +77,12 @@ pub(crate) fn view(pod: &Pod) -> JobView {
             _ => TransferError::Unreachable(describe(exit)),
         })
     });
-    JobView { end, stored, error }
+    JobView {
+        end,
+        stored,
+        error,
+        fallback,
+    }
 }
 
 fn report<T: DeserializeOwned>(exit: Option<&Cause>) -> Option<T> {
@@ -66,7 +90,7 @@ fn report<T: DeserializeOwned>(exit: Option<&Cause>) -> Option<T> {
 }
 
 fn failure(exit: Option<&Cause>) -> Option<&Cause> {
-    exit.filter(|exit| exit.exit_code != 0)
+    exit.filter(|exit| ![0, FALLBACK_EXIT].contains(&exit.exit_code))
 }
 
 fn describe(exit: &Cause) -> String {

@@ -6,6 +6,8 @@ pub const POOL: &str = "berth.dev/pool";
 pub const RESERVATION: &str = "berth.dev/reservation";
 pub const ATTEMPT: &str = "berth.dev/attempt";
 pub const RANK: &str = "berth.dev/rank";
+/// On the objects of a member that replaces a lost one.
+pub const GENERATION: &str = "berth.dev/generation";
 /// Replaces `POOL` on placeholder pods and keep-off markers.
 pub const PLACEHOLDER: &str = "berth.dev/placeholder";
 /// Marks a pod that keeps placeholders off its host.
@@ -35,6 +37,7 @@ pub const FENCE: &str = "berth.dev/fence";
 
 // Init containers, whose termination messages are their reports.
 pub const EFA_CHECK: &str = "efa-check";
+pub const LINK_CHECK: &str = "link-check";
 pub const IMAGE_CHECK: &str = "image-check";
 
 pub const SHELL: &str = "shell";

@@ -46,6 +46,8 @@ pub enum ObjectKind {
     Secret,
     Service,
     Pod,
+    ResourceClaim,
+    ComputeDomain,
 }
 
 /// An object that berth created. The UID distinguishes it from a later object with the same name.
@@ -57,6 +59,8 @@ pub struct Object {
     pub reservation: ReservationId,
     pub attempt: u32,
     pub rank: Option<u32>,
+    /// That of the member's seat.
+    pub generation: u32,
     /// On a Secret: the public host key.
     pub host_key: Option<String>,
     /// On a Service: the NodePort that Kubernetes assigned.
@@ -128,8 +132,11 @@ pub trait Cluster: Send + Sync {
     /// Lists the nodes that have an instance type label.
     async fn hosts(&self) -> Result<Vec<Host>, ClusterError>;
 
-    /// Reads one node. Returns `None` if the node is not found.
+    /// Reads one node, without its DRA devices. Returns `None` if the node is not found.
     async fn host(&self, name: &HostName) -> Result<Option<Host>, ClusterError>;
+
+    /// Adds their DRA devices to nodes that [`Self::host`] has read.
+    async fn add_dra_devices(&self, hosts: &mut [&mut Host]) -> Result<(), ClusterError>;
 
     /// Creates the object, or returns the existing object with that name.
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError>;
@@ -164,6 +171,13 @@ pub trait Cluster: Send + Sync {
 
     /// Lists the Secrets and Services of one reservation, or of all reservations.
     async fn secrets_and_services(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError>;
+
+    /// Lists the ResourceClaims and ComputeDomains of one reservation, or of all reservations. A
+    /// cluster without those APIs has none.
+    async fn claims(
         &self,
         reservation: Option<&ReservationId>,
     ) -> Result<Vec<Object>, ClusterError>;

@@ -1,5 +1,6 @@
-//! Builds the Secret, Services and pods of one attempt. They depend only on the record.
+//! Builds the Secret, Services, claims and pods of one attempt. They depend only on the record.
 
+mod claims;
 mod environment;
 mod job;
 mod placeholder;
@@ -53,6 +54,9 @@ pub enum Body {
     Secret(Box<Secret>),
     Service(Box<Service>),
     Pod(Box<Pod>),
+    /// With its spec as JSON. The Kubernetes types are those of a version before DRA's.
+    ResourceClaim(Box<ObjectMeta>, Value),
+    ComputeDomain(Box<ObjectMeta>, Value),
 }
 
 impl Body {
@@ -61,6 +65,7 @@ impl Body {
             Self::Secret(secret) => &secret.metadata,
             Self::Service(service) => &service.metadata,
             Self::Pod(pod) => &pod.metadata,
+            Self::ResourceClaim(metadata, _) | Self::ComputeDomain(metadata, _) => metadata,
         }
     }
 }
@@ -86,6 +91,8 @@ impl Manifest {
             Body::Secret(_) => ObjectKind::Secret,
             Body::Service(_) => ObjectKind::Service,
             Body::Pod(_) => ObjectKind::Pod,
+            Body::ResourceClaim(..) => ObjectKind::ResourceClaim,
+            Body::ComputeDomain(..) => ObjectKind::ComputeDomain,
         }
     }
 
@@ -95,12 +102,22 @@ impl Manifest {
         labels.get(name).map(String::as_str)
     }
 
+    /// The member that the object belongs to.
+    pub fn rank(&self) -> Option<u32> {
+        self.label(labels::RANK)?.parse().ok()
+    }
+
     /// The object as it is sent to the API server.
     pub fn to_json(&self) -> Value {
+        let untyped = |api_version, metadata, spec| json!({"apiVersion": api_version, "kind": self.kind().to_string(), "metadata": metadata, "spec": spec});
         match &self.body {
             Body::Secret(secret) => json!(secret),
             Body::Service(service) => json!(service),
             Body::Pod(pod) => json!(pod),
+            Body::ResourceClaim(metadata, spec) => untyped("resource.k8s.io/v1", metadata, spec),
+            Body::ComputeDomain(metadata, spec) => {
+                untyped("resource.nvidia.com/v1beta1", metadata, spec)
+            }
         }
     }
 
@@ -108,7 +125,7 @@ impl Manifest {
     pub fn pod_spec_mut(&mut self) -> Option<&mut PodSpec> {
         match &mut self.body {
             Body::Pod(pod) => pod.spec.as_mut(),
-            Body::Secret(_) | Body::Service(_) => None,
+            _ => None,
         }
     }
 
@@ -151,10 +168,25 @@ pub fn build(record: &Record, installation: &Installation, keys: &SshKeys) -> Ve
     };
     let mut manifests = vec![secret::build(&attempt, keys)];
     manifests.extend(service::build_all(&attempt));
+    manifests.extend(claims::compute_domain(&attempt));
     for (rank, seat) in attempt.allocation.seats.iter().enumerate() {
-        manifests.push(pod::build(&attempt, rank, seat));
+        manifests.extend(attempt.member(rank, seat));
     }
     manifests
+}
+
+/// The objects of the members that are being replaced. They share the group's Secret, and so its
+/// host key, and its Services.
+pub fn replacements(record: &Record, installation: &Installation) -> Vec<Manifest> {
+    let Some(attempt) = Attempt::of(record, installation) else {
+        return Vec::new();
+    };
+    let seats = attempt.allocation.seats.iter().zip(0..);
+    let awaited =
+        seats.filter(|(seat, rank)| record.summary.awaits_replacement(*rank, seat.generation));
+    awaited
+        .flat_map(|(seat, rank)| attempt.member(rank as usize, seat))
+        .collect()
 }
 
 /// The name of the reservations' PriorityClass in infra/kubernetes.
@@ -342,6 +374,31 @@ impl<'a> Attempt<'a> {
 
     fn is_group(&self) -> bool {
         self.allocation.seats.len() > 1
+    }
+
+    fn is_efa_group(&self) -> bool {
+        self.is_group() && self.allocation.seats.iter().all(|seat| seat.efa.is_some())
+    }
+
+    /// One member's claim, if it has one, and its pod.
+    fn member(&self, rank: usize, seat: &Seat) -> Vec<Manifest> {
+        let claim = claims::resource_claim(self, rank, seat);
+        claim
+            .into_iter()
+            .chain([pod::build(self, rank, seat)])
+            .collect()
+    }
+
+    /// The metadata of an object that a replacement does not share with the member before it.
+    fn member_metadata(&self, rank: usize, seat: &Seat, annotations: StringMap) -> ObjectMeta {
+        let mut metadata = self.metadata(Some(rank), annotations);
+        if seat.generation > 0 {
+            metadata
+                .labels
+                .get_or_insert_default()
+                .insert(labels::GENERATION.into(), seat.generation.to_string());
+        }
+        metadata
     }
 
     fn image(&self) -> &str {

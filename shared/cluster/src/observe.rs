@@ -25,6 +25,7 @@ pub(crate) fn object(
         reservation: metadata.labels.get(labels::RESERVATION)?.as_str().into(),
         attempt: number(labels::ATTEMPT)?,
         rank: number(labels::RANK),
+        generation: number(labels::GENERATION).unwrap_or_default(),
         host_key: metadata.annotations.get(labels::HOST_KEY).cloned(),
         node_port,
         grant_expires_at: metadata
@@ -47,9 +48,11 @@ pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
     let image_check = init_container(pod, labels::IMAGE_CHECK).or(efa_check);
     let view = PodView {
         rank: object.rank?,
+        generation: object.generation,
         state: state(pod),
         is_check_failing: first_failure(&pod.status).is_some_and(|(container, _)| {
-            container.name == labels::EFA_CHECK || is_job_helper(container)
+            [labels::EFA_CHECK, labels::LINK_CHECK].contains(&container.name.as_str())
+                || is_job_helper(container)
         }),
         stop_by: pod.metadata.deletion_timestamp,
         restarts: shell.map_or(0, |shell| shell.restart_count),
@@ -57,6 +60,7 @@ pub(crate) fn pod(pod: &Pod) -> Option<SeenPod> {
         shell_revision: revision.unwrap_or_default(),
         efa_report: efa_check.and_then(check_report),
         image_report: image_check.and_then(check_report),
+        link_report: init_container(pod, labels::LINK_CHECK).and_then(check_report),
         job: job_reports::view(pod),
     };
     Some(SeenPod { object, view })

@@ -100,6 +100,22 @@ partial! {
     Term { match_expressions: Vec<Requirement> }
     Requirement { key: String, operator: String, values: Vec<String> }
 
+    ResourceSlice { spec: SliceSpec }
+    SliceSpec { driver: String, node_name: String, pool: DevicePool, devices: Vec<Device> }
+    DevicePool { name: String, generation: i64 }
+    Device {
+        name: String,
+        attributes: BTreeMap<String, Attribute>,
+        taints: Vec<Taint>,
+        consumes_counters: Vec<serde::de::IgnoredAny>,
+    }
+    Attribute { string: String }
+    ResourceClaim { status: ClaimStatus }
+    ClaimStatus { allocation: ClaimAllocation }
+    ClaimAllocation { devices: AllocatedDevices }
+    AllocatedDevices { results: Vec<AllocatedDevice> }
+    AllocatedDevice { driver: String, pool: String, device: String, admin_access: bool }
+
     AnyObject { metadata: Metadata, spec: ServiceSpec }
     ServiceSpec { ports: Vec<Port> }
 }

@@ -348,11 +348,50 @@ fn an_image_without_the_efa_software_or_with_little_locked_memory_is_warned_of()
         advice(false).contains("tell the operator")
             && !advice(false).contains("use the default image")
     );
-    let pod = pod.with("opt/amazon/ofi-nccl/lib/x86_64-linux-gnu/libnccl-net-ofi.so");
+    let pod = pod.with("opt/amazon/ofi-nccl/lib/x86_64-linux-gnu/libnccl-net.so");
     assert!(!codes(&pod.run("image", 1, "")).contains(&Code::ImageLacksEfa));
     assert_eq!(
         codes("berth-efa 1\nmemlock 8192\nend\n"),
         [Code::LowMemlock]
     );
     assert_eq!(codes("berth-efa 1\nmemlock unlimited\nend\n"), []);
+}
+
+#[test]
+fn a_plugin_that_nccl_would_not_load_is_named_with_its_setting() {
+    let advice = |pod: &Pod, setting: &str| {
+        fs::create_dir_all(pod.0.path().join("etc")).unwrap();
+        fs::write(
+            pod.0.path().join("etc/nccl.conf"),
+            format!("NCCL_NET_PLUGIN={setting}\n"),
+        )
+        .unwrap();
+        let report = pod.run("image", 1, "");
+        let mut found = warnings(None, Some(&report), true)
+            .into_iter()
+            .map(|warning| warning.to_string());
+        found.find_map(|message| Some(message.split_once("Set NCCL_NET_PLUGIN=")?.1.to_owned()))
+    };
+    // As in NGC's images, where the plain name is that of NVIDIA's plugin for InfiniBand.
+    let pod = Pod::new(0, 0)
+        .with("opt/hpcx/sharp/lib/libnccl-net.so")
+        .with("opt/amazon/ofi/lib/libnccl-net-aws-ofi.so");
+    for setting in ["", "ofi", "none"] {
+        assert_eq!(
+            advice(&pod, setting).as_deref(),
+            Some("aws-ofi."),
+            "{setting}"
+        );
+    }
+    for setting in [
+        "aws-ofi",
+        "spcx,aws-ofi",
+        "/opt/amazon/ofi/lib/libnccl-net-aws-ofi.so",
+    ] {
+        assert_eq!(advice(&pod, setting), None, "{setting}");
+    }
+    assert_eq!(
+        advice(&pod.with("opt/amazon/ofi/lib/libnccl-net.so"), ""),
+        None
+    );
 }

@@ -8,7 +8,7 @@ use berth_cluster::Installation;
 use berth_cluster::manifests::{self, KeyPair, Manifest, SshKeys};
 use berth_core::decide::{self, Change, Lookups, Submission};
 use berth_core::disk::Volume;
-use berth_core::fleet::host::Host;
+use berth_core::fleet::host::{Dra, Host};
 use berth_core::identity::Caller;
 use berth_core::ids::DiskId;
 use berth_core::job::{Folder, JobTry, Program};
@@ -101,6 +101,7 @@ fn one_task_of_a_job() {
         number: 2,
         stop: None,
         is_upload_failing: false,
+        has_fallen_back: false,
         tell_again_at: None,
         stored: None,
     });
@@ -114,6 +115,33 @@ fn one_task_of_a_job() {
             parts: 1,
         }),
     });
+    assert_yaml_snapshot!(objects(&record));
+}
+
+#[test]
+fn gb200_group_with_claims() {
+    let request = json!({"gpu_type": "gb200", "nodes": 2, "efa": "required"});
+    let mut record = granted(
+        request,
+        "p6e-gb200.36xlarge",
+        &settings("efa.host_network = false"),
+    );
+    assert!(
+        json!(objects(&record))
+            .to_string()
+            .contains("NCCL_MNNVL_ENABLE")
+    );
+    let State::Preparing { allocation } = &mut record.summary.state else {
+        panic!("{record:?}")
+    };
+    for seat in &mut allocation.seats {
+        seat.claims = Dra {
+            gpus: true,
+            efa: true,
+            nvlink_channel: true,
+        };
+        seat.lacks_nvlink_channel = false;
+    }
     assert_yaml_snapshot!(objects(&record));
 }
 

@@ -17,6 +17,7 @@ mod idle;
 mod intake;
 mod job_try;
 mod outbox;
+mod replacement;
 mod transitions;
 mod validate;
 

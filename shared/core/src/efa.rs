@@ -1,6 +1,8 @@
 //! The EFA gate, and all that follows from it.
 
 pub mod check;
+pub mod links;
+pub mod nccl;
 
 use crate::facts::{NoEfa, Warning};
 use crate::fleet::catalogue::{Device, InstanceType};
@@ -73,7 +75,8 @@ pub(crate) fn grant(
     pod_uses_efa(&sku, resources.gpu_count).then(|| EfaGrant {
         devices: sku.efa_count,
         hugepages_mib: host.hugepages_mib.free().min(HUGEPAGES_MIB) / 2 * 2,
-        host_network,
+        // The DRA driver refuses to start a pod on the host network.
+        host_network: host_network && !host.dra.efa,
     })
 }
 

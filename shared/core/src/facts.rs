@@ -16,7 +16,9 @@ mod wait;
 mod warning;
 
 pub use self::calendar::{Alternative, BookingError, MoveCause};
-pub use self::efa::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, NoEfa};
+pub use self::efa::{
+    EfaDoubt, EfaFault, EfaProof, EfaVerdict, FallbackCause, Link, LinkDoubt, NoEfa,
+};
 pub use self::event::Event;
 pub use self::failure::{DiskLoss, Failure, QuarantineCause};
 pub use self::few::Few;

@@ -6,5 +6,6 @@ pub mod host;
 pub mod inventory;
 pub mod mig;
 pub mod taints;
+pub mod topology;
 
 mod grace;

@@ -8,8 +8,10 @@ mod efa_verdict;
 mod idle;
 mod inspection;
 mod job;
+mod link_verdict;
 mod observed;
 mod reminder;
+mod replacing;
 mod running;
 mod starting;
 mod step;
@@ -52,7 +54,12 @@ pub fn next_step(summary: &Summary, seen: Observed, settings: &Settings, now: Ti
         State::Preparing { allocation } => {
             starting::next_step(summary, allocation, seen, timing, now)
         }
-        State::Active { allocation, .. } => running::next_step(summary, allocation, seen, now),
+        State::Active { allocation, .. } => {
+            match running::next_step(summary, allocation, seen, now) {
+                Step::Nothing => replacing::next_step(summary, allocation, seen, timing, now),
+                step => step,
+            }
+        }
         State::Queued {
             releasing: Some(allocation),
             ..

@@ -108,7 +108,9 @@ impl Kind {
             Event::StartMoved { to, .. } => (Self::StartMoved, *to),
             Event::Warned(Warning::Idle { reclaim_at, .. }) => (Self::Idle, *reclaim_at),
             Event::Warned(Warning::Shortened { ends_at, .. }) => (Self::Shortened, Some(*ends_at)),
-            Event::Warned(Warning::MembersLost { .. }) => (Self::MemberLost, None),
+            Event::Warned(Warning::MembersLost { .. } | Warning::ReplacementFailed { .. }) => {
+                (Self::MemberLost, None)
+            }
             Event::Warned(Warning::HostsDegraded { .. }) => (Self::HostTrouble, None),
             Event::Refused(_)
             | Event::Cancelled { .. }
@@ -124,6 +126,8 @@ impl Kind {
             | Event::PartialGroupReleased { .. }
             | Event::Extended { .. }
             | Event::Kept { .. }
+            | Event::Replacing { .. }
+            | Event::Replaced { .. }
             | Event::IdleWarningWithdrawn
             | Event::KeysAdded { .. }
             | Event::ChangeRefused(_)

@@ -12,6 +12,7 @@
 //! | `occupancy` | The same for every host of the pool |
 //! | `candidates`, `downtime` | Which hosts could ever serve this hardware, and when not? |
 //! | `gaps`, `gap_index`, `labels` | Where is the first gap that is long enough? |
+//! | `nearness` | Which of the hosts that are free then are nearest each other? |
 //! | `need`, `schedule` | Where and when does this request fit, and with which seats? |
 //! | `eligibility` | Do its quota, team, disk and fair share allow it a slot? |
 //! | `slots` | Which stored slots hold, and which can move forward? |
@@ -30,6 +31,7 @@ mod gap_index;
 mod gaps;
 mod host_status;
 mod labels;
+mod nearness;
 mod need;
 mod new_booking;
 mod occupancy;
@@ -39,6 +41,7 @@ mod promises;
 mod queue;
 mod reasons;
 mod reclaim;
+mod replacement;
 mod schedule;
 mod settle;
 mod sizing;
@@ -56,6 +59,7 @@ pub use self::outcome::{Move, NewHosts, Outcome, Plan, Start, Wait};
 pub use self::partial_group::next_partial_group;
 pub use self::queue::{plan, plan_with_advice, plan_with_change, preview, probe};
 pub(crate) use self::reclaim::worth_reclaiming;
+pub(crate) use self::replacement::replacement_seats;
 
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ mod record;
 mod state;
 mod summary;
 
-pub use self::allocation::{Allocation, Seat};
+pub use self::allocation::{Allocation, Replacement, Seat};
 pub use self::record::{Connection, Endpoint, HistoryItem, Record, Workload};
 pub use self::state::{Ending, Lease, State};
 pub use self::summary::{PartialGroup, Pause, Summary};

@@ -1,11 +1,12 @@
 //! The hardware and time that an accepted request needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::facts::{Unit, Wanted};
 use crate::fleet::catalogue::{Device, Kind};
+use crate::fleet::host::Host;
 use crate::fleet::mig::SLICES_PER_GPU;
 use crate::settings::Limits;
 
@@ -20,6 +21,9 @@ pub struct Resources {
     pub lease: SignedDuration,
     pub efa: EfaMode,
     pub node_labels: BTreeMap<String, String>,
+    /// If there are any, it runs only on hosts among these.
+    pub host_names: BTreeSet<String>,
+    pub placement: PlacementMode,
     /// The name of one of the owner's disks.
     pub disk: Option<String>,
     /// The team whose limit it counts against.
@@ -71,7 +75,29 @@ pub enum EfaMode {
     Off,
 }
 
+/// A request's `placement`.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum PlacementMode {
+    /// The nearest of the hosts that are free first.
+    #[default]
+    Soonest,
+    /// It waits for hosts that are as near each other as any in the pool.
+    Nearest,
+}
+
 impl Resources {
+    /// Whether the host has the labels, and one of the names, that the request asks for.
+    pub fn is_selected(&self, host: &Host) -> bool {
+        self.allows_name(host) && host.missing_label(&self.node_labels).is_none()
+    }
+
+    pub(crate) fn allows_name(&self, host: &Host) -> bool {
+        self.host_names.is_empty() || self.host_names.contains(host.name.as_str())
+    }
+
     /// The weight against a quota, in sevenths of a GPU, rounded up.
     pub fn slices(&self) -> u32 {
         (self.compute_slices() * SLICES_PER_GPU).div_ceil(self.kind.slices_per_gpu())

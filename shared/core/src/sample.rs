@@ -81,5 +81,5 @@ pub fn flawless_report(devices: u32) -> String {
     let lines: String = (0..devices)
         .map(|n| format!("device efa_{n}\nloopback efa_{n} 0 81920\n"))
         .collect();
-    format!("berth-efa 1\n{lines}loopback {CONTROL} 103 unknown\nmemlock unlimited\nend\n")
+    format!("berth-efa 1\n{lines}loopback {CONTROL} 103 unknown\nlink 0\nmemlock unlimited\nend\n")
 }

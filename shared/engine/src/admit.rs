@@ -155,9 +155,7 @@ impl Engine {
             .iter()
             .map(|seat| &seat.host)
             .filter(|&host| !verified.contains_key(host));
-        let live = self
-            .read_hosts(names.collect(), &snapshot.name, settings)
-            .await?;
+        let live = self.read_hosts(names.collect(), snapshot, settings).await?;
         verified.extend(live.clone());
         self.correct_inventory(snapshot, live, settings).await
     }

@@ -14,6 +14,8 @@
 
 use berth_cluster::manifests::{self, SshKeys};
 use berth_cluster::{ClusterError, Object, ObjectKind};
+use berth_core::decide::Change;
+use berth_core::facts::Failure;
 use berth_core::lifecycle;
 use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
@@ -55,6 +57,48 @@ impl Engine {
         }) {
             try_concurrently(pods.iter().map(|pod| self.cluster.open_gate(pod))).await?;
         }
+        Ok(())
+    }
+
+    /// The same for the members of an `active` group that are being replaced.
+    pub(crate) async fn apply_replacements(
+        &self,
+        record: &Record,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        let summary = &record.summary;
+        let mut objects = Vec::new();
+        for manifest in manifests::replacements(record, self.cluster.installation()) {
+            match (self.cluster.create(&manifest).await, manifest.rank()) {
+                (Err(ClusterError::Refused(error)), Some(rank)) => {
+                    let cause = Failure::ObjectRejected { error };
+                    self.service
+                        .update(summary, Change::ReplacementFailed { rank, cause }, settings)
+                        .await?;
+                    return Ok(());
+                }
+                (created, _) => objects.push(created?),
+            }
+        }
+        let Some(latest) = self.service.store.record(&summary.id).await? else {
+            return Ok(());
+        };
+        let is_awaited = |object: &&Object| {
+            let rank = object.rank.filter(|_| object.kind == ObjectKind::Pod);
+            rank.is_some_and(|rank| {
+                latest
+                    .value
+                    .summary
+                    .awaits_replacement(rank, object.generation)
+            })
+        };
+        try_concurrently(
+            objects
+                .iter()
+                .filter(is_awaited)
+                .map(|pod| self.cluster.open_gate(pod)),
+        )
+        .await?;
         Ok(())
     }
 

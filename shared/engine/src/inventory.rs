@@ -21,10 +21,23 @@ impl Engine {
     pub(crate) async fn read_hosts(
         &self,
         names: Vec<&HostName>,
-        pool: &PoolName,
+        snapshot: &PoolSnapshot,
         settings: &Settings,
     ) -> Result<LiveHosts, EngineError> {
-        let hosts = try_concurrently(names.iter().map(|name| self.cluster.host(name))).await?;
+        let mut hosts = try_concurrently(names.iter().map(|name| self.cluster.host(name))).await?;
+        // Only a tick looks for new DRA drivers, so a fleet without any pays nothing here.
+        let had_dra = |host: &&mut Host| {
+            snapshot
+                .pool
+                .hosts
+                .get(&host.name)
+                .is_some_and(|known| known.dra.is_used())
+        };
+        let mut with_dra: Vec<_> = hosts.iter_mut().flatten().filter(had_dra).collect();
+        if !with_dra.is_empty() {
+            self.cluster.add_dra_devices(&mut with_dra).await?;
+        }
+        let pool = &snapshot.name;
         let members = hosts
             .into_iter()
             .map(|host| host.filter(|host| pool_of(host, settings) == Some(pool)));

@@ -1,4 +1,5 @@
-//! Reads a cluster dump: the output of `kubectl get nodes,pods -A`, as JSON or YAML.
+//! Reads a cluster dump: the output of `kubectl get nodes,pods -A`, as JSON or YAML. With DRA it
+//! also holds `resourceslices` and `resourceclaims`.
 
 use berth_cluster::inventory::HostCollector;
 use berth_core::fleet::host::Host;
@@ -62,6 +63,12 @@ fn add_object(
             .map_err(|error| not_a_dump(place, error)),
         "Pod" => collector
             .add_pod(json)
+            .map_err(|error| not_a_dump(place, error)),
+        "ResourceSlice" => collector
+            .add_slice(json)
+            .map_err(|error| not_a_dump(place, error)),
+        "ResourceClaim" => collector
+            .add_claim(json)
             .map_err(|error| not_a_dump(place, error)),
         "" => Err(not_a_dump(place, "the object has no kind")),
         _ => Ok(()),

@@ -151,12 +151,16 @@ pub(crate) fn digest<'a>(summaries: impl IntoIterator<Item = &'a Summary>) -> u6
         .into_iter()
         .filter(|summary| summary.allocation().is_some());
     holders.fold(0, |digest, summary| {
-        let allocation = format!(
+        let mut allocation = format!(
             "{}/{}/{}",
             summary.id,
             summary.attempts,
             summary.resources.lease.as_secs()
         );
+        let replacements: u32 = summary.seats().iter().map(|seat| seat.generation).sum();
+        if replacements > 0 {
+            allocation += &format!("/{replacements}");
+        }
         digest ^ hash(&allocation)
     })
 }

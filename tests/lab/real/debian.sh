@@ -92,7 +92,7 @@ touch "$root/var/lib/dpkg/status"
 apt_get update || true
 
 bootstrap
-shell_packages=(openssh-server openssh-client python3 rsync sudo)
+shell_packages=(libfabric-bin openssh-server openssh-client python3 rsync sudo)
 publish "${shell_packages[@]}"
 layer debian -true
 
@@ -105,7 +105,7 @@ inside dpkg --install --recursive more
 rm -r "$root/more"
 layer mpi -cnewer "$PWD/archive/openssh"
 
-download last containerd runc containernetworking-plugins iptables iproute2 mount busybox-static docker-registry
+download last containerd runc containernetworking-plugins iptables nftables iproute2 mount busybox-static docker-registry
 extract last
 rm -r "$root/last" apt
 for program in ip{,6}tables{,-save,-restore}; do

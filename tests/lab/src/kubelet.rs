@@ -132,8 +132,13 @@ async fn tend(client: &Client, pod: &Pod, fate: Fate) -> Result<()> {
         let Some(host_ip) = host_ip(client, pod).await? else {
             return Ok(());
         };
-        let patch =
-            json!({"metadata": {"uid": pod.uid()}, "status": status(pod, &fate, &host_ip)?});
+        let status = status(
+            pod,
+            &fate,
+            &host_ip,
+            claimed_efa_devices(client, pod).await?,
+        )?;
+        let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
         pods.patch_status(
             &pod.name_any(),
             &PatchParams::default(),
@@ -191,7 +196,32 @@ async fn host_ip(client: &Client, pod: &Pod) -> Result<Option<String>> {
         .map(|address| address.address))
 }
 
-fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
+/// The network devices that the scheduler has allocated to the pod's claims.
+async fn claimed_efa_devices(client: &Client, pod: &Pod) -> Result<u32> {
+    let claims = pod
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.resource_claims)
+        .flatten();
+    let namespace = pod.namespace().unwrap_or_default();
+    let mut devices = 0;
+    for name in Vec::from_iter(claims.filter_map(|claim| claim.resource_claim_name.as_ref())) {
+        let path = format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims/{name}");
+        let claim: Value = client
+            .request(http::Request::get(path).body(Vec::new())?)
+            .await?;
+        let results = claim["status"]["allocation"]["devices"]["results"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        devices += results
+            .filter(|result| result["driver"] == "dra.net")
+            .count() as u32;
+    }
+    Ok(devices)
+}
+
+fn status(pod: &Pod, fate: &Fate, host_ip: &str, claimed_efa: u32) -> Result<Value> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
     let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
     let (phase, state) = match fate {
@@ -227,8 +257,13 @@ fn status(pod: &Pod, fate: &Fate, host_ip: &str) -> Result<Value> {
     });
     let init_containers = spec.init_containers.as_deref().unwrap_or_default();
     let mut checked = terminated(0, "Completed", &now);
-    checked["terminated"]["message"] =
-        flawless_report(init_containers.first().and_then(efa_devices).unwrap_or(0)).into();
+    checked["terminated"]["message"] = flawless_report(
+        init_containers
+            .first()
+            .and_then(efa_devices)
+            .unwrap_or(claimed_efa),
+    )
+    .into();
 
     let mut status = json!({
         "phase": phase,

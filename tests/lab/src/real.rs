@@ -37,7 +37,7 @@ use crate::{Cluster, FakeNode, GitHub, Kubelet, Lab, Sandbox, Stack, User, Versi
 /// The lab's images. The registry has all but the last, and every real node starts with all but the
 /// last two.
 pub mod images {
-    /// Debian with bash, tar, rsync, sudo, Python and OpenSSH, and no `dev`. It is every type's
+    /// Debian with bash, tar, rsync, sudo, Python, libfabric and OpenSSH, and no `dev`. It is every type's
     /// default, and the EFA check's.
     pub const SHELL: &str = "lab.invalid/shell:1";
     /// The same with a locked `dev` of its own, whose id is 1000, and with bash as /bin/sh.
@@ -213,6 +213,29 @@ impl RealLab {
             .await?;
         user.in_namespace(flag.clone())
             .with_programs(&self.programs)
+    }
+
+    /// Has nftables drop all traffic between the two nodes of each pair, and no other.
+    pub async fn cut_links(&self, pairs: &[(&RealNode, &RealNode)]) -> Result<()> {
+        let ends = pairs
+            .iter()
+            .flat_map(|(one, other)| [(one, other), (other, one)]);
+        let rules: String = ends
+            .map(|(from, to)| {
+                format!(
+                    "ip saddr {} ip daddr {} drop; ",
+                    from.private_address, to.private_address
+                )
+            })
+            .collect();
+        let script = format!(
+            "table bridge cuts {{ }}; delete table bridge cuts; \
+             table bridge cuts {{ chain forward {{ type filter hook forward priority 0; {rules} }}; }}"
+        );
+        let mut nft = self.command_inside("chroot");
+        nft.arg(tools::DEBIAN.prefix().await?.join("root"))
+            .args(["/usr/sbin/nft", &script]);
+        crate::command::output(&mut nft).await.map(drop)
     }
 
     /// A process on the nodes' network. It reaches private and pod addresses, but not the machine's

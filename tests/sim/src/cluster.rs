@@ -24,7 +24,7 @@ use tokio::sync::Notify;
 
 use crate::lock;
 
-/// A faultless API server, without a scheduler or kubelets.
+/// A faultless API server, without a scheduler, kubelets or DRA.
 pub struct MemoryCluster {
     installation: Installation,
     state: Mutex<State>,
@@ -131,7 +131,8 @@ impl MemoryCluster {
                 .retain(|uid, one| *uid != pod.uid || !one.is_terminating())
         });
         self.change_pod(&pod.uid, |pod| {
-            pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa))
+            pod.seen.view.efa_report = (pod.efa > 0).then(|| flawless_report(pod.efa));
+            pod.seen.view.link_report = pod.seen.view.efa_report.clone();
         });
         self.run(pod);
     }
@@ -279,6 +280,7 @@ impl State {
             reservation: text(&labels["berth.dev/reservation"])?.into(),
             attempt: number(&labels["berth.dev/attempt"])?,
             rank: number(&labels["berth.dev/rank"]),
+            generation: number(&labels["berth.dev/generation"]).unwrap_or_default(),
             // The real key is random, and a replay must not be.
             host_key: (kind == ObjectKind::Secret && grant_expires_at.is_none())
                 .then(|| format!("key-{}", self.version)),
@@ -300,6 +302,7 @@ impl State {
         }
         let view = PodView {
             rank: object.rank?,
+            generation: object.generation,
             state: if spec["schedulingGates"].is_array() {
                 PodState::Gated
             } else {
@@ -311,6 +314,7 @@ impl State {
             last_exit: None,
             efa_report: None,
             image_report: None,
+            link_report: None,
             job: JobView::default(),
             shell_revision: number(&body["metadata"]["annotations"]["berth.dev/shell-revision"])?,
         };
@@ -362,6 +366,16 @@ impl Cluster for MemoryCluster {
         self.count_call();
         self.answer().await?;
         Ok(self.state().hosts.get(name).cloned())
+    }
+
+    async fn add_dra_devices(&self, _: &mut [&mut Host]) -> Result<(), ClusterError> {
+        self.count_call();
+        Ok(())
+    }
+
+    async fn claims(&self, _: Option<&ReservationId>) -> Result<Vec<Object>, ClusterError> {
+        self.count_call();
+        Ok(Vec::new())
     }
 
     async fn create(&self, manifest: &Manifest) -> Result<Object, ClusterError> {

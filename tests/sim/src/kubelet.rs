@@ -215,6 +215,7 @@ impl Tended {
         self.report(|pod| {
             pod.seen.view.efa_report =
                 (has_efa && !is_silent).then(|| flawless_report(pod.efa - u32::from(is_short)));
+            pod.seen.view.link_report = pod.seen.view.efa_report.clone();
             lock(&world.checker).efa_check_ended(&pod.seen.object, is_silent);
             if is_short {
                 lock(&world.checker).unfit(&pod.seen.object);

@@ -379,6 +379,19 @@ impl Cluster for Link {
             .await
     }
 
+    async fn add_dra_devices(&self, hosts: &mut [&mut Host]) -> Result<(), ClusterError> {
+        self.read_cluster(self.world.cluster.add_dra_devices(hosts))
+            .await
+    }
+
+    async fn claims(
+        &self,
+        reservation: Option<&ReservationId>,
+    ) -> Result<Vec<Object>, ClusterError> {
+        self.read_cluster(self.world.cluster.claims(reservation))
+            .await
+    }
+
     async fn delete(&self, object: &Object) -> Result<(), ClusterError> {
         self.remove(object, self.world.cluster.delete(object)).await
     }

@@ -23,6 +23,8 @@ pub enum Suite {
     Jobs,
     /// Notifications, idle reclaim and cost, on real nodes
     Events,
+    /// The network between hosts, nccl-tests and lost members, on real nodes; and DRA
+    Fabric,
     /// SAM, the CDK and berth doctor
     Deploy,
     /// Disks, shared claims and hosts from zero, on real nodes
@@ -74,6 +76,7 @@ pub async fn run(suites: &[Suite]) -> Result<()> {
             Suite::Api => on_real_nodes("api").await?,
             Suite::Jobs => on_real_nodes("jobs").await?,
             Suite::Events => on_real_nodes("events").await?,
+            Suite::Fabric => step("fabric", &mut test_target("fabric")).await?,
             Suite::Storage => on_real_nodes("storage").await?,
             Suite::GpuDev => on_real_nodes("gpu-dev").await?,
             // Each test skips itself, since only the upgrade needs real nodes.

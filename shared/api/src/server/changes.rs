@@ -46,6 +46,17 @@ pub(super) async fn promote(
     change(call, AmendmentKind::Promote, &id, &body).await
 }
 
+/// Give an active group other hosts for its lost members, if that moves nobody's start.
+#[utoipa::path(post, path = "/v1/reservations/{id}/replace", params(Id),
+    responses((status = 200, description = "They are starting, and are in `lost_nodes` until they are ready.", body = Reservation)))]
+pub(super) async fn replace(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
+    change(call, AmendmentKind::Replace, &id, &body).await
+}
+
 /// Have the idle policy leave an active reservation alone for a time, and withdraw its warning.
 #[utoipa::path(post, path = "/v1/reservations/{id}/keep", request_body = Option<Keep>, params(Id),
     responses((status = 200, description = "`kept_until` has the time.", body = Reservation)))]

@@ -157,6 +157,9 @@ pub(super) async fn event(call: Call, Named(id): Named) -> Reply<Value> {
         image: workload.image,
         env: workload.env,
         node_labels: summary.resources.node_labels,
+        host_names: summary.resources.host_names.into_iter().collect(),
+        placement: (summary.resources.placement != Default::default())
+            .then(|| summary.resources.placement.to_string()),
         ssh_public_keys: workload.keys.into_iter().collect(),
         disk_name: shown.disk_name,
         team: shown.team,

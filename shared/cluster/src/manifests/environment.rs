@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use berth_core::reservation::Seat;
+use berth_core::resources::EfaMode;
 use berth_core::variables::is_shell_state;
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
 
@@ -73,24 +74,11 @@ fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static
     for (name, threads) in thread_counts(seat, attempt.processes_per_node()) {
         variables.push((name, threads.max(1).to_string()));
     }
-    if seat.resource.is_none() {
+    if seat.resource.is_none() || seat.claims.gpus {
         // CUDA images set it to "all", which would expose the GPUs of the host.
         variables.push(("NVIDIA_VISIBLE_DEVICES", "void".into()));
     }
-    // aws-ofi-nccl tunes itself for each instance type, and the usual extra variables slow or abort
-    // it.
-    if let Some(grant) = seat.efa {
-        variables.push(("FI_PROVIDER", "efa".into()));
-        if grant.hugepages_mib == 0 {
-            variables.push(("FI_EFA_USE_HUGE_PAGE", "0".into()));
-        }
-    }
-    if seat.on_host_network() {
-        variables.push((
-            "NCCL_SOCKET_IFNAME",
-            "^lo,docker,veth,eni,pod-id-link0".into(),
-        ));
-    }
+    variables.extend(network_variables(attempt, seat));
     if attempt.is_group() {
         variables.extend(group_variables(attempt, rank));
     }
@@ -105,6 +93,45 @@ fn berth_variables(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<(&'static
         variables.push(("PYTHONUNBUFFERED", "1".into()));
     }
     variables
+}
+
+/// aws-ofi-nccl tunes itself for each instance type, and the usual extra variables slow or abort it.
+fn network_variables(attempt: &Attempt, seat: &Seat) -> Vec<(&'static str, String)> {
+    let record = attempt.record;
+    let mut variables = Vec::new();
+    if let Some(grant) = seat.efa {
+        variables.push(("FI_PROVIDER", "efa"));
+        if grant.hugepages_mib == 0 {
+            variables.push(("FI_EFA_USE_HUGE_PAGE", "0"));
+        }
+        // NCCL then fails rather than use its own sockets. An older plugin, in a user's image, has another name.
+        if record.summary.resources.efa == EfaMode::Required && record.workload.image.is_none() {
+            variables.push(("NCCL_NET", "Libfabric"));
+        }
+    }
+    if seat.on_host_network() {
+        variables.push(("NCCL_SOCKET_IFNAME", "^lo,docker,veth,eni,pod-id-link0"));
+        // Open MPI refuses to have both lists.
+        if attempt.is_group()
+            && !record
+                .workload
+                .env
+                .contains_key("OMPI_MCA_btl_tcp_if_include")
+        {
+            variables.push((
+                "OMPI_MCA_btl_tcp_if_exclude",
+                "lo,docker0,pod-id-link0,nodelocaldns,kube-ipvs0",
+            ));
+        }
+    }
+    // NCCL would find NVLink to other hosts, fail to use it, and stop.
+    if seat.lacks_nvlink_channel {
+        variables.push(("NCCL_MNNVL_ENABLE", "0"));
+    }
+    variables
+        .into_iter()
+        .map(|(name, value)| (name, value.to_owned()))
+        .collect()
 }
 
 fn thread_counts(seat: &Seat, ranks: u32) -> Vec<(&'static str, u32)> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_core::efa::nccl;
 use berth_core::job::{JobTry, Program};
 use berth_core::reservation::{Record, Seat, Summary};
 use jiff::{SignedDuration, Timestamp};
@@ -95,6 +96,10 @@ pub(super) fn files(attempt: &Attempt) -> Vec<(&'static str, String)> {
             .to_owned(),
         ),
         ("job_folder", format!("{}\n", folder(job))),
+        (
+            "job_markers",
+            lines(nccl::markers().filter(|_| attempt.is_efa_group())),
+        ),
         ("job_identity", identity(job, program)),
         ("job_volumes", lines(shared_paths(attempt))),
         (

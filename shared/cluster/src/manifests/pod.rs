@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::volumes::{self, PodVolumes};
 use super::{
-    Attempt, DISK, EFA, HUGEPAGES, Manifest, Quantities, SAFE_TO_EVICT, StringMap, count,
+    Attempt, DISK, EFA, HUGEPAGES, Manifest, Quantities, SAFE_TO_EVICT, StringMap, claims, count,
     environment, job, live_annotations, mebibytes, peer_name, priority_class, pull_secrets,
     string_map, strings, toleration,
 };
@@ -40,13 +40,14 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
         enable_service_links: Some(false),
         containers: vec![shell_container(attempt, rank, seat, mounts)],
         volumes: Some(volumes),
+        resource_claims: claims::of_pod(attempt, rank, seat),
         ..Default::default()
     };
     if attempt.job().is_some() {
         job::add_helpers(&mut spec, attempt, seat);
     }
     if seat.efa.is_some() {
-        spec.init_containers = Some(check_containers(attempt, seat));
+        spec.init_containers = Some(check_containers(attempt, rank, seat));
     }
     if seat.on_host_network() {
         spec.host_network = Some(true);
@@ -63,7 +64,10 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> Manifest {
             ..Default::default()
         });
     }
-    Manifest::pod(attempt.metadata(Some(rank), annotations(attempt)), spec)
+    Manifest::pod(
+        attempt.member_metadata(rank, seat, annotations(attempt)),
+        spec,
+    )
 }
 
 fn annotations(attempt: &Attempt) -> StringMap {
@@ -106,7 +110,7 @@ fn pin_to_host(host: &str) -> Affinity {
 fn tolerations(attempt: &Attempt, seat: &Seat) -> Vec<Toleration> {
     let mut tolerations = super::tolerations(
         &attempt.allocation.tolerated_taints,
-        &hard_limits(attempt, seat),
+        &devices(attempt, seat),
     );
     for key in [
         "node.kubernetes.io/not-ready",
@@ -136,7 +140,7 @@ fn shell_container(
         command: Some(strings(&["/bin/sh", "/opt/berth/setup/start.sh"])),
         env: Some(environment::build(attempt, rank, seat)),
         ports: Some(vec![ssh_port]),
-        startup_probe: Some(startup_probe()),
+        startup_probe: Some(startup_probe(attempt)),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         volume_mounts: Some(mounts),
         ..base_container(attempt, seat, labels::SHELL, attempt.image())
@@ -144,10 +148,18 @@ fn shell_container(
 }
 
 /// A startup probe stops once it has passed, so a pod on a busy host is never marked unready.
-fn startup_probe() -> Probe {
+fn startup_probe(attempt: &Attempt) -> Probe {
+    let mut command = strings(&["/bin/sh", "/opt/berth/setup/ready.sh"]);
+    command.extend(
+        attempt
+            .allocation
+            .lost
+            .iter()
+            .map(|&rank| peer_name(rank as usize)),
+    );
     Probe {
         exec: Some(ExecAction {
-            command: Some(strings(&["/bin/sh", "/opt/berth/setup/ready.sh"])),
+            command: Some(command),
         }),
         period_seconds: Some(1),
         timeout_seconds: Some(60),
@@ -159,8 +171,12 @@ fn startup_probe() -> Probe {
 
 /// The checks test the shell's own devices, because the kubelet reuses an init container's devices
 /// for the next container.
-fn check_containers(attempt: &Attempt, seat: &Seat) -> Vec<Container> {
-    let Check { depth, image } = &attempt.allocation.efa_check;
+fn check_containers(attempt: &Attempt, rank: usize, seat: &Seat) -> Vec<Container> {
+    let Check {
+        depth,
+        image,
+        links,
+    } = &attempt.allocation.efa_check;
     let mode = match depth {
         Depth::Count => "count",
         Depth::Loopback => "loopback",
@@ -172,6 +188,21 @@ fn check_containers(attempt: &Attempt, seat: &Seat) -> Vec<Container> {
         image,
         mode,
     )];
+    // A replacement's neighbours are past their own checks, and would not answer.
+    if let Some(check) = links.filter(|_| seat.generation == 0) {
+        let mut container = check_container(attempt, seat, labels::LINK_CHECK, image, "link");
+        let next = peer_name((rank + 1) % attempt.allocation.seats.len());
+        let seconds = [check.timeout, check.patience].map(|time| time.as_secs().to_string());
+        container
+            .command
+            .get_or_insert_default()
+            .extend(seconds.into_iter().chain([next]));
+        container
+            .volume_mounts
+            .get_or_insert_default()
+            .push(volumes::state_mount());
+        containers.push(container);
+    }
     if image != attempt.image() {
         containers.push(check_container(
             attempt,
@@ -180,6 +211,11 @@ fn check_containers(attempt: &Attempt, seat: &Seat) -> Vec<Container> {
             attempt.image(),
             "image",
         ));
+    }
+    let mut env = environment::build(attempt, rank, seat);
+    env.retain(|variable| variable.name == "NCCL_NET_PLUGIN");
+    for container in &mut containers {
+        container.env = (!env.is_empty()).then(|| env.clone());
     }
     containers
 }
@@ -264,24 +300,33 @@ fn resources(attempt: &Attempt, seat: &Seat) -> ResourceRequirements {
     ResourceRequirements {
         requests: Some(requests),
         limits: Some(limits),
-        ..Default::default()
+        claims: claims::of_container(seat),
     }
 }
 
-/// Memory and devices, whose limit always equals their request.
+/// The pod's devices by their device plugins' names, however it gets them.
+fn devices(attempt: &Attempt, seat: &Seat) -> Quantities {
+    let gpus = seat
+        .resource
+        .clone()
+        .map(|resource| (resource, count(attempt.record.summary.resources.gpu_count)));
+    let efa = seat.efa.map(|grant| (EFA.to_owned(), count(grant.devices)));
+    gpus.into_iter().chain(efa).collect()
+}
+
+/// Memory and the devices of plugins, whose limit always equals their request.
 fn hard_limits(attempt: &Attempt, seat: &Seat) -> Quantities {
-    let mut limits = Quantities::from([("memory".into(), mebibytes(seat.memory_mib))]);
-    if let Some(resource) = &seat.resource {
-        limits.insert(
-            resource.clone(),
-            count(attempt.record.summary.resources.gpu_count),
-        );
-    }
-    if let Some(grant) = seat.efa {
-        limits.insert(EFA.into(), count(grant.devices));
-        if grant.hugepages_mib > 0 {
-            limits.insert(HUGEPAGES.into(), mebibytes(grant.hugepages_mib));
+    let mut limits = devices(attempt, seat);
+    limits.retain(|resource, _| {
+        if resource == EFA {
+            !seat.claims.efa
+        } else {
+            !seat.claims.gpus
         }
+    });
+    limits.insert("memory".into(), mebibytes(seat.memory_mib));
+    if let Some(grant) = seat.efa.filter(|grant| grant.hugepages_mib > 0) {
+        limits.insert(HUGEPAGES.into(), mebibytes(grant.hugepages_mib));
     }
     limits
 }

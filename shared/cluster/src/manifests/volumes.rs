@@ -3,7 +3,7 @@
 use berth_core::reservation::Seat;
 use k8s_openapi::api::core::v1::{
     DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, ObjectFieldSelector,
-    PersistentVolumeClaimVolumeSource, Volume, VolumeMount,
+    PersistentVolumeClaimVolumeSource, SecretVolumeSource, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -12,6 +12,8 @@ use crate::labels;
 
 const SETUP_VOLUME: &str = "setup";
 const SETUP_PATH: &str = "/opt/berth/setup";
+const STATE_VOLUME: &str = "state";
+const STATE_PATH: &str = "/opt/berth/state";
 
 #[derive(Default)]
 pub(super) struct PodVolumes {
@@ -56,8 +58,13 @@ impl PodVolumes {
 }
 
 pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
+    // A replacement may get a Secret that an earlier version made, with fewer files.
+    let source = SecretVolumeSource {
+        optional: (seat.generation > 0).then_some(true),
+        ..secret::volume_source(attempt)
+    };
     let setup = Volume {
-        secret: Some(secret::volume_source(attempt)),
+        secret: Some(source),
         ..Default::default()
     };
     // The pod sets no fsGroup, which would make the kubelet change the owner of every file on the
@@ -73,7 +80,7 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
     let mut volumes = PodVolumes::default();
     volumes.add(SETUP_VOLUME, SETUP_PATH, setup);
     volumes.add("live", "/opt/berth/live", live_files(attempt));
-    volumes.add("state", "/opt/berth/state", empty_dir(None, None));
+    volumes.add(STATE_VOLUME, STATE_PATH, empty_dir(None, None));
     volumes.add("home", "/home/dev", home);
     volumes.add("shm", "/dev/shm", shm);
     if seat.efa.is_some_and(|grant| grant.hugepages_mib > 0) {
@@ -93,6 +100,11 @@ pub(super) fn build(attempt: &Attempt, rank: usize, seat: &Seat) -> PodVolumes {
 /// The mount of the Secret's scripts and configuration.
 pub(super) fn setup_mount() -> VolumeMount {
     mount(SETUP_VOLUME, SETUP_PATH)
+}
+
+/// The mount of what lasts as long as the pod.
+pub(super) fn state_mount() -> VolumeMount {
+    mount(STATE_VOLUME, STATE_PATH)
 }
 
 pub(super) fn mount(name: &str, path: &str) -> VolumeMount {

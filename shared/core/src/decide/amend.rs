@@ -78,6 +78,45 @@ pub fn promote(summary: &Summary, caller: &Caller) -> Result<Change, Refusal> {
     })
 }
 
+/// Gives every lost member of a group another seat, if that moves nobody's start.
+pub fn replace(
+    summary: &Summary,
+    caller: &Caller,
+    pool: &Pool,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Change, Refusal> {
+    end_of_active_lease(summary)?;
+    if summary.job.is_some() {
+        return Err(ChangeError::ReplacementInJob.into());
+    }
+    let allocation = summary.allocation().ok_or(ChangeError::NotActive)?;
+    let mut ranks = Vec::from_iter(allocation.lost.iter().copied());
+    ranks.retain(|rank| !allocation.replacements.contains_key(rank));
+    let like = allocation
+        .seats
+        .first()
+        .filter(|_| !ranks.is_empty())
+        .ok_or(ChangeError::NoMemberLost)?;
+    if pool.is_inconsistent {
+        return Err(ChangeError::PoolNeedsRepair.into());
+    }
+    // The pool was read after the record, and may hold a later summary.
+    let mut pool = pool.clone();
+    pool.update(summary);
+    let seats = planner::replacement_seats(&pool, summary, &ranks, settings, now);
+    let (seats, warnings) = seats.ok_or_else(|| ChangeError::NoReplacement {
+        hosts: ranks.len(),
+        instance_type: like.instance_type.clone(),
+        zone: like.zone.clone(),
+    })?;
+    Ok(Change::Replace {
+        by: caller.owner.clone(),
+        seats,
+        warnings,
+    })
+}
+
 /// Exempts an active reservation from the idle policy, within the operator's limit. By default it is
 /// kept for two hours, or what is left of that limit.
 pub fn keep(

@@ -1,18 +1,18 @@
 //! Everything that can happen to an existing reservation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::failed_attempt::FailedAttempt;
 use super::idle::IdleStep;
 use crate::activity::Activity;
-use crate::facts::{EfaVerdict, Failure, JobStop, Progress, Refusal, Warning};
+use crate::facts::{EfaVerdict, Failure, FallbackCause, JobStop, Progress, Refusal, Warning};
 use crate::ids::OwnerId;
 use crate::job::{Cancel, StoredResults};
 use crate::planner::{Move, Start};
 use crate::request::keys::Keys;
-use crate::reservation::{Connection, Endpoint, PartialGroup};
+use crate::reservation::{Connection, Endpoint, PartialGroup, Seat};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -45,6 +45,12 @@ pub enum Change {
         by: OwnerId,
         ends_at: Timestamp,
         reason: String,
+    },
+    /// Lost members get these seats, by rank.
+    Replace {
+        by: OwnerId,
+        seats: BTreeMap<u32, Seat>,
+        warnings: Vec<Warning>,
     },
     /// Only the history changes.
     Refuse {
@@ -79,6 +85,18 @@ pub enum Change {
         ranks: BTreeSet<u32>,
         cause: Failure,
     },
+    /// The old pod of a member that is being replaced is gone.
+    FreeFormerSeat {
+        rank: u32,
+    },
+    MemberReplaced {
+        rank: u32,
+        checked: Checked,
+    },
+    ReplacementFailed {
+        rank: u32,
+        cause: Failure,
+    },
     /// Its Services were made again, with these ports.
     Reconnect(Vec<Endpoint>),
     /// Its pods' latest samples, and what the idle policy makes of them.
@@ -92,6 +110,10 @@ pub enum Change {
     Remind(Timestamp),
     StopJob(JobStop),
     TellPodsAgain,
+    WarnOfFallback {
+        rank: u32,
+        cause: FallbackCause,
+    },
     WarnOfUpload {
         rank: u32,
         error: String,

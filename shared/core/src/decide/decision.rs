@@ -42,6 +42,7 @@ pub struct Effects {
 pub enum CapacityEffect {
     Granted,
     LeaseChanged,
+    SeatsChanged,
     Released,
 }
 
@@ -117,6 +118,7 @@ impl Effects {
             (Some(_), Some(_)) if before.resources.lease != after.resources.lease => {
                 Some(CapacityEffect::LeaseChanged)
             }
+            (Some(was), Some(is)) if was.seats != is.seats => Some(CapacityEffect::SeatsChanged),
             (Some(_), Some(_)) | (None, None) => None,
         };
         let quota = match (before.held_slices(), after.held_slices()) {

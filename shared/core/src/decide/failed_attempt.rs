@@ -72,7 +72,10 @@ impl FailedAttempt {
         };
         if matches!(
             self.cause,
-            Failure::EfaFault { .. } | Failure::EfaUnknown { .. }
+            Failure::EfaFault { .. }
+                | Failure::EfaUnknown { .. }
+                | Failure::LinksFailed { .. }
+                | Failure::LinksUnknown { .. }
         ) {
             draft.record.efa_verdict = Some(self.cause.note());
         }

@@ -73,6 +73,8 @@ fn fields(request: &Request) -> Value {
         image,
         env,
         node_labels,
+        host_names,
+        placement,
         disk_name,
         team,
         min_lease,
@@ -94,6 +96,14 @@ fn fields(request: &Request) -> Value {
     });
     let later_fields = [
         ("team", json!(team)),
+        (
+            "host_names",
+            json!((!host_names.is_empty()).then_some(host_names)),
+        ),
+        (
+            "placement",
+            json!((*placement != Default::default()).then(|| placement.to_string())),
+        ),
         ("min_lease", json!(min_lease)),
         ("start_at", json!(start.booked())),
         ("not_before", json!(start.not_before())),

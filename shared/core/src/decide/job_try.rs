@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::draft::Draft;
-use crate::facts::{Code, Event, JobStop, Warning};
+use crate::facts::{Code, Event, FallbackCause, JobStop, Warning};
 use crate::ids::OwnerId;
 use crate::job::{Cancel, StoredResults};
 use crate::reservation::{Ending, Record, Status};
@@ -63,6 +63,13 @@ pub(super) fn lose_member(draft: &mut Draft) {
         && job.stop != Some(JobStop::Cancelled)
     {
         job.stop = Some(JobStop::MemberLost);
+    }
+}
+
+pub(super) fn warn_of_fallback(draft: &mut Draft, rank: u32, cause: FallbackCause) {
+    if let Some(job) = &mut draft.record.summary.job {
+        job.has_fallen_back = true;
+        draft.warn(Warning::NcclFallback { rank, cause });
     }
 }
 

@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::change::{Change, Checked};
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
-use super::{idle, job_try};
+use super::{idle, job_try, replacement};
 use crate::efa::check::Check;
+use crate::efa::links::LinkCheck;
 use crate::facts::{Code, Event, Failure, Warning};
 use crate::ids::OwnerId;
 use crate::planner::{Move, Start};
@@ -17,9 +18,10 @@ use crate::reservation::{
     Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, Seat, State, Status,
 };
 use crate::resources::Resources;
-use crate::settings::{Settings, USUAL_SAMPLE_INTERVAL};
+use crate::settings::{Depth, Settings, USUAL_SAMPLE_INTERVAL};
 
 const MOST_WARNINGS: usize = 20;
+const SHORTEST_LINK_TIMEOUT: SignedDuration = SignedDuration::from_secs(2);
 const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(1);
 /// The notice of a shortened lease stands for the reminder of an end that is this near.
 const NO_SECOND_NOTICE_WITHIN: SignedDuration = SignedDuration::from_hours(1);
@@ -156,11 +158,20 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
                 job_try::lose_member(draft);
             }
         }
+        Change::Replace {
+            by,
+            seats,
+            warnings,
+        } => replacement::begin(draft, seats, &warnings, &by),
+        Change::FreeFormerSeat { rank } => replacement::free_former_seat(draft, rank),
+        Change::MemberReplaced { rank, checked } => replacement::finish(draft, rank, checked),
+        Change::ReplacementFailed { rank, cause } => replacement::fail(draft, rank, cause),
         Change::Reconnect(endpoints) => reconnect(draft, endpoints),
         Change::Sampled { activity, step } => idle::take_in(draft, activity, step),
         Change::ReleaseFromPod => draft.end(Ending::Cancelled, Event::ReleasedFromPod, None),
         Change::Remind(at) => remind(draft, at),
         Change::CancelJob(cancel) => job_try::cancel(draft, cancel),
+        Change::WarnOfFallback { rank, cause } => job_try::warn_of_fallback(draft, rank, cause),
         Change::TellPodsAgain => job_try::tell_again(draft),
         Change::StopJob(stop) => job_try::stop(draft, stop, None),
         Change::WarnOfUpload { rank, error } => job_try::warn_of_upload(draft, rank, error),
@@ -235,6 +246,7 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         .as_ref()
         .unwrap_or(&start.default_image.reference)
         .clone();
+    let links = link_check(&start.seats, settings);
     let allocation = Allocation {
         granted_at: draft.now,
         seats: start.seats,
@@ -245,6 +257,7 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         efa_check: Check {
             depth: settings.efa.check,
             image: check_image,
+            links,
         },
         helper_image: settings
             .jobs
@@ -263,6 +276,7 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         progress: None,
         restarts: BTreeMap::new(),
         lost: BTreeSet::new(),
+        replacements: BTreeMap::new(),
         problems: Vec::new(),
     };
     summary.state = State::Preparing { allocation };
@@ -276,6 +290,15 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
         .collect();
     let waited = draft.now.duration_since(summary.created_at);
     draft.log(Event::Granted { hosts, waited }, None);
+}
+
+fn link_check(seats: &[Seat], settings: &Settings) -> Option<LinkCheck> {
+    let has_links = seats.len() > 1 && seats.iter().all(|seat| seat.efa.is_some());
+    let may_send_traffic = settings.efa.link_check && settings.efa.check != Depth::Count;
+    (has_links && may_send_traffic).then(|| LinkCheck {
+        timeout: settings.efa.link_timeout.max(SHORTEST_LINK_TIMEOUT),
+        patience: settings.timing.start_limit / 3,
+    })
 }
 
 /// A part of a host costs its share of the host's GPUs.

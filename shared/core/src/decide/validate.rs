@@ -42,6 +42,8 @@ pub fn resources_for(
         lease: request.lease,
         efa: request.efa,
         node_labels: request.node_labels.clone(),
+        host_names: request.host_names.clone(),
+        placement: request.placement,
         disk: request.disk_name.clone(),
         team: None,
         min_lease: request.min_lease,
@@ -49,6 +51,7 @@ pub fn resources_for(
     };
     check_size(&resources, settings)?;
     check_efa(&resources, settings)?;
+    check_host_names(&resources, pool, settings)?;
     check_limits(&resources, &settings.limits)?;
     if resources.disk.is_some() {
         disk::request::class(&settings.storage)?;
@@ -145,6 +148,31 @@ fn check_efa(resources: &Resources, settings: &Settings) -> Result<(), RequestEr
         gpu_type: resources.kind.name.clone(),
         whole_host_gpus,
     })
+}
+
+fn check_host_names(
+    resources: &Resources,
+    pool: &Pool,
+    settings: &Settings,
+) -> Result<(), RequestError> {
+    let names = &resources.host_names;
+    if (1..resources.nodes as usize).contains(&names.len()) {
+        return Err(RequestError::TooFewHostNames {
+            names: names.len(),
+            nodes: resources.nodes,
+        });
+    }
+    let is_known = |name: &&String| {
+        pool.hosts_of(&resources.kind, &settings.catalogue)
+            .any(|host| host.name == name.as_str())
+    };
+    match names.iter().find(|name| !is_known(name)) {
+        Some(name) => Err(RequestError::UnknownHost {
+            name: name.clone(),
+            gpu_type: resources.kind.name.clone(),
+        }),
+        None => Ok(()),
+    }
 }
 
 fn check_limits(resources: &Resources, limits: &Limits) -> Result<(), RequestError> {

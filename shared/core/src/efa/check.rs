@@ -1,10 +1,11 @@
 //! Judging what `efa-check.sh` found in a pod, before its reservation becomes active.
 //!
-//! It can show that the host's own devices work. It says nothing of the network between hosts.
+//! It can show that the host's own devices work. [`super::links`] judges the network between hosts.
 
 use std::cmp::Ordering;
 
 use super::EfaGrant;
+use super::links::LinkCheck;
 use crate::facts::{EfaDoubt, EfaFault, EfaProof, EfaVerdict, Few, Warning};
 use crate::settings::Depth;
 
@@ -18,6 +19,8 @@ pub struct Check {
     pub depth: Depth,
     /// The operator's, so that no user's image can get a host quarantined.
     pub image: String,
+    /// For a group with EFA, unless the settings turn it off.
+    pub links: Option<LinkCheck>,
 }
 
 /// What a report shows.
@@ -31,10 +34,10 @@ pub enum Verdict {
 }
 
 /// A whole report, as lines of words.
-struct Report<'a>(Vec<Vec<&'a str>>);
+pub(super) struct Report<'a>(Vec<Vec<&'a str>>);
 
 impl<'a> Report<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
+    pub fn parse(text: &'a str) -> Option<Self> {
         let body = text
             .strip_prefix("berth-efa 1\n")?
             .trim_end()
@@ -45,7 +48,7 @@ impl<'a> Report<'a> {
     }
 
     /// The second word of each line of this kind.
-    fn named(&self, kind: &str) -> Vec<&'a str> {
+    pub fn named(&self, kind: &str) -> Vec<&'a str> {
         self.0
             .iter()
             .filter(|words| words[0] == kind)
@@ -54,7 +57,7 @@ impl<'a> Report<'a> {
     }
 
     /// The exit code of a device's last test, and how far its counters rose if they could be read.
-    fn loopback(&self, device: &str) -> Option<(u8, Option<i64>)> {
+    pub fn loopback(&self, device: &str) -> Option<(u8, Option<i64>)> {
         self.0.iter().find_map(|words| match words[..] {
             ["loopback", name, exit, rise] if name == device => {
                 Some((exit.parse().ok()?, rise.parse().ok()))
@@ -139,7 +142,7 @@ pub(crate) fn lacks_a_tool(report: Option<&str>) -> bool {
 }
 
 /// The verdict when every member has passed.
-pub(crate) fn passed(grant: EfaGrant, depth: Depth) -> EfaVerdict {
+pub(crate) fn passed(grant: EfaGrant, depth: Depth, has_tested_links: bool) -> EfaVerdict {
     let proof = match depth {
         Depth::Count => EfaProof::DevicesOpen,
         Depth::Loopback if grant.host_network => EfaProof::Loopback,
@@ -148,6 +151,7 @@ pub(crate) fn passed(grant: EfaGrant, depth: Depth) -> EfaVerdict {
     EfaVerdict::Passed {
         devices: grant.devices,
         proof,
+        has_tested_links,
     }
 }
 
@@ -179,8 +183,26 @@ pub fn warnings(
             is_own_image,
         });
     }
+    warnings.extend(unloaded_plugin(&image));
     warnings.extend(low_memlock_kib(of_image).map(|kib| Warning::LowMemlock { kib }));
     warnings
+}
+
+/// NCCL loads `libnccl-net.so`, or what `NCCL_NET_PLUGIN` lists by file or by suffix.
+fn unloaded_plugin(image: &Report) -> Option<Warning> {
+    let suffixes = image.named("named-plugin");
+    let setting = image.named("plugin-setting");
+    let is_listed = |suffix: &&str| {
+        let file = format!("libnccl-net-{suffix}.so");
+        let mut listed = setting.iter().flat_map(|value| value.split(','));
+        listed.any(|name| name == *suffix || name.ends_with(&file))
+    };
+    let suffix = suffixes
+        .first()
+        .filter(|_| !suffixes.iter().any(is_listed))?;
+    Some(Warning::PluginNotLoaded {
+        suffix: (*suffix).to_owned(),
+    })
 }
 
 /// The limit on locked memory, if it is too low for EFA. Such a limit can also make the check

@@ -90,6 +90,19 @@ pub(super) fn event(event: &Event) -> Note {
             Code::Kept,
             format!("Kept until {}, even if it is idle.", utc(*until)),
         ),
+        Event::Replacing { members } => {
+            let members = super::lists::joined(members, ", ", |(rank, host)| {
+                format!("node {rank} on {host}")
+            });
+            Note::new(
+                Code::Replacing,
+                format!("Starting a replacement for {members}."),
+            )
+        }
+        Event::Replaced { rank, host } => Note::new(
+            Code::Replaced,
+            format!("Node {rank} is ready again, on {host}. Its programs must be started anew."),
+        ),
         Event::StartsSoon { at } => Note::new(
             Code::StartsSoon,
             format!("It starts at about {}.", utc(*at)),

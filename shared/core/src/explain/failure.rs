@@ -72,6 +72,17 @@ pub(super) fn failure(cause: &Failure) -> Note {
             }
             (Code::EfaUnknown, message)
         }
+        Failure::OldPodStuck { host } => (
+            Code::StuckPod,
+            format!("The old pod on {host} would not stop."),
+        ),
+        Failure::LinksFailed {
+            links,
+            is_every_link,
+        } => (Code::EfaFault, efa::links_failed(links, *is_every_link)),
+        Failure::LinksUnknown { links, doubt } => {
+            (Code::EfaUnknown, efa::links_unknown(links, doubt))
+        }
         Failure::DiskLost { disk, loss } => (Code::DiskLost, disk_loss(disk, loss)),
         Failure::WaitedTooLong { limit } => (
             Code::WaitedTooLong,

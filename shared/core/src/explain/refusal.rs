@@ -114,7 +114,7 @@ fn change(error: &ChangeError) -> (Code, String) {
         ),
         ChangeError::PoolNeedsRepair => (
             Code::WouldDelay,
-            "Not extended: berth's records of this pool need a repair, so it cannot tell whom \
+            "Not changed: berth's records of this pool need a repair, so it cannot tell whom \
              that would delay. Ask the operator to run `berth doctor`."
                 .to_owned(),
         ),
@@ -137,6 +137,29 @@ fn change(error: &ChangeError) -> (Code, String) {
                 format!("{refusal} {}", obstacle(closing)),
             )
         }
+        ChangeError::NoMemberLost => (
+            Code::InvalidRequest,
+            "Nothing was replaced: it has lost no node that is not being replaced already."
+                .to_owned(),
+        ),
+        ChangeError::ReplacementInJob => (
+            Code::Unsupported,
+            "A job stops when it loses a node. With retries, it starts again on other hosts."
+                .to_owned(),
+        ),
+        ChangeError::NoReplacement {
+            hosts,
+            instance_type,
+            zone,
+        } => (
+            Code::NotFree,
+            format!(
+                "Nothing was replaced: it needs {} in {zone} until its lease ends, and too few are \
+                 free without moving someone's start. Try again later, or save your work and \
+                 reserve again.",
+                crate::text::counted(*hosts, &format!("{instance_type} host"))
+            ),
+        ),
         ChangeError::NotActive => (
             Code::InvalidRequest,
             "Its lease has not begun. Try again once it is active.".to_owned(),

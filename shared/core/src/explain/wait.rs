@@ -195,6 +195,12 @@ fn delay(delay: &Delay) -> (Code, String) {
             Code::HeldForEarlier,
             "what is free is held for an earlier request. A shorter lease may fit first".to_owned(),
         ),
+        Delay::NearestHosts => (
+            Code::Busy,
+            "those that are free are not the nearest, or are held for an earlier request. With \
+             placement soonest it may start first"
+                .to_owned(),
+        ),
         Delay::DowntimeAhead => (
             Code::HostClosing,
             "what is free closes before its lease would end. A shorter lease may fit first"

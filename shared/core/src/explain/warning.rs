@@ -2,7 +2,7 @@
 
 use super::efa::{low_memlock, no_efa};
 use super::failure::failure;
-use super::lists::{joined, listed, reported};
+use super::lists::{joined, listed, reported, reported_name};
 use super::refusal::{generated_session, unusable_keys};
 use crate::facts::{Code, HostTrouble, Note, OtherHolder, VariableDoubt, Warning};
 use crate::ids::HostName;
@@ -120,6 +120,40 @@ pub(super) fn warning(warning: &Warning) -> Note {
         } => (
             Code::ImageLacksEfa,
             image_lacks_efa(&reported(missing), *is_own_image),
+        ),
+        Warning::PluginNotLoaded { suffix } => {
+            let suffix = reported_name(suffix);
+            (
+                Code::ImageLacksEfa,
+                format!(
+                    "NCCL will use TCP, not EFA: the image has its plugin only as \
+                 libnccl-net-{suffix}.so, which NCCL does not load by itself. Set \
+                 NCCL_NET_PLUGIN={suffix}."
+                ),
+            )
+        }
+        Warning::SplitNvlinkDomains => (
+            Code::NoNvlink,
+            "Its hosts are not known to be in one NVLink domain, so some of their traffic takes \
+             the slower network. With placement nearest, a group waits for one domain."
+                .to_owned(),
+        ),
+        Warning::NoNvlinkChannel => (
+            Code::NoNvlink,
+            "NVLink between its hosts is off, since NVIDIA's DRA driver for ComputeDomains does \
+             not run on all of them. They use the slower network. Tell the operator."
+                .to_owned(),
+        ),
+        Warning::NcclFallback { rank, cause } => (
+            Code::NcclFallback,
+            format!("The output of node {rank} shows that NCCL uses TCP, not EFA. {cause}"),
+        ),
+        Warning::ReplacementFailed { rank, cause } => (
+            Code::MemberLost,
+            format!(
+                "The replacement for node {rank} did not start. `berth replace` tries again. {}",
+                failure(cause)
+            ),
         ),
         Warning::LowMemlock { kib } => (Code::LowMemlock, low_memlock(*kib)),
         Warning::OutOfMemory {

@@ -78,9 +78,39 @@ pub enum EfaVerdict {
     Passed {
         devices: u32,
         proof: EfaProof,
+        has_tested_links: bool,
     },
+    /// Each host's own devices have passed.
+    LinksInconclusive { links: Few<Link>, doubt: LinkDoubt },
     Inconclusive {
         hosts: Few<HostName>,
         doubt: EfaDoubt,
     },
+}
+
+/// The path from one member of a group to the next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub from: HostName,
+    pub to: HostName,
+}
+
+/// Why the check of a link proved nothing either way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LinkDoubt {
+    NoReport,
+    ToolMissing { tool: String },
+    ControlPassed,
+    NeighbourAbsent,
+    Ipv6,
+    NoLinkPassed,
+}
+
+/// Why NCCL uses sockets in a pod that has EFA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FallbackCause {
+    NoPlugin,
+    NoProvider,
+    PluginFailed,
+    Unknown,
 }

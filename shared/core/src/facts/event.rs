@@ -46,6 +46,13 @@ pub enum Event {
         until: Timestamp,
     },
     IdleWarningWithdrawn,
+    Replacing {
+        members: Few<(u32, HostName)>,
+    },
+    Replaced {
+        rank: u32,
+        host: HostName,
+    },
     StartsSoon {
         at: Timestamp,
     },

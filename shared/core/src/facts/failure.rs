@@ -2,7 +2,8 @@
 
 use jiff::SignedDuration;
 
-use super::efa::{EfaDoubt, EfaFault};
+use super::efa::{EfaDoubt, EfaFault, Link, LinkDoubt};
+use super::few::Few;
 use super::status::Progress;
 use crate::ids::{HostName, ReservationId};
 
@@ -56,6 +57,17 @@ pub enum Failure {
         host: HostName,
         doubt: EfaDoubt,
         low_memlock_kib: Option<u64>,
+    },
+    OldPodStuck {
+        host: HostName,
+    },
+    LinksFailed {
+        links: Few<Link>,
+        is_every_link: bool,
+    },
+    LinksUnknown {
+        links: Few<Link>,
+        doubt: LinkDoubt,
     },
     DiskLost {
         disk: String,

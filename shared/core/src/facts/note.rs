@@ -84,6 +84,8 @@ pub enum Code {
     UploadFailing,
     Idle,
     Shortened,
+    NoNvlink,
+    NcclFallback,
     // An attempt or a reservation ends.
     Cancelled,
     Expired,
@@ -122,6 +124,8 @@ pub enum Code {
     Promoted,
     JobStopping,
     Kept,
+    Replacing,
+    Replaced,
 
     // Published, but not kept in the history.
     Progressed,

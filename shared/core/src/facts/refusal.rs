@@ -148,6 +148,8 @@ pub enum Expected {
     Hours,
     Flag,
     EfaMode,
+    Placement,
+    HostNames,
     ImageReference,
     Time,
 }
@@ -231,6 +233,14 @@ pub enum RequestError {
         gpu_type: String,
     },
     MigGroup,
+    TooFewHostNames {
+        names: usize,
+        nodes: u32,
+    },
+    UnknownHost {
+        name: String,
+        gpu_type: String,
+    },
     TooManySlices {
         gpu_type: String,
         most: u32,
@@ -319,6 +329,13 @@ pub enum ChangeError {
         ends_at: Timestamp,
     },
     WasShortened,
+    NoMemberLost,
+    ReplacementInJob,
+    NoReplacement {
+        hosts: usize,
+        instance_type: String,
+        zone: String,
+    },
     PromotionOfBooking,
     PromotionAfterGrant,
     PastLifetime {

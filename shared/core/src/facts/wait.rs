@@ -113,6 +113,7 @@ pub enum Delay {
         hosts: Few<HostName>,
     },
     HeldForEarlier,
+    NearestHosts,
     DowntimeAhead,
     AllHostsClosed,
     /// Each group counts its hosts that have room.

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::efa::NoEfa;
+use super::efa::{FallbackCause, NoEfa};
 use super::failure::Failure;
 use super::few::Few;
 use super::note::Note;
@@ -58,6 +58,8 @@ pub enum Warning {
         host: HostName,
         holder: OtherHolder,
     },
+    SplitNvlinkDomains,
+    NoNvlinkChannel,
     // From the EFA check.
     EfaInconclusive,
     StrangeDevices {
@@ -67,6 +69,10 @@ pub enum Warning {
     ImageLacksEfa {
         missing: Few<String>,
         is_own_image: bool,
+    },
+    /// The image has aws-ofi-nccl only as `libnccl-net-SUFFIX.so`.
+    PluginNotLoaded {
+        suffix: String,
     },
     LowMemlock {
         kib: u64,
@@ -85,6 +91,14 @@ pub enum Warning {
     MembersLost {
         ranks: Few<u32>,
         cause: Failure,
+    },
+    ReplacementFailed {
+        rank: u32,
+        cause: Failure,
+    },
+    NcclFallback {
+        rank: u32,
+        cause: FallbackCause,
     },
     HostsDegraded {
         hosts: Few<(HostName, HostTrouble)>,

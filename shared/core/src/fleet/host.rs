@@ -38,6 +38,8 @@ pub struct Host {
     /// Time-slicing or MPS is on, so one advertised GPU is not one real one.
     pub shares_gpus: bool,
     pub efa: Allocatable,
+    /// What it offers through DRA and not through a device plugin.
+    pub dra: Dra,
     pub cpu_millis: Allocatable,
     pub memory_mib: Allocatable,
     pub hugepages_mib: Allocatable,
@@ -54,6 +56,21 @@ pub struct Host {
     /// The pool that it belonged to before its model or type changed, while that pool still lists
     /// or lends it.
     pub held_in_pool: Option<PoolName>,
+}
+
+/// Which kinds of device come by a claim.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dra {
+    pub gpus: bool,
+    pub efa: bool,
+    /// A ComputeDomain's channel, without which NVLink does not reach other hosts.
+    pub nvlink_channel: bool,
+}
+
+impl Dra {
+    pub fn is_used(self) -> bool {
+        self != Self::default()
+    }
 }
 
 /// What a node's annotation `berth.dev/available-until` says.

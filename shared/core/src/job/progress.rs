@@ -115,6 +115,8 @@ pub struct Try {
     pub is_final: bool,
     pub exit_status: Option<u8>,
     pub reason: Option<Note>,
+    /// Once it has ended: that its output showed NCCL falling back to sockets.
+    pub warning: Option<Note>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
 }
@@ -129,6 +131,8 @@ pub struct JobTry {
     /// Once this is set, every node stops its programs and stores its results.
     pub stop: Option<JobStop>,
     pub is_upload_failing: bool,
+    /// Its owner has been warned that NCCL uses sockets.
+    pub has_fallen_back: bool,
     /// When the pods are told their latest news a second time. A kubelet that is busy with claims can
     /// miss a change of annotations, and would then keep a start or a stop waiting for 90 seconds.
     pub tell_again_at: Option<Timestamp>,

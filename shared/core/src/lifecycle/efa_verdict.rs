@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::observed::{Member, PodState};
 use crate::decide::{Blame, Checked};
 use crate::efa::check::{self, Verdict};
+use crate::efa::links;
 use crate::facts::{EfaVerdict, Failure, QuarantineCause, Warning};
 use crate::fleet::block::Quarantine;
 use crate::reservation::Allocation;
@@ -67,7 +68,11 @@ pub(super) fn quarantine(member: &Member, depth: Depth, until: Timestamp) -> Opt
 }
 
 /// A doubt about one member is the verdict for the whole group.
-pub(super) fn checked(members: &[Member], allocation: &Allocation) -> Checked {
+pub(super) fn checked(
+    members: &[Member],
+    allocation: &Allocation,
+    of_links: Option<links::Verdict>,
+) -> Checked {
     let depth = allocation.efa_check.depth;
     let mut checked = Checked::default();
     let mut doubts = Vec::new();
@@ -75,7 +80,11 @@ pub(super) fn checked(members: &[Member], allocation: &Allocation) -> Checked {
         let Some((grant, pod)) = member.seat.efa.zip(member.pod) else {
             continue;
         };
-        checked.verdict = Some(check::passed(grant, depth));
+        checked.verdict = Some(check::passed(
+            grant,
+            depth,
+            of_links == Some(links::Verdict::Passed),
+        ));
         let mut warnings = check::warnings(
             pod.efa_report.as_deref(),
             pod.image_report.as_deref(),
@@ -93,6 +102,9 @@ pub(super) fn checked(members: &[Member], allocation: &Allocation) -> Checked {
             hosts,
             doubt: doubt.clone(),
         });
+        checked.warnings.insert(0, Warning::EfaInconclusive);
+    } else if let Some(links::Verdict::Unknown(links, doubt)) = of_links {
+        checked.verdict = Some(EfaVerdict::LinksInconclusive { links, doubt });
         checked.warnings.insert(0, Warning::EfaInconclusive);
     }
     checked

@@ -28,7 +28,8 @@ pub(super) fn failed_start(members: &[Member]) -> Option<Change> {
 
 /// The next change to a try that is running. `members` are those that are not lost.
 pub(super) fn next_change(job: &JobTry, members: &[Member], now: Timestamp) -> Option<Change> {
-    finish(job, members)
+    fallback(job, members)
+        .or_else(|| finish(job, members))
         .or_else(|| match job.stop {
             None => stop(members).map(Change::StopJob),
             Some(_) => failing_upload(job, members),
@@ -38,6 +39,20 @@ pub(super) fn next_change(job: &JobTry, members: &[Member], now: Timestamp) -> O
                 .filter(|at| *at <= now)
                 .map(|_| Change::TellPodsAgain)
         })
+}
+
+/// On one host, or without EFA, sockets are what is expected.
+fn fallback(job: &JobTry, members: &[Member]) -> Option<Change> {
+    if job.has_fallen_back || members.len() < 2 {
+        return None;
+    }
+    let mut with_efa = members.iter().filter(|member| member.seat.efa.is_some());
+    with_efa.find_map(|member| {
+        Some(Change::WarnOfFallback {
+            rank: member.rank,
+            cause: view(member)?.fallback?,
+        })
+    })
 }
 
 fn failing_upload(job: &JobTry, members: &[Member]) -> Option<Change> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::facts::{Failure, Stage};
+use crate::facts::{Failure, FallbackCause, Stage};
 use crate::ids::HostName;
 use crate::job::StoredResults;
 use crate::reservation::Seat;
@@ -13,6 +13,8 @@ use crate::reservation::Seat;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodView {
     pub rank: u32,
+    /// That of the seat for which it was made.
+    pub generation: u32,
     pub state: PodState,
     /// It is the EFA check's container or a job's helper that cannot start, so the image in question
     /// is the operator's.
@@ -27,6 +29,8 @@ pub struct PodView {
     /// What the EFA check has said of the devices, and of the user's image.
     pub efa_report: Option<String>,
     pub image_report: Option<String>,
+    /// What it has said of the link to the next member.
+    pub link_report: Option<String>,
     pub job: JobView,
 }
 
@@ -38,6 +42,8 @@ pub struct JobView {
     /// What this node has stored.
     pub stored: Option<StoredResults>,
     pub error: Option<TransferError>,
+    /// The command's output shows that NCCL uses sockets.
+    pub fallback: Option<FallbackCause>,
 }
 
 /// The command's exit on one node, or the moment at which its time ran out there.
@@ -104,7 +110,10 @@ impl<'a> Observed<'a> {
         seats.iter().zip(0..).map(move |(seat, rank)| Member {
             rank,
             seat,
-            pod: self.pods.iter().find(|pod| pod.rank == rank),
+            pod: self
+                .pods
+                .iter()
+                .find(|pod| pod.rank == rank && pod.generation == seat.generation),
             vanished: self.vanished.contains(&seat.host),
         })
     }

@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::blame::{self, PullFailure, is_bare_back_off, pull_failure};
 use super::efa_verdict::{checked, efa_fault, quarantine};
-use super::job;
 use super::observed::{Member, Observed, PodState};
 use super::step::Step;
+use super::{job, link_verdict};
 use crate::decide::{Blame, Change, FailedAttempt};
 use crate::facts::{Failure, Progress, Stage};
 use crate::reservation::{Allocation, Summary};
@@ -34,6 +34,7 @@ pub(super) fn next_step(
     };
     (attempt.fail_for_own_image())
         .or_else(|| attempt.fail_for_a_member())
+        .or_else(|| attempt.fail_for_a_link())
         .or_else(|| job::failed_start(&attempt.members).map(Step::Update))
         .or_else(|| attempt.mark_ready())
         .or_else(|| attempt.create_missing_pods())
@@ -81,12 +82,22 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    fn fail_for_a_link(&self) -> Option<Step> {
+        let verdict = link_verdict::verdict(&self.members, self.allocation)?;
+        let attempt =
+            link_verdict::failed_attempt(verdict, &self.members, self.summary.resources.efa)?;
+        Some(Step::Update(Change::FailAttempt(attempt)))
+    }
+
     fn mark_ready(&self) -> Option<Step> {
         let are_all_ready = self
             .members
             .iter()
             .all(|member| member.state() == Some(&PodState::Ready));
-        are_all_ready.then(|| Step::MarkReady(checked(&self.members, self.allocation)))
+        are_all_ready.then(|| {
+            let of_links = link_verdict::verdict(&self.members, self.allocation);
+            Step::MarkReady(checked(&self.members, self.allocation, of_links))
+        })
     }
 
     fn create_missing_pods(&self) -> Option<Step> {

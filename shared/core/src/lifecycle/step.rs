@@ -13,6 +13,15 @@ pub enum Step {
     /// Tell the pods of new keys or a new end.
     Refresh,
     DeletePods,
+    /// Delete the pod of one lost member.
+    DeletePod {
+        rank: u32,
+    },
+    /// The same without the kubelet's word, closing the host if the pod may still run there.
+    ForcePod {
+        rank: u32,
+        quarantine: Option<Quarantine>,
+    },
     /// Remove the pods without the kubelet's word, and close the hosts on which they may still run.
     ForcePods(Vec<Quarantine>),
     /// Delete the Secret and the Services, and free the hosts.

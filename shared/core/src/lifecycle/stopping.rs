@@ -37,32 +37,26 @@ pub(super) fn next_step(
     let mut quarantines = Vec::new();
     // With its node gone, no kubelet will ever confirm a pod's deletion, so there is nothing to
     // wait for.
-    for member in seen
-        .members(&allocation.seats)
-        .filter(|member| !member.vanished)
-    {
-        let Some(pod) = member.pod else { continue };
+    for pod in seen.pods {
+        let seat = allocation.seat_of(pod.rank, pod.generation);
+        let Some(seat) = seat.filter(|seat| !seen.vanished.contains(&seat.host)) else {
+            continue;
+        };
         if !pod
             .stop_by
             .is_some_and(|stop_by| seen.has_lasted(stop_by, timing.terminating_limit, now))
         {
             return Step::Nothing;
         }
-        quarantines.push(Quarantine::new(
-            &member.seat.host,
-            &cause,
-            now + timing.quarantine,
-        ));
+        quarantines.push(Quarantine::new(&seat.host, &cause, now + timing.quarantine));
     }
     Step::ForcePods(quarantines)
 }
 
-/// A job's pods go on storing their results while they are being deleted.
+/// A job's pods go on storing their results while they are being deleted. They may also have
+/// finished unseen, just before the lease ended.
 fn late_results(summary: &Summary, allocation: &Allocation, seen: Observed) -> Option<Change> {
-    let job = summary
-        .job
-        .as_ref()
-        .filter(|job| job.stop.is_some() && job.stored.is_none())?;
+    let job = summary.job.as_ref().filter(|job| job.stored.is_none())?;
     let members = seen
         .members(&allocation.seats)
         .filter(|member| !allocation.lost.contains(&member.rank));

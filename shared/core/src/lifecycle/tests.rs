@@ -1,4 +1,6 @@
 mod blame;
+mod links;
+mod replacing;
 
 use std::collections::BTreeSet;
 
@@ -104,6 +106,8 @@ fn pod(rank: u32, state: PodState) -> PodView {
     let report = Some(flawless_report(32));
     PodView {
         rank,
+        generation: 0,
+        link_report: report.clone(),
         state,
         is_check_failing: false,
         stop_by: None,
@@ -138,7 +142,7 @@ fn half_a_group_is_completed_and_never_handed_over() {
         verdict
             .unwrap()
             .to_string()
-            .ends_with("The network between hosts was not tested.")
+            .ends_with("Each host exchanged traffic with the next.")
             && warnings.is_empty()
     );
 }

@@ -42,6 +42,16 @@ impl<'a> Candidate<'a> {
         self.efa.map(|grant| grant.devices)
     }
 
+    /// What the members of one request must have in common.
+    pub fn group(&self) -> (&'a str, &'a str, Option<(u32, bool)>) {
+        let efa = self.efa.map(|grant| (grant.devices, grant.host_network));
+        (&self.host.zone, &self.host.instance_type, efa)
+    }
+
+    pub fn offers_nvlink_channel(&self) -> bool {
+        self.row.has_multi_node_nvlink() && self.host.dra.nvlink_channel
+    }
+
     pub fn pod_size(&self, resources: &Resources) -> sizing::Pod<'a> {
         sizing::Pod::new(self.host, self.row, self.device_key(), resources)
     }
@@ -52,7 +62,7 @@ impl<'a> Candidate<'a> {
 pub(super) struct Candidates<'a> {
     pub hosts: Vec<Candidate<'a>>,
     /// Indexes of hosts that can serve a multi-node request together: one zone, one instance type,
-    /// equal EFA.
+    /// equal EFA on the same kind of network.
     pub groups: Vec<Vec<usize>>,
     /// Those about EFA come first, since an operator can usually fix them.
     pub obstacles: Vec<(&'a Host, ObstacleCause)>,
@@ -82,7 +92,7 @@ impl<'a> Candidates<'a> {
             };
             match filter.check(host, row) {
                 Ok(candidate) => {
-                    let group = (&host.zone, &host.instance_type, candidate.efa_devices());
+                    let group = candidate.group();
                     groups
                         .entry(group)
                         .or_default()
@@ -99,10 +109,12 @@ impl<'a> Candidates<'a> {
         candidates
     }
 
-    /// The obstacles for a request with these labels, which `usable` of the candidates have.
-    pub fn obstacles_for(&self, labels: &BTreeMap<String, String>, usable: usize) -> Few<Obstacle> {
-        let has_labels = |host: &Host| host.missing_label(labels).is_none();
-        let unsuitable = self.obstacles.iter().filter(|(host, _)| has_labels(host));
+    /// The obstacles for a request, which selects `usable` of the candidates.
+    pub fn obstacles_for(&self, resources: &Resources, usable: usize) -> Few<Obstacle> {
+        let unsuitable = self
+            .obstacles
+            .iter()
+            .filter(|(host, _)| resources.is_selected(host));
         let unsuitable = unsuitable.map(|(host, cause)| Obstacle {
             host: host.name.clone(),
             cause: cause.clone(),
@@ -112,8 +124,10 @@ impl<'a> Candidates<'a> {
             .iter()
             .map(|candidate| candidate.host)
             .chain(self.obstacles.iter().map(|(host, _)| *host));
-        let unlabelled = all.filter_map(|host| {
-            let (key, value) = host.missing_label(labels)?;
+        let named = all.filter(|host| resources.allows_name(host));
+        let total = named.clone().count() - usable;
+        let unlabelled = named.filter_map(|host| {
+            let (key, value) = host.missing_label(&resources.node_labels)?;
             let cause = ObstacleCause::LacksLabel {
                 key: key.clone(),
                 value: value.clone(),
@@ -123,10 +137,7 @@ impl<'a> Candidates<'a> {
                 cause,
             })
         });
-        Few::first_of(
-            unsuitable.chain(unlabelled),
-            self.hosts.len() + self.obstacles.len() - usable,
-        )
+        Few::first_of(unsuitable.chain(unlabelled), total)
     }
 }
 

@@ -19,8 +19,9 @@
 //! filed as too short, and starts on b at hour 4. A 1-hour request for both hosts starts at hour 4,
 //! where the two gaps first overlap.
 
+mod placing;
+
 use std::cell::OnceCell;
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use fixedbitset::FixedBitSet;
@@ -28,8 +29,9 @@ use jiff::Timestamp;
 
 use super::candidates::{Candidate, Candidates};
 use super::downtime;
-use super::gaps::{Cost, Gap, Gaps, first_together};
+use super::gaps::{Cost, Gap, Gaps};
 use super::labels::LabelIndex;
+use super::nearness::Topology;
 use super::need::Need;
 use super::occupancy::{OVERDUE_ALLOWANCE, Occupancy};
 use super::timeline::Second;
@@ -50,6 +52,7 @@ pub(super) struct GapIndex<'a> {
     gaps_by_group: Vec<Gaps>,
     members_by_group: Vec<FixedBitSet>,
     labels: OnceCell<LabelIndex<'a>>,
+    topology: Topology<'a>,
     /// Devices, by candidate.
     free_now: Vec<u32>,
     has_free_devices: FixedBitSet,
@@ -70,13 +73,6 @@ pub(super) struct Vacancy {
     pub is_all_closing: bool,
 }
 
-/// What a search does with the hosts on which the request has failed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum FailedHosts {
-    Excluded,
-    AfterDelay,
-}
-
 impl<'a> GapIndex<'a> {
     pub fn new(candidates: Candidates<'a>, hardware: Resources, occupancy: &Occupancy<'a>) -> Self {
         let mut indexes = HashMap::new();
@@ -93,6 +89,7 @@ impl<'a> GapIndex<'a> {
             gaps_by_group: candidates.groups.iter().map(|_| Gaps::default()).collect(),
             members_by_group: candidates.groups.iter().map(as_bits).collect(),
             labels: OnceCell::new(),
+            topology: Topology::new(&candidates.hosts),
             free_now: vec![0; count],
             has_free_devices: FixedBitSet::with_capacity(count),
             vacancy: None,
@@ -200,10 +197,8 @@ impl<'a> GapIndex<'a> {
     /// The host's position among the candidates, if it suits the request.
     pub fn member(&self, host: &str, need: Need) -> Option<usize> {
         let &(member, _) = self.indexes.get(host)?;
-        let lacking = self.candidates.hosts[member]
-            .host
-            .missing_label(&need.resources.node_labels);
-        lacking.is_none().then_some(member)
+        let host = self.candidates.hosts[member].host;
+        need.resources.is_selected(host).then_some(member)
     }
 
     pub fn are_one_group(&self, members: &[usize]) -> bool {
@@ -211,14 +206,23 @@ impl<'a> GapIndex<'a> {
         members.len() < 2 || self.members_by_group.iter().any(has_all)
     }
 
-    /// The candidates that have the request's labels. `None` stands for all.
+    /// The candidates that the request's labels and names select. `None` stands for all.
     fn selection(&self, need: Need) -> Option<FixedBitSet> {
         let labels = &need.resources.node_labels;
         let index = || {
             self.labels
                 .get_or_init(|| LabelIndex::new(&self.candidates.hosts))
         };
-        (!labels.is_empty()).then(|| index().select(labels))
+        let names = &need.resources.host_names;
+        if names.is_empty() {
+            return (!labels.is_empty()).then(|| index().select(labels));
+        }
+        Some(
+            names
+                .iter()
+                .filter_map(|name| self.member(name, need))
+                .collect(),
+        )
     }
 
     /// How many hosts of each group have the request's labels.
@@ -258,87 +262,6 @@ impl<'a> GapIndex<'a> {
             .collect();
         gaps.sort_unstable();
         Box::new(gaps.into_iter())
-    }
-
-    /// The request's earliest start, and the candidates that are free from then.
-    ///
-    /// In a busy pool a faulty host is the only free one. So a request waits for any other host,
-    /// however long, rather than go back to one that failed it.
-    pub fn best_placement(&self, need: Need, now: Second) -> Option<(Second, Vec<usize>)> {
-        let need = Need {
-            not_before: need.not_before.filter(|&time| time > now),
-            ..need
-        };
-        let elsewhere = self.first_placement(need, FailedHosts::Excluded);
-        if elsewhere.is_some() || need.request.avoid.is_empty() {
-            return elsewhere;
-        }
-        self.first_placement(need, FailedHosts::AfterDelay)
-    }
-
-    fn first_placement(&self, need: Need, failed: FailedHosts) -> Option<(Second, Vec<usize>)> {
-        let selection = self.selection(need);
-        let choices = self
-            .candidates
-            .groups
-            .iter()
-            .enumerate()
-            .filter_map(|(group, members)| {
-                let gaps = self.gaps(group, selection.as_ref(), need.length);
-                Some((self.first_among(gaps, need, failed)?, members.len()))
-            });
-        let (mut gaps, _) = if need.resources.nodes > 1 {
-            // The earliest, then the one with most EFA, then the smallest group, which leaves
-            // larger ones whole.
-            choices.min_by_key(|(gaps, group_size)| {
-                let last = gaps.last()?;
-                let efa = self.candidates.hosts[last.candidate].efa_devices();
-                Some((last.start, Reverse(efa), *group_size))
-            })?
-        } else {
-            choices.min()?
-        };
-        let start = gaps.last()?.start;
-        gaps.sort_by_key(|gap| (gap.cost, gap.candidate));
-        Some((start, gaps.iter().map(|gap| gap.candidate).collect()))
-    }
-
-    fn first_among(
-        &self,
-        gaps: impl Iterator<Item = Gap>,
-        need: Need,
-        failed: FailedHosts,
-    ) -> Option<Vec<Gap>> {
-        let nodes = need.resources.nodes as usize;
-        if need.not_before.is_none() && need.request.attempts == 0 && need.request.avoid.is_empty()
-        {
-            return first_together(gaps, need.length, nodes);
-        }
-        // Few requests have failed before or name a time, so theirs can be the slow path.
-        let mut adjusted: Vec<_> = gaps
-            .filter_map(|gap| self.adjusted(gap, need, failed))
-            .collect();
-        adjusted.sort_unstable();
-        first_together(adjusted.into_iter(), need.length, nodes)
-    }
-
-    /// What is left of a gap for a request that must wait until some time, or stay away from some
-    /// hosts.
-    fn adjusted(&self, mut gap: Gap, need: Need, failed: FailedHosts) -> Option<Gap> {
-        let host = &self.candidates.hosts[gap.candidate].host.name;
-        if let Some(avoided_until) = need.request.avoid.get(host) {
-            if failed == FailedHosts::Excluded {
-                return None;
-            }
-            gap.cost.failed_here = true;
-            gap.start = gap.start.max(avoided_until.as_second());
-        }
-        let pause = need.request.pause.as_ref();
-        gap.cost.failed_here |= pause.is_some_and(|pause| pause.tried_hosts.contains(host));
-        if let Some(not_before) = need.not_before {
-            gap.start = gap.start.max(not_before);
-        }
-        (gap.length() >= need.length).then_some(gap)
     }
 
     /// The longest time from now for which enough hosts have room, if that holds the request.

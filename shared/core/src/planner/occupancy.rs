@@ -60,6 +60,18 @@ impl<'a> Occupancy<'a> {
                     .first_release
                     .map_or(until, |first| first.min(until)),
             );
+            for (seat, since) in summary.former_seats() {
+                let freed_at = occupancy.unless_overdue(since + settings.timing.teardown_allowance);
+                let timeline = occupancy
+                    .timelines
+                    .entry((&seat.host, seat.device.as_deref()))
+                    .or_default();
+                timeline.book(
+                    now.as_second(),
+                    freed_at,
+                    summary.resources.devices_per_host(),
+                );
+            }
             for seat in summary.seats() {
                 let timeline = occupancy
                     .timelines
@@ -99,13 +111,16 @@ impl<'a> Occupancy<'a> {
             State::Queued { queued_at, .. } => *queued_at,
             State::Ended { at, .. } => *at,
         };
-        let released_at = (pods_stop_at + self.timing.teardown_allowance).as_second();
+        Some(self.unless_overdue(pods_stop_at + self.timing.teardown_allowance))
+    }
+
+    fn unless_overdue(&self, released_at: Timestamp) -> Second {
         let now = self.now.as_second();
-        Some(if released_at > now {
-            released_at
+        if released_at.as_second() > now {
+            released_at.as_second()
         } else {
             now + OVERDUE_ALLOWANCE
-        })
+        }
     }
 
     pub fn timeline(&self, candidate: &Candidate<'a>) -> &Timeline {

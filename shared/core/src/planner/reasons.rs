@@ -26,7 +26,7 @@ pub(super) fn later(
     now: Timestamp,
 ) -> WaitReason {
     let request = need.request;
-    let suits = |host: &Host| host.missing_label(&need.resources.node_labels).is_none();
+    let suits = |host: &Host| need.resources.is_selected(host);
     let efa_obstacle = candidates
         .obstacles
         .iter()
@@ -34,7 +34,7 @@ pub(super) fn later(
         .find(|(host, _)| suits(host));
     paused(request, now).unwrap_or_else(|| WaitReason::Delayed {
         wanted: request.resources.wanted(),
-        delay: delay(request, candidates, vacancy, now),
+        delay: delay(need, candidates, vacancy, now),
         efa_obstacle: efa_obstacle.map(|(host, cause)| Obstacle {
             host: host.name.clone(),
             cause: cause.clone(),
@@ -42,7 +42,8 @@ pub(super) fn later(
     })
 }
 
-fn delay(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Timestamp) -> Delay {
+fn delay(need: Need, candidates: &Candidates, vacancy: &Vacancy, now: Timestamp) -> Delay {
+    let request = need.request;
     let nodes = request.resources.nodes as usize;
     let enough_is_free = vacancy.with_room.iter().any(|&hosts| hosts >= nodes);
     let awaits_retry_delay = request.avoid.values().any(|&until| until > now);
@@ -54,6 +55,8 @@ fn delay(request: &Summary, candidates: &Candidates, vacancy: &Vacancy, now: Tim
         }
     } else if enough_is_free && vacancy.is_all_closing {
         Delay::DowntimeAhead
+    } else if enough_is_free && need.waits_for_nearest {
+        Delay::NearestHosts
     } else if enough_is_free {
         Delay::HeldForEarlier
     } else if vacancy.is_all_closed {

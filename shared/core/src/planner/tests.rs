@@ -1,5 +1,6 @@
 mod bookings;
 mod promises;
+mod topology;
 mod turns;
 
 use proptest::prelude::*;

@@ -34,6 +34,8 @@ pub enum AmendmentKind {
     AddUser,
     #[strum(serialize = "promote")]
     Promote,
+    #[strum(serialize = "replace")]
+    Replace,
     #[strum(serialize = "keep")]
     Keep,
     #[strum(serialize = "shorten")]
@@ -219,6 +221,7 @@ impl Body {
                 .read_unless_empty("reason")
                 .map(|reason| Amendment::Cancel { reason }),
             AmendmentKind::Promote => Ok(Amendment::Promote),
+            AmendmentKind::Replace => Ok(Amendment::Replace),
             AmendmentKind::Keep => self
                 .fields
                 .read(&["keep_hours"], Field::hours)

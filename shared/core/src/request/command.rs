@@ -1,6 +1,6 @@
 //! The commands that a message can carry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::SignedDuration;
@@ -12,7 +12,7 @@ use crate::disk::request::DiskRequest;
 use crate::facts::{ChangeError, MessageError, Refusal, Warning};
 use crate::ids::ReservationId;
 use crate::names::is_label_value;
-use crate::resources::{EfaMode, StartRule};
+use crate::resources::{EfaMode, PlacementMode, StartRule};
 
 const LONGEST_ID: usize = 63;
 /// For a request that names no duration.
@@ -56,6 +56,8 @@ pub struct Request {
     pub image: Option<String>,
     pub env: BTreeMap<String, String>,
     pub node_labels: BTreeMap<String, String>,
+    pub host_names: BTreeSet<String>,
+    pub placement: PlacementMode,
     pub disk_name: Option<String>,
     pub team: Option<String>,
     pub min_lease: Option<SignedDuration>,
@@ -82,6 +84,8 @@ pub enum Amendment {
         force: bool,
     },
     AddUser(Logins),
+    /// A group gets other hosts for its lost members.
+    Replace,
     /// The idle policy leaves it alone for this long.
     Keep {
         length: Option<SignedDuration>,

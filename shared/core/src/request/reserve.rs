@@ -1,6 +1,6 @@
 //! The fields of a request for hosts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::command::{DEFAULT_LEASE, Request};
 use super::disks::checked_name;
@@ -9,10 +9,12 @@ use super::keys::{self, Logins};
 use crate::facts::{Expected, KeyError, LabelFault, MessageError, Refusal, RequiredField, Warning};
 use crate::fleet::host;
 use crate::names::{is_image_reference, is_label_key, is_label_value};
-use crate::resources::{EfaMode, StartRule};
+use crate::resources::{EfaMode, PlacementMode, StartRule};
 use crate::variables;
 
 const MOST_NODE_LABELS: usize = 32;
+const MOST_HOST_NAMES: usize = 128;
+const LONGEST_HOST_NAME: usize = 253;
 
 /// Whether a request must name somebody who may log in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub(super) fn request(fields: &mut Fields, login: Login) -> Result<Request, Refu
     let image = fields.read(&["image", "dockerimage"], image);
     let env = fields.read(&["env"], env);
     let node_labels = fields.read(&["node_labels"], node_labels);
+    let host_names = fields.read(&["host_names"], host_names);
+    let placement = fields.read(&["placement"], placement);
     let disk_name = fields.read_unless_empty("disk_name");
 
     let team = fields.read_unless_empty("team");
@@ -62,6 +66,8 @@ pub(super) fn request(fields: &mut Fields, login: Login) -> Result<Request, Refu
         image: image?,
         env: env?.unwrap_or_default(),
         node_labels: node_labels?.unwrap_or_default(),
+        host_names: host_names?.unwrap_or_default(),
+        placement: placement?.unwrap_or_default(),
         disk_name: disk_name?.map(checked_name).transpose()?,
         team: team?,
         min_lease: min_lease?,
@@ -133,6 +139,29 @@ fn efa_mode(field: Field) -> Result<EfaMode, Refusal> {
         .as_str()
         .and_then(|mode| mode.trim().to_lowercase().parse().ok());
     mode.ok_or_else(|| field.must_be(Expected::EfaMode))
+}
+
+fn placement(field: Field) -> Result<PlacementMode, Refusal> {
+    let mode = field
+        .value
+        .as_str()
+        .and_then(|mode| mode.trim().to_lowercase().parse().ok());
+    mode.ok_or_else(|| field.must_be(Expected::Placement))
+}
+
+fn host_names(field: Field) -> Result<BTreeSet<String>, Refusal> {
+    let refusal = field.must_be(Expected::HostNames);
+    let names: BTreeSet<_> = field
+        .texts()?
+        .iter()
+        .map(|name| name.trim().to_owned())
+        .collect();
+    let is_name = |name: &String| (1..=LONGEST_HOST_NAME).contains(&name.len());
+    if names.len() <= MOST_HOST_NAMES && names.iter().all(is_name) {
+        Ok(names)
+    } else {
+        Err(refusal)
+    }
 }
 
 fn image(field: Field) -> Result<String, Refusal> {

@@ -9,6 +9,7 @@ use crate::efa::check::Check;
 use crate::efa::{EfaGrant, HOST_SSH_PORT};
 use crate::facts::{Note, Progress};
 use crate::fleet::catalogue::Image;
+use crate::fleet::host::Dra;
 use crate::ids::HostName;
 use crate::settings::Pods;
 
@@ -46,8 +47,32 @@ pub struct Allocation {
     pub restarts: BTreeMap<u32, u32>,
     /// Ranks that were lost while it was active.
     pub lost: BTreeSet<u32>,
+    /// Those of them that have a new seat, whose pod is not ready yet.
+    pub replacements: BTreeMap<u32, Replacement>,
     /// Warnings that hold for as long as their cause does.
     pub problems: Vec<Note>,
+}
+
+impl Allocation {
+    /// The seat that a pod was made for. One that is being replaced has its member's former seat.
+    pub fn seat_of(&self, rank: u32, generation: u32) -> Option<&Seat> {
+        let former = self
+            .replacements
+            .get(&rank)
+            .and_then(|replacement| replacement.former.as_ref());
+        former
+            .filter(|former| generation <= former.generation)
+            .or(self.seats.get(rank as usize))
+    }
+}
+
+/// A lost member on its way back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replacement {
+    /// Its old seat, which stays held until the old pod is gone.
+    pub former: Option<Seat>,
+    /// When it got the new seat, and then when the old one was freed.
+    pub since: Timestamp,
 }
 
 /// One pod's part of one host.
@@ -66,6 +91,12 @@ pub struct Seat {
     /// Its share of the node's ephemeral storage.
     pub disk_mib: u32,
     pub efa: Option<EfaGrant>,
+    /// Which of its devices it gets by a DRA claim.
+    pub claims: Dra,
+    /// Its type has NVLink between hosts, which the pod cannot use.
+    pub lacks_nvlink_channel: bool,
+    /// How often this rank has been replaced.
+    pub generation: u32,
 }
 
 impl Seat {

@@ -136,6 +136,38 @@ impl Summary {
             .map_or(&[], |allocation| &allocation.seats)
     }
 
+    /// The other hosts that it holds, until the pods of members that are being replaced are gone.
+    /// Each comes with the time at which its replacement began.
+    pub fn former_seats(&self) -> impl Iterator<Item = (&Seat, Timestamp)> {
+        let replacements = self
+            .allocation()
+            .into_iter()
+            .flat_map(|allocation| allocation.replacements.values());
+        let former = replacements
+            .filter_map(|replacement| Some((replacement.former.as_ref()?, replacement.since)));
+        former.filter(|(former, _)| self.seats().iter().all(|seat| seat.host != former.host))
+    }
+
+    /// Whether a lost member's replacement is starting.
+    pub fn is_replacing(&self) -> bool {
+        matches!(&self.state, State::Active { allocation, .. } if !allocation.replacements.is_empty())
+    }
+
+    /// Whether this pod of a replacement may start.
+    pub fn awaits_replacement(&self, rank: u32, generation: u32) -> bool {
+        let State::Active { allocation, .. } = &self.state else {
+            return false;
+        };
+        allocation
+            .replacements
+            .get(&rank)
+            .is_some_and(|replacement| replacement.former.is_none())
+            && allocation
+                .seats
+                .get(rank as usize)
+                .is_some_and(|seat| seat.generation == generation)
+    }
+
     /// The disk that it asks for.
     pub fn disk_id(&self) -> Option<DiskId> {
         Some(DiskId {

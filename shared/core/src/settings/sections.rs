@@ -133,6 +133,11 @@ pub struct Efa {
     pub check: Depth,
     /// By default, the instance type's default image.
     pub check_image: Option<String>,
+    /// Whether the members of a group also exchange traffic with each other.
+    pub link_check: bool,
+    /// For one such exchange.
+    #[serde(deserialize_with = "duration")]
+    pub link_timeout: SignedDuration,
 }
 
 /// How a job's pods reach the bucket.
@@ -210,6 +215,8 @@ impl Default for Efa {
             host_network: true,
             check: Depth::Loopback,
             check_image: None,
+            link_check: true,
+            link_timeout: SignedDuration::from_secs(30),
         }
     }
 }

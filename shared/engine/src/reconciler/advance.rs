@@ -56,6 +56,20 @@ impl Engine {
                 try_concurrently(pods.iter().map(|pod| self.cluster.delete(&pod.object))).await?;
                 Ok(None)
             }
+            Step::DeletePod { rank } => {
+                if let Some(pod) = pods.iter().find(|pod| pod.view.rank == rank) {
+                    self.cluster.delete(&pod.object).await?;
+                }
+                Ok(None)
+            }
+            Step::ForcePod { rank, quarantine } => {
+                self.quarantine_hosts(summary, Vec::from_iter(quarantine))
+                    .await?;
+                if let Some(pod) = pods.iter().find(|pod| pod.view.rank == rank) {
+                    self.cluster.force_delete(&pod.object).await?;
+                }
+                Ok(None)
+            }
             Step::ForcePods(quarantines) => {
                 // The hosts are closed first, since their GPUs will look free while the containers
                 // may still run.
@@ -117,6 +131,11 @@ impl Engine {
                 vanished.insert(seat.host.clone());
             }
         }
+        for (seat, _) in summary.former_seats() {
+            if self.cluster.host(&seat.host).await?.is_none() {
+                vanished.insert(seat.host.clone());
+            }
+        }
         Ok(vanished)
     }
 
@@ -124,6 +143,9 @@ impl Engine {
         match self.service.store.record(&summary.id).await? {
             Some(stored) if stored.value.summary.status() == Status::Preparing => {
                 self.apply(&stored.value, settings).await
+            }
+            Some(stored) if stored.value.summary.is_replacing() => {
+                self.apply_replacements(&stored.value, settings).await
             }
             _ => Ok(()),
         }
@@ -200,7 +222,14 @@ impl Engine {
         summary: &Summary,
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
-        let objects = self.cluster.secrets_and_services(Some(&summary.id)).await?;
+        let mut objects = self.cluster.secrets_and_services(Some(&summary.id)).await?;
+        if summary
+            .seats()
+            .iter()
+            .any(|seat| seat.claims.is_used() || seat.generation > 0)
+        {
+            objects.extend(self.cluster.claims(Some(&summary.id)).await?);
+        }
         // A later attempt may exist by now, if this invocation has stalled.
         let spent = objects
             .iter()

@@ -19,7 +19,7 @@ impl Engine {
     pub(super) async fn collect_orphans(
         &self,
         pool_names: &BTreeSet<PoolName>,
-        secrets_and_services: Vec<Object>,
+        other_objects: Vec<Object>,
         known: &[PoolRead],
     ) -> Result<(), EngineError> {
         let pods = self
@@ -27,10 +27,7 @@ impl Engine {
             .pods(&Vec::from_iter(pool_names.iter().cloned()))
             .await?
             .pods;
-        let objects = pods
-            .into_iter()
-            .map(|pod| pod.object)
-            .chain(secrets_and_services);
+        let objects = pods.into_iter().map(|pod| pod.object).chain(other_objects);
         let mut suspects: BTreeMap<ReservationId, Vec<Object>> = BTreeMap::new();
         for object in objects.filter(|object| !is_accounted_for(object, known)) {
             suspects

@@ -143,6 +143,7 @@ fn needs_step_by(summary: &Summary, deadline: Timestamp) -> bool {
         .is_some_and(|job| job.tell_again_at.is_some());
     summary.status() == Status::Preparing
         || summary.is_releasing()
+        || summary.is_replacing()
         || expires_soon
         || has_news_to_repeat
 }

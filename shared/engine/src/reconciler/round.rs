@@ -195,7 +195,10 @@ impl Round {
             // Its pods have yet to be told.
             let is_stopping = summary.job.as_ref().is_some_and(|job| job.stop.is_some())
                 && summary.status() == Status::Active;
-            self.is_unsettled |= self.freed_across_pools || summary.is_releasing() || is_stopping;
+            self.is_unsettled |= self.freed_across_pools
+                || summary.is_releasing()
+                || summary.is_replacing()
+                || is_stopping;
         }
     }
 }

@@ -127,7 +127,7 @@ impl Engine {
         round: &Round,
         run: &mut Run,
     ) {
-        let Some(objects) = run
+        let Some(mut objects) = run
             .report
             .check("Services", self.cluster.secrets_and_services(None).await)
         else {
@@ -138,6 +138,11 @@ impl Engine {
                 .await;
         }
         self.renew_grants(pools, &objects, run).await;
+        objects.extend(
+            run.report
+                .check("claims", self.cluster.claims(None).await)
+                .unwrap_or_default(),
+        );
         run.report.check(
             "orphans",
             self.collect_orphans(&run.pools, objects, pools).await,

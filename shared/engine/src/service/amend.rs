@@ -177,10 +177,15 @@ impl ReservationService {
                 amend::add_user(record, logins, &github, caller)
             }
             // It may have no pool to read.
-            Ok(Amendment::Extend { .. })
+            Ok(Amendment::Extend { .. } | Amendment::Replace)
                 if let Err(ended) = amend::check_not_ended(&record.summary) =>
             {
                 Err(ended)
+            }
+            Ok(Amendment::Replace) => {
+                return self
+                    .judge_replacement(&record.summary, caller, settings)
+                    .await;
             }
             Ok(Amendment::Extend { by, force }) => {
                 let extension = Extension {
@@ -196,6 +201,26 @@ impl ReservationService {
             change,
             snapshot: None,
             at: self.now(),
+        })
+    }
+
+    async fn judge_replacement(
+        &self,
+        summary: &Summary,
+        caller: &Caller,
+        settings: &Settings,
+    ) -> Result<Verdict, EngineError> {
+        let snapshot = self
+            .store
+            .pool(&summary.resources.kind.pool, settings)
+            .await?;
+        let at = self.now();
+        let change = amend::replace(summary, caller, &snapshot.pool, settings, at);
+        let snapshot = change.is_ok().then_some(snapshot);
+        Ok(Verdict {
+            change,
+            snapshot,
+            at,
         })
     }
 
@@ -229,7 +254,7 @@ impl ReservationService {
 
 struct Verdict {
     change: Result<Change, Refusal>,
-    /// The pool that an extension was planned from.
+    /// The pool that an extension or a replacement was planned from.
     snapshot: Option<PoolSnapshot>,
     at: Timestamp,
 }

@@ -23,6 +23,7 @@ pub(super) fn error_attributes(command: &Amend) -> &'static [ErrorAttribute] {
         Ok(
             Amendment::Cancel { .. }
             | Amendment::Promote
+            | Amendment::Replace
             | Amendment::Keep { .. }
             | Amendment::Shorten { .. },
         ) => &[],

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::disk::Volume;
 use berth_core::efa::EfaGrant;
 use berth_core::efa::check::Check;
+use berth_core::efa::links::LinkCheck;
 use berth_core::facts::{Note, Progress, Stage};
 use berth_core::fleet::catalogue::Image;
+use berth_core::fleet::host::Dra;
 use berth_core::ids::HostName;
-use berth_core::reservation::{Allocation, Seat};
+use berth_core::reservation::{Allocation, Replacement, Seat};
 use berth_core::settings::{Depth, Mount, Pods, PullPolicy};
 use jiff::{SignedDuration, Timestamp};
 
@@ -40,6 +42,8 @@ shape! {
         "restarts" => restarts: BTreeMap<u32, u32>,
         "lost" => lost: BTreeSet<u32>,
         #[serde(default, skip_serializing_if = "is_default")]
+        "replacements" => replacements: BTreeMap<u32, Replacement>,
+        #[serde(default, skip_serializing_if = "is_default")]
         "problems" => problems: Vec<Note>,
     }
 }
@@ -57,6 +61,26 @@ shape! {
         #[serde(default, skip_serializing_if = "is_default")]
         "disk_mib" => disk_mib: u32,
         "efa" => efa: Option<EfaGrant>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "dra" => claims: Dra,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "lacks_nvlink_channel" => lacks_nvlink_channel: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "generation" => generation: u32,
+    }
+}
+
+shape! {
+    struct StoredReplacement for Replacement {
+        "former" => former: Option<Seat>,
+        "since" => since: Timestamp,
+    }
+}
+
+shape! {
+    struct StoredLinkCheck for LinkCheck {
+        "timeout" => timeout: SignedDuration,
+        "patience" => patience: SignedDuration,
     }
 }
 
@@ -72,6 +96,8 @@ shape! {
     struct StoredCheck for Check {
         "depth" => depth: Depth,
         "image" => image: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "links" => links: Option<LinkCheck>,
     }
 }
 

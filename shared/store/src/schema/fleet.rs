@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_core::fleet::block::{FailedStart, HostBlock, Quarantine, Window};
 use berth_core::fleet::host::{
-    Allocatable, Condition, Degraded, Devices, EndDate, Host, OtherHolder,
+    Allocatable, Condition, Degraded, Devices, Dra, EndDate, Host, OtherHolder,
 };
 use berth_core::ids::{HostName, OwnerId, PoolName};
 use jiff::Timestamp;
@@ -28,6 +28,8 @@ shape! {
         "devices" => devices: BTreeMap<String, Devices>,
         "shares_gpus" => shares_gpus: bool,
         "efa" => efa: Allocatable,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "dra" => dra: Dra,
         "cpu_millis" => cpu_millis: Allocatable,
         "memory_mib" => memory_mib: Allocatable,
         "hugepages_mib" => hugepages_mib: Allocatable,
@@ -44,6 +46,15 @@ shape! {
         "degraded" => degraded: Option<Degraded>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "held_in_pool" => held_in_pool: Option<PoolName>,
+    }
+}
+
+shape! {
+    #[derive(Default)]
+    struct StoredDra for Dra {
+        "gpus" => gpus: bool,
+        "efa" => efa: bool,
+        "nvlink_channel" => nvlink_channel: bool,
     }
 }
 

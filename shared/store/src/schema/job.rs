@@ -13,7 +13,7 @@ use berth_core::reservation::Workload;
 use berth_core::resources::Resources;
 use jiff::Timestamp;
 
-use super::persist::{Impossible, Persist, shape};
+use super::persist::{Impossible, Persist, is_default, shape};
 
 shape! {
     struct StoredJob for Job {
@@ -130,6 +130,8 @@ shape! {
         "is_final" => is_final: bool,
         "exit_status" => exit_status: Option<u8>,
         "reason" => reason: Option<Note>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "warning" => warning: Option<Note>,
         "started_at" => started_at: Option<Timestamp>,
         "ended_at" => ended_at: Option<Timestamp>,
     }
@@ -153,6 +155,8 @@ shape! {
         "try" => number: u32,
         "stop" => stop: Option<JobStop>,
         "is_upload_failing" => is_upload_failing: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "has_fallen_back" => has_fallen_back: bool,
         "tell_again_at" => tell_again_at: Option<Timestamp>,
         "stored" => stored: Option<StoredResults>,
     }

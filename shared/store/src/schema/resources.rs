@@ -1,11 +1,11 @@
 //! What a request needs. The stored name for its resources is "demand".
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use berth_core::fleet::catalogue::{Device, Kind};
 use berth_core::ids::PoolName;
-use berth_core::resources::{EfaMode, Resources, StartRule};
+use berth_core::resources::{EfaMode, PlacementMode, Resources, StartRule};
 use jiff::{SignedDuration, Timestamp};
 
 use super::persist::{Impossible, Persist, is_default, shape};
@@ -18,6 +18,10 @@ shape! {
         "lease" => lease: SignedDuration,
         "efa" => efa: EfaMode,
         "node_labels" => node_labels: BTreeMap<String, String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "host_names" => host_names: BTreeSet<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "placement" => placement: PlacementMode,
         "disk" => disk: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "team" => team: Option<String>,
@@ -62,5 +66,14 @@ shape! {
         "auto" => Auto,
         "required" => Required,
         "off" => Off,
+    }
+}
+
+shape! {
+    #[derive(Default)]
+    enum StoredPlacementMode for PlacementMode {
+        #[default]
+        "soonest" => Soonest,
+        "nearest" => Nearest,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -116,6 +117,16 @@ impl RealNode {
             self.folder
                 .join(format!("efa/faults/dead-{device}@{}", self.name)),
             "",
+        )?)
+    }
+
+    /// Puts a program on the PATH of all its pods.
+    pub fn install(&self, name: &str, script: &str) -> Result<()> {
+        let path = self.folder.join("efa/bin").join(name);
+        fs::write(&path, script)?;
+        Ok(fs::set_permissions(
+            path,
+            fs::Permissions::from_mode(0o755),
         )?)
     }
 

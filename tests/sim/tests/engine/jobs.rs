@@ -45,7 +45,15 @@ impl Fixture {
             at: self.engine.service.now(),
             status: Some(status),
         });
-        self.cluster.report_job(pod, JobView { end, stored, error });
+        self.cluster.report_job(
+            pod,
+            JobView {
+                end,
+                stored,
+                error,
+                fallback: None,
+            },
+        );
     }
 }
 
@@ -275,4 +283,20 @@ async fn a_task_that_is_cancelled_before_it_begins_never_runs() {
         (1, 2)
     );
     assert_eq!((job.state(), job.exit_status), (JobState::Failed, Some(7)));
+}
+
+#[tokio::test]
+async fn results_that_were_stored_unseen_just_before_the_lease_ended_count() {
+    let fixture = Fixture::new(1, "").await;
+    fixture
+        .submit("last-minute", json!({"duration_hours": 1}))
+        .await;
+    fixture.settle().await;
+    fixture.report(&fixture.pods().await[0], 0, Some(&[]));
+    fixture.pass(61);
+    fixture.settle().await;
+    assert_eq!(
+        fixture.job("last-minute").await.state(),
+        JobState::Succeeded
+    );
 }

@@ -13,6 +13,7 @@ mod idle;
 mod jobs;
 mod metering;
 mod notifications;
+mod replacement;
 mod watchers;
 mod writes;
 

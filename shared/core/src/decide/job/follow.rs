@@ -26,17 +26,20 @@ pub struct Seen {
 /// for a large array to the tasks that have changed.
 pub fn needs_reading(job: &Job, task: &OpenTask, entry: Option<&Summary>) -> bool {
     let Some(entry) = entry else { return true };
-    let is_upload_failing = entry.job.as_ref().is_some_and(|job| job.is_upload_failing);
-    let is_in_trouble = is_upload_failing || entry.problems().iter().any(is_trouble_of_a_try);
+    let is_warned = entry
+        .job
+        .as_ref()
+        .is_some_and(|job| job.is_upload_failing || job.has_fallen_back);
+    let is_in_trouble = is_warned || entry.problems().iter().any(is_trouble_of_a_try);
     job.cancel.is_some()
         || task.cancel.is_some()
         || is_in_trouble
         || phase(entry) != Some(task.phase)
 }
 
-/// Whether this warning on a try's reservation may keep its results from being stored.
+/// Whether this warning on a try's reservation slows it, or may keep its results from being stored.
 pub(super) fn is_trouble_of_a_try(warning: &Note) -> bool {
-    [Code::UploadFailing, Code::HostDegraded].contains(&warning.code)
+    [Code::UploadFailing, Code::HostDegraded, Code::NcclFallback].contains(&warning.code)
 }
 
 fn phase(summary: &Summary) -> Option<Phase> {
@@ -97,6 +100,7 @@ fn follow_task(
         is_final: false,
         exit_status: None,
         reason: None,
+        warning: None,
         started_at: summary.and_then(Summary::started_at),
         ended_at: None,
     };
@@ -134,6 +138,10 @@ fn follow_task(
     its_try.state = outcome.state;
     its_try.exit_status = outcome.exit_status;
     its_try.reason = outcome.reason;
+    let mut warnings = record.into_iter().flat_map(Record::warnings);
+    its_try.warning = warnings
+        .find(|warning| warning.code == Code::NcclFallback)
+        .cloned();
     its_try.ended_at = Some(summary.and_then(Summary::ended_at).unwrap_or(now));
     Some(its_try)
 }
@@ -214,7 +222,12 @@ fn note_obstacle(job: &mut Job, seen: &Seen) {
         .flat_map(Record::warnings)
         .filter(|warning| is_trouble_of_a_try(warning));
     let trouble = trouble
-        .max_by_key(|warning| warning.code == Code::UploadFailing)
+        .max_by_key(|warning| {
+            (
+                warning.code == Code::UploadFailing,
+                warning.code == Code::HostDegraded,
+            )
+        })
         .map(|warning| match warning.code {
             Code::HostDegraded => JobNews::HostTrouble {
                 warning: warning.clone(),

@@ -69,6 +69,8 @@ impl NextTry {
             image: workload.image,
             env: workload.env,
             node_labels: resources.node_labels,
+            host_names: resources.host_names,
+            placement: resources.placement,
             disk_name: resources.disk,
             team: resources.team,
             min_lease: resources.min_lease,
@@ -100,6 +102,7 @@ impl NextTry {
             number: self.number,
             stop: None,
             is_upload_failing: false,
+            has_fallen_back: false,
             tell_again_at: None,
             stored: None,
         }
@@ -143,6 +146,7 @@ pub fn with_try(job: &Job, next: NextTry, reservation: &ReservationId) -> JobCha
         is_final: false,
         exit_status: None,
         reason: None,
+        warning: None,
         started_at: None,
         ended_at: None,
     };

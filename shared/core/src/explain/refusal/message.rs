@@ -29,7 +29,8 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
             "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
-             keep, promote, shorten, job, job_cancellation, {}; the hardware goes in gpu_type.",
+             keep, replace, promote, shorten, job, job_cancellation, {}; the hardware goes in \
+             gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
@@ -121,6 +122,8 @@ fn expected_value(expected: Expected) -> &'static str {
         Expected::Time => "a time with its zone, such as \"2027-01-04T09:00:00Z\"",
         Expected::Flag => "true or false",
         Expected::EfaMode => "\"auto\", \"required\" or \"off\"",
+        Expected::Placement => "\"soonest\" or \"nearest\"",
+        Expected::HostNames => "a list of at most 128 hosts' names, as `berth hosts` shows them",
         Expected::ImageReference => "an image's reference, such as \"team/train:1.2\"",
     }
 }

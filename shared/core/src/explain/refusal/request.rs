@@ -37,6 +37,19 @@ pub(super) fn explain(error: &RequestError) -> (Code, String) {
             Code::InvalidRequest,
             format!("gpu_count must be 1 or more for {gpu_type}. For no GPU, ask for cpu-x86."),
         ),
+        RequestError::TooFewHostNames { names, nodes } => (
+            Code::InvalidRequest,
+            format!(
+                "{nodes} nodes need as many hosts, and the request names {names}. Name more, or ask for fewer."
+            ),
+        ),
+        RequestError::UnknownHost { name, gpu_type } => (
+            Code::InvalidRequest,
+            format!(
+                "{} is not a host of the type {gpu_type}. `berth hosts` lists them.",
+                quoted(name)
+            ),
+        ),
         RequestError::MigGroup => (
             Code::InvalidRequest,
             "Several nodes must be whole hosts, which MIG slices are not.".to_owned(),
