@@ -18,6 +18,7 @@ mod screen;
 mod ssh;
 mod terminal;
 mod times;
+mod ui;
 mod usage_tips;
 
 use std::process::ExitCode;
@@ -75,6 +76,7 @@ enum Command {
     Share(changes::Share),
     Cancel(cancel::Arguments),
     Disk(disks::Arguments),
+    Ui(ui::Arguments),
     Avail(avail::Arguments),
     Timeline(timeline::Arguments),
     Usage(usage::Arguments),
@@ -128,6 +130,7 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Promote(arguments) => changes::promote(arguments, &remote().await?).await,
         Command::Limits(arguments) => limits::run(arguments, &remote().await?).await,
         Command::Disk(arguments) => disks::run(arguments, &remote().await?).await,
+        Command::Ui(arguments) => ui::run(arguments, &remote().await?).await,
         Command::Avail(arguments) => avail::run(arguments, &remote().await?).await,
         Command::Timeline(arguments) => timeline::run(arguments, &remote().await?).await,
         Command::Usage(arguments) => usage::run(arguments, &remote().await?).await,

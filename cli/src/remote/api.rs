@@ -13,7 +13,7 @@ use berth_engine::{Backoff, with_causes};
 use http::{Method, StatusCode};
 use reqwest::Url;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use uuid::Uuid;
 
 use super::account::{Account, encoded, escaped};
@@ -173,20 +173,49 @@ impl<'a> Api<'a> {
     ) -> Result<T> {
         let key = Uuid::new_v4().to_string();
         let attempt = async || {
-            let request = http::Request::builder()
-                .method(&method)
-                .uri(url)
-                .header("idempotency-key", &key);
-            let request = request
-                .header("content-type", "application/json")
-                .body(body.clone())?;
-            let request = self.account.signed("lambda", request).await?;
-            let lost =
-                |error: reqwest::Error| ApiError::Transient(with_causes(&error.without_url()));
-            let reply = self.account.http.execute(request).await.map_err(lost)?;
-            read(reply.status(), &reply.bytes().await.map_err(lost)?)
+            let (status, reply) = self.send(&method, url, &key, &body).await?;
+            read(status, &reply)
         };
         retrying(attempt).await
+    }
+
+    /// Makes a call for the dashboard. The API's JSON comes back as it is, a refusal's included.
+    pub async fn relay(
+        &self,
+        method: &Method,
+        path: &[&str],
+        query: &Pairs<'_>,
+        body: &[u8],
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let url = self.url(path, query);
+        let key = Uuid::new_v4().to_string();
+        let attempt = async || {
+            let (status, reply) = self.send(method, &url, &key, body).await?;
+            match read::<IgnoredAny>(status, &reply) {
+                Err(error) if !ApiError::is_refusal(&error) => Err(error),
+                _ => Ok((status, reply)),
+            }
+        };
+        retrying(attempt).await
+    }
+
+    async fn send(
+        &self,
+        method: &Method,
+        url: &str,
+        idempotency_key: &str,
+        body: &[u8],
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(url)
+            .header("idempotency-key", idempotency_key)
+            .header("content-type", "application/json")
+            .body(body.to_vec())?;
+        let request = self.account.signed("lambda", request).await?;
+        let lost = |error: reqwest::Error| ApiError::Transient(with_causes(&error.without_url()));
+        let reply = self.account.http.execute(request).await.map_err(lost)?;
+        Ok((reply.status(), reply.bytes().await.map_err(lost)?.into()))
     }
 }
 

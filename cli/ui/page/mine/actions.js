@@ -1,0 +1,144 @@
+// The changes that an owner or an admin can make to a reservation.
+
+import { post } from "../api.js";
+import { ask } from "../dialog.js";
+import { h } from "../dom.js";
+import { title, when } from "../format.js";
+import { button, field, options } from "../parts.js";
+
+/** @param {Reservation} one @param {Whoami} me */
+export function actionsFor(one, me) {
+  const isActive = one.status === "active";
+  return [
+    isActive && button("Extend", () => extend(one)),
+    button("Share", () => share(one)),
+    one.activity?.reclaim_at && button("Keep", () => keep(one)),
+    one.lost_nodes.length > 0 && button("Replace lost hosts", () => replace(one)),
+    me.is_admin && one.status === "queued" && !one.start_at && button("Promote", () => promote(one)),
+    me.is_admin && isActive && !one.is_yours && button("Shorten", () => shorten(one)),
+    button("Cancel", () => cancel(one), "danger"),
+  ];
+}
+
+/** @param {Reservation} one @param {string} action @param {object} [body] @returns {Promise<Reservation>} */
+function change(one, action, body) {
+  return post(["reservations", one.reservation_id, action], body);
+}
+
+/** @param {number} value */
+function hoursInput(value) {
+  return h("input", { type: "number", min: 0.01, step: "any", required: true, value });
+}
+
+/** @param {Reservation} one */
+function newEnd(one) {
+  return one.expires_at ? `${title(one)} now ends ${when(one.expires_at)}.` : `${title(one)} is changed.`;
+}
+
+/** @param {Reservation} one */
+function extend(one) {
+  const hours = hoursInput(2);
+  ask({
+    name: `Extend ${title(one)}`,
+    content: field("More hours", hours, "It is granted if it delays nobody."),
+    verb: "Extend",
+    act: () => change(one, "extend", { extension_hours: hours.valueAsNumber }).then(newEnd),
+  });
+}
+
+/** @param {Reservation} one */
+function share(one) {
+  const kind = h(
+    "select",
+    {},
+    options(
+      [
+        ["user", "A berth user"],
+        ["github_user", "A GitHub user"],
+        ["key", "A public key"],
+      ],
+      "user",
+    ),
+  );
+  const who = h("input", { required: true, autocomplete: "off" });
+  const act = async () => {
+    const text = who.value.trim();
+    if (text.includes("PRIVATE KEY"))
+      throw new Error("That is a private key, and was not sent. Paste the .pub file instead.");
+    await change(one, "keys", kind.value === "key" ? { ssh_public_keys: [text] } : { [kind.value]: text });
+    return `${title(one)} is shared.`;
+  };
+  ask({
+    name: `Share ${title(one)}`,
+    content: [
+      field("With", kind),
+      field("Name or key", who, "They log in as dev, and can read and change everything there."),
+    ],
+    verb: "Share",
+    act,
+  });
+}
+
+/** @param {Reservation} one */
+function keep(one) {
+  const hours = hoursInput(2);
+  ask({
+    name: `Keep ${title(one)}`,
+    content: field("Hours", hours, "For that long, it is not ended for being idle."),
+    verb: "Keep",
+    act: () => change(one, "keep", { keep_hours: hours.valueAsNumber }).then(() => `${title(one)} is kept.`),
+  });
+}
+
+/** @param {Reservation} one */
+function replace(one) {
+  ask({
+    name: `Replace the lost hosts of ${title(one)}?`,
+    content: h("p", {}, "Each lost member gets another host. The others keep running."),
+    verb: "Replace",
+    act: () => change(one, "replace").then(() => "The replacements are starting."),
+  });
+}
+
+/** @param {Reservation} one */
+function promote(one) {
+  ask({
+    name: `Promote ${title(one)}?`,
+    content: h("p", {}, "It moves to the front of the queue. Those whom that delays are told."),
+    verb: "Promote",
+    act: () => change(one, "promote").then(() => `${title(one)} is promoted.`),
+  });
+}
+
+/** @param {Reservation} one */
+function shorten(one) {
+  const [hours, reason] = [hoursInput(0.5), h("input", { required: true })];
+  ask({
+    name: `Shorten ${title(one)}`,
+    content: [field("Hours of notice", hours), field("Reason", reason, "Its owner sees this.")],
+    verb: "Shorten",
+    isDestructive: true,
+    act: () =>
+      change(one, "shorten", { notice_hours: hours.valueAsNumber, reason: reason.value }).then(newEnd),
+  });
+}
+
+/** @param {Reservation} one */
+function cancel(one) {
+  const reason = h("input");
+  const loss =
+    one.status === "queued"
+      ? "It loses its place in the calendar."
+      : "Its programs are stopped, and files that are not on a disk or on shared storage are lost.";
+  ask({
+    name: `Cancel ${title(one)}?`,
+    content: [
+      h("p", {}, loss),
+      !one.is_yours && field("Reason", reason, `It belongs to ${one.user_id}, who sees this.`),
+    ],
+    verb: "Cancel reservation",
+    isDestructive: true,
+    act: () =>
+      change(one, "cancel", { reason: reason.value || undefined }).then(() => `${title(one)} is cancelled.`),
+  });
+}
