@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 use uuid::Uuid;
 
-use crate::{checkout, command};
+use crate::{checkout, command, skip};
 
 /// Packages that are installed together in one folder.
 pub struct Toolset {
@@ -116,7 +116,7 @@ pub const SAM: Toolset = Toolset {
     packages: &["aws-sam-cli==1.170.0", "cfn-lint==1.58.0"],
 };
 
-/// node and npm, for the CDK.
+/// node and npm, for the CDK and the dashboard's checks.
 pub const NODE: Toolset = Toolset {
     name: "node",
     source: Source::CondaForge,
@@ -216,6 +216,39 @@ impl Toolset {
             .await
             .map(drop)
     }
+}
+
+/// The Chromium on PATH, which root gets from apt-get if there is none. Failing that, this says
+/// that `what` is skipped and why, or with `CI=true` fails.
+pub async fn chromium(what: &str) -> Result<Option<PathBuf>> {
+    let _lock = lock(&cache("tools")?.join("chromium.lock")).await?;
+    if on_path("chromium").is_none() && on_path("apt-get").is_some() && is_root().await? {
+        eprintln!("Installing Debian's chromium (first use only)");
+        for arguments in [
+            &["update"][..],
+            &["install", "--yes", "--no-install-recommends", "chromium"],
+        ] {
+            let mut apt = Command::new("apt-get");
+            apt.env("DEBIAN_FRONTEND", "noninteractive")
+                .args(["-o", "DPkg::Lock::Timeout=120"])
+                .args(arguments);
+            command::output(&mut apt).await?;
+        }
+    }
+    let found = on_path("chromium");
+    let obstacle = "chromium is not on PATH, and installing it needs root and apt-get";
+    skip::may_run(what, found.is_none().then_some(obstacle))?;
+    Ok(found)
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+async fn is_root() -> Result<bool> {
+    Ok(command::output(Command::new("id").arg("-u")).await?.trim() == "0")
 }
 
 /// Waits for a lock that other processes respect too. Dropping the file releases it.

@@ -1,5 +1,8 @@
 //! `cargo xtask demo`.
 
+pub mod dashboard;
+mod past_week;
+
 use std::fs;
 
 use anyhow::{Context, Result};

@@ -21,7 +21,11 @@ use clap::{Parser, Subcommand};
 enum Task {
     /// Send events/ to berth in a temporary lab, show what became of each request, and as root log
     /// in
-    Demo,
+    Demo {
+        /// Instead, open the dashboard on a lab with a made-up week, until Ctrl-C
+        #[arg(long)]
+        ui: bool,
+    },
     /// Keep a lab running in the background
     #[command(subcommand)]
     Lab(LabTask),
@@ -65,7 +69,8 @@ enum LabTask {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo => demo::run().await,
+        Task::Demo { ui: false } => demo::run().await,
+        Task::Demo { ui: true } => demo::dashboard::run().await,
         Task::Lab(LabTask::Up(options)) => lab::up(options).await,
         Task::Lab(LabTask::Down) => lab::down(),
         Task::Lab(LabTask::Env { user }) => shell::print_environment(user.as_deref()).await,

@@ -25,6 +25,8 @@ pub enum Suite {
     Events,
     /// The network between hosts, nccl-tests and lost members, on real nodes; and DRA
     Fabric,
+    /// The dashboard in headless Chromium, with a real node; and tsc, eslint and prettier
+    Ui,
     /// SAM, the CDK and berth doctor
     Deploy,
     /// Disks, shared claims and hosts from zero, on real nodes
@@ -77,6 +79,7 @@ pub async fn run(suites: &[Suite]) -> Result<()> {
             Suite::Jobs => on_real_nodes("jobs").await?,
             Suite::Events => on_real_nodes("events").await?,
             Suite::Fabric => step("fabric", &mut test_target("fabric")).await?,
+            Suite::Ui => step("ui", &mut test_target("ui")).await?,
             Suite::Storage => on_real_nodes("storage").await?,
             Suite::GpuDev => on_real_nodes("gpu-dev").await?,
             // Each test skips itself, since only the upgrade needs real nodes.
