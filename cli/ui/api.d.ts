@@ -74,8 +74,13 @@ interface Details {
   warnings: Note[];
   efa_verdict: Note | null;
   image: string | null;
-  connection: { endpoints: { address: string; port: number }[] } | null;
+  connection: object | null;
   history: (Note & { at: Time })[];
+}
+
+interface Availability {
+  duration_hours: number;
+  types: Offer[];
 }
 
 interface Offer {
@@ -83,7 +88,7 @@ interface Offer {
   hosts: number;
   total: number;
   free: number;
-  sizes: { gpu_count: number; nodes: number }[];
+  sizes: { gpu_count: number; nodes: number; waiting: Waiting | null }[];
 }
 
 interface Host {
@@ -186,6 +191,8 @@ interface Usage {
   next_cursor: string | null;
 }
 interface Notice {
+  reservation_id: string | null;
+  job_id: string | null;
   id: string;
   message: string;
   name: string | null;
@@ -208,6 +215,7 @@ interface View {
   load(): Promise<void>;
   /** Draws again, after a change to the link's parameters. */
   draw?(): void;
+  resize?(): void;
   /** How long until it should load again. */
   seconds(): number;
 }

@@ -30,7 +30,7 @@ export function duration(milliseconds) {
   const hours = Math.floor(minutes / 60);
   if (hours >= 48) return `${Math.floor(hours / 24)}d${hours % 24 ? ` ${hours % 24}h` : ""}`;
   if (hours >= 1) return `${hours}h${minutes % 60 ? ` ${minutes % 60}m` : ""}`;
-  return `${minutes}m`;
+  return minutes > 0 ? `${minutes}m` : "under 1m";
 }
 
 /** @param {Time} time */

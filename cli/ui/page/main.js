@@ -72,6 +72,7 @@ function start(me) {
   };
   addEventListener("hashchange", followLink);
   followLink();
+  addEventListener("resize", () => shown?.live.view.resize?.());
   watchForChanges();
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { MINUTE, errorText, localised } from "./format.js";
+import { MINUTE, errorText, localised, shortId } from "./format.js";
 import { button, callout } from "./parts.js";
 import { toast } from "./toast.js";
 
@@ -88,7 +88,7 @@ export function watchForChanges() {
     const fresh = events.filter((event) => !seen.has(event.id));
     for (const event of fresh) seen.add(event.id);
     if (checkedAt !== undefined && fresh.length > 0) {
-      for (const event of fresh) toast(localised(event.message));
+      for (const event of fresh) toast(eventText(event));
       refresh();
     }
     checkedAt = Date.parse(now);
@@ -107,4 +107,10 @@ async function eventsSince(since, cursor) {
   const page = await get(["events"], { since, cursor });
   const rest = page.next_cursor ? (await eventsSince(since, page.next_cursor)).events : [];
   return { now: page.now, events: [...page.events, ...rest] };
+}
+
+/** @param {Notice} event */
+function eventText({ name, job_id, reservation_id, message }) {
+  const subject = name ?? shortId(job_id ?? reservation_id ?? "berth");
+  return `${subject}: ${localised(message)}`;
 }

@@ -73,6 +73,11 @@ step("hostile names stay text, and a link survives a reload", async () => {
   assert.equal(await drawer.getByRole("button", { name: "Cancel" }).count(), 0, "it is another's");
   await user.keyboard.press("Escape");
   await drawer.waitFor({ state: "detached" });
+  // Toasts go away by themselves, so they are noted for a later step.
+  await user.locator(".toasts").evaluate((toasts) => {
+    const note = () => (sessionStorage["toasts"] += toasts.textContent);
+    new MutationObserver(note).observe(toasts, { childList: true });
+  });
 
   for (const section of ["Fleet", "Usage", "Jobs"]) {
     await visit(user, section);
@@ -109,6 +114,20 @@ step("extending shows a refusal in place, and then succeeds", async () => {
   await dialog.getByLabel("More hours").fill("1");
   await press(dialog, "Extend");
   await drawer.getByText("3h", { exact: true }).waitFor();
+});
+
+step("sharing adds a public key, and never sends a private one", async () => {
+  await press(drawer, "Share");
+  const dialog = user.getByRole("dialog");
+  await dialog.getByLabel("With").selectOption("key");
+  await dialog.getByLabel("Name or key").fill("-----BEGIN OPENSSH PRIVATE KEY-----");
+  await press(dialog, "Share");
+  await dialog.getByRole("alert").getByText("was not sent").waitFor();
+  await dialog.getByLabel("Name or key").fill(variable("FRIENDS_KEY"));
+  await press(dialog, "Share");
+  await dialog.waitFor({ state: "detached" });
+  const { reservation_id } = await reservationNamed("from-the-form");
+  assert.equal((await read(user, `/v1/reservations/${reservation_id}`)).details.ssh_public_keys.length, 2);
 });
 
 step("a drag across a gap books it", async () => {
@@ -161,6 +180,26 @@ step("a job's log is followed, and its results are downloaded", async () => {
   assert.equal(await readFile(await download(/^Download log/), "utf8"), await log.textContent());
 });
 
+step("an event is announced", async () => {
+  await user.waitForFunction(() => sessionStorage["toasts"].includes("from-the-form: Ready"));
+});
+
+step("a disk is created, deleted and restored", async () => {
+  await visit(user, "Disks");
+  await user.getByText("No disks yet").waitFor();
+  await press(user, "New disk");
+  const dialog = user.getByRole("dialog");
+  await dialog.getByLabel("Name").fill("work");
+  await dialog.getByLabel("Size").fill("20");
+  await press(dialog, "Create");
+  const row = user.getByRole("row", { name: /work.*20 GiB/ });
+  await press(row, "Delete");
+  await press(dialog, "Delete disk");
+  await press(row, "Restore");
+  await press(dialog, "Restore disk");
+  await row.getByText("free").waitFor();
+});
+
 step("cancelling ends the reservation", async () => {
   await visit(user, "Reservations");
   await user.getByRole("link", { name: "from-the-form" }).click();
@@ -190,6 +229,23 @@ step("an admin drains a host and restores it, and a user is not offered that", a
   await press(admin, "Restore");
   await press(dialog, "Restore");
   await row.getByText("closed", { exact: true }).waitFor({ state: "detached" });
+});
+
+step("an admin schedules maintenance, in local time", async () => {
+  const day = new Date(Date.now() + 240 * HOUR).toISOString().slice(0, 10);
+  const row = admin.getByRole("row", { name: freeHost });
+  await row.getByRole("checkbox").check();
+  await press(admin, "Schedule maintenance");
+  const dialog = admin.getByRole("dialog");
+  await dialog.getByLabel("From").fill(`${day}T22:00`);
+  await press(dialog, "Schedule");
+  await row.getByText("22:00").waitFor();
+  /** @type {{hosts: Host[]}} */
+  const fleet = await read(admin, "/v1/hosts");
+  const windows = fleet.hosts.flatMap((host) =>
+    host.windows.map(({ from, until }) => [host.name, from, until]),
+  );
+  assert.deepEqual(windows, [[freeHost, `${day}T16:30:00Z`, `${day}T20:30:00Z`]]);
 });
 
 step("another origin is refused, even with the token", async () => {

@@ -15,7 +15,7 @@ test("times are local", () => {
 test("durations are short", () => {
   assert.deepEqual(
     [-1, 0.5, 1.999, 26.25, 72, 75].map((hours) => duration(hours * HOUR)),
-    ["0m", "30m", "2h", "26h 15m", "3d", "3d 3h"],
+    ["under 1m", "30m", "2h", "26h 15m", "3d", "3d 3h"],
   );
 });
 

@@ -88,7 +88,7 @@ function bookingBar(host, { booking, span, lane }, shown, matches) {
 /** @param {Host} host @param {{span: Span, reason: Note}} closure @param {Span} shown */
 function closureBar(host, { span, reason }, shown) {
   const message = localised(reason.message);
-  const until = span.until === Infinity ? "Further notice" : when(span.until);
+  const until = span.until === Infinity ? "further notice" : when(span.until);
   const onclick = () =>
     openDialog(
       `${host.name} is closed`,
@@ -109,6 +109,6 @@ function closureBar(host, { span, reason }, shown) {
       onclick,
     },
     h("b", {}, "Closed"),
-    h("span", {}, message.replace(host.name, "").trim()),
+    h("span", {}, `until ${until}`),
   );
 }

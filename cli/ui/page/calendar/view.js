@@ -88,6 +88,7 @@ export function calendarView() {
     element: h("section", { class: "fills" }, top, toolbar, grid, unplaced, key),
     load,
     draw,
+    resize: draw,
     seconds: () => 60,
   };
 }

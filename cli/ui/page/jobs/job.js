@@ -64,7 +64,7 @@ export function jobView(id) {
 /** @param {Job} job */
 function overview(job) {
   const news = job.obstacle ?? job.reason;
-  const times = [`Submitted ${when(job.created_at)}`, job.started_at && `ran for ${runTime(job)}`];
+  const times = [`submitted ${when(job.created_at)}`, job.started_at && `ran for ${runTime(job)}`];
   return [
     heading(
       [h("bdi", {}, jobTitle(job)), jobBadge(job)],

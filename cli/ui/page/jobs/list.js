@@ -37,7 +37,7 @@ export function jobsView() {
     );
   }
   const top = heading("Jobs", "Your open jobs, and then the most recent.");
-  return { element: h("section", {}, top, body), load, seconds: () => (hasOpen ? 15 : 60) };
+  return { element: h("section", { class: "jobs" }, top, body), load, seconds: () => (hasOpen ? 15 : 60) };
 }
 
 /** @param {Job} job */

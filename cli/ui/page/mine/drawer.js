@@ -64,8 +64,8 @@ function describe(one, me) {
     activity?.reclaim_at &&
       callout("warn", `It is idle, and ends ${when(activity.reclaim_at)} unless it is used or kept.`),
     details?.warnings.map((warning) => callout("warn", warning.message)),
-    one.is_yours && details?.connection && sshCommand(one),
-    details && !one.ended_at && h("div", { class: "actions" }, actionsFor(one, me)),
+    (one.is_yours || !me.is_admin) && details?.connection && sshCommand(one),
+    (one.is_yours || me.is_admin) && !one.ended_at && h("div", { class: "actions" }, actionsFor(one, me)),
     facts([
       ["Owner", [h("bdi", {}, one.user_id), one.team && ` · ${one.team}`]],
       ["Hardware", hardware(one)],
@@ -97,6 +97,8 @@ function describe(one, me) {
 }
 
 /** It gets pasted into a shell, so it holds only an id that has nothing for a shell to interpret. @param {Reservation} one */
-function sshCommand({ reservation_id }) {
-  return /^\w[\w.-]*$/.test(reservation_id) && copyable(`berth ssh ${shortId(reservation_id)}`);
+function sshCommand({ reservation_id, is_yours }) {
+  // The start of an id names only one of the user's own.
+  const id = is_yours ? shortId(reservation_id) : reservation_id;
+  return /^\w[\w.-]*$/.test(id) && copyable(`berth ssh ${id}`);
 }

@@ -8,6 +8,7 @@ import { link } from "../route.js";
 import { gpuUse, statusBadge, timing } from "./words.js";
 
 const MOST_ENDED = 20;
+const ORDER = ["active", "preparing", "queued"];
 
 /** @returns {View} */
 export function reservationsView() {
@@ -22,6 +23,7 @@ export function reservationsView() {
     ]);
     // A job's tries are on that job's page.
     const [open = [], ended = []] = both.map((some) => some.filter((one) => !one.job_id));
+    open.sort((one, other) => ORDER.indexOf(one.status) - ORDER.indexOf(other.status));
     const nothing = h(
       "div",
       { class: "card" },

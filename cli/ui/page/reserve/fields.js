@@ -5,7 +5,8 @@ import { HOUR, inputTime } from "../format.js";
 import { field, meter, options } from "../parts.js";
 
 /**
- * @typedef {{offers: Offer[], limits: Limits, disks: Disk[]}} Choices
+ * @typedef {{offers: Offer[], offeredHours: number, limits: Limits, disks: Disk[]}} Choices
+ * @typedef {Alternative & {gpu_type?: string}} Change
  * @typedef {{type: string, gpus: number, host: string, span: Span}} Gap
  */
 
@@ -122,8 +123,9 @@ export class Fields {
     this.#time.disabled = this.#start.value !== "booked";
   }
 
-  /** @param {Alternative} alternative */
-  take({ duration_hours, gpu_count, nodes }) {
+  /** @param {Change} change */
+  take({ gpu_type, duration_hours, gpu_count, nodes }) {
+    if (gpu_type) for (const radio of this.#types) radio.checked = radio.value === gpu_type;
     if (duration_hours !== null) this.#hours.value = String(duration_hours);
     if (gpu_count !== null) this.#gpus.value = String(gpu_count);
     if (nodes !== null) this.#nodes.value = String(nodes);

@@ -50,10 +50,17 @@ export function reserveForm(choices, gap, done) {
   async function preview() {
     if (!form.checkValidity())
       return h("p", { class: "muted" }, "Fill in the size and the time to see when it would start.");
-    return outlook(await post(["reservations"], await request(), { dry_run: true }), (alternative) => {
-      fields.take(alternative);
-      previewSoon();
-    });
+    /** @type {Reservation} */
+    const planned = await post(["reservations"], await request(), { dry_run: true });
+    const offer = (/** @type {import("./fields.js").Change} */ change) =>
+      button(change.message, () => {
+        fields.take(change);
+        previewSoon();
+      });
+    return outlook(
+      planned,
+      [...(planned.waiting?.alternatives ?? []), ...otherTypes(planned, choices)].map(offer),
+    );
   }
 
   /** @param {Event} event */
@@ -87,8 +94,29 @@ async function checkNameIsFree(name, id) {
   }
 }
 
-/** @param {Reservation} planned @param {(alternative: Alternative) => void} take */
-function outlook(planned, take) {
+/**
+ * Types on which the same size would have started at once when the form opened. Choosing one checks again.
+ * @param {Reservation} planned
+ * @param {import("./fields.js").Choices} choices
+ */
+function otherTypes(planned, { offers, offeredHours }) {
+  if (planned.duration_hours > offeredHours) return [];
+  const fits = (/** @type {Offer} */ { gpu_type, sizes }) =>
+    gpu_type !== planned.gpu_type &&
+    sizes.some(
+      (size) => size.gpu_count === planned.gpu_count && size.nodes === planned.nodes && !size.waiting,
+    );
+  return offers.filter(fits).map(({ gpu_type }) => ({
+    gpu_type,
+    duration_hours: null,
+    gpu_count: null,
+    nodes: null,
+    message: `${gpu_type} is free`,
+  }));
+}
+
+/** @param {Reservation} planned @param {HTMLElement[]} sooner */
+function outlook(planned, sooner) {
   const { waiting, start_at, duration_hours, price_per_hour } = planned;
   const start = start_at ?? waiting?.estimated_start;
   const waits = waiting && !start_at;
@@ -114,15 +142,7 @@ function outlook(planned, take) {
       ["Ends", begins !== null && when(begins + duration_hours * HOUR)],
       ["Cost", price_per_hour !== null && money(price_per_hour * duration_hours)],
     ]),
-    waits &&
-      waiting.alternatives.length > 0 && [
-        h("h3", {}, "Start sooner"),
-        h(
-          "div",
-          { class: "actions" },
-          waiting.alternatives.map((one) => button(one.message, () => take(one))),
-        ),
-      ],
+    waits && sooner.length > 0 && [h("h3", {}, "Start sooner"), h("div", { class: "actions" }, sooner)],
     planned.details?.warnings.map((warning) => callout("warn", warning.message)),
   ];
 }

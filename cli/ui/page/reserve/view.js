@@ -12,13 +12,18 @@ import { reserveForm } from "./form.js";
 
 /** @returns {Promise<import("./fields.js").Choices>} */
 async function loadChoices() {
-  /** @type {[{types: Offer[]}, Limits, Disk[]]} */
-  const [{ types }, limits, disks] = await Promise.all([
+  /** @type {[Availability, Limits, Disk[]]} */
+  const [{ types, duration_hours }, limits, disks] = await Promise.all([
     get(["availability"]),
     get(["limits"]),
     list(["disks"]),
   ]);
-  return { offers: types, limits, disks: disks.filter((disk) => disk.status !== "deleted") };
+  return {
+    offers: types,
+    offeredHours: duration_hours,
+    limits,
+    disks: disks.filter((disk) => disk.status !== "deleted"),
+  };
 }
 
 /** @returns {View} */

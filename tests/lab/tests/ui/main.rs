@@ -48,6 +48,7 @@ async fn a_user_and_an_admin_work_in_a_browser() -> Result<()> {
         .env("USER_LINK", ada_link)
         .env("ADMIN_LINK", admin_link)
         .env("HOSTILE", HOSTILE)
+        .env("FRIENDS_KEY", &lab.key.public)
         .env("SHARED", lab.folder_of("efs"))
         .env("LOGS", lab.sandbox.logs());
     succeed(&mut journey).await?;
@@ -79,6 +80,7 @@ async fn prepare(lab: &RealLab, ada: &User, admin: &User) -> Result<()> {
     lab.share_a_folder().await?;
     let settings = format!(
         "access.admins = [{:?}]\n\
+         storage.class = 'lab'\n\
          prices.'p5.48xlarge' = 50.0\n\
          pods.mounts = [{{ claim = 'efs', path = '/shared' }}]",
         admin.id

@@ -68,6 +68,7 @@ pub async fn run() -> Result<()> {
         return show(&Lab::start(&[]).await?, false).await;
     }
     let lab = RealLab::start(&[FakeNode::new("g6.12xlarge")?]).await?;
+    lab.start_provisioner().await?;
     show(&lab, true).await
 }
 
@@ -110,6 +111,7 @@ async fn sign_in(lab: &Lab) -> Result<People> {
 fn settings(people: &People, admin: &User) -> String {
     let mut lines = vec![
         format!("access.admins = [{:?}]", admin.id),
+        format!("storage.class = {:?}", real::STORAGE_CLASS),
         "limits.fair_share = '7d'".to_owned(),
         "prices.'g6.12xlarge' = 4.6".to_owned(),
     ];
@@ -176,7 +178,7 @@ async fn submit_jobs(lab: &Lab, user: &User) -> Result<()> {
     let train = "for step in $(seq 9999); do echo \"step $step  loss $((9000 / (step + 9)))e-3\"; \
                  sleep 3; done";
     let sweep =
-        "echo trying setting $BERTH_TASK_INDEX; echo 0.9 > score.txt; [ $((RANDOM % 5)) != 0 ]";
+        "echo trying setting $BERTH_TASK_INDEX; echo 0.9 > score.txt; [ $BERTH_TASK_INDEX != 3 ]";
     for (name, more) in [
         ("train-probe", json!({"command": train})),
         ("lr-sweep", json!({"command": sweep, "array": "0-11%2"})),
