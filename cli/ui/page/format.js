@@ -4,6 +4,7 @@ export const MINUTE = 60_000;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
+const NATURAL = new Intl.Collator(undefined, { numeric: true });
 const CLOCK = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat(undefined, { weekday: "short", day: "numeric", month: "short" });
 
@@ -91,4 +92,14 @@ export function shortId(id) {
 /** @param {{name: string | null, reservation_id: string}} reservation */
 export function title({ name, reservation_id }) {
   return name ?? shortId(reservation_id);
+}
+
+/** EKS names a node as in ip-10-0-3-17.us-east-2.compute.internal. @param {string} name */
+export function shortHost(name) {
+  return name.replace(/\.(ec2|[\w-]+\.compute)\.internal$/, "");
+}
+
+/** @param {Host} one @param {Host} other */
+export function byTypeAndName(one, other) {
+  return NATURAL.compare(one.gpu_type, other.gpu_type) || NATURAL.compare(one.name, other.name);
 }

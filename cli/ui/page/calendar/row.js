@@ -2,7 +2,7 @@
 
 import { openDialog } from "../dialog.js";
 import { h } from "../dom.js";
-import { HOUR, hardware, localised, title, when } from "../format.js";
+import { HOUR, hardware, localised, shortHost, title, when } from "../format.js";
 import { facts } from "../parts.js";
 import { openBooking } from "../reserve/view.js";
 import { link, parameter, setParameters } from "../route.js";
@@ -22,7 +22,7 @@ export function hostRow(host, shown, matches) {
     h(
       "div",
       {},
-      h("a", { href: link("fleet", { search: host.name }), title: host.name }, host.name),
+      h("a", { href: link("fleet", { search: host.name }), title: host.name }, shortHost(host.name)),
       h("small", {}, host.omitted_bookings ? `${host.omitted_bookings} more not shown` : host.instance_type),
     ),
     h(

@@ -2,7 +2,7 @@
 
 import { list, openReservations } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { HOUR, MINUTE, counted, hardware, localised, title } from "../format.js";
+import { HOUR, MINUTE, byTypeAndName, counted, hardware, localised, title } from "../format.js";
 import { button, empty, filter, heading, legend, loading, segments } from "../parts.js";
 import { link, parameter, setParameters } from "../route.js";
 import { freeGpus, position, ticks } from "./layout.js";
@@ -79,7 +79,7 @@ export function calendarView() {
   async function load() {
     /** @type {[Host[], Reservation[]]} */
     const [hosts, reservations] = await Promise.all([list(["hosts"]), openReservations(true)]);
-    data = { hosts, reservations };
+    data = { hosts: hosts.sort(byTypeAndName), reservations };
     draw();
   }
 
@@ -170,7 +170,9 @@ function chart(hosts, reservations) {
   }
 
   const shown = shownSpan();
-  const marks = ticks(shown, (innerWidth - HOST_COLUMN_PIXELS) / PIXELS_PER_TICK);
+  const most = (innerWidth - HOST_COLUMN_PIXELS) / PIXELS_PER_TICK;
+  const marks = ticks(shown, most);
+  const labelled = marks.filter(({ time }) => shown.until - time > (0.8 * (shown.until - shown.from)) / most);
   const at = (/** @type {number} */ time) => ({ left: position({ from: time, until: time }, shown).left });
   const group = (/** @type {[string, Host[]]} */ [name, members]) => [
     h(
@@ -179,9 +181,7 @@ function chart(hosts, reservations) {
       h("b", {}, name),
       h("small", {}, `${counted(members.length, "host")} · ${freeNow(members)}`),
     ),
-    members
-      .sort((one, other) => one.name.localeCompare(other.name, undefined, { numeric: true }))
-      .map((host) => hostRow(host, shown, matches)),
+    members.map((host) => hostRow(host, shown, matches)),
   ];
   return h(
     "div",
@@ -192,7 +192,9 @@ function chart(hosts, reservations) {
       h(
         "div",
         { class: "marks" },
-        marks.map(({ time, isDay, label }) => h("span", { class: isDay && "day", style: at(time) }, label)),
+        labelled.map(({ time, isDay, label }) =>
+          h("span", { class: isDay && "day", style: at(time) }, label),
+        ),
       ),
     ),
     h(

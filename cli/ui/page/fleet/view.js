@@ -2,7 +2,7 @@
 
 import { list } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { counted, localised, percent, title, when } from "../format.js";
+import { byTypeAndName, counted, localised, percent, shortHost, title, when } from "../format.js";
 import { gpuUse } from "../mine/words.js";
 import {
   badge,
@@ -95,7 +95,14 @@ export function fleetView(me) {
         "div",
         { class: "check" },
         me.is_admin && checkbox(`Select ${host.name}`, () => [host]),
-        h("div", {}, twoLines(h("b", {}, host.name), `${host.instance_type} · ${host.zone}`)),
+        h(
+          "div",
+          {},
+          twoLines(
+            h("b", { title: host.name }, shortHost(host.name)),
+            `${host.instance_type} · ${host.zone}`,
+          ),
+        ),
       ),
       health(host),
       gpus(host),
@@ -124,11 +131,7 @@ export function fleetView(me) {
 
   async function load() {
     hosts = /** @type {Host[]} */ (await list(["hosts"]));
-    hosts.sort(
-      (one, other) =>
-        one.gpu_type.localeCompare(other.gpu_type) ||
-        one.name.localeCompare(other.name, undefined, { numeric: true }),
-    );
+    hosts.sort(byTypeAndName);
     efa.compare(hosts);
     draw();
     await efa.readVerdicts(shown());

@@ -1,6 +1,6 @@
 // The changes that an owner or an admin can make to a reservation.
 
-import { post } from "../api.js";
+import { Problem, post } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { title, when } from "../format.js";
@@ -65,7 +65,13 @@ function share(one) {
     const text = who.value.trim();
     if (text.includes("PRIVATE KEY"))
       throw new Error("That is a private key, and was not sent. Paste the .pub file instead.");
-    await change(one, "keys", kind.value === "key" ? { ssh_public_keys: [text] } : { [kind.value]: text });
+    const keys = kind.value === "key" ? { ssh_public_keys: [text] } : { [kind.value]: text };
+    await change(one, "keys", keys).catch((error) => {
+      const isOlderStack = error instanceof Problem && error.code === "unknown_field";
+      throw isOlderStack
+        ? new Error("This installation is too old to share by name. Give a GitHub user or a public key.")
+        : error;
+    });
     return `${title(one)} is shared.`;
   };
   ask({
