@@ -86,6 +86,7 @@ pub async fn run(
         Grouping::Team => Some("team".to_owned()),
         Grouping::Reservation => Some("reservation".to_owned()),
     };
+    let is_filtered = user.is_some() || team.is_some();
     let view = [("by", grouping), ("user", user), ("team", team)];
     let period = |since: Option<Timestamp>, until: Option<Timestamp>| {
         [("since", since), ("until", until)]
@@ -126,6 +127,11 @@ pub async fn run(
         .await?
         .usage(&period(since, until), &view)
         .await?;
+    if is_filtered && usage.rows.is_empty() {
+        output::remark(
+            "Names must match exactly. `berth usage` and `berth usage --by team` show them.",
+        );
+    }
     if since.is_some_and(|since| since < usage.since) {
         output::remark(&format!(
             "Records are kept only from {}, so the report starts there. --monthly goes further \

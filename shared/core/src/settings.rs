@@ -73,6 +73,8 @@ pub enum SettingsError {
     Catalogue(#[from] CatalogueError),
     #[error("{0}")]
     Value(&'static str),
+    #[error("prices has {}, which is no instance type of the catalogue. Write one as \"p5.48xlarge\" = 55.04", crate::text::quoted(.0))]
+    UnknownPrice(String),
 }
 
 impl Settings {
@@ -110,6 +112,9 @@ impl Settings {
             catalogue,
             harms: Vec::new(),
         };
+        if let Some(name) = settings.prices.unknown_type(&settings.catalogue) {
+            return Err(SettingsError::UnknownPrice(name.to_owned()));
+        }
         if let Some(fault) = settings.fault() {
             return Err(SettingsError::Value(fault));
         }
@@ -226,7 +231,7 @@ impl Settings {
         .chain(teams::faults(&self.teams, &self.catalogue))
         .chain(self.idle.faults())
         .chain(self.notifications.faults())
-        .chain(self.prices.faults(&self.catalogue))
+        .chain(self.prices.faults())
         .find_map(|(wrong, fault)| wrong.then_some(fault))
     }
 }
@@ -283,6 +288,11 @@ mod tests {
     #[test]
     fn faults_name_the_setting_and_the_way_out() {
         for (text, fault) in [
+            ("[prices]\np5.48xlarge = 55.04", "its type goes in quotes"),
+            (
+                "[prices]\n'p5.48xlarg' = 55.04",
+                "prices has \"p5.48xlarg\"",
+            ),
             (
                 "[limits]\nlongest_leese = \"1h\"",
                 "expected one of `longest_lease`",

@@ -19,7 +19,7 @@ const COLUMNS: [&str; 12] = [
     "reservation_id",
     "name",
 ];
-/// Where a user's name would be. That row has no owner, so no user can pose as it.
+/// Where a user's name and a team's would be. That row has no owner, so no user can pose as it.
 const UNHELD: &str = "(not held)";
 
 pub fn of_period(rows: &[UsageRow]) -> Result<Vec<u8>> {
@@ -42,6 +42,7 @@ pub fn of_months(months: &[Usage]) -> Result<Vec<u8>> {
 fn unheld(fleet: &FleetRow) -> UsageRow {
     UsageRow {
         user_id: UNHELD.to_owned(),
+        team: Some(UNHELD.to_owned()),
         gpu_type: fleet.gpu_type.clone(),
         gpu_hours: fleet.unheld_gpu_hours,
         cost: fleet.unheld_cost,

@@ -131,9 +131,10 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
             obstacles,
         } => {
             let message = format!(
-                "Waiting for {}, of one instance type and with equal EFA: {}. {}",
+                "Waiting for {}, of one instance type and with equal EFA: {}.{} {}",
                 hardware(wanted),
                 by_zone(groups, |hosts| format!("only {hosts}")),
+                split_by_dra(groups),
                 sentences(obstacles)
             );
             (Code::NoGroupFits, message.trim_end().to_owned())
@@ -268,6 +269,20 @@ fn hardware(
 }
 
 /// "us-east-2a has 1 free, us-east-2b has 0 free".
+/// Only the way in which they offer EFA can part hosts that are alike in all that is shown.
+fn split_by_dra(groups: &Few<HostGroup>) -> &'static str {
+    let kinds: std::collections::BTreeSet<_> = groups
+        .first
+        .iter()
+        .map(|group| (&group.zone, &group.hardware))
+        .collect();
+    if kinds.len() < groups.first.len() {
+        " Hosts with EFA by DRA join those with the device plugin only if efa.host_network is false."
+    } else {
+        ""
+    }
+}
+
 fn by_zone(groups: &Few<HostGroup>, amount: fn(usize) -> String) -> String {
     joined(groups, ", ", |group| {
         let zone = if group.zone.is_empty() {

@@ -178,7 +178,8 @@ async fn each_fault_of_a_cluster_is_named_with_its_remedy() -> Result<()> {
         "fault",
         &[
             "may not get nodes everywhere, list nodes everywhere, list pods everywhere, get \
-             persistentvolumes everywhere.",
+             persistentvolumes everywhere, list resourceslices everywhere, list resourceclaims \
+             everywhere.",
         ],
     );
     report.says(
