@@ -11,16 +11,19 @@ pub mod jobs;
 pub mod limits;
 pub mod list;
 pub mod notify;
+pub mod offboard;
 pub mod repair;
 pub mod replace;
 pub mod replay;
 pub mod reserve;
 pub mod run;
 pub mod settings;
+pub mod share;
 pub mod shell;
 pub mod show;
 pub mod submit;
 pub mod timeline;
+pub mod tools;
 pub mod usage;
 pub mod wait;
 pub mod watch;
@@ -53,7 +56,7 @@ pub fn ssh_target(reservation: &Reservation, settings: &SshSettings) -> Result<O
 }
 
 /// The error for a command that needs an active reservation, when the reservation has ended.
-fn has_ended(reservation: &Reservation) -> anyhow::Error {
+pub fn has_ended(reservation: &Reservation) -> anyhow::Error {
     let reason = reservation
         .details
         .as_ref()

@@ -4,9 +4,11 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use crate::files;
+use crate::values::{self, Hardware};
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Installation")]
@@ -39,6 +41,34 @@ pub struct Config {
     pub profile: Option<String>,
     pub region: Option<String>,
     pub ssh: SshSettings,
+    pub defaults: Defaults,
+}
+
+/// What a request has unless its flags say otherwise.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Defaults {
+    #[serde(rename = "type", deserialize_with = "hardware")]
+    pub hardware: Option<Hardware>,
+    #[serde(deserialize_with = "hours")]
+    pub hours: Option<f64>,
+    pub image: Option<String>,
+    /// Not for jobs, which would then all wait for that one disk.
+    pub disk: Option<String>,
+}
+
+fn hardware<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Hardware>, D::Error> {
+    values::hardware(&String::deserialize(deserializer)?)
+        .map(Some)
+        .map_err(D::Error::custom)
+}
+
+fn hours<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned);
+    values::hours(&text).map(Some).map_err(D::Error::custom)
 }
 
 /// How this user reaches nodes. These never come from the server, since ssh executes them.
@@ -68,6 +98,7 @@ impl Config {
             profile: given(&flags.profile).or(unless_set("AWS_PROFILE", file.profile)),
             region: given(&flags.region).or(unless_set("AWS_REGION", file.region)),
             ssh: file.ssh,
+            defaults: file.defaults,
         })
     }
 
@@ -124,17 +155,18 @@ mod tests {
         let blocks = include_str!("../../docs/command.md")
             .split("```toml")
             .skip(1);
-        let read = |block: &str| {
-            Config::parse(block.split("```").next().unwrap().as_bytes())
-                .unwrap()
-                .ssh
+        let read =
+            |block: &str| Config::parse(block.split("```").next().unwrap().as_bytes()).unwrap();
+        let [first, own, last] = &blocks.map(read).collect::<Vec<_>>()[..] else {
+            panic!("three examples")
         };
-        let [first, second] = &blocks.map(read).collect::<Vec<_>>()[..] else {
-            panic!("two examples")
-        };
-        assert_eq!(first.identity_file, Some(home().unwrap().join(".ssh/work")));
+        assert_eq!(own.defaults.hardware, Some(("h100".into(), Some(8))));
+        assert_eq!(
+            first.ssh.identity_file,
+            Some(home().unwrap().join(".ssh/work"))
+        );
         assert!(
-            second
+            last.ssh
                 .proxy_command
                 .as_ref()
                 .unwrap()

@@ -20,10 +20,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use self::trial::Trial;
-use crate::commands::{INTERRUPTED, reserve};
+use crate::commands::INTERRUPTED;
 use crate::output::{self, Output};
 use crate::remote::Remote;
 use crate::terminal;
+use crate::values;
 
 /// Enough to see the pattern. The JSON has them all.
 const MOST_SHOWN: usize = 5;
@@ -45,7 +46,7 @@ pub struct Arguments {
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     skip: Vec<Check>,
     /// Also make a short real reservation, of a whole host unless COUNT is given, and a short job
-    #[arg(long, value_name = "TYPE[:COUNT]", value_parser = reserve::hardware)]
+    #[arg(long, value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     trial: Option<(String, Option<u32>)>,
     #[command(flatten)]
     output: Output,

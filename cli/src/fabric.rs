@@ -52,7 +52,7 @@ It passes only if every rank uses libfabric on EFA and no value is wrong.
 Exit status: 0 if it passed; 1 if not; 130 after Ctrl-C, which cancels its jobs.")]
 struct Test {
     /// A model or an instance type
-    #[arg(value_name = "TYPE")]
+    #[arg(value_name = "TYPE", value_parser = type_alone)]
     gpu_type: String,
     /// Whole hosts [default: 2, or as many as are named]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
@@ -100,6 +100,11 @@ struct Tester<'a> {
     api: &'a Api<'a>,
     /// The jobs to cancel if the command stops early.
     open_jobs: RefCell<Vec<String>>,
+}
+
+/// It always takes whole hosts, so a count says nothing.
+fn type_alone(text: &str) -> Result<String> {
+    Ok(crate::values::hardware(text)?.0)
 }
 
 fn bandwidth(text: &str) -> Result<f64> {
@@ -192,7 +197,16 @@ impl Tester<'_> {
         }
         let mut runs = Vec::new();
         for (job, pair) in jobs.into_iter().zip(&pairs) {
-            runs.push(self.finish(job, pair).await?);
+            let run = self.finish(job, pair).await?;
+            // The image is the same for every pair, so its faults say nothing about a host.
+            if let Some(fault) = run
+                .faults
+                .iter()
+                .find(|fault| fault.code == FaultCode::MissingTool)
+            {
+                return Err(ApiError::Refused(fault.message.clone()).into());
+            }
+            runs.push(run);
         }
         Ok(runs)
     }
@@ -206,6 +220,7 @@ impl Tester<'_> {
                 nodes: Some(nodes),
                 duration_hours: Some(LEASE_HOURS),
                 efa: Some("required".to_owned()),
+                name: Some("fabric-test".to_owned()),
                 image: self.test.image.clone(),
                 host_names: hosts.to_vec(),
                 team: self.test.team.clone(),
@@ -217,6 +232,9 @@ impl Tester<'_> {
                 ..Work::default()
             },
         };
+        // A job that is refused is stored as failed, and its owner is notified.
+        let dry_run = [("dry_run", Some("true".to_owned()))];
+        self.api.post::<Job>(&["jobs"], &dry_run, &job).await?;
         self.api.post(&["jobs"], &[], &job).await
     }
 

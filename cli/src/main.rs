@@ -8,6 +8,7 @@ mod doctor;
 mod efa;
 mod fabric;
 mod files;
+mod flag_names;
 mod interruptions;
 mod job;
 mod output;
@@ -20,6 +21,7 @@ mod terminal;
 mod times;
 mod ui;
 mod usage_tips;
+mod values;
 
 use std::process::ExitCode;
 
@@ -28,9 +30,9 @@ use berth_core::text::printable;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, notify, repair,
-    replace, replay, reserve, run, settings, shell, show, submit, timeline, usage, wait, watch,
-    webhooks, whoami,
+    avail, cancel, changes, dead_letters, disks, fetch, hosts, jobs, limits, list, notify,
+    offboard, repair, replace, replay, reserve, run, settings, share, shell, show, submit,
+    timeline, tools, usage, wait, watch, webhooks, whoami,
 };
 use crate::remote::{ApiError, Remote};
 
@@ -61,19 +63,25 @@ struct Cli {
 enum Command {
     Reserve(reserve::Arguments),
     Ssh(shell::Arguments),
+    Code(tools::Code),
+    Jupyter(tools::Jupyter),
+    Forward(tools::Forward),
+    Cp(tools::Copy),
     Run(run::Arguments),
     Submit(submit::Arguments),
     Jobs(jobs::List),
     Logs(jobs::PrintLogs),
     Wait(wait::Arguments),
     Fetch(fetch::Arguments),
-    #[command(alias = "ls")]
+    #[command(aliases = ["ls", "status", "queue"])]
     List(list::Arguments),
     Show(show::Arguments),
     Extend(changes::Extend),
     Keep(changes::Keep),
     Replace(replace::Arguments),
-    Share(changes::Share),
+    Share(share::Share),
+    Unshare(share::Unshare),
+    #[command(alias = "release")]
     Cancel(cancel::Arguments),
     Disk(disks::Arguments),
     Ui(ui::Arguments),
@@ -93,6 +101,7 @@ enum Command {
     Hosts(hosts::Arguments),
     Promote(changes::Promote),
     Shorten(changes::Shorten),
+    Offboard(offboard::Arguments),
     Webhooks(webhooks::Arguments),
     Config(settings::Arguments),
     Doctor(doctor::Arguments),
@@ -125,7 +134,13 @@ async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
         Command::Webhooks(arguments) => webhooks::run(arguments, &remote().await?).await,
         Command::Fetch(arguments) => fetch::run(arguments, &remote().await?).await,
         Command::Extend(arguments) => changes::extend(arguments, &remote().await?).await,
-        Command::Share(arguments) => changes::share(arguments, &remote().await?).await,
+        Command::Share(arguments) => share::share(arguments, &remote().await?).await,
+        Command::Unshare(arguments) => share::unshare(arguments, &remote().await?).await,
+        Command::Offboard(arguments) => offboard::run(arguments, &remote().await?).await,
+        Command::Code(arguments) => tools::code(arguments, &remote().await?).await,
+        Command::Jupyter(arguments) => tools::jupyter(arguments, &remote().await?).await,
+        Command::Forward(arguments) => tools::forward(arguments, &remote().await?).await,
+        Command::Cp(arguments) => tools::copy(arguments, &remote().await?).await,
         Command::Cancel(arguments) => cancel::run(arguments, &remote().await?).await,
         Command::Promote(arguments) => changes::promote(arguments, &remote().await?).await,
         Command::Limits(arguments) => limits::run(arguments, &remote().await?).await,
@@ -179,7 +194,11 @@ async fn main() -> ExitCode {
         Command::Ssh(_) => Some(ssh::OWN_FAILURE),
         _ => None,
     };
-    dispatch(cli).await.unwrap_or_else(|error| {
+    let has_fields = matches!(&cli.command, Command::Submit(arguments) if arguments.has_file());
+    dispatch(cli).await.unwrap_or_else(|mut error| {
+        if let Some(ApiError::Refused(message)) = error.downcast_mut().filter(|_| !has_fields) {
+            *message = flag_names::in_place_of_fields(message);
+        }
         report_error(
             &error,
             own_failure.unwrap_or(if ApiError::is_refusal(&error) { 1 } else { 2 }),

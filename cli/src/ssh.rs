@@ -5,6 +5,7 @@
 
 pub mod entries;
 pub mod keys;
+pub mod login;
 
 use std::path::{Path, PathBuf};
 
@@ -99,22 +100,39 @@ impl SshTarget {
         flags: &[&str],
         line: Option<&str>,
     ) -> Result<std::process::Command> {
-        let Endpoint { address, port } = self.endpoints.get(node).with_context(|| {
-            format!(
-                "there is no node {node}: the reservation has {}, counted from 0.",
-                counted(self.endpoints.len(), "node")
-            )
-        })?;
-        let mut ssh = std::process::Command::new("ssh");
-        ssh.args(
-            self.options
-                .iter()
-                .map(|(name, value)| format!("-o{name}={value}")),
-        );
+        let Endpoint { address, port } = self.endpoint(node)?;
+        let mut ssh = self.with_options("ssh");
         ssh.args(flags)
             .args(["-p", &port.to_string(), "--", address])
             .args(line);
         Ok(ssh)
+    }
+
+    /// scp for one node, and what names a path there.
+    pub fn scp(&self, node: usize) -> Result<(std::process::Command, String)> {
+        let Endpoint { address, port } = self.endpoint(node)?;
+        let mut scp = self.with_options("scp");
+        scp.args(["-r", "-P", &port.to_string(), "--"]);
+        Ok((scp, format!("[{address}]:")))
+    }
+
+    fn with_options(&self, program: &str) -> std::process::Command {
+        let mut command = std::process::Command::new(program);
+        command.args(
+            self.options
+                .iter()
+                .map(|(name, value)| format!("-o{name}={value}")),
+        );
+        command
+    }
+
+    pub fn endpoint(&self, node: usize) -> Result<&Endpoint> {
+        self.endpoints.get(node).with_context(|| {
+            format!(
+                "there is no node {node}: the reservation has {}, counted from 0.",
+                counted(self.endpoints.len(), "node")
+            )
+        })
     }
 }
 
@@ -125,7 +143,7 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-fn alias(reservation: &Reservation) -> String {
+pub fn alias(reservation: &Reservation) -> String {
     let name = reservation
         .name
         .as_deref()

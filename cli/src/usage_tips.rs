@@ -5,19 +5,17 @@ use std::ffi::OsString;
 use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 
 /// Each with what berth has in its place.
-const SLURM_FLAGS: [(&str, &str); 6] = [
+const SLURM_FLAGS: [(&str, &str); 4] = [
     ("--dependency", "--after ID"),
-    ("--gpus", "TYPE:COUNT, as in h100:8"),
     ("--gres", "TYPE:COUNT, as in h100:8"),
     ("--job-name", "--name NAME"),
     ("--partition", "TYPE, as in h100"),
-    ("--time", "--hours HOURS"),
 ];
 
-/// Replaces clap's guess at what an unexpected argument of `submit` or `run` meant.
+/// Replaces clap's guess at what an unexpected argument of `submit`, `run` or `ssh` meant.
 pub fn improve(mut error: Error, arguments: &[OsString]) -> Error {
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
-    if error.kind() != ErrorKind::UnknownArgument || !(has("submit") || has("run")) {
+    if error.kind() != ErrorKind::UnknownArgument || !(has("submit") || has("run") || has("ssh")) {
         return error;
     }
     let Some(ContextValue::String(unexpected)) = error.get(ContextKind::InvalidArg) else {
@@ -55,10 +53,10 @@ mod tests {
     #[test]
     fn habits_from_sbatch_get_the_way_out() {
         assert!(complaint("berth submit a10g train.sh").contains("put -- before the command"));
-        let time = complaint("berth submit a10g --time=4:00:00 -- true");
+        let gres = complaint("berth submit a10g --gres=gpu:4 -- true");
         assert!(
-            time.contains("berth takes --hours") && !time.contains("--image"),
-            "{time}"
+            gres.contains("berth takes TYPE:COUNT") && !gres.contains("--gpus"),
+            "{gres}"
         );
         assert!(complaint("berth submit a10g --nmae x -- true").contains("--name"));
     }

@@ -6,6 +6,7 @@ metadata:
 # In EKS Auto Mode it is ebs.csi.eks.amazonaws.com.
 provisioner: ebs.csi.aws.com
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 parameters:
   type: gp3
   encrypted: "true"

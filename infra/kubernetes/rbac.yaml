@@ -50,7 +50,7 @@ rules:
     verbs: [get, list, create, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, create, delete]
+    verbs: [get, create, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list, create, delete]

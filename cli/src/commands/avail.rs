@@ -6,10 +6,11 @@ use anyhow::Result;
 use berth_api::capacity::{Availability, Offer, Size, Upcoming};
 use berth_core::text::shortened;
 
-use super::{SUCCESS, reserve};
+use super::SUCCESS;
 use crate::output::{self, Output};
 use crate::remote::Remote;
 use crate::screen::words;
+use crate::values;
 
 /// Show what is free, and when each size next fits.
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ pub struct Arguments {
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
     /// For a lease of this length [default: 8]
-    #[arg(long, value_parser = reserve::hours)]
+    #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
     /// For this team of yours [default: the first by name]
     #[arg(long, value_name = "NAME")]

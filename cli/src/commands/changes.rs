@@ -1,19 +1,17 @@
-//! `berth extend`, `keep`, `share`, `promote` and `shorten`.
+//! `berth extend`, `keep`, `promote` and `shorten`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::reservation::{self, Extension, NewKeys, Reservation, Shortening};
+use berth_api::reservation::{self, Extension, Reservation, Shortening};
 
 use jiff::SignedDuration;
 
-use super::{SUCCESS, reserve, ssh_target};
+use super::SUCCESS;
 use crate::output::Output;
 use crate::remote::{Remote, Which};
 use crate::screen::words;
-use crate::ssh::{SshTarget, keys};
-use crate::times;
+use crate::{times, values};
 
 /// Move a queued request to the front of its queue; for admins.
 #[derive(clap::Args)]
@@ -32,7 +30,7 @@ pub struct Extend {
     #[command(flatten)]
     which: Which,
     /// The time to add
-    #[arg(long, default_value = "1", value_parser = reserve::hours)]
+    #[arg(long, default_value = "1", value_parser = values::hours)]
     hours: f64,
     /// Even if others must wait longer; for admins
     #[arg(long)]
@@ -51,7 +49,7 @@ pub struct Keep {
     #[command(flatten)]
     which: Which,
     /// For how long from now [default: 2]
-    #[arg(long, value_parser = reserve::hours)]
+    #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
     #[command(flatten)]
     output: Output,
@@ -71,25 +69,6 @@ pub struct Shorten {
     /// Shown to its owner
     #[arg(long)]
     reason: String,
-    #[command(flatten)]
-    output: Output,
-}
-
-/// Let someone else log in to a reservation.
-#[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  berth share --github their-login\n  berth share train --key \
-                  theirs.pub"
-)]
-pub struct Share {
-    #[command(flatten)]
-    which: Which,
-    /// A .pub file
-    #[arg(long, value_name = "FILE", required_unless_present = "github")]
-    key: Vec<PathBuf>,
-    /// A GitHub user, with all their keys
-    #[arg(long, value_name = "USER")]
-    github: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -221,55 +200,4 @@ pub async fn shorten(
         )
     };
     output.show(&shortened, text).and(SUCCESS)
-}
-
-pub async fn share(
-    Share {
-        which,
-        key,
-        github,
-        output,
-    }: Share,
-    remote: &Remote,
-) -> Result<ExitCode> {
-    let keys = NewKeys {
-        ssh_public_keys: keys::read(&key)?,
-        github_user: github,
-    };
-    let api = remote.api().await?;
-    let path = [
-        "reservations",
-        &api.find(&which).await?.reservation_id,
-        "keys",
-    ];
-    let shared: Reservation = api.post(&path, &[], keys).await?;
-    let ssh_target = ssh_target(&shared, &remote.config.ssh)?;
-    let text = |shared: &Reservation| match &ssh_target {
-        Some(ssh_target) => {
-            format!(
-                "They can log in to {} within seconds. Pass this on:\n\n{}",
-                words::title(shared),
-                invitation(ssh_target)
-            )
-        }
-        None => format!(
-            "They can log in to {} once it is active. Run this again then, for the ssh command.",
-            words::title(shared)
-        ),
-    };
-    output.show(&shared, text).and(SUCCESS)
-}
-
-/// The ssh commands and host key for a guest. The API shows the connection only to the owner.
-fn invitation(ssh_target: &SshTarget) -> String {
-    let commands: String = ssh_target
-        .endpoints
-        .iter()
-        .map(|node| format!("  ssh -p {} dev@{}\n", node.port, node.address))
-        .collect();
-    let key = ssh_key::PublicKey::from_openssh(&ssh_target.host_key);
-    commands
-        + &key
-            .map(|key| format!("  host key {}", key.fingerprint(Default::default())))
-            .unwrap_or_default()
 }

@@ -2,12 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
-use berth_api::disk::{Copy, Disk, Disks, Gift, NewDisk, Whose};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use berth_api::disk::{Copy, Disk, Disks, Gift, NewDisk, NewSize, Whose};
 
 use super::SUCCESS;
 use crate::output::{self, Output};
-use crate::remote::Remote;
+use crate::remote::{Api, ApiError, Remote};
 use crate::screen::words;
 
 /// Manage disks: home folders that outlive a reservation.
@@ -16,6 +18,7 @@ use crate::screen::words;
 Examples:
   berth reserve h100 --disk work      creates the disk on first use
   berth disk list
+  berth disk resize work --gib 500
   berth disk clone work before-upgrade")]
 pub struct Arguments {
     #[command(subcommand)]
@@ -42,6 +45,14 @@ enum Action {
     },
     /// Copy a disk.
     Clone { source: String, name: String },
+    /// Make a disk larger, even while it is in use.
+    Resize {
+        #[command(flatten)]
+        disk: Named,
+        /// The new size
+        #[arg(long, value_name = "N")]
+        gib: u32,
+    },
     /// Delete a disk. It can be restored for a time, by default 30 days.
     Delete(Named),
     /// Restore a deleted disk.
@@ -50,7 +61,7 @@ enum Action {
     Give {
         #[command(flatten)]
         disk: Named,
-        /// The UserId that `aws sts get-caller-identity` prints for the new owner
+        /// The new owner, by name or by the id that their `berth whoami` prints
         #[arg(long, value_name = "ID")]
         to: String,
     },
@@ -59,7 +70,7 @@ enum Action {
 #[derive(clap::Args)]
 struct Named {
     name: String,
-    /// The disk's owner, if not you; for admins
+    /// The disk's owner by name or id, if not you; for admins
     #[arg(long, value_name = "ID")]
     owner: Option<String>,
 }
@@ -90,6 +101,22 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
             api.post(&["disks", &source, "clone"], &[], Copy { disk_name: name })
                 .await?
         }
+        Action::Resize {
+            disk: Named { name, owner },
+            gib,
+        } => {
+            let asked = api
+                .post(
+                    &["disks", &name, "resize"],
+                    &[],
+                    NewSize {
+                        size_gib: gib,
+                        owner,
+                    },
+                )
+                .await?;
+            resized(asked, &api).await?
+        }
         Action::Delete(Named { name, owner }) => {
             api.post(&["disks", &name, "delete"], &[], Whose { owner })
                 .await?
@@ -116,6 +143,25 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
     output
         .show(&disk, |disk| output::wrapped(&sentence(disk)))
         .and(SUCCESS)
+}
+
+/// Waits for the cluster's answer, which the next tick gets at the latest.
+async fn resized(mut disk: Disk, api: &Api<'_>) -> Result<Disk> {
+    let was_pending = disk.is_resizing;
+    while disk.is_resizing {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let Disks { disks } = api
+            .get(&["disks"], &[("owner", Some(disk.owner.clone()))])
+            .await?;
+        disk = disks
+            .into_iter()
+            .find(|one| one.claim == disk.claim && one.erased_at.is_none())
+            .context("the disk has been deleted or given away meanwhile")?;
+    }
+    match disk.resize_error.as_deref().filter(|_| was_pending) {
+Some(error) => Err(ApiError::Refused(format!("The disk keeps its {} GiB. Its storage class may need allowVolumeExpansion. Kubernetes said: {error}", disk.size_gib)).into()),
+None => Ok(disk),
+}
 }
 
 fn sentence(

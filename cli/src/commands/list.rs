@@ -3,14 +3,18 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::reservation::{Reservation, Reservations, Status};
-use berth_core::text::shortened;
+use berth_api::User;
+use berth_api::reservation::{Activity, Reservation, Reservations, Status};
+use berth_core::text::{counted, printable, quoted, shortened};
+use futures::future::try_join_all;
 
 use super::SUCCESS;
-use crate::output::{self, Output};
-use crate::remote::Remote;
+use crate::output::{self, Format, Output};
+use crate::remote::{Api, ApiError, Remote};
 use crate::screen::words;
 use crate::ssh::entries;
+
+const MOST_REASONS: usize = 10;
 
 /// List reservations.
 #[derive(clap::Args)]
@@ -33,7 +37,7 @@ pub struct Arguments {
     #[arg(long = "type", value_name = "TYPE")]
     gpu_type: Option<String>,
     /// Only these statuses, such as failed,expired
-    #[arg(long, conflicts_with = "all")]
+    #[arg(long)]
     status: Option<String>,
     /// The maximum number to show
     #[arg(
@@ -60,24 +64,70 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let everyone = everyone || user.is_some();
     let status =
         status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
+    let api = remote.api().await?;
     let filter = [
         ("everyone", Some(everyone.to_string())),
-        ("user_id", user),
+        ("user_id", user.clone()),
         ("gpu_type", gpu_type),
         ("status", status),
     ];
-    let list = remote.api().await?.list(&filter, limit as usize).await?;
+    let list = api.list_with_shared(&filter, limit as usize).await?;
+    let everyone = everyone || list.reservations.iter().any(|one| one.is_shared_with_you);
     list.reservations
         .iter()
         .filter(|one| one.status.is_ended())
         .try_for_each(entries::forget)?;
-    output.show(&list, |list| table(list, everyone))?;
+    let mut footer = String::new();
+    if output.format == Format::Text {
+        if let Some(user) = user.filter(|_| list.reservations.is_empty()) {
+            return output::print(&nothing_of(&user, &api).await?).and(SUCCESS);
+        }
+        footer = failures(&list, &api).await?;
+    }
+    output.show(&list, |list| table(list, everyone) + &footer)?;
     if list.next_cursor.is_some() {
         output::remark(&format!(
             "These are the first {limit}. Raise --limit for more."
         ));
     }
     SUCCESS
+}
+
+/// Tells a user who has nothing from a name that nobody has.
+async fn nothing_of(user: &str, api: &Api<'_>) -> Result<String> {
+    match api.get::<User>(&["users", user], &[]).await {
+        Ok(_) => Ok(format!(
+            "{} has no such reservations. --all includes the ended ones.",
+            quoted(user)
+        )),
+        Err(error) if ApiError::is_refusal(&error) => Ok(output::wrapped(&printable(&format!(
+            "No reservations. {error}"
+        )))),
+        Err(error) => Err(error),
+    }
+}
+
+/// Why the first few failed ones did, as far as the user may see. A list does not have it.
+async fn failures(list: &Reservations, api: &Api<'_>) -> Result<String> {
+    let failed = list
+        .reservations
+        .iter()
+        .filter(|one| one.status == Status::Failed)
+        .take(MOST_REASONS);
+    let records = try_join_all(failed.map(|one| api.reservation(&one.reservation_id))).await?;
+    let lines = records.iter().filter_map(|one| {
+        let reason = one.details.as_ref()?.reason.as_ref()?;
+        Some(output::labelled(
+            words::short_id(&one.reservation_id),
+            &printable(&reason.message),
+        ))
+    });
+    let lines: String = lines.collect();
+    Ok(if lines.is_empty() {
+        lines
+    } else {
+        format!("\n\nWhy they failed:\n{lines}")
+    })
 }
 
 fn table(list: &Reservations, everyone: bool) -> String {
@@ -118,6 +168,23 @@ fn when(reservation: &Reservation) -> String {
             ended_at: Some(end),
             ..
         } => format!("ended {}", words::clock(*end)),
+        Reservation {
+            activity:
+                Some(Activity {
+                    reclaim_at: Some(at),
+                    ..
+                }),
+            ..
+        } => format!("reclaimed at {}", words::clock(*at)),
+        Reservation {
+            expires_at: Some(end),
+            lost_nodes,
+            ..
+        } if !lost_nodes.is_empty() => format!(
+            "{} lost, ends {}",
+            counted(lost_nodes.len(), "node"),
+            words::clock(*end)
+        ),
         Reservation {
             expires_at: Some(end),
             ..

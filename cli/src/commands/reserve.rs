@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use berth_api::disk::Disks;
 use berth_api::reservation::{NewReservation, Reservation, Status};
-use berth_core::text::quoted;
+use berth_core::text::{nearest, quoted};
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{INTERRUPTED, SUCCESS, has_ended, ssh_target};
+use crate::config::Defaults;
 use crate::output::{self, Output};
 use crate::remote::{Api, ApiError, Remote};
 use crate::screen::{card, progress, words};
 use crate::ssh::keys;
 use crate::times;
+use crate::values::{self, Hardware};
 
 /// Reserve GPUs, and wait until you can log in.
 #[derive(clap::Args)]
@@ -30,8 +34,8 @@ Examples:
   berth reserve b200:8 --dry-run          when would it start?")]
 pub struct Arguments {
     /// A model, MIG type, CPU type or instance type, and the GPUs on each host
-    #[arg(value_name = "TYPE[:COUNT]", value_parser = hardware)]
-    hardware: (String, Option<u32>),
+    #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
+    hardware: Option<Hardware>,
     #[command(flatten)]
     wanted: Wanted,
     /// Show what would happen, and reserve nothing
@@ -46,14 +50,20 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct Wanted {
-    /// Whole hosts, in one zone [default: 1]
+    /// GPUs on each host, in the place of :COUNT
     #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Whole hosts, in one zone [default: 1]
+    #[arg(short = 'N', short_alias = 'n', long, value_name = "N")]
     nodes: Option<u32>,
-    /// The lease, counted from when the reservation is ready [default: 8]
-    #[arg(long, value_parser = hours)]
+    /// The lease, counted from when the reservation is ready, such as 4 or 90m [default: 8]
+    #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
+    /// The same as sbatch takes it, such as 2h or 1-12:00:00
+    #[arg(long, value_parser = values::slurm_time, conflicts_with = "hours")]
+    time: Option<f64>,
     /// Take a lease as short as this, rather than wait
-    #[arg(long, value_name = "HOURS", value_parser = hours, conflicts_with = "at")]
+    #[arg(long, value_name = "HOURS", value_parser = values::hours, conflicts_with = "at")]
     min_hours: Option<f64>,
     /// Book this local time, such as "tue 14:00"; refused unless it can be kept
     #[arg(long, value_name = "TIME", value_parser = times::time)]
@@ -101,32 +111,6 @@ pub struct Wanted {
     github: Option<String>,
 }
 
-pub fn hardware(text: &str) -> Result<(String, Option<u32>)> {
-    let Some((name, count)) = text.split_once(':') else {
-        return Ok((text.to_owned(), None));
-    };
-    Ok((
-        name.to_owned(),
-        Some(
-            count
-                .trim()
-                .parse()
-                .ok()
-                .context("the count is a whole number, as in h100:8")?,
-        ),
-    ))
-}
-
-pub fn hours(text: &str) -> Result<f64> {
-    let hours = text
-        .trim()
-        .trim_end_matches('h')
-        .parse()
-        .ok()
-        .filter(|hours: &f64| hours.is_finite() && *hours > 0.0);
-    hours.context("give a number of hours above 0, such as 4 or 0.5")
-}
-
 pub fn pair(text: &str) -> Result<(String, String)> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
@@ -145,12 +129,37 @@ fn variable(text: &str) -> Result<(String, String)> {
 }
 
 impl Wanted {
+    /// Fills in the user's own defaults, apart from the disk, and returns the hardware.
+    pub fn apply_defaults(
+        &mut self,
+        hardware: Option<Hardware>,
+        defaults: &Defaults,
+    ) -> Result<Hardware> {
+        self.hours = self.hours.or(self.time).or(defaults.hours);
+        self.image = self
+            .image
+            .take()
+            .or(defaults.image.clone())
+            .filter(|image| !image.is_empty());
+        let of_defaults = defaults
+            .hardware
+            .clone()
+            .map(|(name, count)| (name, self.gpus.or(count)));
+        hardware.or(of_defaults).context("name a type, as in h100:8, or set defaults.type in berth's config.toml. `berth avail` lists them")
+    }
+
     /// Builds the request, without an id.
     pub fn request(
         self,
-        (gpu_type, gpu_count): (String, Option<u32>),
+        (gpu_type, gpu_count): Hardware,
         remote: &Remote,
     ) -> Result<NewReservation> {
+        ensure!(
+            gpu_count
+                .zip(self.gpus)
+                .is_none_or(|(count, gpus)| count == gpus),
+            "the type's count and --gpus differ. Give only one."
+        );
         ensure!(
             !remote.account.has_temporary_name,
             "your AWS session has no name, and berth cannot save a name because your home folder \
@@ -168,9 +177,9 @@ impl Wanted {
             name: self.name.map(|name| name.trim().to_owned()),
             user_id: None,
             gpu_type,
-            gpu_count,
+            gpu_count: gpu_count.or(self.gpus),
             nodes: self.nodes,
-            duration_hours: self.hours,
+            duration_hours: self.hours.or(self.time),
             efa: self.efa,
             image: self.image,
             env: self.env.into_iter().collect(),
@@ -209,10 +218,48 @@ pub async fn check_name_is_free(
     .into())
 }
 
-pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
+/// A new disk whose name is nearly an old one's is probably a slip, unless only a number differs.
+/// A script that made such disks must go on doing so, so only a person at a terminal is stopped.
+pub async fn check_disk_name(name: &str, api: &Api<'_>) -> Result<()> {
+    let Disks { disks } = api.get(&["disks"], &[]).await?;
+    let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+    let names = disks.iter().map(|disk| disk.disk_name.as_str());
+    if names.clone().any(|known| letters(known) == letters(name)) {
+        return Ok(());
+    }
+    let Some(meant) = nearest(name, names) else {
+        return Ok(());
+    };
+    let doubt = format!(
+        "You have no disk {}. Did you mean {}?",
+        quoted(name),
+        quoted(meant)
+    );
+    ensure!(
+        !io::stdin().is_terminal(),
+        ApiError::Refused(format!(
+            "{doubt} For a new one, run `berth disk create` first."
+        ))
+    );
+    output::remark(&doubt);
+    Ok(())
+}
+
+pub async fn run(mut arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
+    let defaults = &remote.config.defaults;
+    let hardware = arguments
+        .wanted
+        .apply_defaults(arguments.hardware, defaults)?;
     let api = remote.api().await?;
     let output = arguments.output;
-    let mut request = arguments.wanted.request(arguments.hardware, remote)?;
+    let mut request = arguments.wanted.request(hardware, remote)?;
+    request.disk_name = request
+        .disk_name
+        .or(defaults.disk.clone())
+        .filter(|name| !name.is_empty());
+    if let Some(disk) = &request.disk_name {
+        check_disk_name(disk, &api).await?;
+    }
     if let Some(name) = &request.name {
         check_name_is_free(name, |_| true, &api).await?;
     }

@@ -9,7 +9,6 @@ use berth_core::text::at_most;
 use serde_json::Map;
 
 use super::INTERRUPTED;
-use super::reserve;
 use super::submit::{Draft, JobOptions};
 use crate::interruptions::Interruptions;
 use crate::job::destination::{Destination, Placed};
@@ -18,6 +17,7 @@ use crate::job::logs::{Errors, Logs};
 use crate::job::results::Results;
 use crate::remote::{Api, ApiError, Chosen, Remote};
 use crate::screen::{job as job_words, words};
+use crate::values::{self, Hardware};
 
 /// Run a command in a copy of this folder, show its output, and bring back its results.
 #[derive(clap::Args)]
@@ -37,8 +37,8 @@ Exit status: the command's; 124 if the lease ran out; 125 if berth failed, or a 
                         matched nothing; 130 after Ctrl-C.")]
 pub struct Arguments {
     /// A model, MIG type, CPU type or instance type, and the GPUs on each host
-    #[arg(value_name = "TYPE[:COUNT]", value_parser = reserve::hardware)]
-    hardware: (String, Option<u32>),
+    #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
+    hardware: Option<Hardware>,
     #[command(flatten)]
     options: JobOptions,
     /// Runs on every node. Quote the command to use pipes or &&

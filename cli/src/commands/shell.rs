@@ -1,18 +1,18 @@
 //! `berth ssh` and `berth ssh-config`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use berth_api::reservation::Status;
+use anyhow::{Context, Result};
+use berth_api::reservation::{Reservation, Status};
 use berth_core::job::command_line;
 
-use super::{SUCCESS, has_ended, ssh_target};
-use crate::output;
-use crate::remote::{Remote, Which};
-use crate::screen::{progress, words};
-use crate::ssh::{self, entries};
+use super::{SUCCESS, ssh_target};
+use crate::remote::{Api, Remote, Which};
+use crate::ssh::{self, entries, login};
+use crate::{output, values};
 
 /// Log in to a reservation, or run a command in it.
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ use crate::ssh::{self, entries};
 Examples:
   berth ssh
   berth ssh train --node 1 -- nvidia-smi -L
-  berth ssh -L 8888:localhost:8888
+  berth ssh -L 8888
 
 If the reservation has not started yet, berth waits.
 Exit status: the command's, or 255 if ssh or berth failed.")]
@@ -30,9 +30,12 @@ pub struct Arguments {
     /// Which node of a group
     #[arg(long, default_value = "0", value_name = "N")]
     node: usize,
-    /// Forward a local port, as with ssh
-    #[arg(short = 'L', long, value_name = "PORT:HOST:PORT")]
+    /// Forward a local port, as with ssh; a port alone goes to the same port
+    #[arg(short = 'L', long, value_name = "PORT:HOST:PORT", value_parser = values::forward)]
     forward: Vec<String>,
+    /// Only forward, and start no shell
+    #[arg(short = 'N', long, requires = "forward", conflicts_with = "command")]
+    no_shell: bool,
     /// Let the pod use your ssh agent
     #[arg(short = 'A', long)]
     forward_agent: bool,
@@ -50,15 +53,13 @@ pub struct SshConfig {
     /// Add one Include line to ~/.ssh/config, which covers later reservations too
     #[arg(long)]
     install: bool,
+    /// Write one alias's entry; ssh runs this
+    #[arg(long, value_name = "ALIAS", hide = true, conflicts_with = "install")]
+    refresh: Option<String>,
 }
 
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let api = remote.api().await?;
-    let found = api.find(&arguments.which).await?;
-    ensure!(found.details.is_some(), words::not_yours(&found));
-    let reservation = progress::follow(&api, found).await?;
-    let ssh_target =
-        ssh_target(&reservation, &remote.config.ssh)?.ok_or_else(|| has_ended(&reservation))?;
+    let ssh_target = login::prepare(&arguments.which, arguments.node, remote).await?;
 
     let mut flags: Vec<_> = arguments
         .forward
@@ -66,6 +67,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         .flat_map(|ports| ["-L", ports])
         .collect();
     flags.extend(arguments.forward_agent.then_some("-A"));
+    flags.extend(arguments.no_shell.then_some("-N"));
     // With a command, ssh allocates no terminal by default, and top or vim would not work.
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         flags.extend(["-t", "-oLogLevel=ERROR"]);
@@ -77,19 +79,42 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     .context(ssh::NOT_INSTALLED)
 }
 
-pub async fn ssh_config(SshConfig { install }: SshConfig, remote: &Remote) -> Result<ExitCode> {
+/// The active reservations that the user may log in to. One whose name a newer one has too goes by
+/// its id, since an alias can lead to only one.
+async fn with_distinct_aliases(api: &Api<'_>) -> Result<Vec<Reservation>> {
+    let mut active = api.open_and_shared().await?;
+    active.retain(|one| one.status == Status::Active);
+    let mut aliases = BTreeSet::new();
+    for one in &mut active {
+        if !aliases.insert(ssh::alias(one)) {
+            one.name = None;
+        }
+    }
+    Ok(active)
+}
+
+pub async fn ssh_config(
+    SshConfig { install, refresh }: SshConfig,
+    remote: &Remote,
+) -> Result<ExitCode> {
     let api = remote.api().await?;
     let mut targets = Vec::new();
-    for active in api
-        .open(false)
-        .await?
-        .iter()
-        .filter(|one| one.status == Status::Active)
-    {
-        targets.extend(ssh_target(
-            &api.reservation(&active.reservation_id).await?,
-            &remote.config.ssh,
-        )?);
+    for listed in with_distinct_aliases(&api).await? {
+        let is_asked_for = |host: &String| {
+            host.strip_prefix(&ssh::alias(&listed))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        if !refresh.as_ref().is_none_or(is_asked_for) {
+            continue;
+        }
+        let whole = Reservation {
+            name: listed.name,
+            ..api.reservation(&listed.reservation_id).await?
+        };
+        match refresh {
+            Some(_) => targets.push(login::with_own_key(&whole, &api, remote).await?),
+            None => targets.extend(ssh_target(&whole, &remote.config.ssh)?),
+        }
     }
     if !install {
         return output::print_bytes(
@@ -101,6 +126,7 @@ pub async fn ssh_config(SshConfig { install }: SshConfig, remote: &Remote) -> Re
         )
         .and(SUCCESS);
     }
+    entries::write_hook()?;
     let aliases: String = targets
         .iter()
         .map(|ssh_target| format!("\n  ssh {}", ssh_target.alias))

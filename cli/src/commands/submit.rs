@@ -20,6 +20,7 @@ use crate::job::follow::tell;
 use crate::output::{self, Output, labelled};
 use crate::remote::{Api, ApiError, Remote, WhichJob};
 use crate::screen::{job as job_words, words};
+use crate::values::{self, Hardware};
 
 /// Queue a command to run in a copy of this folder, and return at once.
 #[derive(clap::Args)]
@@ -35,8 +36,8 @@ Files that match .gitignore or .berthignore are not sent. The job needs nothing 
                         machine. Come back with berth jobs, logs, wait and fetch.")]
 pub struct Arguments {
     /// A model, MIG type, CPU type or instance type, and the GPUs on each host
-    #[arg(value_name = "TYPE[:COUNT]", value_parser = reserve::hardware, required_unless_present = "file")]
-    hardware: Option<(String, Option<u32>)>,
+    #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
+    hardware: Option<Hardware>,
     /// A job in YAML or JSON; flags overrule it
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
@@ -53,6 +54,12 @@ pub struct Arguments {
     /// Runs on every node. Quote the command to use pipes, && or the job's variables
     #[arg(last = true, required_unless_present = "file")]
     command: Vec<String>,
+}
+
+impl Arguments {
+    pub fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
 }
 
 /// What `berth run` takes too.
@@ -91,13 +98,20 @@ pub struct Draft {
 impl JobOptions {
     /// `work` has what these options do not, and `file` what they overrule.
     pub async fn draft(
-        self,
-        hardware: (String, Option<u32>),
+        mut self,
+        hardware: Option<Hardware>,
         work: Work,
         file: Map<String, Value>,
         api: &Api<'_>,
         remote: &Remote,
     ) -> Result<Draft> {
+        // A job's file says all that it needs, on anyone's machine.
+        let hardware = if file.is_empty() {
+            self.wanted
+                .apply_defaults(hardware, &remote.config.defaults)?
+        } else {
+            hardware.unwrap_or_default()
+        };
         let flags = NewJob {
             hosts: self.wanted.request(hardware, remote)?,
             work: Work {
@@ -109,6 +123,9 @@ impl JobOptions {
                 ..work
             },
         };
+        if let Some(disk) = &flags.hosts.disk_name {
+            reserve::check_disk_name(disk, api).await?;
+        }
         let mut body = file::overruled(file, &flags);
         // The client picks the id, so the request can be retried, or cancelled before the reply.
         let id = body
@@ -206,10 +223,10 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         array: arguments.array,
         ..Work::default()
     };
-    let hardware = arguments.hardware.unwrap_or_default();
+
     let mut draft = arguments
         .options
-        .draft(hardware, work, file, &api, remote)
+        .draft(arguments.hardware, work, file, &api, remote)
         .await?;
     // The jobs of a sweep may share a name.
     draft

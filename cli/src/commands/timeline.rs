@@ -11,12 +11,13 @@ use berth_core::text::shortened;
 use console::{Alignment, pad_str};
 use jiff::Timestamp;
 
+use super::SUCCESS;
 use super::hosts::{coming_windows, remark_on_omitted_bookings};
-use super::{SUCCESS, reserve};
 use crate::output::{self, Output};
 use crate::remote::Remote;
 use crate::screen::words;
 use crate::terminal::{self, style};
+use crate::values;
 
 const LONGEST_NAME: usize = 20;
 const HOUR: i64 = 3600;
@@ -31,7 +32,7 @@ pub struct Arguments {
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
     /// How far to look ahead; needed for a booking over two days away [default: to the last end]
-    #[arg(long, value_parser = reserve::hours)]
+    #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
     #[command(flatten)]
     output: Output,

@@ -2,7 +2,7 @@
 //! reservation.
 
 use anyhow::Result;
-use berth_api::reservation::Reservation;
+use berth_api::reservation::{Reservation, Reservations};
 use berth_core::names::is_label_value;
 use berth_core::text::{at_most, printable, quoted};
 
@@ -11,6 +11,7 @@ use crate::screen::words;
 
 /// How many recent reservations are searched for the name of an ended reservation.
 pub(super) const RECENT: usize = 200;
+const OTHERS_RECENT: usize = 2000;
 const MOST_CHOICES: usize = 5;
 /// Marks a whole id, for an id that is also a prefix of another id. No id has a colon.
 const WHOLE_ID: &str = "id:";
@@ -32,16 +33,49 @@ impl Api<'_> {
         Ok(self.list(&filter, usize::MAX).await?.reservations)
     }
 
-    /// Looks among the user's own, then at others' ids, and then at the user's ended ones.
+    /// The user's own that have not ended, and those that are shared with them.
+    pub async fn open_and_shared(&self) -> Result<Vec<Reservation>> {
+        let filter = [("status", Some("queued,preparing,active".into()))];
+        Ok(self
+            .list_with_shared(&filter, usize::MAX)
+            .await?
+            .reservations)
+    }
+
+    /// An API from before guests refuses the parameter.
+    pub async fn list_with_shared(
+        &self,
+        filter: &[(&str, Option<String>)],
+        most: usize,
+    ) -> Result<Reservations> {
+        match self
+            .list(&[filter, &[("shared", Some("true".into()))]].concat(), most)
+            .await
+        {
+            Err(error) if ApiError::is_refusal(&error) => self.list(filter, most).await,
+            listed => listed,
+        }
+    }
+
+    /// Looks among the user's own, then those that are shared with them, and then at others' ids.
     pub(super) async fn find_reservation(
         &self,
         Which { reservation }: &Which,
     ) -> Result<Reservation> {
-        let open = self.open(false).await?;
+        let (open, shared): (Vec<_>, Vec<_>) = self
+            .open_and_shared()
+            .await?
+            .into_iter()
+            .partition(|one| !one.is_shared_with_you);
         let Some(word) = reservation.as_deref().map(str::trim) else {
-            return self.by_whole_id(the_only_one(&open)?).await;
+            return self
+                .by_whole_id(the_only_one(if open.is_empty() { &shared } else { &open })?)
+                .await;
         };
         if let Some(id) = the_one(&own_matches(&open, word), word)? {
+            return self.by_whole_id(id).await;
+        }
+        if let Some(id) = the_one(&own_matches(&shared, word), word)? {
             return self.by_whole_id(id).await;
         }
         let recent = self.list(&[], RECENT).await?.reservations;
@@ -64,7 +98,18 @@ impl Api<'_> {
         }
         // Anyone can choose an id that is the start of another user's, so among others' a whole id
         // does not win.
-        let others = self.open(true).await?;
+        let mut others = self.open(true).await?;
+        if word.len() >= words::SHORT_ID_LENGTH
+            && !others
+                .iter()
+                .any(|one| one.reservation_id.starts_with(word))
+        {
+            let ended = [
+                ("everyone", Some("true".into())),
+                ("status", Some("expired,cancelled,failed".into())),
+            ];
+            others = self.list(&ended, OTHERS_RECENT).await?.reservations;
+        }
         let matches = others.iter().filter(|one| {
             one.reservation_id == word || uuid_begins_with(&one.reservation_id, word)
         });

@@ -90,6 +90,15 @@ pub fn facts(reservation: &Reservation) -> String {
             ),
         ));
     }
+    lines.extend(
+        (!reservation.guests.is_empty()).then(|| ("shared", reservation.guests.join(", "))),
+    );
+    if *status == Status::Queued && waiting.is_none() && !words::is_booked(reservation) {
+        lines.push((
+            "now",
+            "It is being placed, which takes a few seconds.".to_owned(),
+        ));
+    }
     lines.extend(reservation.team.iter().map(|team| ("team", team.clone())));
     lines.extend(reservation.start_at.map(|at| ("booked", words::moment(at))));
     lines.extend(

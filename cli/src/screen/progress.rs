@@ -106,7 +106,9 @@ impl Display {
             .iter()
             .flat_map(|details| &details.history)
         {
-            if Some(event.at) > self.last_event && !ROUTINE.contains(&event.code.as_str()) {
+            // What someone has asked for was answered at the time.
+            let is_news = event.by.is_none() && !ROUTINE.contains(&event.code.as_str());
+            if Some(event.at) > self.last_event && is_news {
                 self.tell(&event.message);
                 self.last_event = Some(event.at);
             }

@@ -174,6 +174,12 @@ pub fn clock(time: Timestamp) -> String {
     clock_at(time, &terminal::now())
 }
 
+/// With the date even if it is today's, for either end of a period.
+pub fn dated(time: Timestamp) -> String {
+    let local = time.to_zoned(terminal::now().time_zone().clone());
+    local.strftime("%b %-d %Y %H:%M").to_string()
+}
+
 fn clock_at(time: Timestamp, now: &Zoned) -> String {
     let local = time.to_zoned(now.time_zone().clone());
     let format = match time.duration_since(now.timestamp()).as_hours() {

@@ -10,7 +10,7 @@ use berth_api::reservation::Reservation;
 use berth_core::names::is_label_value;
 use tempfile::NamedTempFile;
 
-use super::{SshTarget, alias, quoted_path};
+use super::{SshTarget, alias, as_option, quoted_path, shell_word};
 use crate::config;
 
 fn folder() -> Result<PathBuf> {
@@ -70,6 +70,20 @@ pub fn forget(ended: &Reservation) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Has ssh ask berth for an alias's entry before it reads the entries. So the alias of a reservation
+/// that started while its owner was away works too.
+pub fn write_hook() -> Result<()> {
+    let berth = as_option(&std::env::current_exe()?)?;
+    let entries = quoted_path(&folder()?.join("berth-*.conf"))?;
+    let command = format!(
+        "{} ssh-config --refresh '%n'",
+        shell_word(berth.trim_matches('"'))
+    );
+    let hook = format!("Match originalhost berth-* exec \"{command}\"\n  Include {entries}\n");
+    // ssh reads the folder's files in the order of their names.
+    replace(&folder()?.join("0-refresh.conf"), &hook)
 }
 
 fn include_line() -> Result<String> {

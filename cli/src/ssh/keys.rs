@@ -40,9 +40,29 @@ pub(super) fn identity_files(settings: &SshSettings) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Returns the configured public key, or else the keys in the default files and the agent.
-/// Generates a key if the user has none.
+/// The user's public keys. Generates a key if the user has none.
 pub fn public(settings: &SshSettings) -> Result<Vec<String>> {
+    let path = own_key()?;
+    let mut keys = existing(settings)?;
+    if keys.is_empty() {
+        let pair = SshKeys::generate()?.peer;
+        entries::replace(&path, &pair.private)?;
+        output::remark(&format!(
+            "You had no ssh key, so berth made one: {}",
+            path.display()
+        ));
+        keys.push(pair.public);
+    }
+    // Its user needs this file to be let into someone else's reservation.
+    let public_file = path.with_added_extension("pub");
+    if let Some(key) = public_half(&path).filter(|_| !public_file.exists()) {
+        entries::replace(&public_file, &format!("{key}\n"))?;
+    }
+    Ok(keys)
+}
+
+/// Returns the configured public key, or else the keys in the default files and the agent.
+pub fn existing(settings: &SshSettings) -> Result<Vec<String>> {
     if let Some(path) = &settings.identity_file {
         let remedy = "Fix ssh.identity_file, or put the key's .pub file beside it";
         return Ok(vec![public_half(path).with_context(|| {
@@ -64,16 +84,7 @@ pub fn public(settings: &SshSettings) -> Result<Vec<String>> {
                 .filter_map(without_comment),
         );
     }
-    if keys.is_empty() {
-        let pair = SshKeys::generate()?.peer;
-        let path = own_key()?;
-        entries::replace(&path, &pair.private)?;
-        output::remark(&format!(
-            "You had no ssh key, so berth made one: {}",
-            path.display()
-        ));
-        keys.insert(pair.public);
-    }
+
     Ok(keys.into_iter().collect())
 }
 

@@ -130,6 +130,18 @@ step("sharing adds a public key, and never sends a private one", async () => {
   assert.equal((await read(user, `/v1/reservations/${reservation_id}`)).details.ssh_public_keys.length, 2);
 });
 
+step("sharing by name refuses a stranger, and takes a known user", async () => {
+  await press(drawer, "Share");
+  const dialog = user.getByRole("dialog");
+  await dialog.getByLabel("Name or key").fill("nobody");
+  await press(dialog, "Share");
+  await dialog.getByRole("alert").getByText("knows nobody named").waitFor();
+  await dialog.getByLabel("Name or key").fill("admin");
+  await press(dialog, "Share");
+  await dialog.waitFor({ state: "detached" });
+  assert.equal((await reservationNamed("from-the-form")).guests.length, 1);
+});
+
 step("a drag across a gap books it", async () => {
   // Three days from a local midnight, so that each hour is a 72nd of the track.
   const day = new Date(Date.now() + 48 * HOUR).toISOString().slice(0, 10);

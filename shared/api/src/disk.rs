@@ -1,6 +1,6 @@
 //! Disks, and the requests that make and change them.
 
-use berth_core::disk::{self, Fault, State};
+use berth_core::disk::{self, Fault, Resize, State};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,6 +14,11 @@ pub struct Disk {
     /// `free`, `in_use`, `copying`, `copy_failed`, `lost` or `deleted`.
     pub status: String,
     pub size_gib: u32,
+    /// The cluster has yet to be given that size.
+    #[serde(default)]
+    pub is_resizing: bool,
+    /// Why Kubernetes refused the latest resize.
+    pub resize_error: Option<String>,
     /// Null until its first use, and where its storage serves every zone.
     pub zone: Option<String>,
     /// The reservation that has it.
@@ -49,6 +54,15 @@ pub struct Whose {
     pub owner: Option<String>,
 }
 
+/// A larger size for a disk.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSize {
+    pub size_gib: u32,
+    /// The caller by default. Only admins may name another.
+    pub owner: Option<String>,
+}
+
 /// The name for a copy.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -80,6 +94,11 @@ impl From<&disk::Disk> for Disk {
             user_id: disk.user_id.clone(),
             status: status.to_owned(),
             size_gib: disk.volume.size_gib,
+            is_resizing: disk.is_resizing(),
+            resize_error: match &disk.resize {
+                Some(Resize::Refused { error }) => Some(error.clone()),
+                _ => None,
+            },
             zone: disk.zone.clone(),
             held_by: disk.holder.clone().map(String::from),
             claim: disk.volume.pvc_name.clone(),

@@ -62,3 +62,9 @@ impl From<&berth_core::facts::Note> for Note {
         }
     }
 }
+
+/// Someone who was asked for by name.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct User {
+    pub owner: String,
+}

@@ -110,10 +110,13 @@ pub struct Shortening {
     pub reason: String,
 }
 
-/// More people who may log in. Give either field or both.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+/// Some people. Give `user`, or else either or both of the other fields.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewKeys {
+    /// A user of berth's, by name or owner id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(default)]
     pub ssh_public_keys: Vec<String>,
     pub github_user: Option<String>,
@@ -153,6 +156,12 @@ pub struct Reservation {
     /// For display only.
     pub user_id: String,
     pub is_yours: bool,
+    /// The owners with whom it is shared.
+    #[serde(default)]
+    pub guests: Vec<String>,
+    /// The caller is one of them.
+    #[serde(default)]
+    pub is_shared_with_you: bool,
     pub status: Status,
     /// Empty, and the sizes 0, if the request was refused.
     pub gpu_type: String,
@@ -190,7 +199,7 @@ pub struct Reservation {
     pub activity: Option<Activity>,
     /// Until then, the idle policy leaves it alone.
     pub kept_until: Option<Timestamp>,
-    /// For its owner and admins, and not in lists.
+    /// For its owner, its guests and admins, and not in lists.
     pub details: Option<Details>,
 }
 
@@ -344,6 +353,8 @@ impl Reservation {
             owner: summary.owner.to_string(),
             user_id: summary.user_id.clone(),
             is_yours: summary.owner == caller.owner,
+            guests: summary.guests.iter().map(ToString::to_string).collect(),
+            is_shared_with_you: summary.guests.contains(&caller.owner),
             status: summary.status().into(),
             gpu_type: summary.resources.kind.name.clone(),
             gpu_count: summary.resources.gpu_count,
@@ -387,7 +398,9 @@ impl Reservation {
         caller: &Caller,
         limits: &Limits,
     ) -> Self {
-        let details = caller.acts_for(&record.summary.owner).then(|| {
+        let may_see =
+            caller.acts_for(&record.summary.owner) || record.summary.guests.contains(&caller.owner);
+        let details = may_see.then(|| {
             let mut details = Details::from(record);
             let warning = waiting.and_then(|waiting| waiting.warning(&record.summary, limits));
             details

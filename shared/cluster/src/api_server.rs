@@ -552,6 +552,27 @@ impl Cluster for ApiServer {
             .map(drop)
     }
 
+    async fn grow_volume(&self, pvc_name: &str, size_gib: u32) -> Result<(), ClusterError> {
+        let patch = Patch::Merge(
+            json!({"spec": {"resources": {"requests": {"storage": format!("{size_gib}Gi")}}}}),
+        );
+        match self
+            .call::<IgnoredAny>(
+                self.pvcs().patch(pvc_name, &PatchParams::default(), &patch),
+                &[NOT_FOUND, INVALID],
+            )
+            .await
+        {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => Err(ClusterError::Refused(
+                "its PersistentVolumeClaim is missing, unbound or larger already".into(),
+            )),
+            // That is also the answer for a storage class that allows no expansion.
+            Err(ClusterError::Forbidden(error)) => Err(ClusterError::Refused(error)),
+            Err(error) => Err(error),
+        }
+    }
+
     async fn delete_volume(&self, pvc_name: &str) -> Result<(), ClusterError> {
         let call = self.pvcs().delete(pvc_name, &DeleteParams::default());
         self.call::<IgnoredAny>(call, &[NOT_FOUND]).await.map(drop)

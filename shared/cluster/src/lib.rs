@@ -197,6 +197,9 @@ pub trait Cluster: Send + Sync {
     /// Creates a disk's PVC, unless it already exists.
     async fn create_volume(&self, pvc: &PersistentVolumeClaim) -> Result<(), ClusterError>;
 
+    /// Asks for this much storage in a disk's PVC.
+    async fn grow_volume(&self, pvc_name: &str, size_gib: u32) -> Result<(), ClusterError>;
+
     /// Deletes a disk's PVC, if it exists.
     async fn delete_volume(&self, pvc_name: &str) -> Result<(), ClusterError>;
 }

@@ -7,6 +7,7 @@
 
 pub mod amend;
 pub mod job;
+pub mod sharing;
 
 mod change;
 mod decision;

@@ -3,7 +3,7 @@
 pub mod request;
 mod state;
 
-pub use self::state::{Disk, DiskTask, Fault, SeenVolume, State, Volume, loss};
+pub use self::state::{Disk, DiskTask, Fault, Resize, SeenVolume, State, Volume, loss};
 
 #[cfg(test)]
 mod tests;

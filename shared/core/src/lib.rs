@@ -36,6 +36,7 @@ pub mod teams;
 // Decisions.
 pub mod decide;
 pub mod lifecycle;
+pub mod people;
 pub mod planner;
 
 // Reports and samples.

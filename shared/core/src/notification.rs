@@ -126,6 +126,8 @@ impl Kind {
             | Event::PartialGroupReleased { .. }
             | Event::Extended { .. }
             | Event::Kept { .. }
+            | Event::Shared { .. }
+            | Event::Unshared { .. }
             | Event::Replacing { .. }
             | Event::Replaced { .. }
             | Event::IdleWarningWithdrawn

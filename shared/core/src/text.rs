@@ -68,12 +68,30 @@ pub fn at_most(most: usize, items: impl IntoIterator<Item = String>, separator: 
     shown.join(separator)
 }
 
-/// The known name that was most likely meant.
-pub(crate) fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+/// The known name that was most likely meant, if any is close: one that begins with what was typed,
+/// or is a few slips away.
+pub fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     let typed = shortened(typed, 80).to_lowercase();
-    known
-        .into_iter()
-        .min_by_key(|name| strsim::damerau_levenshtein(&typed, &name.as_ref().to_lowercase()))
+    let most_slips = (typed.len() / 3).max(1);
+    let rated = known.into_iter().filter_map(|name| {
+        let lower = name.as_ref().to_lowercase();
+        let slips = strsim::damerau_levenshtein(&typed, &lower);
+        let completes = typed.len() >= 3 && lower.starts_with(&typed);
+        // A name that ends in a digit may go on with another, as a10 does in a100.
+        let adds_digit =
+            completes && lower[typed.len()..].starts_with(|c: char| c.is_ascii_digit());
+        (completes || slips <= most_slips).then_some(((!completes, adds_digit, slips), name))
+    });
+    rated
+        .min_by_key(|(rating, _)| *rating)
+        .map(|(_, name)| name)
+}
+
+/// " Did you mean ...?", or nothing.
+pub fn did_you_mean(nearest: Option<&str>) -> String {
+    nearest
+        .map(|name| format!(" Did you mean {}?", quoted(name)))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

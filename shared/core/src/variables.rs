@@ -108,7 +108,7 @@ fn libfabric_doubt(setting: &str, value: &str) -> Option<VariableDoubt> {
         "DEVICE_NAME" => VariableDoubt::NoDeviceName,
         known if LIBFABRIC_EFA.split(' ').any(|name| name == known) => return None,
         unknown => VariableDoubt::UnknownToLibfabric {
-            nearest: nearest(unknown, LIBFABRIC_EFA.split(' '))?,
+            nearest: nearest(unknown, LIBFABRIC_EFA.split(' ')),
         },
     })
 }

@@ -1,6 +1,7 @@
 //! Reading berth's state, for callers outside the engine.
 
 mod metering;
+mod people;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

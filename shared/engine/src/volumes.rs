@@ -1,7 +1,7 @@
 //! Keeping disks and their PersistentVolumeClaims (PVCs) in step. Only [`Engine::erase`] ever
 //! deletes a PVC.
 
-use berth_cluster::manifests;
+use berth_cluster::{ClusterError, manifests};
 use berth_core::decide::Change;
 use berth_core::disk::{self, Disk, DiskTask, SeenVolume, State};
 use berth_core::fleet::host::Condition;
@@ -123,6 +123,7 @@ impl Engine {
         {
             Some(DiskTask::Copy) => self.copy(disk, settings).await,
             Some(DiskTask::Recheck) => self.recheck(disk).await,
+            Some(DiskTask::Resize) => self.resize(disk).await,
             Some(DiskTask::Erase) => self.erase(disk).await,
             None => Ok(()),
         }
@@ -160,6 +161,27 @@ impl Engine {
             );
             self.cluster.create_volume(&pvc).await?;
         }
+        Ok(())
+    }
+
+    async fn resize(&self, stored: &Stored<Disk>) -> Result<(), EngineError> {
+        let volume = &stored.value.volume;
+        let refusal = match self
+            .cluster
+            .grow_volume(&volume.pvc_name, volume.size_gib)
+            .await
+        {
+            Err(ClusterError::Refused(error)) => Some(error),
+            outcome => outcome.map(|()| None)?,
+        };
+        self.service
+            .store
+            .swap_disk(
+                stored,
+                stored.value.after_resize(refusal.as_deref()),
+                self.service.now(),
+            )
+            .await?;
         Ok(())
     }
 

@@ -576,6 +576,13 @@ impl Cluster for MemoryCluster {
         Ok(())
     }
 
+    async fn grow_volume(&self, _: &str, _: u32) -> Result<(), ClusterError> {
+        self.count_call();
+        Err(ClusterError::Refused(
+            "its storage class allows no expansion".into(),
+        ))
+    }
+
     async fn delete_volume(&self, claim: &str) -> Result<(), ClusterError> {
         self.count_call();
         self.change(|state| drop(state.volumes.remove(claim)));

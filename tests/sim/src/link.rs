@@ -414,6 +414,11 @@ impl Cluster for Link {
             .await
     }
 
+    async fn grow_volume(&self, claim: &str, size_gib: u32) -> Result<(), ClusterError> {
+        self.read_cluster(self.world.cluster.grow_volume(claim, size_gib))
+            .await
+    }
+
     async fn delete_volume(&self, claim: &str) -> Result<(), ClusterError> {
         self.write_cluster("deletes", claim, async {
             lock(&self.world.checker).before_volume_delete(claim);

@@ -9,15 +9,12 @@ use crate::output;
 use crate::screen::words;
 
 pub fn of_period(usage: &Usage, by: Grouping) -> String {
-    report(
-        usage,
-        by,
-        &format!(
-            "from {} to {}",
-            words::clock(usage.since),
-            words::clock(usage.until)
-        ),
-    )
+    let period = format!(
+        "from {} to {}",
+        words::dated(usage.since),
+        words::dated(usage.until)
+    );
+    report(usage, by, &period)
 }
 
 pub fn of_months(months: &[Usage], by: Grouping) -> String {
@@ -158,6 +155,11 @@ fn notes(
             "The fleet is counted only from {}.",
             words::clock(start)
         ));
+    }
+    let in_rows: f64 = rows.iter().map(|row| row.gpu_hours).sum();
+    let in_fleet: f64 = fleet.iter().map(|row| row.held_gpu_hours).sum();
+    if notes.is_empty() && !fleet.is_empty() && in_rows - in_fleet >= 0.05 {
+        notes.push(format!("The fleet is counted once a minute, and does not yet have the last {:.1} GPU-hours held.", in_rows - in_fleet));
     }
     let held = rows.iter().map(|row| (row.cost, row.unpriced_node_hours));
     let (costs, unpriced): (Vec<_>, Vec<_>) = held

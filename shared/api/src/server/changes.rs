@@ -79,7 +79,18 @@ pub(super) async fn shorten(
     change(call, AmendmentKind::Shorten, &id, &body).await
 }
 
-/// Let more keys log in.
+/// Take back a share with a user, or revoke keys. Sessions that are open stay open.
+#[utoipa::path(post, path = "/v1/reservations/{id}/unshare", request_body = NewKeys, params(Id),
+    responses((status = 200, description = "The keys stop working within seconds.", body = Reservation)))]
+pub(super) async fn unshare(
+    call: Call,
+    Named(id): Named,
+    BodyText(body): BodyText,
+) -> Reply<Reservation> {
+    change(call, AmendmentKind::RemoveUser, &id, &body).await
+}
+
+/// Let more keys log in, or share the reservation with a user, who may then add their own.
 #[utoipa::path(post, path = "/v1/reservations/{id}/keys", request_body = NewKeys, params(Id),
     responses((status = 200, description = "They work within seconds.", body = Reservation)))]
 pub(super) async fn add_keys(

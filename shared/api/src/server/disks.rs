@@ -10,7 +10,7 @@ use super::call::{BodyText, Call, Named, Query};
 use super::problem::Reply;
 use super::refusal::HttpRefusal;
 use super::size::{self, LARGEST_REPLY};
-use crate::disk::{Copy, Disk, Disks, Gift, NewDisk, Whose};
+use crate::disk::{Copy, Disk, Disks, Gift, NewDisk, NewSize, Whose};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -19,7 +19,7 @@ pub(super) struct Options {
     /// For admins.
     #[serde(default)]
     everyone: bool,
-    /// One owner's. For admins, unless it is the caller.
+    /// One owner's, by name or id. For admins, unless it is the caller.
     owner: Option<String>,
 }
 
@@ -44,6 +44,12 @@ pub(super) async fn list(
     call: Call,
     Query(Options { everyone, owner }): Query<Options>,
 ) -> Reply<Disks> {
+    let owner = match owner {
+        Some(name) if call.caller.owner != name => {
+            Some(call.queries().find_owner(&name).await??.to_string())
+        }
+        own => own,
+    };
     let mut disks: Vec<_> = if everyone
         || owner
             .as_ref()
@@ -88,6 +94,17 @@ pub(super) async fn create(call: Call, BodyText(body): BodyText) -> Reply<Disk> 
 )]
 pub(super) async fn clone(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
     change(call, DiskAction::Clone, Some(&name), &body).await
+}
+
+/// Make a disk larger, even while it is in use.
+#[utoipa::path(post, path = "/v1/disks/{name}/resize", operation_id = "resize_disk", request_body = NewSize, params(Name),
+    responses((status = 200, description = "Once `is_resizing` is false, `resize_error` has any refusal.", body = Disk)))]
+pub(super) async fn resize(
+    call: Call,
+    Named(name): Named,
+    BodyText(body): BodyText,
+) -> Reply<Disk> {
+    change(call, DiskAction::Resize, Some(&name), &body).await
 }
 
 /// Delete a disk that no reservation holds.

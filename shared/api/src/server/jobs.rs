@@ -14,6 +14,7 @@ use utoipa::IntoParams;
 use super::call::{BodyText, Call, Named, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
+use super::reservations::in_this_cluster;
 use crate::job::{Job, JobCancellation, Jobs, NewJob, Tries, Try};
 
 const LARGEST_PAGE: u16 = 200;
@@ -88,11 +89,18 @@ pub(super) async fn submit(
     let Message { user_id, command } = Body::parse(&body)?.into_job()?;
     let call = call.naming(user_id.as_deref());
     let submission = JobSubmission::new(command, &call.message_id, call.caller.clone());
+    let gpu_type = submission
+        .request
+        .as_ref()
+        .ok()
+        .map(|request| request.hosts.gpu_type.clone());
     if dry_run {
-        let job = call
-            .service
-            .check_job(&submission, &call.settings)
-            .await??;
+        let job = match call.service.check_job(&submission, &call.settings).await? {
+            Ok(job) => job,
+            Err(refusal) => {
+                return Err(in_this_cluster(refusal.note(), gpu_type.as_deref(), &call).await?);
+            }
+        };
         let mut preview = Job::summary(&job, &call.caller);
         if let Ok(request) = submission.request {
             preview.fill_in(request.program);
@@ -105,7 +113,9 @@ pub(super) async fn submit(
         Reserved::IdTaken => return Err(submission.id_taken().into()),
     };
     match job.reason.clone().filter(|_| job.is_refused()) {
-        Some(refusal) => Err(Failure::from(refusal).recorded_as_job(&job.id)),
+        Some(refusal) => Err(in_this_cluster(refusal, gpu_type.as_deref(), &call)
+            .await?
+            .recorded_as_job(&job.id)),
         None => Ok((status, present(&job, &call).await?)),
     }
 }

@@ -33,6 +33,9 @@ pub(super) struct Options {
     /// Everyone's, and not only the caller's.
     #[serde(default)]
     everyone: bool,
+    /// Also the live ones that are shared with the caller.
+    #[serde(default)]
+    shared: bool,
     /// Statuses, with commas between them.
     #[param(example = "queued,preparing,active")]
     status: Option<String>,
@@ -213,7 +216,9 @@ impl<'a> Filter<'a> {
             summary.resources.kind.name.as_str(),
             summary.resources.kind.pool.as_str(),
         ];
-        self.owner.is_none_or(|owner| *owner == summary.owner)
+        let is_guest = |owner| self.options.shared && summary.guests.contains(owner);
+        self.owner
+            .is_none_or(|owner| *owner == summary.owner || is_guest(owner))
             && self
                 .statuses
                 .as_ref()

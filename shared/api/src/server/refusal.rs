@@ -18,6 +18,7 @@ pub(super) enum HttpRefusal {
     BadBody { cause: String },
     BadWindow,
     NoSuchHost { name: String },
+    AmbiguousName { ids: Vec<String> },
     NoHostSelected,
     EmptyPeriod { oldest: Timestamp },
     PeriodNeedsPages,
@@ -59,6 +60,7 @@ impl HttpRefusal {
             Self::NoSuchHost { .. } | Self::NoHostSelected => Code::NotFound,
             Self::RequestNotKept { .. } => Code::AlreadyEnded,
             Self::NoBucket => Code::Unsupported,
+            Self::AmbiguousName { .. } => Code::AmbiguousId,
         }
     }
 
@@ -77,6 +79,10 @@ impl HttpRefusal {
             Self::BadCursor => {
                 "cursor is not a next_cursor. Pass the last page's next_cursor unchanged.".into()
             }
+            Self::AmbiguousName { ids } => format!(
+                "Several of your reservations have that name: {}. Give an id.",
+                berth_core::text::at_most(5, ids.clone(), ", ")
+            ),
             Self::BadLimit { most } => format!("limit must be 1 to {most}."),
             Self::BadStatus { status } => {
                 format!(

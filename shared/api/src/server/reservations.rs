@@ -3,9 +3,12 @@
 use axum::Json;
 use axum::http::StatusCode;
 use berth_core::decide::{Submission, amend};
+use berth_core::facts::{Code, Note, Refusal, RequestError};
 use berth_core::request::{Command, Message, Target};
 use berth_core::reservation::Record;
+use berth_core::text::nearest;
 use berth_engine::{Reserved, Standing};
+use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
@@ -69,7 +72,16 @@ pub(super) async fn create(
         Reserved::Repeat(standing) => (StatusCode::OK, true, standing),
         Reserved::IdTaken => return Err(submission.id_taken().into()),
     };
-    match record.refusal().cloned().map(Failure::from) {
+    let gpu_type = submission
+        .request
+        .as_ref()
+        .ok()
+        .map(|request| request.gpu_type.as_str());
+    let failure = match record.refusal() {
+        Some(refusal) => Some(in_this_cluster(refusal.clone(), gpu_type, &call).await?),
+        None => None,
+    };
+    match failure {
         Some(failure) if is_stored => Err(failure.recorded_as(&submission.id)),
         Some(failure) => Err(failure),
         None => Ok((
@@ -96,10 +108,61 @@ pub(super) async fn present(record: Record, call: &Call) -> Reply<Reservation> {
 }
 
 async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
-    Ok(call
+    let refusal = match call
         .queries()
         .look_up(&Target::parse(id)?, &call.caller)
-        .await??)
+        .await?
+    {
+        Err(refusal) if refusal.code() == Code::NotFound => refusal,
+        found => return Ok(found?),
+    };
+    let mut named = call.live_reservations(&call.pool_names(None)?).await?;
+    named.retain(|one| one.owner == call.caller.owner && one.name.as_deref() == Some(id));
+    match &named[..] {
+        [] => Err(refusal.into()),
+        [only] => Ok(call
+            .queries()
+            .look_up(&only.id.clone().into(), &call.caller)
+            .await??),
+        several => Err(HttpRefusal::AmbiguousName {
+            ids: several.iter().map(|one| one.id.to_string()).collect(),
+        }
+        .into()),
+    }
+}
+
+/// Says of an unknown type what this cluster has, where the stored refusal lists the catalogue.
+pub(super) async fn in_this_cluster(
+    refusal: Note,
+    gpu_type: Option<&str>,
+    call: &Call,
+) -> Result<Failure, Failure> {
+    let Some(typed) = gpu_type.filter(|_| refusal.code == Code::UnknownType) else {
+        return Ok(refusal.into());
+    };
+    let names = call.pool_names(None)?;
+    let queries = call.queries();
+    let pools = try_join_all(names.iter().map(|name| queries.pool(name, &call.settings))).await?;
+    let present = names
+        .iter()
+        .zip(&pools)
+        .filter(|(name, pool)| !pool.hosts.is_empty() || call.settings.autoscales(name));
+    let models: Vec<_> = present.map(|(name, _)| name.to_string()).collect();
+    let instance_types = pools
+        .iter()
+        .flat_map(|pool| pool.hosts.selected())
+        .map(|host| &host.instance_type);
+    let nearest = nearest(typed, models.iter().chain(instance_types)).cloned();
+    // A slip in a MIG profile is best explained by the catalogue.
+    if models.is_empty() || typed.contains("mig") {
+        return Ok(refusal.into());
+    }
+    Ok(Refusal::from(RequestError::UnknownType {
+        typed: typed.to_owned(),
+        nearest,
+        models,
+    })
+    .into())
 }
 
 /// Show a reservation, with its history if it is the caller's.
@@ -113,7 +176,8 @@ pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Reservation> {
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 pub(super) struct Id {
-    /// A reservation's id, or the start of one of the caller's UUIDs.
+    /// A reservation's id, or the start of one of the caller's UUIDs. A GET also takes the name of one of
+    /// their live reservations.
     id: String,
 }
 

@@ -1,9 +1,10 @@
-//! Telling callers who they are.
+//! Telling callers who they are, and whom a name stands for.
 
 use axum::Json;
 
-use super::call::Call;
-use crate::{Note, Whoami};
+use super::call::{Call, Named};
+use super::problem::Reply;
+use crate::{Note, User, Whoami};
 
 /// Says who the caller is, and warns if that will not last.
 #[utoipa::path(
@@ -31,4 +32,14 @@ pub(super) async fn whoami(
         is_admin: caller.is_admin,
         warnings,
     })
+}
+
+/// Find the owner that a name stands for.
+#[utoipa::path(get, path = "/v1/users/{name}", params(("name" = String, Path, description = "A session's name, or an owner's id.")),
+    responses((status = 200, description = "Exactly one owner has that name.", body = User)))]
+pub(super) async fn user(call: Call, Named(name): Named) -> Reply<User> {
+    let owner = call.queries().find_owner(&name).await??;
+    Ok(Json(User {
+        owner: owner.into(),
+    }))
 }

@@ -10,6 +10,7 @@ mod jobs;
 mod lists;
 mod notifications;
 mod reservations;
+mod sharing;
 mod usage;
 
 use std::sync::Arc;

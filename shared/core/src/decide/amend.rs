@@ -9,7 +9,7 @@ use crate::facts::{AccessError, ChangeError, Refusal};
 use crate::identity::Caller;
 use crate::planner;
 use crate::pool::Pool;
-use crate::request::keys::{self, GitHubReply, Logins};
+use crate::request::{Amend, Amendment};
 use crate::reservation::{Record, Status, Summary};
 use crate::settings::Settings;
 
@@ -44,21 +44,17 @@ pub fn authorize(record: &Record, caller: &Caller) -> Result<(), Refusal> {
     .into())
 }
 
-/// Lets more keys log in.
-pub fn add_user(
+/// The same for one amendment. A guest may add keys, and nothing else.
+pub fn authorize_amendment(
     record: &Record,
-    logins: &Logins,
-    github: &GitHubReply,
+    command: &Amend,
     caller: &Caller,
-) -> Result<Change, Refusal> {
-    let more = logins.all_keys(github)?;
-    check_not_ended(&record.summary)?;
-    let keys = keys::joined(record.workload.keys.clone(), more)?;
-    Ok(Change::SetKeys {
-        by: caller.owner.clone(),
-        keys,
-        github_user: logins.github_user.clone(),
-    })
+) -> Result<(), Refusal> {
+    let adds_keys = matches!(command.amendment, Ok(Amendment::AddUser(_)));
+    if adds_keys && record.summary.guests.contains(&caller.owner) {
+        return Ok(());
+    }
+    authorize(record, caller)
 }
 
 /// Moves a queued request to the front. The next plan tells those whom that delays.

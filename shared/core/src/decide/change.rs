@@ -35,6 +35,17 @@ pub enum Change {
         keys: Keys,
         github_user: Option<String>,
     },
+    Share {
+        by: OwnerId,
+        guest: OwnerId,
+    },
+    /// `keys` are those to remove.
+    Revoke {
+        by: OwnerId,
+        keys: Keys,
+        guest: Option<OwnerId>,
+        github_user: Option<String>,
+    },
     /// `total` is all the time for which it has been kept, this time included.
     Keep {
         by: OwnerId,

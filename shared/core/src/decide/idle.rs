@@ -33,6 +33,9 @@ pub(super) fn take_in(draft: &mut Draft, activity: Activity, step: Option<IdleSt
         None => {}
         Some(IdleStep::Warn { waiting, delay }) => {
             let reclaim_at = delay.map(|delay| draft.now + delay);
+            let had_deadline = summary
+                .idle_warning
+                .is_some_and(|warning| warning.reclaim_at.is_some());
             summary.idle_warning = Some(IdleWarning {
                 at: draft.now,
                 reclaim_at,
@@ -46,6 +49,7 @@ pub(super) fn take_in(draft: &mut Draft, activity: Activity, step: Option<IdleSt
                 waiting,
                 reclaim_at,
                 has_disk,
+                is_deadline_withdrawn: had_deadline && reclaim_at.is_none(),
             });
         }
         Some(IdleStep::CallOff) => {

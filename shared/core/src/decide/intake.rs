@@ -209,6 +209,7 @@ fn accept(
         env: request.env.clone(),
         keys,
         github_users: request.logins.github_user.iter().cloned().collect(),
+        keys_by_source: BTreeMap::new(),
         program: submission.job.as_ref().map(|(_, program)| program.clone()),
     };
     let slot = book(&record.summary, lookups, pool, settings, now)?;
@@ -287,5 +288,6 @@ pub fn queued_summary(
         activity: None,
         idle_warning: None,
         keep: None,
+        guests: Default::default(),
     }
 }

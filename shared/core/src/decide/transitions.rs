@@ -7,13 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::change::{Change, Checked};
 use super::decision::{Decision, Effects};
 use super::draft::Draft;
-use super::{idle, job_try, replacement};
+use super::{idle, job_try, replacement, sharing};
 use crate::efa::check::Check;
 use crate::efa::links::LinkCheck;
 use crate::facts::{Code, Event, Failure, Warning};
 use crate::ids::OwnerId;
 use crate::planner::{Move, Start};
-use crate::request::keys::Keys;
+
 use crate::reservation::{
     Allocation, Connection, Ending, Endpoint, Lease, PartialGroup, Record, Seat, State, Status,
 };
@@ -100,7 +100,14 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
             by,
             keys,
             github_user,
-        } => set_keys(draft, keys, github_user, &by),
+        } => sharing::set_keys(draft, keys, github_user, &by),
+        Change::Share { by, guest } => sharing::add_guest(draft, guest, &by),
+        Change::Revoke {
+            by,
+            keys,
+            guest,
+            github_user,
+        } => sharing::revoke(draft, &keys, guest, github_user.as_deref(), &by),
         Change::Keep { by, until, total } => idle::keep(draft, until, total, &by),
         Change::Shorten {
             by,
@@ -177,17 +184,6 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         Change::WarnOfUpload { rank, error } => job_try::warn_of_upload(draft, rank, error),
         Change::Expire => draft.end(Ending::Expired, Event::Expired, None),
         Change::Fail(failure) => draft.end(Ending::Failed, Event::Failed(failure), None),
-    }
-}
-
-fn set_keys(draft: &mut Draft, keys: Keys, github_user: Option<String>, by: &OwnerId) {
-    let record = &mut draft.record;
-    let count = keys.difference(&record.workload.keys).count();
-    if count > 0 {
-        record.workload.keys = keys;
-        record.workload.github_users.extend(github_user);
-        record.summary.shell_revision += 1;
-        draft.log(Event::KeysAdded { count }, Some(by));
     }
 }
 

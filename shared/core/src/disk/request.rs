@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::state::{Disk, State, Volume};
+use super::state::{Disk, Resize, State, Volume};
 use crate::facts::{DiskError, Refusal};
 use crate::identity::Caller;
 use crate::ids::OwnerId;
@@ -26,6 +26,7 @@ pub struct DiskRequest {
 pub enum Action {
     Create { size_gib: Option<u32> },
     Clone { source: String },
+    Resize { size_gib: u32 },
     Delete,
     Restore,
     Give { to: OwnerId },
@@ -50,6 +51,7 @@ impl DiskRequest {
         let action = match &self.action {
             Action::Create { size_gib } => format!("create {}", size_gib.unwrap_or_default()),
             Action::Clone { source } => format!("clone {source}"),
+            Action::Resize { size_gib } => format!("resize {size_gib}"),
             Action::Delete => "delete".to_owned(),
             Action::Restore => "restore".to_owned(),
             Action::Give { to } => format!("give {to}"),
@@ -90,6 +92,7 @@ impl DiskRequest {
         let disk = match &self.action {
             Action::Create { size_gib } => own.new_disk(name, *size_gib, caller)?,
             Action::Clone { source } => own.copy(own.kept(source)?, name, caller)?,
+            Action::Resize { size_gib } => own.resized(own.kept(name)?, *size_gib)?,
             Action::Delete => match own.find(name)? {
                 deleted @ Disk {
                     state: State::Deleted { .. },
@@ -285,9 +288,41 @@ impl OwnerDisks<'_> {
             holder: None,
             state: State::Kept,
             fault: None,
+            resize: None,
             created_at: self.now,
             last_used_at: None,
         })
+    }
+
+    /// A disk can grow while it is in use.
+    fn resized(&self, disk: &Disk, size_gib: u32) -> Result<Disk, DiskError> {
+        let name = disk.name.clone();
+        let largest_gib = self.storage.largest_gib;
+        let mut resized = disk.clone();
+        if size_gib < disk.volume.size_gib {
+            return Err(DiskError::CannotShrink {
+                disk: name,
+                size_gib: disk.volume.size_gib,
+            });
+        } else if size_gib == disk.volume.size_gib {
+            return Ok(resized);
+        } else if size_gib > largest_gib {
+            return Err(DiskError::BadSize {
+                asked_gib: size_gib,
+                largest_gib,
+            });
+        } else if disk.fault.is_some() {
+            return Err(DiskError::NoVolume { disk: name });
+        } else if disk.is_copying() {
+            return Err(DiskError::Copying { disk: name });
+        }
+        if !matches!(disk.resize, Some(Resize::Pending { .. })) {
+            resized.resize = Some(Resize::Pending {
+                from_gib: disk.volume.size_gib,
+            });
+        }
+        resized.volume.size_gib = size_gib;
+        Ok(resized)
     }
 
     /// Kubernetes copies only within a class, and never to a smaller size. An unused disk has

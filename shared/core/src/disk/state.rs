@@ -21,6 +21,7 @@ pub struct Disk {
     pub state: State,
     /// Why it cannot be used. It clears when its PVC is seen bound.
     pub fault: Option<Fault>,
+    pub resize: Option<Resize>,
     pub created_at: Timestamp,
     pub last_used_at: Option<Timestamp>,
 }
@@ -53,6 +54,15 @@ pub enum State {
     Gone,
 }
 
+/// A change of size that the cluster has not taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resize {
+    /// Its volume has the new size already. Kubernetes can grow only a PVC that is bound.
+    Pending { from_gib: u32 },
+    /// Its volume has the old size again.
+    Refused { error: String },
+}
+
 /// What is wrong with a disk's PersistentVolumeClaim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -77,6 +87,7 @@ pub enum DiskTask {
     Copy,
     /// See whether its PVC is back.
     Recheck,
+    Resize,
     Erase,
 }
 
@@ -100,6 +111,26 @@ impl Disk {
     /// Whether it is a clone whose copy has not been made yet.
     pub fn is_copying(&self) -> bool {
         self.volume.source.is_some() && !self.volume.has_data && self.fault.is_none()
+    }
+
+    /// Whether its PVC has yet to be given its new size.
+    pub fn is_resizing(&self) -> bool {
+        self.volume.has_data && matches!(self.resize, Some(Resize::Pending { .. }))
+    }
+
+    /// The disk once Kubernetes has taken its new size, or refused it with this error.
+    pub fn after_resize(&self, refusal: Option<&str>) -> Self {
+        let mut disk = Self {
+            resize: None,
+            ..self.clone()
+        };
+        if let (Some(error), Some(Resize::Pending { from_gib })) = (refusal, &self.resize) {
+            disk.volume.size_gib = *from_gib;
+            disk.resize = Some(Resize::Refused {
+                error: crate::text::shortened(error, 500),
+            });
+        }
+        disk
     }
 
     /// The disk with what the cluster says of its PVC taken in.
@@ -160,6 +191,7 @@ impl Disk {
         match self.state {
             State::Kept if self.is_copying() => Some(DiskTask::Copy),
             State::Kept if self.fault.is_some() => Some(DiskTask::Recheck),
+            State::Kept if self.is_resizing() => Some(DiskTask::Resize),
             State::Deleted { until } if until <= now && !all.any(awaits_it) => {
                 Some(DiskTask::Erase)
             }

@@ -251,3 +251,26 @@ fn a_disk_whose_claim_has_gone_is_never_an_empty_home() {
     );
     assert_eq!(used.after_seeing(Some(&blank)).fault, Some(Fault::Lost));
 }
+
+#[test]
+fn a_refused_resize_leaves_the_size_that_the_cluster_has() {
+    let mut disks = Disks::new();
+    let dev = Caller::named("dev");
+    disks
+        .ask(&dev, "create", "work", json!({"size_gib": 100}))
+        .unwrap();
+    disks.1[0].volume.has_data = true;
+    let mut resize = |gib: u32| disks.ask(&dev, "resize", "work", json!({"size_gib": gib}));
+    assert!(resize(99).is_err() && resize(501).is_err());
+    assert!(!resize(100).unwrap().is_resizing());
+    resize(200).unwrap();
+    let asked = resize(300).unwrap();
+    assert!(asked.is_resizing());
+    for (refusal, size_gib) in [(None, 300), (Some("no"), 100)] {
+        let after = asked.after_resize(refusal);
+        assert_eq!(
+            (after.volume.size_gib, after.is_resizing()),
+            (size_gib, false)
+        );
+    }
+}

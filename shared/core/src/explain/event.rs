@@ -103,6 +103,17 @@ pub(super) fn event(event: &Event) -> Note {
             Code::Replaced,
             format!("Node {rank} is ready again, on {host}. Its programs must be started anew."),
         ),
+        Event::Shared { guest } => Note::new(Code::Shared, format!("Shared with {guest}.")),
+        Event::Unshared { guest, keys } => {
+            let guest = guest
+                .as_ref()
+                .map(|guest| format!("No longer shared with {guest}. "))
+                .unwrap_or_default();
+            Note::new(
+                Code::Unshared,
+                format!("{guest}Revoked {}.", crate::text::counted(*keys, "key")),
+            )
+        }
         Event::StartsSoon { at } => Note::new(
             Code::StartsSoon,
             format!("It starts at about {}.", utc(*at)),

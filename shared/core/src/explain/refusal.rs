@@ -44,6 +44,23 @@ fn access(error: &AccessError) -> (Code, String) {
             Code::Forbidden,
             format!("{reservation} is not yours. Ask its owner or an admin."),
         ),
+        AccessError::UnknownUser { name, nearest } => (
+            Code::NotFound,
+            format!(
+                "berth knows nobody named {}.{} For someone who has not used berth yet, give the \
+                 owner that their `berth whoami` prints.",
+                crate::text::quoted(name),
+                crate::text::did_you_mean(nearest.as_deref())
+            ),
+        ),
+        AccessError::AmbiguousUser { name, owners } => (
+            Code::AmbiguousId,
+            format!(
+                "Several owners go by the name {}: {}. Give one of these.",
+                crate::text::quoted(name),
+                super::lists::listed(owners)
+            ),
+        ),
         AccessError::PromotionNeedsAdmin => (
             Code::Forbidden,
             "Only an admin can promote a request. Ask one.".to_owned(),
@@ -137,9 +154,23 @@ fn change(error: &ChangeError) -> (Code, String) {
                 format!("{refusal} {}", obstacle(closing)),
             )
         }
+        ChangeError::NotShared => (
+            Code::NotFound,
+            "Nothing was revoked: it is not shared with that user or those keys.".to_owned(),
+        ),
+        ChangeError::LastKey => (
+            Code::InvalidRequest,
+            "Nothing was revoked: no key would be left to log in with. Add another first."
+                .to_owned(),
+        ),
+        ChangeError::TooManyGuests { most } => (
+            Code::OverLimit,
+            format!("A reservation can be shared with {most} users at most. Unshare one first."),
+        ),
         ChangeError::NoMemberLost => (
             Code::InvalidRequest,
-            "Nothing was replaced: it has lost no node that is not being replaced already."
+            "Nothing was replaced: it has lost no node, or each is being replaced already. berth \
+ notices a loss within a minute."
                 .to_owned(),
         ),
         ChangeError::ReplacementInJob => (
@@ -162,7 +193,7 @@ fn change(error: &ChangeError) -> (Code, String) {
         ),
         ChangeError::NotActive => (
             Code::InvalidRequest,
-            "Its lease has not begun. Try again once it is active.".to_owned(),
+            "Its lease has not begun. Try again once it is active, or cancel it.".to_owned(),
         ),
         ChangeError::KeepLimit { left, limit } => {
             let way_out = if left.as_mins() == 0 {

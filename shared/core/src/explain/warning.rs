@@ -135,7 +135,7 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::SplitNvlinkDomains => (
             Code::NoNvlink,
             "Its hosts are not known to be in one NVLink domain, so some of their traffic takes \
-             the slower network. With placement nearest, a group waits for one domain."
+             the slower network. With placement nearest, a group waits for one domain, if any is large enough."
                 .to_owned(),
         ),
         Warning::NoNvlinkChannel => (
@@ -181,7 +181,7 @@ pub(super) fn warning(warning: &Warning) -> Note {
             Code::MemberLost,
             format!(
                 "The group has lost node {}. The others keep running, so that you can save your \
-                 work. {}",
+                 work. Outside a job, `berth replace` asks for another host. {}",
                 listed(ranks),
                 failure(cause)
             ),
@@ -222,16 +222,11 @@ pub(super) fn warning(warning: &Warning) -> Note {
                  the hosts with `berth cancel --force`. The error: {error}"
             ),
         ),
-        Warning::Idle {
-            id,
-            idle_for,
-            waiting,
-            reclaim_at,
-            has_disk,
-        } => (
-            Code::Idle,
-            super::idle::warning(id, *idle_for, waiting, *reclaim_at, *has_disk),
-        ),
+        Warning::Idle { id, idle_for, waiting, reclaim_at, has_disk, is_deadline_withdrawn } => {
+let lead = if *is_deadline_withdrawn { "It is no longer due to be reclaimed. " } else { "" };
+let warning = super::idle::warning(id, *idle_for, waiting, *reclaim_at, *has_disk);
+(Code::Idle, format!("{lead}{warning}"))
+}
         Warning::Shortened { ends_at, reason } => (
             Code::Shortened,
             format!(
@@ -271,10 +266,10 @@ fn variable_doubt(doubt: &VariableDoubt) -> String {
             "does not exist, so libfabric ignores it. FI_EFA_IFACE chooses a device"
         }
         VariableDoubt::UnknownToLibfabric { nearest } => {
-            return format!(
-                "is not known to libfabric 2.7, which would ignore it. The nearest is \
-                 FI_EFA_{nearest}"
-            );
+            let nearest = nearest
+                .map(|name| format!(". The nearest is FI_EFA_{name}"))
+                .unwrap_or_default();
+            return format!("is not known to libfabric 2.7, which would ignore it{nearest}");
         }
     };
     predicate.to_owned()

@@ -10,7 +10,7 @@ use super::note::Note;
 use super::refusal::Refusal;
 use super::status::Progress;
 use super::warning::Warning;
-use crate::ids::{HostName, ReservationId};
+use crate::ids::{HostName, OwnerId, ReservationId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -46,6 +46,13 @@ pub enum Event {
         until: Timestamp,
     },
     IdleWarningWithdrawn,
+    Shared {
+        guest: OwnerId,
+    },
+    Unshared {
+        guest: Option<OwnerId>,
+        keys: usize,
+    },
     Replacing {
         members: Few<(u32, HostName)>,
     },

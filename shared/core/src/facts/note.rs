@@ -126,6 +126,8 @@ pub enum Code {
     Kept,
     Replacing,
     Replaced,
+    Shared,
+    Unshared,
 
     // Published, but not kept in the history.
     Progressed,

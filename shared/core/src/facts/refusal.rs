@@ -67,7 +67,7 @@ pub enum MessageError {
     },
     UnknownField {
         name: String,
-        nearest: &'static str,
+        nearest: Option<&'static str>,
     },
     Missing(RequiredField),
     /// The body gives another value than the URL does.
@@ -136,6 +136,7 @@ pub enum RequiredField {
     DiskName,
     SourceDisk,
     NewOwner,
+    SizeGib,
     JobId,
     Reason,
 }
@@ -203,12 +204,26 @@ pub enum UnusableKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccessError {
     NoSender,
-    NotAdmin { caller: OwnerId },
-    NotOwner { reservation: ReservationId },
+    NotAdmin {
+        caller: OwnerId,
+    },
+    NotOwner {
+        reservation: ReservationId,
+    },
     ForceNeedsAdmin,
     PromotionNeedsAdmin,
+    UnknownUser {
+        name: String,
+        nearest: Option<String>,
+    },
+    AmbiguousUser {
+        name: String,
+        owners: Few<OwnerId>,
+    },
     ShorteningNeedsAdmin,
-    GeneratedSession { session: String },
+    GeneratedSession {
+        session: String,
+    },
 }
 
 /// The request is well formed, but this installation can never serve it.
@@ -219,7 +234,7 @@ pub enum RequestError {
     },
     UnknownType {
         typed: String,
-        nearest: String,
+        nearest: Option<String>,
         models: Vec<String>,
     },
     NodesOutOfRange {
@@ -330,6 +345,11 @@ pub enum ChangeError {
     },
     WasShortened,
     NoMemberLost,
+    NotShared,
+    LastKey,
+    TooManyGuests {
+        most: usize,
+    },
     ReplacementInJob,
     NoReplacement {
         hosts: usize,
@@ -349,6 +369,10 @@ pub enum ChangeError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DiskError {
     NoStorage,
+    CannotShrink {
+        disk: String,
+        size_gib: u32,
+    },
     NotFound {
         disk: String,
     },

@@ -122,6 +122,7 @@ pub enum Warning {
         waiting: Few<String>,
         reclaim_at: Option<Timestamp>,
         has_disk: bool,
+        is_deadline_withdrawn: bool,
     },
     Shortened {
         ends_at: Timestamp,
@@ -143,7 +144,7 @@ pub enum VariableDoubt {
     AbortsOnSomeTypes,
     Retired,
     NoDeviceName,
-    UnknownToLibfabric { nearest: &'static str },
+    UnknownToLibfabric { nearest: Option<&'static str> },
 }
 
 /// How a foreign pod may hold GPUs that the device plugin still advertises as free.

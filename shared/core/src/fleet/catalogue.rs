@@ -277,7 +277,7 @@ impl Catalogue {
             .chain(self.types.keys())
             .cloned()
             .chain(mig_names);
-        let nearest = nearest(name, known).unwrap_or_default();
+        let nearest = nearest(name, known);
         RequestError::UnknownType {
             typed: typed.to_owned(),
             nearest,

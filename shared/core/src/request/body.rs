@@ -10,10 +10,11 @@ use super::command::{Amend, Amendment, Command, Message, Reserve, Target, checke
 use super::disks::{self, DiskAction};
 use super::fields::{Field, Fields, UnknownFields};
 use super::job::{self, CancelJob, SubmitJob};
+use super::keys::Logins;
 use super::reserve::Login;
 use super::{json, reserve};
 use crate::disk::request::DiskRequest;
-use crate::facts::{MessageError, Refusal, RequiredField};
+use crate::facts::{KeyError, MessageError, Refusal, RequiredField};
 
 /// SQS's own limit.
 pub const LARGEST_MESSAGE: usize = 1 << 20;
@@ -26,7 +27,7 @@ const JOB_CANCELLATION: &str = "job_cancellation";
 /// The kinds of message that change a reservation, by their `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub enum AmendmentKind {
-    #[strum(serialize = "cancellation")]
+    #[strum(to_string = "cancellation", serialize = "cancel")]
     Cancel,
     #[strum(serialize = "extend")]
     Extend,
@@ -34,6 +35,8 @@ pub enum AmendmentKind {
     AddUser,
     #[strum(serialize = "promote")]
     Promote,
+    #[strum(serialize = "remove_user")]
+    RemoveUser,
     #[strum(serialize = "replace")]
     Replace,
     #[strum(serialize = "keep")]
@@ -228,7 +231,16 @@ impl Body {
                 .map(|length| Amendment::Keep { length }),
             AmendmentKind::Shorten => shortening(&mut self.fields),
             AmendmentKind::Extend => extension(&mut self.fields),
-            AmendmentKind::AddUser => reserve::logins(&mut self.fields).map(Amendment::AddUser),
+            AmendmentKind::AddUser => user_or_logins(
+                &mut self.fields,
+                |user| Amendment::Share { user },
+                Amendment::AddUser,
+            ),
+            AmendmentKind::RemoveUser => user_or_logins(
+                &mut self.fields,
+                |user| Amendment::Unshare { user },
+                Amendment::RemoveKeys,
+            ),
         };
         let amendment = self
             .validity
@@ -279,6 +291,24 @@ impl<C> Message<C> {
             user_id: self.user_id,
             command: wrap(self.command),
         }
+    }
+}
+
+fn user_or_logins(
+    fields: &mut Fields,
+    by_name: fn(String) -> Amendment,
+    by_keys: fn(Logins) -> Amendment,
+) -> Result<Amendment, Refusal> {
+    let user = fields.read_unless_empty("user");
+    let logins = reserve::logins(fields);
+    match (user?, logins) {
+        (None, logins) => logins.map(by_keys),
+        (Some(user), Err(Refusal::Keys(KeyError::NoneGiven))) => Ok(by_name(user)),
+        (Some(_), _) => Err(MessageError::Exclusive {
+            first: "user",
+            second: "ssh_public_keys or github_user",
+        }
+        .into()),
     }
 }
 

@@ -84,6 +84,14 @@ pub enum Amendment {
         force: bool,
     },
     AddUser(Logins),
+    /// With a user of berth's, by name or owner id.
+    Share {
+        user: String,
+    },
+    Unshare {
+        user: String,
+    },
+    RemoveKeys(Logins),
     /// A group gets other hosts for its lost members.
     Replace,
     /// The idle policy leaves it alone for this long.

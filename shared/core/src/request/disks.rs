@@ -17,6 +17,8 @@ pub enum DiskAction {
     Create,
     #[strum(serialize = "clone_disk")]
     Clone,
+    #[strum(serialize = "resize_disk")]
+    Resize,
     #[strum(serialize = "delete_disk")]
     Delete,
     #[strum(serialize = "restore_disk")]
@@ -70,6 +72,12 @@ pub(super) fn read(action: DiskAction, fields: &mut Fields) -> Result<DiskReques
                 to: to
                     .ok_or(MessageError::Missing(RequiredField::NewOwner))?
                     .into(),
+            }
+        }
+        DiskAction::Resize => {
+            let size_gib = fields.read(&["size_gib"], Field::count)?;
+            Action::Resize {
+                size_gib: size_gib.ok_or(MessageError::Missing(RequiredField::SizeGib))?,
             }
         }
         DiskAction::Delete => Action::Delete,

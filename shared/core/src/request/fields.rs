@@ -9,7 +9,8 @@ use crate::facts::{Expected, Found, MessageError, Refusal, Warning};
 use crate::text::nearest;
 
 /// Names that people guess, and that are too far from ours for spelling to connect.
-const GUESSES: [(&str, &[&str]); 14] = [
+const GUESSES: [(&str, &[&str]); 15] = [
+    ("host_names", &["host", "hostname", "nodelist"]),
     ("keep_hours", &["hours", "duration", "duration_hours"]),
     ("notice_hours", &["hours", "notice"]),
     ("command", &["run", "cmd", "script"]),
@@ -133,15 +134,15 @@ impl Fields {
         }
     }
 
-    fn nearest_known(&self, name: &str) -> &'static str {
+    fn nearest_known(&self, name: &str) -> Option<&'static str> {
         for (ours, guesses) in GUESSES {
             if self.known.contains(&ours)
                 && guesses.iter().any(|guess| guess.eq_ignore_ascii_case(name))
             {
-                return ours;
+                return Some(ours);
             }
         }
-        nearest(name, self.known.iter().copied()).unwrap_or_default()
+        nearest(name, self.known.iter().copied())
     }
 }
 

@@ -39,6 +39,9 @@ pub struct Workload {
     pub env: BTreeMap<String, String>,
     pub keys: Keys,
     pub github_users: BTreeSet<String>,
+    /// Those of `keys` that came later from one source, so that they can be revoked together. A
+    /// source is a guest's owner id, or `github:` and a login.
+    pub keys_by_source: BTreeMap<String, Keys>,
     /// For a job's try.
     pub program: Option<Program>,
 }

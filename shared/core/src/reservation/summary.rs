@@ -1,6 +1,6 @@
 //! The part of a reservation that planning needs and that anyone may see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -52,6 +52,8 @@ pub struct Summary {
     pub activity: Option<Activity>,
     pub idle_warning: Option<IdleWarning>,
     pub keep: Option<Keep>,
+    /// Users with whom it is shared. They see it, and may add their own keys.
+    pub guests: BTreeSet<OwnerId>,
 }
 
 /// A wait for the operator to fix the installation.

@@ -1,7 +1,7 @@
 //! Recording a change that a user or an admin asks of one reservation.
 
 use berth_core::decide::amend::{self, Extension};
-use berth_core::decide::{Change, decide};
+use berth_core::decide::{Change, decide, sharing};
 use berth_core::facts::Refusal;
 use berth_core::identity::Caller;
 use berth_core::ids::ReservationId;
@@ -98,7 +98,7 @@ impl ReservationService {
                 return Ok(Amended::NotFound);
             }
         };
-        if let Err(refusal) = amend::authorize(&before.value, caller) {
+        if let Err(refusal) = amend::authorize_amendment(&before.value, command, caller) {
             return Ok(answer(before.value, Some(refusal)));
         }
         let id = &before.value.summary.id;
@@ -174,8 +174,24 @@ impl ReservationService {
                 let github = self
                     .ask_github(logins, sender.must_answer, settings)
                     .await?;
-                amend::add_user(record, logins, &github, caller)
+                sharing::add_keys(record, logins, &github, caller)
             }
+            Ok(Amendment::RemoveKeys(logins)) => {
+                let github = self
+                    .ask_github(logins, sender.must_answer, settings)
+                    .await?;
+                sharing::remove_keys(record, logins, &github, caller)
+            }
+            Ok(Amendment::Share { user }) => self
+                .queries()
+                .find_owner(user)
+                .await?
+                .and_then(|guest| sharing::share(record, guest, caller)),
+            Ok(Amendment::Unshare { user }) => self
+                .queries()
+                .find_owner(user)
+                .await?
+                .and_then(|guest| sharing::unshare(record, guest, caller)),
             // It may have no pool to read.
             Ok(Amendment::Extend { .. } | Amendment::Replace)
                 if let Err(ended) = amend::check_not_ended(&record.summary) =>

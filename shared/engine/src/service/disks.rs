@@ -33,6 +33,10 @@ impl ReservationService {
         sender: &Sender,
         settings: &Settings,
     ) -> Result<Result<Disk, Refusal>, EngineError> {
+        let request = &match self.with_owner_ids(request, sender).await? {
+            Ok(request) => request,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         match request.authorize(&sender.caller, &settings.access) {
             Ok(owner) => {
                 self.retry(&sender.message_id, || {
@@ -45,6 +49,29 @@ impl ReservationService {
                 Ok(Err(refusal))
             }
         }
+    }
+
+    /// The request with an owner's id in the place of each name.
+    async fn with_owner_ids(
+        &self,
+        request: &DiskRequest,
+        sender: &Sender,
+    ) -> Result<Result<DiskRequest, Refusal>, EngineError> {
+        let mut request = request.clone();
+        let receiver = match &mut request.action {
+            Action::Give { to } => Some(to),
+            _ => None,
+        };
+        let names = request.owner.iter_mut().chain(receiver);
+        for name in Vec::from_iter(names.filter(|name| **name != sender.caller.owner)) {
+            match self.queries().find_owner(name).await? {
+                Ok(owner) => *name = owner,
+                // Anyone else is refused for being no admin.
+                Err(refusal) if sender.caller.is_admin => return Ok(Err(refusal)),
+                Err(_) => {}
+            }
+        }
+        Ok(Ok(request))
     }
 
     async fn try_disk_change(

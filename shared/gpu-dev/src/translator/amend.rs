@@ -24,6 +24,9 @@ pub(super) fn error_attributes(command: &Amend) -> &'static [ErrorAttribute] {
             Amendment::Cancel { .. }
             | Amendment::Promote
             | Amendment::Replace
+            | Amendment::Share { .. }
+            | Amendment::Unshare { .. }
+            | Amendment::RemoveKeys(_)
             | Amendment::Keep { .. }
             | Amendment::Shorten { .. },
         ) => &[],

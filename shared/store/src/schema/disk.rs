@@ -1,6 +1,6 @@
 //! Disks.
 
-use berth_core::disk::{Disk, Fault, State, Volume};
+use berth_core::disk::{Disk, Fault, Resize, State, Volume};
 use berth_core::ids::{OwnerId, ReservationId};
 use jiff::Timestamp;
 
@@ -17,6 +17,8 @@ shape! {
         "state" => state: State,
         #[serde(skip_serializing_if = "Option::is_none")]
         "fault" => fault: Option<Fault>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "resize" => resize: Option<Resize>,
         "created_at" => created_at: Timestamp,
         "last_used_at" => last_used_at: Option<Timestamp>,
     }
@@ -45,5 +47,12 @@ shape! {
     enum StoredFault for Fault {
         "lost" => Lost,
         "copy_failed" => CopyFailed,
+    }
+}
+
+shape! {
+    enum StoredResize for Resize {
+        "pending" => Pending { "from_gib" => from_gib: u32 },
+        "refused" => Refused { "error" => error: String },
     }
 }

@@ -30,6 +30,8 @@ shape! {
         "env" => env: BTreeMap<String, String>,
         "keys" => keys: BTreeSet<String>,
         "github_users" => github_users: BTreeSet<String>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "keys_by_source" => keys_by_source: BTreeMap<String, BTreeSet<String>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "program" => program: Option<Program>,
     }

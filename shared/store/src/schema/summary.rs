@@ -3,7 +3,7 @@
 //! The format has no state enum. It has independent fields, and this file is the only place that
 //! knows which combinations of them mean which state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::ids::{HostName, OwnerId, ReservationId};
 use berth_core::reservation::{
@@ -61,6 +61,8 @@ pub struct StoredSummary {
     idle_warning: Option<StoredIdleWarning>,
     #[serde(skip_serializing_if = "Option::is_none")]
     keep: Option<StoredKeep>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    guests: BTreeSet<OwnerId>,
 }
 
 impl Persist for Summary {
@@ -94,6 +96,7 @@ impl Persist for Summary {
             activity: self.activity.to_shape(),
             idle_warning: self.idle_warning.to_shape(),
             keep: self.keep.to_shape(),
+            guests: self.guests.clone(),
         }
     }
 
@@ -158,6 +161,7 @@ impl Persist for Summary {
             activity: Persist::from_shape(stored.activity)?,
             idle_warning: Persist::from_shape(stored.idle_warning)?,
             keep: Persist::from_shape(stored.keep)?,
+            guests: stored.guests,
         })
     }
 }

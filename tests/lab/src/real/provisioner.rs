@@ -29,6 +29,7 @@ impl RealLab {
             "metadata": {"name": STORAGE_CLASS},
             "provisioner": "lab.invalid/folder",
             "volumeBindingMode": "WaitForFirstConsumer",
+            "allowVolumeExpansion": true,
         });
         Api::<StorageClass>::all(client.clone())
             .create(&PostParams::default(), &from_value(class)?)

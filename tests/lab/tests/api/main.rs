@@ -3,9 +3,12 @@
 
 mod contract;
 mod identity;
-
 mod journey;
 mod operating;
+mod sharing;
+mod tools;
+mod typing;
+mod wheel;
 
 use anyhow::Result;
 use berth_lab::{FakeNode, RealLab, real};

@@ -213,3 +213,33 @@ fn a_clone_is_a_copy_and_a_deleted_disk_comes_back_but_a_lost_one_is_never_empty
         Ok(())
     })
 }
+
+#[test]
+fn a_disk_in_use_grows_and_never_shrinks() -> Result<()> {
+    with_lab(async |lab| {
+        let user = lab.user("hoarder").await?;
+        user.run("berth disk create data --gib 10 && berth reserve l4 --disk data")
+            .await?;
+        let grown = user.json("berth disk resize data --gib 30").await?;
+        assert_eq!(grown["size_gib"], 30);
+        let claim = grown["claim"].as_str().unwrap();
+        let asked = [
+            "get",
+            "pvc",
+            claim,
+            "-o",
+            "jsonpath={.spec.resources.requests.storage}",
+        ];
+        assert_eq!(lab.cluster.kubectl(&asked).await?, "30Gi");
+        assert!(
+            user.fails(1, "berth disk resize data --gib 20")
+                .await?
+                .contains("can only grow")
+        );
+        let slip = user
+            .attempt("berth reserve l4 --disk dtaa --dry-run")
+            .await?;
+        assert!(slip.err.contains("Did you mean \"data\"?"), "{slip:?}");
+        user.run("berth cancel").await.map(drop)
+    })
+}

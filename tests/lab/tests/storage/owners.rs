@@ -5,6 +5,8 @@ use berth_core::disk::{Disk, State};
 use berth_core::ids::DiskId;
 use jiff::Timestamp;
 
+use berth_lab::{RealLab, User};
+
 use crate::{SETTINGS, disk, inside, until_free, with_lab};
 
 #[test]
@@ -74,13 +76,61 @@ fn nobody_reaches_anothers_disk_or_folder_until_an_admin_hands_it_over() -> Resu
             .configure(&format!("access.admins = [{to:?}]\n{SETTINGS}"))
             .await?;
         admin
-            .run(&format!("berth disk give home --owner {from} --to {to}"))
+            .fails(1, "berth disk give home --owner ada --to nobody")
+            .await?;
+        admin
+            .run(&format!("berth disk give home --owner ada --to {to}"))
             .await?;
         assert!(ada.run("berth disk list").await?.starts_with("No disks."));
         admin.run("berth reserve a10g --disk home --name c").await?;
         assert_eq!(inside(lab, &admin, "c", "cat secret").await?, "hers\n");
-        admin.run("berth cancel").await.map(drop)
+        offboards(lab, &admin, &ada).await?;
+        admin.run("berth cancel c").await.map(drop)
     })
+}
+
+/// The lab has one list of admins, so this goes on from the test that sets it.
+async fn offboards(lab: &RealLab, admin: &User, heir: &User) -> Result<()> {
+    let leaver = lab.user("leaver").await?;
+    leaver
+        .run("berth reserve a10g --disk thesis --name last")
+        .await?;
+    inside(lab, &leaver, "last", "echo done > chapter").await?;
+    leaver
+        .run("mkdir job && cd job && berth submit a10g -- sleep 600")
+        .await?;
+    admin.run("berth share c leaver").await?;
+    assert!(
+        heir.fails(1, "berth offboard leaver")
+            .await?
+            .contains("Only an admin")
+    );
+    admin
+        .fails(1, "berth offboard leaver --give-disks-to nobody")
+        .await?;
+
+    let plan = admin
+        .json("berth offboard leaver --give-disks-to ada --dry-run")
+        .await?;
+    for kind in ["jobs", "reservations", "shares", "disks"] {
+        assert_eq!(plan[kind].as_array().map(Vec::len), Some(1), "{plan}");
+    }
+    assert_eq!(leaver.json("berth show last").await?["status"], "active");
+
+    admin
+        .run("berth offboard leaver --give-disks-to ada")
+        .await?;
+    let left = admin.json("berth offboard leaver --dry-run").await?;
+    for kind in ["jobs", "reservations", "shares", "disks"] {
+        assert_eq!(left[kind], serde_json::json!([]), "{left}");
+    }
+    assert_eq!(
+        disk(heir, "thesis").await?["claim"]
+            .as_str()
+            .map(|claim| lab.folder_of(claim).exists()),
+        Some(true)
+    );
+    Ok(())
 }
 
 #[test]

@@ -1,10 +1,11 @@
 use serde_json::json;
 
 use super::*;
-use crate::decide::decide;
+use crate::decide::{decide, sharing};
 use crate::facts::{Code, Note};
 use crate::fixtures::{World, minutes};
 use crate::request::Target;
+use crate::request::keys::{GitHubReply, Logins};
 
 fn owner() -> Caller {
     Caller::named("dev")
@@ -128,7 +129,7 @@ fn an_ended_reservation_stays_as_it_ended() {
         Code::AlreadyEnded
     );
     assert_eq!(
-        add_user(
+        sharing::add_keys(
             &record,
             &Logins::default(),
             &GitHubReply::NotAsked,

@@ -7,6 +7,12 @@ const TIME_FORMAT: &str = "%F %R UTC";
 
 pub(super) fn explain(error: &DiskError) -> (Code, String) {
     match error {
+        DiskError::CannotShrink { disk, size_gib } => (
+            Code::InvalidRequest,
+            format!(
+                "The disk {disk} has {size_gib} GiB, and can only grow. For a smaller one, make a new disk and copy your files."
+            ),
+        ),
         DiskError::NoStorage => (
             Code::Unsupported,
             "This installation has no storage for disks. Do without one, or ask the operator to \

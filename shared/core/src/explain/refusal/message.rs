@@ -29,14 +29,15 @@ fn sentence(error: &MessageError) -> String {
         }
         MessageError::UnknownKind { kind, disk_kinds } => format!(
             "{} is not a kind of message. type is reservation, cancellation, extend, add_user, \
-             keep, replace, promote, shorten, job, job_cancellation, {}; the hardware goes in \
-             gpu_type.",
+             remove_user, keep, replace, promote, shorten, job, job_cancellation, {}; the hardware \
+             goes in gpu_type.",
             quoted(kind),
             disk_kinds.join(", ")
         ),
-        MessageError::UnknownField { name, nearest } => {
-            format!("{} is not a field. Did you mean {nearest}?", quoted(name))
-        }
+        MessageError::UnknownField { name, nearest } => match nearest {
+            Some(nearest) => format!("{} is not a field. Did you mean {nearest}?", quoted(name)),
+            None => format!("{} is not a field. Leave it out.", quoted(name)),
+        },
         MessageError::Missing(field) => format!("{field} is missing. Give {}.", meaning(*field)),
         MessageError::ContradictsRoute { field, expected } => {
             format!(
@@ -110,7 +111,8 @@ fn meaning(field: RequiredField) -> &'static str {
         RequiredField::Reason => "the reason, which the owner is shown",
         RequiredField::DiskName => "the disk's name",
         RequiredField::SourceDisk => "the disk to copy",
-        RequiredField::NewOwner => "the UserId that AWS has for them",
+        RequiredField::SizeGib => "the size that the disk is to have, in GiB",
+        RequiredField::NewOwner => "their name, or the UserId that AWS has for them",
     }
 }
 

@@ -19,9 +19,10 @@ pub(super) fn explain(error: &RequestError) -> (Code, String) {
         } => (
             Code::UnknownType,
             format!(
-                "gpu_type {} is not known. Did you mean \"{nearest}\"? Name a model ({}), a MIG \
+                "gpu_type {} is not known.{} Name a model ({}), a MIG \
                  type such as h100-mig-1g, or an instance type.",
                 quoted(typed),
+                crate::text::did_you_mean(nearest.as_deref()),
                 models.join(", "),
             ),
         ),

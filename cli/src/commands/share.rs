@@ -1,0 +1,130 @@
+//! `berth share` and `berth unshare`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use berth_api::reservation::{NewKeys, Reservation};
+
+use super::{SUCCESS, ssh_target};
+use crate::output::Output;
+use crate::remote::{Remote, Which};
+use crate::screen::words;
+use crate::ssh::{SshTarget, keys};
+
+/// Let someone else log in to a reservation.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  berth share ada                       she can then use berth list and berth ssh
+  berth share train ada
+  berth share --github their-login      for someone without berth
+  berth share train --key theirs.pub")]
+pub struct Share {
+    #[command(flatten)]
+    whom: Whom,
+}
+
+/// Take back a share. Sessions that are open stay open.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth unshare ada\n  berth unshare train --github their-login"
+)]
+pub struct Unshare {
+    #[command(flatten)]
+    whom: Whom,
+}
+
+#[derive(clap::Args)]
+struct Whom {
+    #[command(flatten)]
+    which: Which,
+    /// A user of berth's, by name or owner id
+    #[arg(conflicts_with_all = ["key", "github"])]
+    user: Option<String>,
+    /// A .pub file
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
+    /// A GitHub user, with all their keys
+    #[arg(long, value_name = "USER")]
+    github: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Whom {
+    /// Without keys, a single word is the user.
+    async fn post(mut self, route: &str, remote: &Remote) -> Result<Reservation> {
+        if self.user.is_none() && self.key.is_empty() && self.github.is_none() {
+            self.user = Some(
+                self.which
+                    .reservation
+                    .take()
+                    .context("name a user, or give --key or --github")?,
+            );
+        }
+        let people = NewKeys {
+            user: self.user,
+            ssh_public_keys: keys::read(&self.key)?,
+            github_user: self.github,
+        };
+        let api = remote.api().await?;
+        let id = api.find(&self.which).await?.reservation_id;
+        api.post(&["reservations", &id, route], &[], people).await
+    }
+}
+
+pub async fn share(Share { whom }: Share, remote: &Remote) -> Result<ExitCode> {
+    let output = whom.output;
+    let is_by_name = whom.key.is_empty() && whom.github.is_none();
+    let shared = whom.post("keys", remote).await?;
+    let ssh_target = ssh_target(&shared, &remote.config.ssh)?;
+    let text = |shared: &Reservation| {
+        let title = words::title(shared);
+        match &ssh_target {
+            _ if is_by_name && shared.guests.is_empty() => format!("{title} is that user's own."),
+            _ if is_by_name => format!(
+                "{title} is shared with {}.\nThey can log in with: berth ssh {}",
+                shared.guests.join(", "),
+                words::short_id(&shared.reservation_id)
+            ),
+            Some(ssh_target) => format!(
+                "They can log in to {title} within seconds. Pass this on:\n\n{}",
+                invitation(ssh_target)
+            ),
+            None => format!(
+                "They can log in to {title} once it is active. Run this again then, for the ssh command."
+            ),
+        }
+    };
+    output.show(&shared, text).and(SUCCESS)
+}
+
+pub async fn unshare(Unshare { whom }: Unshare, remote: &Remote) -> Result<ExitCode> {
+    let output = whom.output;
+    let changed = whom.post("unshare", remote).await?;
+    let text = |changed: &Reservation| {
+        format!(
+            "Their keys stop working in {} within seconds. Sessions that are open stay open, and \
+             so does any key that they put in ~/.ssh/authorized_keys.",
+            words::title(changed)
+        )
+    };
+    output
+        .show(&changed, |changed| crate::output::wrapped(&text(changed)))
+        .and(SUCCESS)
+}
+
+/// The ssh commands and host key for someone who cannot ask the API for them.
+fn invitation(ssh_target: &SshTarget) -> String {
+    let commands: String = ssh_target
+        .endpoints
+        .iter()
+        .map(|node| format!("  ssh -p {} dev@{}\n", node.port, node.address))
+        .collect();
+    let key = ssh_key::PublicKey::from_openssh(&ssh_target.host_key);
+    commands
+        + &key
+            .map(|key| format!("  host key {}", key.fingerprint(Default::default())))
+            .unwrap_or_default()
+}

@@ -1,0 +1,123 @@
+//! Guests, their keys, and names in the place of ids.
+
+use serde_json::{Value, json};
+
+use crate::{Installation, ONE, TWO, request};
+
+const KEYS: &str = "POST /v1/reservations/mine/keys";
+const UNSHARE: &str = "POST /v1/reservations/mine/unshare";
+
+fn new_key() -> String {
+    berth_cluster::manifests::SshKeys::generate()
+        .unwrap()
+        .peer
+        .public
+}
+
+async fn keys_of(berth: &Installation) -> Value {
+    berth.get(ONE, "/v1/reservations/mine").await["details"]["ssh_public_keys"].clone()
+}
+
+#[tokio::test]
+async fn a_guest_can_only_look_and_add_keys_and_those_go_with_them() {
+    let berth = Installation::new().await;
+    berth.reserve(ONE, "mine", json!({})).await;
+    let own = keys_of(&berth).await;
+    let theirs = json!({"ssh_public_keys": [new_key()]});
+    assert_eq!(berth.refusal(TWO, KEYS, &theirs).await, "403 forbidden");
+    assert_eq!(
+        berth.refusal(ONE, KEYS, json!({"user": "two"})).await,
+        "404 not_found"
+    );
+
+    assert_eq!(berth.call(ONE, KEYS, json!({"user": TWO})).await.0, 200);
+    assert_eq!(berth.call(TWO, KEYS, &theirs).await.0, 200);
+    assert_ne!(keys_of(&berth).await, own);
+    // A released client's list stays the caller's own.
+    assert_eq!(
+        berth.get(TWO, "/v1/reservations").await["reservations"],
+        json!([])
+    );
+    let shared = berth.get(TWO, "/v1/reservations?shared=true").await;
+    assert_eq!(shared["reservations"][0]["is_shared_with_you"], true);
+    for (line, body) in [
+        (KEYS, json!({"user": "AROADEV:three"})),
+        (UNSHARE, json!({"ssh_public_keys": own})),
+        ("POST /v1/reservations/mine/cancel", json!({})),
+        (
+            "POST /v1/reservations/mine/extend",
+            json!({"extension_hours": 1}),
+        ),
+    ] {
+        assert_eq!(
+            berth.refusal(TWO, line, body).await,
+            "403 forbidden",
+            "{line}"
+        );
+    }
+
+    assert_eq!(
+        berth.call(ONE, UNSHARE, json!({"user": "two"})).await.0,
+        200
+    );
+    assert_eq!(keys_of(&berth).await, own);
+    assert_eq!(berth.refusal(TWO, KEYS, &theirs).await, "403 forbidden");
+}
+
+#[tokio::test]
+async fn a_key_can_be_revoked_unless_it_is_the_last() {
+    let berth = Installation::new().await;
+    berth.reserve(ONE, "mine", json!({})).await;
+    let first = json!({"ssh_public_keys": keys_of(&berth).await});
+    assert_eq!(
+        berth.refusal(ONE, UNSHARE, &first).await,
+        "422 invalid_request"
+    );
+
+    let second = new_key();
+    berth
+        .call(ONE, KEYS, json!({"ssh_public_keys": [second]}))
+        .await;
+    assert_eq!(berth.call(ONE, UNSHARE, &first).await.0, 200);
+    assert_eq!(keys_of(&berth).await, json!([second]));
+    assert_eq!(berth.refusal(ONE, UNSHARE, &first).await, "404 not_found");
+}
+
+#[tokio::test]
+async fn a_name_finds_only_the_callers_one_reservation_with_it() {
+    let berth = Installation::new().await;
+    berth.reserve(ONE, "a", json!({"name": "dev"})).await;
+    assert_eq!(
+        berth.get(ONE, "/v1/reservations/dev").await["reservation_id"],
+        "a"
+    );
+    assert_eq!(
+        berth.refusal(TWO, "GET /v1/reservations/dev", "").await,
+        "404 not_found"
+    );
+    berth.reserve(ONE, "b", json!({"name": "dev"})).await;
+    assert_eq!(
+        berth.refusal(ONE, "GET /v1/reservations/dev", "").await,
+        "409 ambiguous_id"
+    );
+}
+
+#[tokio::test]
+async fn a_field_is_suggested_only_if_it_is_close() {
+    let berth = Installation::new().await;
+    for (field, is_close) in [("imgae", true), ("notify", false), ("command", false)] {
+        let (_, problem) = berth
+            .call(
+                ONE,
+                "POST /v1/reservations",
+                request(field, json!({field: "x"})),
+            )
+            .await;
+        assert_eq!(problem["code"], "unknown_field");
+        assert_eq!(
+            problem["detail"].as_str().unwrap().contains("Did you mean"),
+            is_close,
+            "{problem}"
+        );
+    }
+}
