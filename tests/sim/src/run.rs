@@ -19,14 +19,15 @@ use tokio::time::{Instant, sleep};
 
 use crate::checker::Checker;
 use crate::link::Link;
-use crate::scenario::{self, STORM, Scenario, Sent};
-use crate::trouble::Kind;
+use crate::scenario::{self, Intent, STORM, Scenario, Sent};
+use crate::trouble::{Kind, Trouble};
 use crate::world::{START, World};
 use crate::{MemoryBucket, MemoryCluster, MemoryTable, Sabotage, autoscaler, kubelet, lock};
 
 const TICK: Duration = Duration::from_mins(1);
 const WATCH: Duration = Duration::from_secs(8);
 const TIME_TO_REST: Duration = Duration::from_mins(60);
+const FIRST_SEED_WITH_AIMED_OUTAGE: u64 = 1_000_000_000;
 
 /// What one seed showed.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -54,17 +55,27 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Report {
     })
 }
 
+/// Leaves one trouble: an outage that begins while a cancelled pod stops, and ends just before a
+/// tick. By chance, that happens in one seed of tens of thousands.
+fn aim_outage(scenario: &mut Scenario) {
+    let cancel = scenario
+        .messages
+        .iter()
+        .rfind(|sent| matches!(sent.intent, Intent::Cancel { .. }));
+    let start = cancel.map_or(TICK, |sent| sent.at) + Duration::from_secs(2);
+    let end = TICK * (start.div_duration_f64(TICK) as u32 + 4) - Duration::from_millis(100);
+    scenario.harshness = 0.0;
+    scenario.troubles = vec![Trouble {
+        window: start..end,
+        kind: Kind::Outage,
+    }];
+}
+
 async fn simulate(seed: u64, sabotage: Option<Sabotage>, traced: bool) -> Result<Report, Cause> {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let scenario = Scenario::new(&mut dice);
-    // This fault shows in one seed of thousands, so the search for it skips those without an outage.
-    if sabotage == Some(Sabotage::OutageClock)
-        && scenario
-            .troubles
-            .iter()
-            .all(|trouble| trouble.kind != Kind::Outage)
-    {
-        return Ok(Report::default());
+    let mut scenario = Scenario::new(&mut dice);
+    if seed >= FIRST_SEED_WITH_AIMED_OUTAGE {
+        aim_outage(&mut scenario);
     }
     let (wake_ups, mut woken) = mpsc::unbounded_channel();
     let table = Arc::new(MemoryTable::default());
