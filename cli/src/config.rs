@@ -42,6 +42,9 @@ pub struct Config {
     pub region: Option<String>,
     pub ssh: SshSettings,
     pub defaults: Defaults,
+    /// The flags by which a later command, in another environment, finds the same installation.
+    #[serde(skip)]
+    pub flags: Vec<String>,
 }
 
 /// What a request has unless its flags say otherwise.
@@ -91,7 +94,18 @@ impl Config {
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
         let unless_set =
             |variable, value: Option<String>| value.filter(|_| env::var_os(variable).is_none());
+        let or_variable = |flag, variable| given(flag).or(given(&env::var(variable).ok()));
+        let chosen = [
+            ("stack", given(&flags.stack)),
+            ("url", given(&flags.url)),
+            ("profile", or_variable(&flags.profile, "AWS_PROFILE")),
+            ("region", or_variable(&flags.region, "AWS_REGION")),
+        ];
         Ok(Self {
+            flags: chosen
+                .into_iter()
+                .filter_map(|(name, value)| Some(format!("--{name}={}", value?)))
+                .collect(),
             // The file's URL belongs to the file's stack, so --stack overrides both.
             url: given(&flags.url).or(file.url.filter(|_| given(&flags.stack).is_none())),
             stack: given(&flags.stack).or(file.stack),

@@ -144,6 +144,10 @@ pub fn shell_word(word: &str) -> String {
 }
 
 pub fn alias(reservation: &Reservation) -> String {
+    // Anyone can share anything with the user, under any id. No name or id begins with a dash.
+    if reservation.is_shared_with_you {
+        return format!("berth--{}", reservation.reservation_id);
+    }
     let name = reservation
         .name
         .as_deref()

@@ -180,7 +180,16 @@ async fn everything_of(
         let owners = reservations
             .iter()
             .map(|one| (one.owner.as_str(), one.user_id.as_str()));
-        let owner = owner_named(user, &owners.chain(of_jobs).collect::<Vec<_>>())?;
+        let known: Vec<_> = owners.chain(of_jobs).collect();
+        let owner = match owner_named(user, &known) {
+            Ok(owner) => owner,
+            Err(error) => {
+                let found = api.owner_named(user).await.ok();
+                found
+                    .filter(|found| known.iter().any(|(owner, _)| owner == found))
+                    .ok_or(error)?
+            }
+        };
         reservations.retain(|one| one.owner == owner);
         jobs.retain(|job| job.owner == owner);
     }

@@ -2,15 +2,18 @@
 
 use std::process::ExitCode;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_api::disk::{Copy, Disk, Disks, Gift, NewDisk, NewSize, Whose};
 
 use super::SUCCESS;
 use crate::output::{self, Output};
 use crate::remote::{Api, ApiError, Remote};
 use crate::screen::words;
+
+/// Two ticks, and a little.
+const TIME_TO_RESIZE: Duration = Duration::from_secs(150);
 
 /// Manage disks: home folders that outlive a reservation.
 #[derive(clap::Args)]
@@ -148,7 +151,12 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
 /// Waits for the cluster's answer, which the next tick gets at the latest.
 async fn resized(mut disk: Disk, api: &Api<'_>) -> Result<Disk> {
     let was_pending = disk.is_resizing;
+    let give_up_at = Instant::now() + TIME_TO_RESIZE;
     while disk.is_resizing {
+        ensure!(
+            Instant::now() < give_up_at && disk.status != "lost",
+            "the cluster has not taken the new size yet. berth goes on trying; see `berth disk list` and `berth doctor`."
+        );
         tokio::time::sleep(Duration::from_secs(1)).await;
         let Disks { disks } = api
             .get(&["disks"], &[("owner", Some(disk.owner.clone()))])
@@ -158,10 +166,15 @@ async fn resized(mut disk: Disk, api: &Api<'_>) -> Result<Disk> {
             .find(|one| one.claim == disk.claim && one.erased_at.is_none())
             .context("the disk has been deleted or given away meanwhile")?;
     }
-    match disk.resize_error.as_deref().filter(|_| was_pending) {
-Some(error) => Err(ApiError::Refused(format!("The disk keeps its {} GiB. Its storage class may need allowVolumeExpansion. Kubernetes said: {error}", disk.size_gib)).into()),
-None => Ok(disk),
-}
+    let Some(error) = disk.resize_error.as_deref().filter(|_| was_pending) else {
+        return Ok(disk);
+    };
+    let message = format!(
+        "The disk keeps its {} GiB. Its storage class may need allowVolumeExpansion. Kubernetes \
+         said: {error}",
+        disk.size_gib
+    );
+    Err(ApiError::Refused(message).into())
 }
 
 fn sentence(

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::User;
+
 use berth_api::reservation::{Activity, Reservation, Reservations, Status};
 use berth_core::text::{counted, printable, quoted, shortened};
 use futures::future::try_join_all;
@@ -65,13 +65,35 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let status =
         status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
     let api = remote.api().await?;
-    let filter = [
-        ("everyone", Some(everyone.to_string())),
-        ("user_id", user.clone()),
-        ("gpu_type", gpu_type),
-        ("status", status),
-    ];
-    let list = api.list_with_shared(&filter, limit as usize).await?;
+    let filter = |whose| {
+        [
+            ("everyone", Some(everyone.to_string())),
+            whose,
+            ("gpu_type", gpu_type.clone()),
+            ("status", status.clone()),
+        ]
+    };
+    let mut list = api
+        .list_with_shared(&filter(("user_id", user.clone())), limit as usize)
+        .await?;
+    let mut instead = None;
+    if let Some(user) = user.as_deref().filter(|_| list.reservations.is_empty()) {
+        instead = Some(match api.owner_named(user).await {
+            Ok(owner) => {
+                list = api
+                    .list(&filter(("owner", Some(owner))), limit as usize)
+                    .await?;
+                format!(
+                    "{} has no such reservations. --all includes the ended ones.",
+                    quoted(user)
+                )
+            }
+            Err(error) if ApiError::is_refusal(&error) => {
+                output::wrapped(&printable(&format!("No reservations. {error}")))
+            }
+            Err(error) => return Err(error),
+        });
+    }
     let everyone = everyone || list.reservations.iter().any(|one| one.is_shared_with_you);
     list.reservations
         .iter()
@@ -79,8 +101,8 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         .try_for_each(entries::forget)?;
     let mut footer = String::new();
     if output.format == Format::Text {
-        if let Some(user) = user.filter(|_| list.reservations.is_empty()) {
-            return output::print(&nothing_of(&user, &api).await?).and(SUCCESS);
+        if let Some(text) = instead.filter(|_| list.reservations.is_empty()) {
+            return output::print(&text).and(SUCCESS);
         }
         footer = failures(&list, &api).await?;
     }
@@ -91,20 +113,6 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         ));
     }
     SUCCESS
-}
-
-/// Tells a user who has nothing from a name that nobody has.
-async fn nothing_of(user: &str, api: &Api<'_>) -> Result<String> {
-    match api.get::<User>(&["users", user], &[]).await {
-        Ok(_) => Ok(format!(
-            "{} has no such reservations. --all includes the ended ones.",
-            quoted(user)
-        )),
-        Err(error) if ApiError::is_refusal(&error) => Ok(output::wrapped(&printable(&format!(
-            "No reservations. {error}"
-        )))),
-        Err(error) => Err(error),
-    }
 }
 
 /// Why the first few failed ones did, as far as the user may see. A list does not have it.

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_api::Whoami;
 use berth_api::disk::{Disk, Disks, Gift, Whose};
 use berth_api::job::JobCancellation;
 use berth_api::reservation::{Cancellation, NewKeys, Reservation, Status};
-use berth_api::{User, Whoami};
 use berth_core::text::counted;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -67,32 +67,43 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         ApiError::Refused("Only an admin can offboard a user. Ask one.".to_owned())
     );
     let holdings = find(&arguments, &api).await?;
+    if let Some(receiver) = &holdings.disks_given_to {
+        check_names_are_free(&holdings.disks, receiver, &api).await?;
+    }
     if !arguments.dry_run {
         end_work(&holdings, &api).await?;
         settle_disks(&holdings, &api)
             .await
-            .context("their work has ended, but not all their disks are settled")?;
+            .context("their work has ended, but not all their disks are settled. Run it again, with another receiver if this one is full")?;
     }
     arguments.output.show(&holdings, text).and(SUCCESS)
 }
 
-async fn owner_named(name: &str, api: &Api<'_>) -> Result<String> {
-    Ok(api.get::<User>(&["users", name], &[]).await?.owner)
+async fn all_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
+    let query = [("owner", Some(owner.to_owned()))];
+    Ok(api.get::<Disks>(&["disks"], &query).await?.disks)
+}
+
+/// A deleted disk keeps its name too.
+async fn check_names_are_free(disks: &[String], receiver: &str, api: &Api<'_>) -> Result<()> {
+    let theirs = all_disks(receiver, api).await?;
+    match theirs.iter().find(|disk| disks.contains(&disk.disk_name)) {
+None => Ok(()),
+Some(disk) => Err(ApiError::Refused(format!("Nothing was changed: {receiver} has a disk {} too. Give that one to someone else with `berth disk give`, or delete it, first.", disk.disk_name)).into()),
+}
 }
 
 async fn kept_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
-    let Disks { mut disks } = api
-        .get(&["disks"], &[("owner", Some(owner.to_owned()))])
-        .await?;
+    let mut disks = all_disks(owner, api).await?;
     disks.retain(|disk| disk.erased_at.is_none());
     Ok(disks)
 }
 
 /// Both names are looked up first, so that a typing mistake changes nothing.
 async fn find(arguments: &Arguments, api: &Api<'_>) -> Result<Holdings> {
-    let owner = owner_named(&arguments.user, api).await?;
+    let owner = api.owner_named(&arguments.user).await?;
     let disks_given_to = match &arguments.give_disks_to {
-        Some(name) => Some(owner_named(name, api).await?),
+        Some(name) => Some(api.owner_named(name).await?),
         None => None,
     };
     let mut open = api.open(true).await?;

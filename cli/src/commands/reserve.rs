@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::io::{self, IsTerminal};
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -219,7 +219,7 @@ pub async fn check_name_is_free(
 }
 
 /// A new disk whose name is nearly an old one's is probably a slip, unless only a number differs.
-/// A script that made such disks must go on doing so, so only a person at a terminal is stopped.
+/// It is only a warning, since a script that made such disks must go on doing so.
 pub async fn check_disk_name(name: &str, api: &Api<'_>) -> Result<()> {
     let Disks { disks } = api.get(&["disks"], &[]).await?;
     let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
@@ -230,18 +230,11 @@ pub async fn check_disk_name(name: &str, api: &Api<'_>) -> Result<()> {
     let Some(meant) = nearest(name, names) else {
         return Ok(());
     };
-    let doubt = format!(
-        "You have no disk {}. Did you mean {}?",
+    output::remark(&format!(
+        "You have no disk {}, so this makes an empty one. Did you mean {}?",
         quoted(name),
         quoted(meant)
-    );
-    ensure!(
-        !io::stdin().is_terminal(),
-        ApiError::Refused(format!(
-            "{doubt} For a new one, run `berth disk create` first."
-        ))
-    );
-    output::remark(&doubt);
+    ));
     Ok(())
 }
 

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use berth_api::reservation::{NewKeys, Reservation};
+use berth_core::text::counted;
 
 use super::{SUCCESS, ssh_target};
-use crate::output::Output;
+use crate::output::{Output, wrapped};
 use crate::remote::{Remote, Which};
 use crate::screen::words;
 use crate::ssh::{SshTarget, keys};
@@ -54,7 +55,8 @@ struct Whom {
 
 impl Whom {
     /// Without keys, a single word is the user.
-    async fn post(mut self, route: &str, remote: &Remote) -> Result<Reservation> {
+    /// Returns the reservation before and after.
+    async fn post(mut self, route: &str, remote: &Remote) -> Result<[Reservation; 2]> {
         if self.user.is_none() && self.key.is_empty() && self.github.is_none() {
             self.user = Some(
                 self.which
@@ -69,15 +71,22 @@ impl Whom {
             github_user: self.github,
         };
         let api = remote.api().await?;
-        let id = api.find(&self.which).await?.reservation_id;
-        api.post(&["reservations", &id, route], &[], people).await
+        let before = api.find(&self.which).await?;
+        let after = api
+            .post(
+                &["reservations", &before.reservation_id, route],
+                &[],
+                people,
+            )
+            .await?;
+        Ok([before, after])
     }
 }
 
 pub async fn share(Share { whom }: Share, remote: &Remote) -> Result<ExitCode> {
     let output = whom.output;
     let is_by_name = whom.key.is_empty() && whom.github.is_none();
-    let shared = whom.post("keys", remote).await?;
+    let [_, shared] = whom.post("keys", remote).await?;
     let ssh_target = ssh_target(&shared, &remote.config.ssh)?;
     let text = |shared: &Reservation| {
         let title = words::title(shared);
@@ -102,17 +111,32 @@ pub async fn share(Share { whom }: Share, remote: &Remote) -> Result<ExitCode> {
 
 pub async fn unshare(Unshare { whom }: Unshare, remote: &Remote) -> Result<ExitCode> {
     let output = whom.output;
-    let changed = whom.post("unshare", remote).await?;
-    let text = |changed: &Reservation| {
-        format!(
-            "Their keys stop working in {} within seconds. Sessions that are open stay open, and \
-             so does any key that they put in ~/.ssh/authorized_keys.",
-            words::title(changed)
-        )
+    let [before, after] = whom.post("unshare", remote).await?;
+    let key_count = |one: &Reservation| {
+        one.details
+            .as_ref()
+            .map(|details| details.ssh_public_keys.len())
     };
-    output
-        .show(&changed, |changed| crate::output::wrapped(&text(changed)))
-        .and(SUCCESS)
+    let text = |after: &Reservation| {
+        let title = words::title(after);
+        let revoked = key_count(&before)
+            .zip(key_count(after))
+            .map(|(before, after)| before.saturating_sub(after));
+        let outcome = match revoked {
+            None => return format!("{title} is no longer shared with you."),
+            Some(0) => format!(
+                "Unshared {title}. They had added no key; revoke any that you added for them with --key or --github."
+            ),
+            Some(count) => format!(
+                "Revoked {} of {title}, which takes a few seconds.",
+                counted(count, "key")
+            ),
+        };
+        wrapped(&format!(
+            "{outcome} Someone who has had a shell there can keep a way in until it ends."
+        ))
+    };
+    output.show(&after, text).and(SUCCESS)
 }
 
 /// The ssh commands and host key for someone who cannot ask the API for them.

@@ -126,7 +126,7 @@ pub async fn ssh_config(
         )
         .and(SUCCESS);
     }
-    entries::write_hook()?;
+    entries::write_hook(&remote.config.flags)?;
     let aliases: String = targets
         .iter()
         .map(|ssh_target| format!("\n  ssh {}", ssh_target.alias))

@@ -93,7 +93,7 @@ pub async fn code(
 ) -> Result<ExitCode> {
     let target = login::prepare(&pod.which, pod.node, remote).await?;
     target.endpoint(pod.node)?;
-    entries::write_hook()?;
+    entries::write_hook(&remote.config.flags)?;
     if !entries::are_included() {
         output::remark(&format!(
             "{} now includes berth's entries.",

@@ -2,6 +2,7 @@
 //! reservation.
 
 use anyhow::Result;
+use berth_api::User;
 use berth_api::reservation::{Reservation, Reservations};
 use berth_core::names::is_label_value;
 use berth_core::text::{at_most, printable, quoted};
@@ -57,7 +58,13 @@ impl Api<'_> {
         }
     }
 
-    /// Looks among the user's own, then those that are shared with them, and then at others' ids.
+    /// The owner that a name stands for.
+    pub async fn owner_named(&self, name: &str) -> Result<String> {
+        Ok(self.get::<User>(&["users", name], &[]).await?.owner)
+    }
+
+    /// Looks among the user's own, and then at others' ids. A share needs no consent, so one is never
+    /// the default and never goes by its name: files meant for the user's own could land there.
     pub(super) async fn find_reservation(
         &self,
         Which { reservation }: &Which,
@@ -68,16 +75,12 @@ impl Api<'_> {
             .into_iter()
             .partition(|one| !one.is_shared_with_you);
         let Some(word) = reservation.as_deref().map(str::trim) else {
-            return self
-                .by_whole_id(the_only_one(if open.is_empty() { &shared } else { &open })?)
-                .await;
+            return self.by_whole_id(the_only_one(&open)?).await;
         };
         if let Some(id) = the_one(&own_matches(&open, word), word)? {
             return self.by_whole_id(id).await;
         }
-        if let Some(id) = the_one(&own_matches(&shared, word), word)? {
-            return self.by_whole_id(id).await;
-        }
+
         let recent = self.list(&[], RECENT).await?.reservations;
         if let Some(last) = recent.iter().find(|one| is_named(one, word)) {
             return self.by_whole_id(&last.reservation_id).await;
@@ -95,6 +98,17 @@ impl Api<'_> {
             if let Some(id) = the_one(&ended, word)? {
                 return self.by_whole_id(id).await;
             }
+        }
+        if let Some(one) = shared
+            .iter()
+            .find(|one| is_named(one, word) && one.reservation_id != word)
+        {
+            return Err(refusal(&format!(
+                "{} belongs to {}, so give its id: {}.",
+                quoted(word),
+                printable(&one.owner),
+                words::short_id(&one.reservation_id)
+            )));
         }
         // Anyone can choose an id that is the start of another user's, so among others' a whole id
         // does not win.

@@ -74,14 +74,21 @@ pub fn forget(ended: &Reservation) -> Result<()> {
 
 /// Has ssh ask berth for an alias's entry before it reads the entries. So the alias of a reservation
 /// that started while its owner was away works too.
-pub fn write_hook() -> Result<()> {
+pub fn write_hook(flags: &[String]) -> Result<()> {
     let berth = as_option(&std::env::current_exe()?)?;
     let entries = quoted_path(&folder()?.join("berth-*.conf"))?;
-    let command = format!(
-        "{} ssh-config --refresh '%n'",
-        shell_word(berth.trim_matches('"'))
+    let mut command = shell_word(berth.trim_matches('"'));
+    for flag in flags {
+        command += &format!(
+            " {}",
+            shell_word(as_option(flag.as_ref())?.trim_matches('"'))
+        );
+    }
+    // The host's name goes to a shell, and an older ssh lets it hold a quote.
+    let hosts = r#""berth-*,!*'*""#;
+    let hook = format!(
+        "Match originalhost {hosts} exec \"{command} ssh-config --refresh '%n'\"\n  Include {entries}\n"
     );
-    let hook = format!("Match originalhost berth-* exec \"{command}\"\n  Include {entries}\n");
     // ssh reads the folder's files in the order of their names.
     replace(&folder()?.join("0-refresh.conf"), &hook)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{NewKeys, Reservation, Status};
+use berth_core::text::printable;
 use tokio::time::Instant;
 
 use super::{NOT_INSTALLED, SshTarget, keys};
@@ -54,7 +55,12 @@ pub async fn with_own_key(
                 own,
             )
             .await?;
-            output::remark("Added this machine's ssh key to the reservation.");
+            let whose = if reservation.is_yours {
+                "your reservation".to_owned()
+            } else {
+                format!("the reservation of {}", printable(&reservation.owner))
+            };
+            output::remark(&format!("Added this machine's ssh key to {whose}."));
             is_key_new = true;
         } else {
             let id = words::short_id(&reservation.reservation_id);

@@ -553,9 +553,22 @@ impl Cluster for ApiServer {
     }
 
     async fn grow_volume(&self, pvc_name: &str, size_gib: u32) -> Result<(), ClusterError> {
-        let patch = Patch::Merge(
-            json!({"spec": {"resources": {"requests": {"storage": format!("{size_gib}Gi")}}}}),
-        );
+        // As Kubernetes writes it. A disk that grew before its first use has this size already.
+        let size = if size_gib.is_multiple_of(1024) {
+            format!("{}Ti", size_gib / 1024)
+        } else {
+            format!("{size_gib}Gi")
+        };
+        let pvc = self
+            .call::<serde_json::Value>(
+                self.pvcs().get(pvc_name, &GetParams::default()),
+                &[NOT_FOUND],
+            )
+            .await?;
+        if pvc.is_some_and(|pvc| pvc["spec"]["resources"]["requests"]["storage"] == size) {
+            return Ok(());
+        }
+        let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
         match self
             .call::<IgnoredAny>(
                 self.pvcs().patch(pvc_name, &PatchParams::default(), &patch),

@@ -22,22 +22,20 @@ pub fn is_owner_id(text: &str) -> bool {
             .is_some_and(|(role, name)| !role.is_empty() && !name.is_empty())
 }
 
-/// Anyone can send any `user_id`, so that counts only for an owner whose id has no name in it.
-pub fn name_of<'a>(owner: &'a OwnerId, user_id: &'a str) -> &'a str {
-    owner
-        .split_once(':')
-        .map_or(user_id, |(_, session)| session)
+/// The name that AWS or a trusted sender gave them. An IAM user's id has none.
+fn name_of(owner: &OwnerId) -> Option<&str> {
+    owner.split_once(':').map(|(_, session)| session)
 }
 
 /// The one owner with this name. A session that is named by an email address also goes by the
-/// part before the `@`.
+/// part before the `@`. Anyone can send any `user_id`, so that only ever leads to a hint.
 pub fn find(name: &str, people: &People) -> Result<OwnerId, Refusal> {
     if is_owner_id(name) || people.contains_key(name) {
         return Ok(name.into());
     }
     let names = people
-        .iter()
-        .map(|(owner, user_id)| (owner, name_of(owner, user_id)));
+        .keys()
+        .filter_map(|owner| Some((owner, name_of(owner)?)));
     let is_meant = |full: &str| {
         [full, full.split('@').next().unwrap_or(full)]
             .iter()
@@ -48,9 +46,19 @@ pub fn find(name: &str, people: &People) -> Result<OwnerId, Refusal> {
         .filter(|(_, full)| is_meant(full))
         .map(|(owner, _)| owner.clone())
         .collect();
+    let claimants: Vec<_> = people
+        .iter()
+        .filter(|(owner, user_id)| name_of(owner).is_none() && is_meant(user_id))
+        .map(|(owner, _)| owner.clone())
+        .collect();
     let name = name.to_owned();
     match &owners[..] {
         [only] => Ok(only.clone()),
+        [] if !claimants.is_empty() => Err(AccessError::UnprovenName {
+            name,
+            owners: claimants.into_iter().collect(),
+        }
+        .into()),
         [] => {
             let nearest = nearest(&name, names.map(|(_, full)| full)).map(str::to_owned);
             Err(AccessError::UnknownUser { name, nearest }.into())
@@ -74,6 +82,7 @@ mod tests {
             ("AROAX:ada@example.com", "ada@example.com"),
             ("AROAX:mallory", "bob"),
             ("AIDAEXAMPLE12345", "carol"),
+            ("AIDAEXAMPLE67890", "ada"),
             ("AROAX:dan", "dan"),
             ("AROAY:dan", "dan"),
         ];
@@ -87,7 +96,8 @@ mod tests {
                 .map_err(|refusal| refusal.code())
         };
         assert_eq!(found("Ada"), Ok("AROAX:ada@example.com".into()));
-        assert_eq!(found("carol"), Ok("AIDAEXAMPLE12345".into()));
+        assert_eq!(found("carol"), Err(Code::AmbiguousId));
+        assert_eq!(found("AIDAEXAMPLE12345"), Ok("AIDAEXAMPLE12345".into()));
         assert_eq!(found("AROAZ:new"), Ok("AROAZ:new".into()));
         assert_eq!(
             [found("bob"), found("dan")],

@@ -26,7 +26,9 @@ def main(topic: str, name: str, email: str | None = None) -> None:
     attributes = {"RawMessageDelivery": "true"}
     if email:
         subscriptions = sns.list_subscriptions_by_topic(TopicArn=topic)["Subscriptions"]
-        (arn,) = [one["SubscriptionArn"] for one in subscriptions if (one["Protocol"], one["Endpoint"]) == ("email", email)]
+        (arn,) = [
+            one["SubscriptionArn"] for one in subscriptions if (one["Protocol"], one["Endpoint"]) == ("email", email)
+        ]
         attributes["FilterPolicy"] = sns.get_subscription_attributes(SubscriptionArn=arn)["Attributes"]["FilterPolicy"]
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=queue, Attributes=attributes)
     print(url)

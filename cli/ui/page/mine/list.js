@@ -1,6 +1,6 @@
 // The user's reservations.
 
-import { list, openReservations } from "../api.js";
+import { list } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { HOUR, duration, hardware, localised, title } from "../format.js";
 import { empty, heading, loading, table, twoLines } from "../parts.js";
@@ -18,7 +18,7 @@ export function reservationsView() {
   async function load() {
     /** @type {[Reservation[], Reservation[]]} */
     const both = await Promise.all([
-      openReservations(false),
+      list(["reservations"], { shared: true, status: "queued,preparing,active", limit: 500 }),
       list(["reservations"], { status: "expired,cancelled,failed", limit: 100 }, 100),
     ]);
     // A job's tries are on that job's page.
@@ -57,7 +57,7 @@ function cells(one) {
   );
   const reason = !one.start_at && one.waiting && localised(one.waiting.reason.message);
   return [
-    name,
+    one.is_yours ? name : twoLines(name, `Shared by ${one.user_id}`),
     statusBadge(one),
     twoLines(hardware(one), duration(one.duration_hours * HOUR)),
     twoLines(timing(one), reason),

@@ -41,6 +41,8 @@ pub(super) struct Options {
     status: Option<String>,
     gpu_type: Option<String>,
     user_id: Option<String>,
+    /// An owner's id.
+    owner: Option<String>,
     name: Option<String>,
     /// The most on one page. 100 by default.
     #[param(minimum = 1, maximum = 500)]
@@ -219,6 +221,11 @@ impl<'a> Filter<'a> {
         let is_guest = |owner| self.options.shared && summary.guests.contains(owner);
         self.owner
             .is_none_or(|owner| *owner == summary.owner || is_guest(owner))
+            && self
+                .options
+                .owner
+                .as_ref()
+                .is_none_or(|owner| summary.owner == *owner)
             && self
                 .statuses
                 .as_ref()

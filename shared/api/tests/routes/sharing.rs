@@ -32,6 +32,24 @@ async fn a_guest_can_only_look_and_add_keys_and_those_go_with_them() {
 
     assert_eq!(berth.call(ONE, KEYS, json!({"user": TWO})).await.0, 200);
     assert_eq!(berth.call(TWO, KEYS, &theirs).await.0, 200);
+    berth
+        .call(ONE, KEYS, json!({"user": "AROADEV:three"}))
+        .await;
+    // Being named as a guest makes nobody known.
+    assert_eq!(
+        berth.refusal(ONE, "GET /v1/users/three", "").await,
+        "404 not_found"
+    );
+    assert_eq!(
+        berth
+            .call("AROADEV:three", UNSHARE, json!({"user": "three"}))
+            .await
+            .0,
+        200
+    );
+    berth
+        .call(ONE, KEYS, json!({"user": "AROADEV:three"}))
+        .await;
     assert_ne!(keys_of(&berth).await, own);
     // A released client's list stays the caller's own.
     assert_eq!(
@@ -41,7 +59,8 @@ async fn a_guest_can_only_look_and_add_keys_and_those_go_with_them() {
     let shared = berth.get(TWO, "/v1/reservations?shared=true").await;
     assert_eq!(shared["reservations"][0]["is_shared_with_you"], true);
     for (line, body) in [
-        (KEYS, json!({"user": "AROADEV:three"})),
+        (KEYS, json!({"user": "AROADEV:four"})),
+        (UNSHARE, json!({"user": "three"})),
         (UNSHARE, json!({"ssh_public_keys": own})),
         ("POST /v1/reservations/mine/cancel", json!({})),
         (

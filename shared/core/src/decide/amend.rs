@@ -44,14 +44,17 @@ pub fn authorize(record: &Record, caller: &Caller) -> Result<(), Refusal> {
     .into())
 }
 
-/// The same for one amendment. A guest may add keys, and nothing else.
+/// The same for one amendment. A guest may add keys and leave, and nothing else.
 pub fn authorize_amendment(
     record: &Record,
     command: &Amend,
     caller: &Caller,
 ) -> Result<(), Refusal> {
-    let adds_keys = matches!(command.amendment, Ok(Amendment::AddUser(_)));
-    if adds_keys && record.summary.guests.contains(&caller.owner) {
+    let is_for_guests = matches!(
+        command.amendment,
+        Ok(Amendment::AddUser(_) | Amendment::Unshare { .. })
+    );
+    if is_for_guests && record.summary.guests.contains(&caller.owner) {
         return Ok(());
     }
     authorize(record, caller)

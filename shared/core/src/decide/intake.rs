@@ -207,9 +207,9 @@ fn accept(
     record.workload = Workload {
         image: request.image.clone(),
         env: request.env.clone(),
+        keys_by_source: super::sharing::first_sources(&request.logins, &keys),
         keys,
         github_users: request.logins.github_user.iter().cloned().collect(),
-        keys_by_source: BTreeMap::new(),
         program: submission.job.as_ref().map(|(_, program)| program.clone()),
     };
     let slot = book(&record.summary, lookups, pool, settings, now)?;

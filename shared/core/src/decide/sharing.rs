@@ -1,11 +1,14 @@
 //! Who else may log in to a reservation.
 
-use super::amend::check_not_ended;
+use std::collections::BTreeMap;
+
+use super::amend::{authorize, check_not_ended};
 use super::change::Change;
 use super::draft::Draft;
-use crate::facts::{ChangeError, Event, Refusal};
+use crate::facts::{ChangeError, Code, Event, Refusal};
 use crate::identity::Caller;
 use crate::ids::OwnerId;
+use crate::people;
 use crate::request::keys::{self, GitHubReply, Keys, Logins};
 use crate::reservation::Record;
 
@@ -14,6 +17,15 @@ const MOST_GUESTS: usize = 20;
 
 fn github_source(login: &str) -> String {
     format!("github:{}", login.to_lowercase())
+}
+
+/// Which of a new reservation's keys came from GitHub alone.
+pub(super) fn first_sources(logins: &Logins, keys: &Keys) -> BTreeMap<String, Keys> {
+    let source = logins.github_user.as_deref().map(github_source);
+    source
+        .map(|source| (source, keys - &logins.keys))
+        .into_iter()
+        .collect()
 }
 
 /// Lets more keys log in.
@@ -47,10 +59,20 @@ pub fn share(record: &Record, guest: OwnerId, caller: &Caller) -> Result<Change,
 }
 
 /// Removes a guest, and the keys that they have added.
-pub fn unshare(record: &Record, guest: OwnerId, caller: &Caller) -> Result<Change, Refusal> {
+pub fn unshare(record: &Record, name: &str, caller: &Caller) -> Result<Change, Refusal> {
     check_not_ended(&record.summary)?;
-    if !record.summary.guests.contains(&guest) {
-        return Err(ChangeError::NotShared.into());
+    let guests = &record.summary.guests;
+    let people = guests
+        .iter()
+        .map(|guest| (guest.clone(), String::new()))
+        .collect();
+    let guest = match people::find(name, &people) {
+        Ok(guest) if guests.contains(&guest) => guest,
+        Err(refusal) if refusal.code() == Code::AmbiguousId => return Err(refusal),
+        _ => return Err(ChangeError::NotShared.into()),
+    };
+    if guest != caller.owner {
+        authorize(record, caller)?;
     }
     let keys = record
         .workload

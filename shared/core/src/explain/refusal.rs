@@ -53,6 +53,15 @@ fn access(error: &AccessError) -> (Code, String) {
                 crate::text::did_you_mean(nearest.as_deref())
             ),
         ),
+        AccessError::UnprovenName { name, owners } => (
+            Code::AmbiguousId,
+            format!(
+                "The name {} was sent by {}, but an IAM user can send any name. Give the owner that \
+ their `berth whoami` prints.",
+                crate::text::quoted(name),
+                super::lists::listed(owners)
+            ),
+        ),
         AccessError::AmbiguousUser { name, owners } => (
             Code::AmbiguousId,
             format!(

@@ -220,6 +220,11 @@ pub enum AccessError {
         name: String,
         owners: Few<OwnerId>,
     },
+    /// Only their own messages say that these owners have the name.
+    UnprovenName {
+        name: String,
+        owners: Few<OwnerId>,
+    },
     ShorteningNeedsAdmin,
     GeneratedSession {
         session: String,

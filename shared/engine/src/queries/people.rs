@@ -52,14 +52,7 @@ impl Queries<'_> {
         let (_, pools) = store.settings().await?;
         let live = try_concurrently(pools.iter().map(|pool| self.live(pool))).await?;
         let summaries = ended.iter().chain(live.iter().flat_map(|pool| pool.iter()));
-        for summary in summaries {
-            people.insert(summary.owner.clone(), summary.user_id.clone());
-            for guest in &summary.guests {
-                people
-                    .entry(guest.clone())
-                    .or_insert_with(|| guest.to_string());
-            }
-        }
+        people.extend(summaries.map(|summary| (summary.owner.clone(), summary.user_id.clone())));
         Ok(people)
     }
 }

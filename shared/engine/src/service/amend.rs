@@ -187,11 +187,7 @@ impl ReservationService {
                 .find_owner(user)
                 .await?
                 .and_then(|guest| sharing::share(record, guest, caller)),
-            Ok(Amendment::Unshare { user }) => self
-                .queries()
-                .find_owner(user)
-                .await?
-                .and_then(|guest| sharing::unshare(record, guest, caller)),
+            Ok(Amendment::Unshare { user }) => sharing::unshare(record, user, caller),
             // It may have no pool to read.
             Ok(Amendment::Extend { .. } | Amendment::Replace)
                 if let Err(ended) = amend::check_not_ended(&record.summary) =>

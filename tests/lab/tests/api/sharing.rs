@@ -22,18 +22,38 @@ fn a_guest_lists_and_logs_in_until_the_share_is_taken_back() -> Result<()> {
 
         let list = friend.run("berth list").await?;
         assert!(list.contains("party") && list.contains("hostess"), "{list}");
-        assert_eq!(friend.run("berth ssh party -- id -un").await?, "dev\n");
         let id = shared["reservation_id"].as_str().unwrap();
+        // Nobody asked the guest, so only its id leads there.
+        assert!(
+            friend
+                .fails(255, "berth ssh party -- true")
+                .await?
+                .contains(&id[..8])
+        );
+        friend.fails(255, "berth ssh -- true").await?;
+        assert_eq!(
+            friend
+                .run(&format!("berth ssh {} -- id -un", &id[..8]))
+                .await?,
+            "dev\n"
+        );
+        let by_owner = friend
+            .run(&format!("berth list --user {}", host.id))
+            .await?;
+        assert!(by_owner.contains("party"), "{by_owner}");
         friend.fails(1, &format!("berth cancel {id}")).await?;
         friend
             .fails(1, &format!("berth extend {id} --hours 1"))
             .await?;
 
         friend.run("berth ssh-config > entries").await?;
-        // The name is its owner's choice, so it must not take over one of the guest's aliases.
-        let login = &format!("ssh -F entries -oBatchMode=yes berth-{} true", &id[..8]);
+        let login = &format!("ssh -F entries -oBatchMode=yes berth--{id} true");
         friend.run(login).await?;
-        host.run("berth unshare party friend").await?;
+        assert!(
+            host.run("berth unshare party friend")
+                .await?
+                .starts_with("Revoked 1 key")
+        );
         let is_refused = async || friend.fails(255, login).await;
         let said = lab
             .sandbox

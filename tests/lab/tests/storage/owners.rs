@@ -109,6 +109,16 @@ async fn offboards(lab: &RealLab, admin: &User, heir: &User) -> Result<()> {
         .fails(1, "berth offboard leaver --give-disks-to nobody")
         .await?;
 
+    heir.run("berth disk create spare").await?;
+    leaver.run("berth disk create spare").await?;
+    assert!(
+        admin
+            .fails(1, "berth offboard leaver --give-disks-to ada")
+            .await?
+            .contains("has a disk spare too")
+    );
+    admin.run("berth disk delete spare --owner leaver").await?;
+
     let plan = admin
         .json("berth offboard leaver --give-disks-to ada --dry-run")
         .await?;
