@@ -194,10 +194,13 @@ async fn main() -> ExitCode {
         Command::Ssh(_) => Some(ssh::OWN_FAILURE),
         _ => None,
     };
+    let has_time_flag = std::env::args_os()
+        .take_while(|word| word != "--")
+        .any(|word| word.as_encoded_bytes().starts_with(b"--time"));
     let has_fields = matches!(&cli.command, Command::Submit(arguments) if arguments.has_file());
     dispatch(cli).await.unwrap_or_else(|mut error| {
         if let Some(ApiError::Refused(message)) = error.downcast_mut().filter(|_| !has_fields) {
-            *message = flag_names::in_place_of_fields(message);
+            *message = flag_names::in_place_of_fields(message, has_time_flag);
         }
         report_error(
             &error,

@@ -48,6 +48,7 @@ interface Reservation extends Shape {
   name: string | null;
   user_id: string;
   is_yours: boolean;
+  guests: string[];
   status: Status;
   nodes: number;
   duration_hours: number;

@@ -198,6 +198,7 @@ fn sentence(
                  it free."
             )
         }
+        None if disk.held_by.is_some() => format!("{name} has {size_gib} GiB, and is in use."),
         None => {
             format!(
                 "{user_id} has the disk {name}, of {size_gib} GiB. To use it: berth reserve TYPE \

@@ -62,6 +62,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
         output,
     } = arguments;
     let everyone = everyone || user.is_some();
+    let is_filtered = status.is_some() || gpu_type.is_some();
     let status =
         status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
     let api = remote.api().await?;
@@ -76,7 +77,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let mut list = api
         .list_with_shared(&filter(("user_id", user.clone())), limit as usize)
         .await?;
-    let mut instead = None;
+    let mut instead = is_filtered.then(|| "No reservations match.".to_owned());
     if let Some(user) = user.as_deref().filter(|_| list.reservations.is_empty()) {
         instead = Some(match api.owner_named(user).await {
             Ok(owner) => {

@@ -68,6 +68,10 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     );
     let holdings = find(&arguments, &api).await?;
     if let Some(receiver) = &holdings.disks_given_to {
+        ensure!(
+            *receiver != holdings.owner,
+            "give their disks to someone else."
+        );
         check_names_are_free(&holdings.disks, receiver, &api).await?;
     }
     if !arguments.dry_run {
@@ -89,7 +93,7 @@ async fn check_names_are_free(disks: &[String], receiver: &str, api: &Api<'_>) -
     let theirs = all_disks(receiver, api).await?;
     match theirs.iter().find(|disk| disks.contains(&disk.disk_name)) {
 None => Ok(()),
-Some(disk) => Err(ApiError::Refused(format!("Nothing was changed: {receiver} has a disk {} too. Give that one to someone else with `berth disk give`, or delete it, first.", disk.disk_name)).into()),
+Some(disk) => Err(ApiError::Refused(format!("Nothing was changed: {receiver} has a disk {} too. First clone it under another name, give it to someone else or delete it, with `berth disk`.", disk.disk_name)).into()),
 }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{NewKeys, Reservation};
 use berth_core::text::counted;
 
@@ -72,6 +72,11 @@ impl Whom {
         };
         let api = remote.api().await?;
         let before = api.find(&self.which).await?;
+        let is_its_name = people.user.is_some() && people.user == before.name;
+        ensure!(
+            !is_its_name || self.which.reservation.is_some(),
+            "that is the reservation's name. Name a user after it, or give --key or --github."
+        );
         let after = api
             .post(
                 &["reservations", &before.reservation_id, route],

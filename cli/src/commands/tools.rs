@@ -69,6 +69,9 @@ pub struct Copy {
     /// The sources, and then the destination
     #[arg(value_name = "PATH", num_args = 2.., required = true)]
     paths: Vec<String>,
+    /// Folders are always copied.
+    #[arg(short, long, hide = true)]
+    recursive: bool,
     /// Which node of a group
     #[arg(long, default_value = "0", value_name = "N")]
     node: usize,
@@ -113,7 +116,7 @@ pub async fn code(
         .exec();
     Err(error).with_context(|| {
         format!(
-            "cannot run {}. Put it on your PATH, or connect to the host {host} in the editor",
+            "cannot run {}. Put it on your PATH, name another with --editor, or connect to the host {host} in the editor",
             quoted(&editor)
         )
     })
@@ -160,7 +163,8 @@ pub async fn forward(Forward { ports, pod }: Forward, remote: &Remote) -> Result
     let forwards = ports
         .split(',')
         .map(|port| values::forward(port.trim()))
-        .collect::<Result<Vec<_>>>()?;
+        .collect::<Result<Vec<_>>>()
+        .context("the ports come first, and then the reservation")?;
     let target = login::prepare(&pod.which, pod.node, remote).await?;
     let mut flags = vec!["-N", MUST_FORWARD];
     flags.extend(forwards.iter().flat_map(|forward| ["-L", forward]));
@@ -168,7 +172,7 @@ pub async fn forward(Forward { ports, pod }: Forward, remote: &Remote) -> Result
     Err(target.ssh(pod.node, &flags, None)?.exec()).context(NOT_INSTALLED)
 }
 
-pub async fn copy(Copy { paths, node }: Copy, remote: &Remote) -> Result<ExitCode> {
+pub async fn copy(Copy { paths, node, .. }: Copy, remote: &Remote) -> Result<ExitCode> {
     let mut named: Vec<_> = paths
         .iter()
         .filter_map(|path| Some(in_reservation(path)?.0))

@@ -94,6 +94,7 @@ impl<'a> Server<'a> {
             (&Method::GET | &Method::POST, ["v1", rest @ ..]) => {
                 Ok(self.relay(request, rest).await?)
             }
+            (&Method::GET, ["local", "defaults"]) => Ok(self.defaults()),
             (&Method::POST, ["local", "keys"]) => Ok(self.public_keys()?),
             (&Method::POST, ["local", "log"]) => Ok(selection()?.tail(self.api).await?),
             (&Method::POST, ["local", "download"]) => Ok(self.issue_ticket(selection()?).await?),
@@ -112,6 +113,19 @@ impl<'a> Server<'a> {
             .relay(&request.method, path, &query, &request.body)
             .await?;
         Ok(Response::new(status, "application/json", body))
+    }
+
+    /// The user's own, from config.toml, under the API's names.
+    fn defaults(&self) -> Response {
+        let defaults = &self.remote.config.defaults;
+        let (gpu_type, gpu_count) = defaults.hardware.clone().unzip();
+        Response::json(&json!({
+            "gpu_type": gpu_type.map(|name| name.to_lowercase()),
+            "gpu_count": gpu_count.flatten(),
+            "duration_hours": defaults.hours,
+            "image": defaults.image,
+            "disk_name": defaults.disk,
+        }))
     }
 
     /// The keys that `berth reserve` would send.

@@ -103,6 +103,11 @@ step("the form says when it would start, and reserves what starts sooner", async
   await drawer.getByText("berth ssh").waitFor();
   const made = await reservationNamed("from-the-form");
   assert.deepEqual([made.status, made.nodes, made.gpu_count, made.duration_hours], ["active", 1, 8, 2]);
+  // From the user's own defaults.
+  assert.equal(
+    (await read(user, `/v1/reservations/${made.reservation_id}`)).details.image,
+    "lab.invalid/own-dev:1",
+  );
 });
 
 step("extending shows a refusal in place, and then succeeds", async () => {
@@ -140,6 +145,11 @@ step("sharing by name refuses a stranger, and takes a known user", async () => {
   await press(dialog, "Share");
   await dialog.waitFor({ state: "detached" });
   assert.equal((await reservationNamed("from-the-form")).guests.length, 1);
+
+  await press(drawer, "Unshare");
+  await press(dialog, "Unshare");
+  await dialog.waitFor({ state: "detached" });
+  assert.deepEqual((await reservationNamed("from-the-form")).guests, []);
 });
 
 step("a drag across a gap books it", async () => {

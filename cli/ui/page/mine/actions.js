@@ -12,7 +12,8 @@ export function actionsFor(one, me) {
   return [
     isActive && button("Extend", () => extend(one)),
     button("Share", () => share(one)),
-    one.activity?.reclaim_at && button("Keep", () => keep(one)),
+    one.guests.length > 0 && button("Unshare", () => unshare(one)),
+    one.details?.warnings.some(({ code }) => code === "idle") && button("Keep", () => keep(one)),
     one.lost_nodes.length > 0 && button("Replace lost hosts", () => replace(one)),
     me.is_admin && one.status === "queued" && !one.start_at && button("Promote", () => promote(one)),
     me.is_admin && isActive && !one.is_yours && button("Shorten", () => shorten(one)),
@@ -82,6 +83,30 @@ function share(one) {
     ],
     verb: "Share",
     act,
+  });
+}
+
+/** An owner's id is a role's and then a session's name. @param {string} owner */
+export function guestName(owner) {
+  return owner.slice(owner.indexOf(":") + 1);
+}
+
+/** @param {Reservation} one */
+function unshare(one) {
+  const guests = options(
+    one.guests.map((guest) => [guest, guestName(guest)]),
+    "",
+  );
+  const guest = h("select", {}, guests);
+  ask({
+    name: `Unshare ${title(one)}`,
+    content: field(
+      "With",
+      guest,
+      "The keys that they added are revoked. Someone who has had a shell can keep a way in.",
+    ),
+    verb: "Unshare",
+    act: () => change(one, "unshare", { user: guest.value }).then(() => `${title(one)} is unshared.`),
   });
 }
 

@@ -7,7 +7,7 @@ import { HOUR, duration, hardware, localised, money, shortId, title, when } from
 import { callout, copyable, facts, loading } from "../parts.js";
 import { LiveView, refresh } from "../refresh.js";
 import { jobLink, parameter, setParameters } from "../route.js";
-import { actionsFor } from "./actions.js";
+import { actionsFor, guestName } from "./actions.js";
 import { gpuUse, statusBadge, timing } from "./words.js";
 
 /** @type {{id: string, live: LiveView, drawer: HTMLElement, opener: Element | null} | undefined} */
@@ -68,6 +68,7 @@ function describe(one, me) {
     (one.is_yours || me.is_admin) && !one.ended_at && h("div", { class: "actions" }, actionsFor(one, me)),
     facts([
       ["Owner", [h("bdi", {}, one.user_id), one.team && ` · ${one.team}`]],
+      ["Shared with", one.guests.map(guestName).join(", ")],
       ["Hardware", hardware(one)],
       ["Lease", duration(one.duration_hours * HOUR)],
       ["In the queue", waiting && !one.start_at && `Number ${waiting.position}`],

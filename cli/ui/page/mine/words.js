@@ -8,7 +8,9 @@ import { badge, meter } from "../parts.js";
 const SAMPLE_IS_STALE_AFTER = 15 * MINUTE;
 
 /** @param {Reservation} reservation */
-export function statusBadge({ status, start_at }) {
+export function statusBadge({ status, start_at, lost_nodes, activity }) {
+  if (lost_nodes.length > 0) return badge("host lost", "bad");
+  if (activity?.reclaim_at) return badge("to be reclaimed", "warn");
   return badge(status === "queued" && start_at ? "booked" : status);
 }
 
@@ -29,6 +31,6 @@ export function gpuUse(activity) {
     "span",
     { class: "use" },
     gpu_percent !== null && [meter([["busy", gpu_percent]], 100, "GPU use"), `${gpu_percent}%`],
-    idle_seconds >= 600 && badge(`idle ${duration(idle_seconds * 1000)}`, "warn"),
+    idle_seconds >= 60 && badge(`idle ${duration(idle_seconds * 1000)}`, "warn"),
   );
 }

@@ -5,7 +5,8 @@ import { HOUR, inputTime } from "../format.js";
 import { field, meter, options } from "../parts.js";
 
 /**
- * @typedef {{offers: Offer[], offeredHours: number, limits: Limits, disks: Disk[]}} Choices
+ * @typedef {Omit<Change, "message"> & {image: string | null, disk_name: string | null}} Defaults
+ * @typedef {{offers: Offer[], offeredHours: number, limits: Limits, disks: Disk[], defaults: Defaults}} Choices
  * @typedef {Alternative & {gpu_type?: string}} Change
  * @typedef {{type: string, gpus: number, host: string, span: Span}} Gap
  */
@@ -52,6 +53,11 @@ export class Fields {
     );
     this.#hours.value = String(Math.min(USUAL_HOURS, choices.limits.longest_lease_hours));
     this.#time.value = inputTime(gap?.span.from ?? new Date(Date.now() + HOUR).setMinutes(60, 0, 0));
+    this.#disk.value = choices.defaults.disk_name ?? "";
+    this.#image.value = choices.defaults.image ?? "";
+    const isOffered = choices.offers.some((offer) => offer.gpu_type === choices.defaults.gpu_type);
+    const size = isOffered ? {} : { gpu_type: undefined, gpu_count: null };
+    this.take({ ...choices.defaults, ...size, nodes: null });
     if (gap) {
       this.#gpus.value = String(gap.gpus);
       this.#hours.value = String((gap.span.until - gap.span.from) / HOUR);
@@ -123,7 +129,7 @@ export class Fields {
     this.#time.disabled = this.#start.value !== "booked";
   }
 
-  /** @param {Change} change */
+  /** @param {Omit<Change, "message">} change */
   take({ gpu_type, duration_hours, gpu_count, nodes }) {
     if (gpu_type) for (const radio of this.#types) radio.checked = radio.value === gpu_type;
     if (duration_hours !== null) this.#hours.value = String(duration_hours);

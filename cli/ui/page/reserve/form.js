@@ -40,7 +40,7 @@ export function reserveForm(choices, gap, done) {
     verdict.ariaBusy = "true";
     setTimeout(async () => {
       if (edit !== edits) return;
-      const content = await preview().catch((error) => callout("bad", errorText(error)));
+      const content = await preview().catch((error) => refusal(error));
       if (edit !== edits) return;
       redraw(verdict, content);
       verdict.ariaBusy = null;
@@ -50,8 +50,10 @@ export function reserveForm(choices, gap, done) {
   async function preview() {
     if (!form.checkValidity())
       return h("p", { class: "muted" }, "Fill in the size and the time to see when it would start.");
+    const wanted = await request();
+    await checkNameIsFree(wanted.name, id);
     /** @type {Reservation} */
-    const planned = await post(["reservations"], await request(), { dry_run: true });
+    const planned = await post(["reservations"], wanted, { dry_run: true });
     const offer = (/** @type {import("./fields.js").Change} */ change) =>
       button(change.message, () => {
         fields.take(change);
@@ -77,13 +79,23 @@ export function reserveForm(choices, gap, done) {
         id = crypto.randomUUID();
       edits++;
       verdict.ariaBusy = null;
-      redraw(verdict, callout("bad", errorText(error)));
+      redraw(verdict, refusal(error));
       confirm.disabled = false;
     }
   }
 
   previewSoon();
   return form;
+}
+
+/** The API names its fields, and the user sees their labels. @param {unknown} error */
+function refusal(error) {
+  const text = errorText(error)
+    .replaceAll("gpu_count", "GPUs per host")
+    .replaceAll("duration_hours", "Hours")
+    .replaceAll("start_at", "Start time")
+    .replaceAll("disk_name", "Disk");
+  return callout("bad", text);
 }
 
 /** `berth ssh NAME` must mean one reservation. @param {string | undefined} name @param {string} id */

@@ -1,6 +1,6 @@
 // The reserve form, as a page and as the calendar's booking dialog.
 
-import { get, list } from "../api.js";
+import { get, list, send } from "../api.js";
 import { openDialog } from "../dialog.js";
 import { h, redraw } from "../dom.js";
 import { errorText, title } from "../format.js";
@@ -19,6 +19,7 @@ async function loadChoices() {
     list(["disks"]),
   ]);
   return {
+    defaults: await (await send("/local/defaults")).json(),
     offers: types,
     offeredHours: duration_hours,
     limits,

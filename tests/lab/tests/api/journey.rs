@@ -170,7 +170,7 @@ fn refusals_say_why_and_exit_with_1() -> Result<()> {
         assert!(
             user.fails(1, "berth reserve h100:16")
                 .await?
-                .contains("nodes 2")
+                .contains("--nodes 2")
         );
         assert!(
             user.fails(1, "berth reserve a10g --image lab.invalid/pause:1")

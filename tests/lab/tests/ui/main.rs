@@ -98,6 +98,7 @@ async fn prepare(lab: &RealLab, ada: &User, admin: &User) -> Result<()> {
                     echo second; echo 0.93 > score.txt",
     });
     ada.session.send(&lab.stack, job).await?;
+    ada.run("mkdir -p .config/berth && echo \"defaults.image = 'lab.invalid/own-dev:1'\" > .config/berth/config.toml").await?;
     // berth can share by name only with someone whom it has seen.
     admin.run("berth disk create notes").await?;
     let reservation = json!({
