@@ -198,8 +198,8 @@ impl<'a> Batch<'a> {
         self.may_be_stale = true;
         match &outcome {
             Ok(job) => self.wake_up_after(Duration::ZERO).add(WakeUp::for_job(job)),
-            // The message may have overtaken its job's.
-            Err(early @ Refusal::Job(JobError::NotFound { .. })) if !sender.must_answer => {
+            // The message may have overtaken its job's. No tombstone remembers it, so it is never dropped.
+            Err(early @ Refusal::Job(JobError::NotFound { .. })) => {
                 return Err(early.clone().into());
             }
             Err(refusal) => {

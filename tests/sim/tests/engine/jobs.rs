@@ -300,3 +300,18 @@ async fn results_that_were_stored_unseen_just_before_the_lease_ended_count() {
         JobState::Succeeded
     );
 }
+
+#[tokio::test]
+async fn a_cancel_that_overtakes_its_job_stays_on_the_queue() {
+    let fixture = Fixture::new(1, "").await;
+    let cancel = [Delivery {
+        message_id: "early".into(),
+        sender: Some("one".into()),
+        body: json!({"type": "job_cancellation", "job_id": "late"}).to_string(),
+        receive_count: 4,
+    }];
+    assert_eq!(fixture.engine.process(&cancel).await.unwrap().len(), 1);
+    fixture.submit("late", json!({})).await;
+    assert!(fixture.engine.process(&cancel).await.unwrap().is_empty());
+    assert!(fixture.job("late").await.cancel.is_some());
+}
