@@ -76,9 +76,10 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     }
     if !arguments.dry_run {
         end_work(&holdings, &api).await?;
-        settle_disks(&holdings, &api)
-            .await
-            .context("their work has ended, but not all their disks are settled. Run it again, with another receiver if this one is full")?;
+        settle_disks(&holdings, &api).await.context(
+            "their work has ended, but not all their disks are settled. Run it again, \
+                 with another receiver if this one is full",
+        )?;
     }
     arguments.output.show(&holdings, text).and(SUCCESS)
 }
@@ -92,9 +93,14 @@ async fn all_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
 async fn check_names_are_free(disks: &[String], receiver: &str, api: &Api<'_>) -> Result<()> {
     let theirs = all_disks(receiver, api).await?;
     match theirs.iter().find(|disk| disks.contains(&disk.disk_name)) {
-None => Ok(()),
-Some(disk) => Err(ApiError::Refused(format!("Nothing was changed: {receiver} has a disk {} too. First clone it under another name, give it to someone else or delete it, with `berth disk`.", disk.disk_name)).into()),
-}
+        None => Ok(()),
+        Some(disk) => Err(ApiError::Refused(format!(
+            "Nothing was changed: {receiver} has a disk {} too. First clone it under another \
+             name, give it to someone else or delete it, with `berth disk`.",
+            disk.disk_name
+        ))
+        .into()),
+    }
 }
 
 async fn kept_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {

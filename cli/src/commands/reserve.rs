@@ -145,7 +145,10 @@ impl Wanted {
             .hardware
             .clone()
             .map(|(name, count)| (name, self.gpus.or(count)));
-        hardware.or(of_defaults).context("name a type, as in h100:8, or set defaults.type in berth's config.toml. `berth avail` lists them")
+        hardware.or(of_defaults).context(
+            "name a type, as in h100:8, or set defaults.type in berth's config.toml. \
+             `berth avail` lists them",
+        )
     }
 
     /// Builds the request, without an id.

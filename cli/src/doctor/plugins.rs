@@ -33,10 +33,15 @@ pub fn faults(fleet: &Fleet, daemons: &[Value]) -> Vec<String> {
             .any(|image| image.contains("dranet"));
         faults.push(if has_dra {
             "The DRA driver dranet is installed, but some nodes have no EFA devices in a \
-             ResourceSlice. Check that it runs on them, and do not add the device plugin beside it.".to_owned()
-} else {
-format!("No DaemonSet runs {EFA_PLUGIN}. Install it, with infra/examples/efa-plugin-values.yaml.")
-});
+             ResourceSlice. Check that it runs on them, and do not add the device plugin \
+             beside it."
+                .to_owned()
+        } else {
+            format!(
+                "No DaemonSet runs {EFA_PLUGIN}. Install it, with \
+                 infra/examples/efa-plugin-values.yaml."
+            )
+        });
     }
     for host in without_efa {
         let obstacles: Option<Vec<_>> = plugins

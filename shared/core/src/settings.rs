@@ -73,7 +73,8 @@ pub enum SettingsError {
     Catalogue(#[from] CatalogueError),
     #[error("{0}")]
     Value(&'static str),
-    #[error("prices has {}, which is no instance type of the catalogue. Write one as \"p5.48xlarge\" = 55.04", crate::text::quoted(.0))]
+    #[error("prices has {}, which is no instance type of the catalogue. Write one as \
+         \"p5.48xlarge\" = 55.04", crate::text::quoted(.0))]
     UnknownPrice(String),
 }
 

@@ -159,7 +159,11 @@ fn notes(
     let in_rows: f64 = rows.iter().map(|row| row.gpu_hours).sum();
     let in_fleet: f64 = fleet.iter().map(|row| row.held_gpu_hours).sum();
     if notes.is_empty() && !fleet.is_empty() && in_rows - in_fleet >= 0.05 {
-        notes.push(format!("The fleet is counted once a minute, and does not yet have the last {:.1} GPU-hours held.", in_rows - in_fleet));
+        notes.push(format!(
+            "The fleet is counted once a minute, and does not yet have the last {:.1} \
+             GPU-hours held.",
+            in_rows - in_fleet
+        ));
     }
     let held = rows.iter().map(|row| (row.cost, row.unpriced_node_hours));
     let (costs, unpriced): (Vec<_>, Vec<_>) = held

@@ -135,7 +135,8 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::SplitNvlinkDomains => (
             Code::NoNvlink,
             "Its hosts are not known to be in one NVLink domain, so some of their traffic takes \
-             the slower network. With placement nearest, a group waits for one domain, if any is large enough."
+             the slower network. With placement nearest, a group waits for one domain, if \
+             any is large enough."
                 .to_owned(),
         ),
         Warning::NoNvlinkChannel => (
@@ -222,11 +223,22 @@ pub(super) fn warning(warning: &Warning) -> Note {
                  the hosts with `berth cancel --force`. The error: {error}"
             ),
         ),
-        Warning::Idle { id, idle_for, waiting, reclaim_at, has_disk, is_deadline_withdrawn } => {
-let lead = if *is_deadline_withdrawn { "It is no longer due to be reclaimed. " } else { "" };
-let warning = super::idle::warning(id, *idle_for, waiting, *reclaim_at, *has_disk);
-(Code::Idle, format!("{lead}{warning}"))
-}
+        Warning::Idle {
+            id,
+            idle_for,
+            waiting,
+            reclaim_at,
+            has_disk,
+            is_deadline_withdrawn,
+        } => {
+            let lead = if *is_deadline_withdrawn {
+                "It is no longer due to be reclaimed. "
+            } else {
+                ""
+            };
+            let warning = super::idle::warning(id, *idle_for, waiting, *reclaim_at, *has_disk);
+            (Code::Idle, format!("{lead}{warning}"))
+        }
         Warning::Shortened { ends_at, reason } => (
             Code::Shortened,
             format!(

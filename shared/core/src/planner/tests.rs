@@ -324,7 +324,7 @@ proptest! {
     #[test]
     fn neither_a_later_request_nor_its_start_moves_an_earlier_one(requests in requests(), hosts in 1..5_usize) {
         let mut world = World::h100(hosts, "");
-let mut before = Plan::default();
+        let mut before = Plan::default();
         for (gpus, nodes, hours) in requests {
             let record = world.request(json!({
                 "gpu_count": gpus,

@@ -246,8 +246,9 @@ async fn each_fault_of_a_cluster_is_named_with_its_remedy() -> Result<()> {
     report.says(
         "device-plugins",
         "fault",
-        &["No DaemonSet runs aws-efa-k8s-device-plugin", "DRA"],
+        &["dranet is installed", "do not add the device plugin"],
     );
+    assert!(!report.1["device-plugins"].contains("Install it"));
     report.says(
         "storage",
         "fault",
