@@ -73,17 +73,22 @@ pub struct Shorten {
     output: Output,
 }
 
+async fn change(
+    which: &Which,
+    route: &str,
+    body: impl serde::Serialize,
+    remote: &Remote,
+) -> Result<Reservation> {
+    let api = remote.api().await?;
+    let id = api.find(which).await?.reservation_id;
+    api.post(&["reservations", &id, route], &[], body).await
+}
+
 pub async fn promote(Promote { id, output }: Promote, remote: &Remote) -> Result<ExitCode> {
     let which = Which {
         reservation: Some(id),
     };
-    let api = remote.api().await?;
-    let path = [
-        "reservations",
-        &api.find(&which).await?.reservation_id,
-        "promote",
-    ];
-    let promoted: Reservation = api.post(&path, &[], serde_json::json!({})).await?;
+    let promoted = change(&which, "promote", serde_json::json!({}), remote).await?;
     let text = |promoted: &Reservation| {
         format!(
             "Moved {} to the front of its queue. Those whom that delays are told.\n`berth show \
@@ -104,22 +109,11 @@ pub async fn extend(
     }: Extend,
     remote: &Remote,
 ) -> Result<ExitCode> {
-    let api = remote.api().await?;
-    let path = [
-        "reservations",
-        &api.find(&which).await?.reservation_id,
-        "extend",
-    ];
-    let extended: Reservation = api
-        .post(
-            &path,
-            &[],
-            Extension {
-                extension_hours: hours,
-                force,
-            },
-        )
-        .await?;
+    let body = Extension {
+        extension_hours: hours,
+        force,
+    };
+    let extended = change(&which, "extend", body, remote).await?;
     let text = |extended: &Reservation| match extended.expires_at {
         Some(end) => format!(
             "{} now ends at {}.",
@@ -143,15 +137,8 @@ pub async fn keep(
     }: Keep,
     remote: &Remote,
 ) -> Result<ExitCode> {
-    let api = remote.api().await?;
-    let path = [
-        "reservations",
-        &api.find(&which).await?.reservation_id,
-        "keep",
-    ];
-    let kept: Reservation = api
-        .post(&path, &[], reservation::Keep { keep_hours: hours })
-        .await?;
+    let body = reservation::Keep { keep_hours: hours };
+    let kept = change(&which, "keep", body, remote).await?;
     let text = |kept: &Reservation| {
         let until = kept.kept_until.map(words::moment).unwrap_or_default();
         format!(
@@ -171,26 +158,15 @@ pub async fn shorten(
     }: Shorten,
     remote: &Remote,
 ) -> Result<ExitCode> {
+    let notice_hours = notice.map(|notice| notice.as_secs_f64() / 3600.0);
+    let shortening = Shortening {
+        notice_hours,
+        reason,
+    };
     let which = Which {
         reservation: Some(id),
     };
-    let api = remote.api().await?;
-    let path = [
-        "reservations",
-        &api.find(&which).await?.reservation_id,
-        "shorten",
-    ];
-    let notice_hours = notice.map(|notice| notice.as_secs_f64() / 3600.0);
-    let shortened: Reservation = api
-        .post(
-            &path,
-            &[],
-            Shortening {
-                notice_hours,
-                reason,
-            },
-        )
-        .await?;
+    let shortened = change(&which, "shorten", shortening, remote).await?;
     let text = |shortened: &Reservation| {
         let end = shortened.expires_at.map(words::moment).unwrap_or_default();
         format!(

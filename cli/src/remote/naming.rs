@@ -14,6 +14,7 @@ use crate::screen::words;
 pub(super) const RECENT: usize = 200;
 const OTHERS_RECENT: usize = 2000;
 const MOST_CHOICES: usize = 5;
+const OPEN_STATUSES: &str = "queued,preparing,active";
 /// Marks a whole id, for an id that is also a prefix of another id. No id has a colon.
 const WHOLE_ID: &str = "id:";
 
@@ -28,7 +29,7 @@ impl Api<'_> {
     /// The reservations that have not ended.
     pub async fn open(&self, everyone: bool) -> Result<Vec<Reservation>> {
         let filter = [
-            ("status", Some("queued,preparing,active".into())),
+            ("status", Some(OPEN_STATUSES.into())),
             ("everyone", Some(everyone.to_string())),
         ];
         Ok(self.list(&filter, usize::MAX).await?.reservations)
@@ -36,7 +37,7 @@ impl Api<'_> {
 
     /// The user's own that have not ended, and those that are shared with them.
     pub async fn open_and_shared(&self) -> Result<Vec<Reservation>> {
-        let filter = [("status", Some("queued,preparing,active".into()))];
+        let filter = [("status", Some(OPEN_STATUSES.into()))];
         Ok(self
             .list_with_shared(&filter, usize::MAX)
             .await?

@@ -137,7 +137,10 @@ pub(super) async fn in_this_cluster(
     gpu_type: Option<&str>,
     call: &Call,
 ) -> Result<Failure, Failure> {
-    let Some(typed) = gpu_type.filter(|_| refusal.code == Code::UnknownType) else {
+    // A slip in a MIG profile is best explained by the catalogue.
+    let is_unknown_model =
+        |typed: &&str| refusal.code == Code::UnknownType && !typed.contains("mig");
+    let Some(typed) = gpu_type.filter(is_unknown_model) else {
         return Ok(refusal.into());
     };
     let names = call.pool_names(None)?;
@@ -153,8 +156,7 @@ pub(super) async fn in_this_cluster(
         .flat_map(|pool| pool.hosts.selected())
         .map(|host| &host.instance_type);
     let nearest = nearest(typed, models.iter().chain(instance_types)).cloned();
-    // A slip in a MIG profile is best explained by the catalogue.
-    if models.is_empty() || typed.contains("mig") {
+    if models.is_empty() {
         return Ok(refusal.into());
     }
     Ok(Refusal::from(RequestError::UnknownType {
