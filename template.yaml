@@ -25,7 +25,7 @@ Parameters:
     AllowedValues: [x86_64, arm64]
   SubnetIds:
     Type: CommaDelimitedList
-    Description: For a cluster whose endpoint is private, or open only to some addresses. These subnets must reach it, DynamoDB, SQS and SNS.
+    Description: For a cluster whose endpoint is private, or open only to some addresses. These subnets must reach it, DynamoDB, SQS, SNS, any webhooks, and GitHub.
     Default: ""
   SecurityGroupIds:
     Type: CommaDelimitedList
@@ -211,7 +211,7 @@ Resources:
       BuildMethod: rust-cargolambda
       BuildProperties: { Binary: reconciler }
     Properties:
-      Description: Hands reservations over, ends them and admits whoever is next
+      Description: Makes reservations active, ends them and admits queued requests
       CodeUri: functions/reconciler
       Timeout: 120
       Role: !GetAtt ReconcilerRole.Arn
@@ -643,7 +643,7 @@ Resources:
   SilentTickAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: No tick of berth's has finished for five minutes, so leases may not end. Run berth doctor.
+      AlarmDescription: No tick of berth's has finished without a failure for five minutes, so leases may not end. Run berth doctor.
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: berth
       MetricName: Ticks
@@ -741,7 +741,7 @@ Outputs:
     Description: Requests that could not be read or recorded.
     Value: !Ref RequestDeadLetterQueue
   WakeQueueUrl:
-    Description: The processor's wake-ups for the reconciler. Users must not be able to write to it.
+    Description: Wake-ups for the reconciler. Users must not be able to write to it.
     Value: !Ref WakeQueue
   TableName:
     Description: Reservations, inventory and settings.

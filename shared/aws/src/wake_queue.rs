@@ -18,6 +18,8 @@ struct Body {
     refresh: BTreeSet<ReservationId>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     jobs: BTreeSet<JobId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_only_to_follow: bool,
 }
 
 pub(crate) fn decode(body: &str) -> Option<WakeUp> {
@@ -26,12 +28,14 @@ pub(crate) fn decode(body: &str) -> Option<WakeUp> {
         disks,
         refresh,
         jobs,
+        is_only_to_follow,
     } = serde_json::from_str(body).ok()?;
     Some(WakeUp {
         pools,
         disks,
         refresh,
         jobs,
+        is_only_to_follow,
     })
 }
 
@@ -49,6 +53,7 @@ impl Waker for WakeQueue {
             disks,
             refresh,
             jobs,
+            is_only_to_follow,
         }: WakeUp,
         delay: Duration,
     ) -> Result<(), Cause> {
@@ -57,6 +62,7 @@ impl Waker for WakeQueue {
             disks,
             refresh,
             jobs,
+            is_only_to_follow,
         })?;
         let mut request = self
             .client

@@ -9,6 +9,7 @@
 #   stop       job-watch   time is up; start.sh writes it too, when the pod is deleted
 #   exit       job.sh      the command's exit status
 #   quiet      job.sh      no program runs any more, so the logs and results are final
+#   stored     job-store   the logs and results are in the bucket
 setup=/opt/berth/setup
 job=/opt/berth/job
 read -r grace_seconds <"$setup/job_grace_seconds"
@@ -68,6 +69,14 @@ run_command() {
     publish exit "$(cat "$job/task/status" 2>/dev/null || cat "$job/ssh-status" 2>/dev/null || echo 137)"
 }
 
+# A pod with no container left can be removed at once, which gives the next job its GPUs seconds sooner. A group's
+# pods stay, since its owner may need them all to mend one node's upload.
+end_pod_once_stored() {
+    until [ -e "$job/stored" ]; do sleep 0.05; done
+    printf berth-job-finished >/dev/termination-log
+    kill -TERM 1
+}
+
 [ ! -e "$job/quiet" ] || exit 0
 chmod 755 "$job"
 account=$(id -u dev):$(id -g dev)
@@ -81,7 +90,7 @@ if [ -e "$job/started" ]; then
     : >>"$job/ssh-status"
 else
     # A lease begins only when every node is ready, so an attempt that fails has run nothing.
-    until [ -s /opt/berth/live/expires_at ] || must_stop; do sleep 0.2; done
+    until [ -s /opt/berth/live/expires_at ] || must_stop; do sleep 0.05; done
     must_stop || run_command
 fi
 
@@ -94,3 +103,4 @@ if [ -e "$job/started" ]; then
     while [ -s "$job/link-errors" ] && sleep 30; do copy_linked; done &
 fi
 : >"$job/quiet"
+[ -s "$setup/hostfile" ] || end_pod_once_stored &

@@ -36,6 +36,14 @@ def grant() -> Any:
     return json.loads(Path("/opt/berth/grant/grant.json").read_bytes())
 
 
+def error_code(error: urllib.error.HTTPError) -> str | None:
+    try:
+        found = re.search(r"<Code>(\w+)</Code>", error.read(4096).decode(errors="replace"))
+    except (OSError, http.client.HTTPException):
+        return None
+    return found[1] if found else None
+
+
 def send(request: Callable[[], urllib.request.Request]) -> bytes:
     deadline = None
     pause = 0.5
@@ -44,9 +52,9 @@ def send(request: Callable[[], urllib.request.Request]) -> bytes:
             with urllib.request.urlopen(request(), timeout=SILENCE_SECONDS) as reply:
                 return bytes(reply.read())
         except urllib.error.HTTPError as error:
-            code = re.search(r"<Code>(\w+)</Code>", error.read(4096).decode(errors="replace"))
-            cause = f"S3 answered {error.code} {code[1] if code else error.reason}"
-            if code and code[1] == "NoSuchKey":
+            code = error_code(error)
+            cause = f"S3 answered {error.code} {code or error.reason}"
+            if code == "NoSuchKey":
                 raise MissingObjectError(cause) from None
         except (OSError, http.client.HTTPException) as error:
             cause = f"S3 request failed: {getattr(error, 'reason', error)}"

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 SETUP = Path("/opt/berth/setup")
 JOB = Path("/opt/berth/job")
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.1
 # sysexits.h has these two.
 FOLDER_LOST = 66
 TRY_AGAIN = 75

@@ -121,6 +121,19 @@ stop() {
     exec env -i PATH="$PATH" sh "$setup/stop.sh"
 }
 
+# The kubelet reports a passed probe a second or two late, so berth also reads this line from the log.
+announce_login() {
+    tries=0
+    while [ $((tries += 1)) -le 40 ] && sleep 0.05; do
+        if env -i PATH="$PATH" sh "$setup/ready.sh" 2>/dev/null; then
+            echo berth-ready
+            return
+        fi
+    done
+}
+
+[ -s "$setup/hostfile" ] || announce_login &
+
 trap stop TERM INT
 # Waiting, rather than exec, lets this shell reap the orphans of every session.
 env -i "$sshd" -D -e -f "$setup/sshd_config" "$@" &

@@ -194,6 +194,9 @@ if [ "$mode" = kill ]; then
     kill -KILL $programs 2>/dev/null
     exit 0
 fi
+# One pass can miss a program that starts during it.
+[ -n "$programs" ] || find_programs
+[ -n "$programs" ] || exit 0
 choose_spared
 signal_programs
 wait_for_programs

@@ -1,6 +1,9 @@
 //! The [`Cluster`] implementation that calls a Kubernetes API server.
 
 mod dra;
+mod logs;
+mod transport;
+mod volumes;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,42 +14,27 @@ use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
 use berth_core::reservation::Record;
-use futures::{AsyncReadExt, TryStreamExt};
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation};
 use kube::api::{
-    DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, Preconditions, WatchEvent,
-    WatchParams,
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams,
 };
 use kube::core::Request;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use self::transport::{CONFLICT, INVALID, NOT_FOUND, post};
 use crate::inventory::{Usage, bare_host};
 use crate::manifests::{self, Manifest, PersistentVolumeClaim};
-use crate::wire::{AnyObject, List, Node, Pod, Pvc};
+use crate::wire::{AnyObject, Node, Pod};
 use crate::{
     Cluster, ClusterError, Installation, Object, ObjectKind, Placeholder, PodList, SeenPod, labels,
-    observe, pod_log,
+    observe,
 };
 
-/// Bounds memory on a large cluster.
-const PAGE_SIZE: u32 = 500;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-/// A log comes from the pod's kubelet, which may hang.
-const LOG_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_LOG_LINES: i64 = 2000;
-const MOST_LOG_BYTES: i64 = 1 << 20;
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
-const BAD_REQUEST: u16 = 400;
-const UNAUTHORIZED: u16 = 401;
-const FORBIDDEN: u16 = 403;
-const NOT_FOUND: u16 = 404;
-const CONFLICT: u16 = 409;
-const INVALID: u16 = 422;
-
-type Call = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// A cluster reached through its API server.
 pub struct ApiServer {
@@ -77,15 +65,16 @@ impl ApiServer {
         ))
     }
 
-    fn pvcs(&self) -> Request {
-        Request::new(format!(
-            "/api/v1/namespaces/{}/persistentvolumeclaims",
-            self.installation.namespace
-        ))
-    }
-
     fn installation_selector(&self) -> String {
         format!("{}={}", labels::INSTALLATION, self.installation.name)
+    }
+
+    fn foreign_objects(&self) -> ListParams {
+        ListParams::default().labels(&format!(
+            "{}!={}",
+            labels::INSTALLATION,
+            self.installation.name
+        ))
     }
 
     /// Selects the objects of one reservation, or of all.
@@ -106,64 +95,9 @@ impl ApiServer {
         )
     }
 
-    /// Sends one request. The `expected` status codes return `None` rather than an error.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        call: Call,
-        expected: &[u16],
-    ) -> Result<Option<T>, ClusterError> {
-        let request = call.map_err(ClusterError::unavailable)?;
-        let is_create = request.method() == http::Method::POST;
-        let response = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await;
-        match response.map_err(ClusterError::unavailable)? {
-            Ok(body) => Ok(Some(body)),
-            Err(kube::Error::Api(status)) if expected.contains(&status.code) => Ok(None),
-            Err(kube::Error::Api(status))
-                if is_create && is_refusal(status.code, &status.message) =>
-            {
-                Err(ClusterError::Refused(status.message))
-            }
-            Err(error) => Err(failure(error)),
-        }
-    }
-
-    /// Passes each item of each page to `take`, and returns the list's resource version.
-    async fn list<T: DeserializeOwned>(
-        &self,
-        page: impl Fn(&ListParams) -> Call,
-        selection: ListParams,
-        take: impl FnMut(T),
-    ) -> Result<String, ClusterError> {
-        let version = self.list_unless(page, selection, &[], take).await?;
-        version.ok_or_else(|| ClusterError::unavailable("empty response to a list request"))
-    }
-
-    /// The same, but the `expected` status codes return `None`.
-    async fn list_unless<T: DeserializeOwned>(
-        &self,
-        page: impl Fn(&ListParams) -> Call,
-        selection: ListParams,
-        expected: &[u16],
-        mut take: impl FnMut(T),
-    ) -> Result<Option<String>, ClusterError> {
-        let mut selection = selection.limit(PAGE_SIZE);
-        loop {
-            let list: Option<List<T>> = self.call(page(&selection), expected).await?;
-            let Some(List { metadata, items }) = list else {
-                return Ok(None);
-            };
-            items.into_iter().flatten().for_each(&mut take);
-            if metadata.next_page.is_empty() {
-                return Ok(Some(metadata.resource_version));
-            }
-            selection.continue_token = Some(metadata.next_page);
-        }
-    }
-
     async fn foreign_usage(&self, fields: &str) -> Result<Usage, ClusterError> {
         let mut usage = Usage::default();
-        let not_ours = format!("{}!={}", labels::INSTALLATION, self.installation.name);
-        let foreign = ListParams::default().fields(fields).labels(&not_ours);
+        let foreign = self.foreign_objects().fields(fields);
         self.list(
             |page| Request::new("/api/v1/pods").list(page),
             foreign,
@@ -171,6 +105,15 @@ impl ApiServer {
         )
         .await?;
         Ok(usage)
+    }
+
+    async fn idle_pods(&self, selector: &str) -> Result<Vec<Placeholder>, ClusterError> {
+        let mut found = Vec::new();
+        let selection = ListParams::default().labels(selector);
+        let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);
+        self.list(page, selection, |pod| found.extend(placeholder(pod)))
+            .await?;
+        Ok(found)
     }
 
     /// Applies a JSON patch. Does nothing if the pod is gone, has another UID, or fails one of the
@@ -225,7 +168,7 @@ impl ApiServer {
         while let Some(event) = events.try_next().await.map_err(ClusterError::unavailable)? {
             let needs_action = match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
-                    observe::pod(&pod).is_some_and(|pod| since.finds_news_in(&pod))
+                    observe::pod(&pod).is_some_and(|pod| since.needs_action_for(&pod))
                 }
                 WatchEvent::Deleted(_) | WatchEvent::Error(_) => true,
                 WatchEvent::Bookmark(_) => false,
@@ -238,27 +181,6 @@ impl ApiServer {
     }
 }
 
-fn failure(error: kube::Error) -> ClusterError {
-    match error {
-        kube::Error::Api(status) if status.code == UNAUTHORIZED => {
-            ClusterError::NotSignedIn(status.message)
-        }
-        kube::Error::Api(status) if status.code == FORBIDDEN => {
-            ClusterError::Forbidden(status.message)
-        }
-        error => ClusterError::unavailable(error),
-    }
-}
-
-/// An exhausted NodePort range and an unreachable webhook are reported as internal errors, but
-/// persist until an operator fixes them.
-fn is_refusal(code: u16, message: &str) -> bool {
-    let is_persistent = ["range is full", "failed calling webhook"]
-        .iter()
-        .any(|phrase| message.contains(phrase));
-    [BAD_REQUEST, FORBIDDEN, NOT_FOUND, INVALID].contains(&code) || is_persistent
-}
-
 fn object(kind: ObjectKind, AnyObject { metadata, spec }: &AnyObject) -> Option<Object> {
     observe::object(
         kind,
@@ -269,22 +191,13 @@ fn object(kind: ObjectKind, AnyObject { metadata, spec }: &AnyObject) -> Option<
 
 fn placeholder(pod: Pod) -> Option<Placeholder> {
     let object = observe::object(ObjectKind::Pod, &pod.metadata, None)?;
-    let is_spent = observe::has_finished(&pod.status);
+    let is_spent = pod.status.has_finished();
     let host = Some(pod.spec.node_name).filter(|name| !name.is_empty());
     Some(Placeholder {
         object,
         is_spent,
         host: host.map(HostName::from),
     })
-}
-
-/// Validation is strict, so that the API server rejects a field that it does not know rather than
-/// dropping the field.
-fn post(collection: &Request, body: &Value) -> Call {
-    http::Request::post(format!("{}?fieldValidation=Strict", collection.url_path))
-        .header("content-type", "application/json")
-        .body(body.to_string().into_bytes())
-        .map_err(kube::core::request::Error::BuildRequest)
 }
 
 fn test_operation(path: &[&str], expected: &str) -> PatchOperation {
@@ -441,33 +354,11 @@ impl Cluster for ApiServer {
     }
 
     async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError> {
-        let end_of_log = LogParams {
-            container: Some(labels::SHELL.to_owned()),
-            // kube would round it, perhaps up.
-            since_time: Timestamp::from_second(since.as_second()).ok(),
-            timestamps: true,
-            tail_lines: Some(MOST_LOG_LINES),
-            limit_bytes: Some(MOST_LOG_BYTES),
-            ..LogParams::default()
-        };
-        let call = self
-            .collection(ObjectKind::Pod)
-            .logs(&pod.name, &end_of_log);
-        let read = async {
-            let stream = self
-                .client
-                .request_stream(call.map_err(ClusterError::unavailable)?)
-                .await;
-            let mut log = Vec::new();
-            pin!(stream.map_err(failure)?)
-                .read_to_end(&mut log)
-                .await
-                .map_err(ClusterError::unavailable)?;
-            Ok(pod_log::parse(&String::from_utf8_lossy(&log)))
-        };
-        tokio::time::timeout(LOG_TIMEOUT, read)
-            .await
-            .map_err(ClusterError::unavailable)?
+        self.read_reports(pod, since).await
+    }
+
+    async fn await_login(&self, pod: &Object) -> bool {
+        self.follow_until_login(pod).await.unwrap_or(false)
     }
 
     async fn secret_or_service(
@@ -503,6 +394,10 @@ impl Cluster for ApiServer {
         self.delete_within(object, None).await
     }
 
+    async fn delete_completed(&self, pod: &Object) -> Result<(), ClusterError> {
+        self.delete_within(pod, Some(0)).await
+    }
+
     async fn force_delete(&self, pod: &Object) -> Result<(), ClusterError> {
         let clear_finalizers = add_operation(&["metadata", "finalizers"], json!([]));
         self.patch(pod, vec![clear_finalizers]).await?;
@@ -510,84 +405,32 @@ impl Cluster for ApiServer {
     }
 
     async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError> {
-        let mut found = Vec::new();
-        let selection =
-            ListParams::default().labels(&self.pool_selector(labels::PLACEHOLDER, pools));
-        let page = |page: &ListParams| self.collection(ObjectKind::Pod).list(page);
-        self.list(page, selection, |pod| found.extend(placeholder(pod)))
-            .await?;
-        Ok(found)
+        self.idle_pods(&self.pool_selector(labels::PLACEHOLDER, pools))
+            .await
+    }
+
+    async fn prefetch_pods(&self) -> Result<Vec<Placeholder>, ClusterError> {
+        self.idle_pods(&format!(
+            "{},{}",
+            self.installation_selector(),
+            labels::PREFETCH
+        ))
+        .await
     }
 
     async fn volume(&self, pvc_name: &str) -> Result<Option<SeenVolume>, ClusterError> {
-        let call = self.pvcs().get(pvc_name, &GetParams::default());
-        let Some(pvc) = self.call::<Pvc>(call, &[NOT_FOUND]).await? else {
-            return Ok(None);
-        };
-        if pvc.metadata.deletion_timestamp.is_some() {
-            return Ok(None);
-        }
-        if pvc.spec.volume_name.is_empty() {
-            let is_blank = pvc.metadata.labels.contains_key(labels::INSTALLATION)
-                && pvc.spec.data_source.is_none()
-                && pvc.spec.data_source_ref.is_none();
-            return Ok(Some(SeenVolume {
-                is_blank,
-                ..SeenVolume::default()
-            }));
-        }
-        let call = Request::new("/api/v1/persistentvolumes")
-            .get(&pvc.spec.volume_name, &GetParams::default());
-        let volume = self.call(call, &[NOT_FOUND]).await?;
-        Ok(Some(SeenVolume {
-            is_bound: true,
-            is_blank: false,
-            zone: volume.and_then(observe::zone),
-        }))
+        self.read_pvc(pvc_name).await
     }
 
     async fn create_volume(&self, pvc: &PersistentVolumeClaim) -> Result<(), ClusterError> {
-        self.call::<IgnoredAny>(post(&self.pvcs(), &json!(pvc)), &[CONFLICT])
-            .await
-            .map(drop)
+        self.create_pvc(pvc).await
     }
 
     async fn grow_volume(&self, pvc_name: &str, size_gib: u32) -> Result<(), ClusterError> {
-        // As Kubernetes writes it. A disk that grew before its first use has this size already.
-        let size = if size_gib.is_multiple_of(1024) {
-            format!("{}Ti", size_gib / 1024)
-        } else {
-            format!("{size_gib}Gi")
-        };
-        let pvc = self
-            .call::<serde_json::Value>(
-                self.pvcs().get(pvc_name, &GetParams::default()),
-                &[NOT_FOUND],
-            )
-            .await?;
-        if pvc.is_some_and(|pvc| pvc["spec"]["resources"]["requests"]["storage"] == size) {
-            return Ok(());
-        }
-        let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
-        match self
-            .call::<IgnoredAny>(
-                self.pvcs().patch(pvc_name, &PatchParams::default(), &patch),
-                &[NOT_FOUND, INVALID],
-            )
-            .await
-        {
-            Ok(Some(_)) => Ok(()),
-            Ok(None) => Err(ClusterError::Refused(
-                "its PersistentVolumeClaim is missing, unbound or larger already".into(),
-            )),
-            // That is also the answer for a storage class that allows no expansion.
-            Err(ClusterError::Forbidden(error)) => Err(ClusterError::Refused(error)),
-            Err(error) => Err(error),
-        }
+        self.grow_pvc(pvc_name, size_gib).await
     }
 
     async fn delete_volume(&self, pvc_name: &str) -> Result<(), ClusterError> {
-        let call = self.pvcs().delete(pvc_name, &DeleteParams::default());
-        self.call::<IgnoredAny>(call, &[NOT_FOUND]).await.map(drop)
+        self.delete_pvc(pvc_name).await
     }
 }

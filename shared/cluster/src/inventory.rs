@@ -3,10 +3,12 @@
 mod dra;
 mod foreign;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use berth_core::fleet::catalogue::ec2_name;
 use berth_core::fleet::host::{self, Allocatable, Condition, Devices, EndDate, Host, WHOLE_GPUS};
+use berth_core::fleet::image::{IMAGES_PER_HOST, ImageKey};
 use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
@@ -90,6 +92,7 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
         private_address: address("InternalIP"),
         public_address: address("ExternalIP"),
         condition: condition(&node),
+        images: largest_images(&node.status.images),
         taints: repelling.map(|taint| taint.key.clone()).collect(),
         joined_at: node.metadata.creation_timestamp,
         end_date: node
@@ -121,6 +124,25 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
             .map_or(0, |amount| (amount.0 / unit + 1e-6) as u32);
     }
     Some(host.tolerating(&BTreeSet::new()))
+}
+
+/// An image is known by its tags, or by its digest if it has no tag.
+fn largest_images(listed: &[wire::NodeImage]) -> Vec<ImageKey> {
+    let mut largest_first = Vec::from_iter(listed);
+    largest_first.sort_by_key(|image| Reverse(image.size_bytes));
+    let names = largest_first.into_iter().flat_map(|image| {
+        let has_tag = image.names.iter().any(|name| !name.contains('@'));
+        image
+            .names
+            .iter()
+            .filter(move |name| !has_tag || !name.contains('@'))
+    });
+    let mut keys: Vec<_> = names
+        .take(IMAGES_PER_HOST)
+        .map(|name| ImageKey::of(name))
+        .collect();
+    keys.sort_unstable();
+    keys
 }
 
 /// Ignores taints, since their meaning depends on the settings.

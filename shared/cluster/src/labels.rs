@@ -12,6 +12,8 @@ pub const GENERATION: &str = "berth.dev/generation";
 pub const PLACEHOLDER: &str = "berth.dev/placeholder";
 /// Marks a pod that keeps placeholders off its host.
 pub const KEEP_OFF: &str = "berth.dev/keep-off";
+/// Marks a pod that only makes its host pull an image.
+pub const PREFETCH: &str = "berth.dev/prefetch";
 
 // Annotations, because their values are not valid label values.
 pub const OWNER: &str = "berth.dev/owner";

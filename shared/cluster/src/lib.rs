@@ -24,7 +24,7 @@ use berth_core::activity::PodLog;
 use berth_core::disk::SeenVolume;
 use berth_core::fleet::host::Host;
 use berth_core::ids::{HostName, PoolName, ReservationId};
-use berth_core::lifecycle::{JobView, PodState, PodView};
+use berth_core::lifecycle::{JobView, PodState, PodView, Stage};
 use berth_core::reservation::Record;
 use jiff::Timestamp;
 
@@ -59,7 +59,7 @@ pub struct Object {
     pub reservation: ReservationId,
     pub attempt: u32,
     pub rank: Option<u32>,
-    /// That of the member's seat.
+    /// 0 for an original member, and one more for each replacement.
     pub generation: u32,
     /// On a Secret: the public host key.
     pub host_key: Option<String>,
@@ -76,7 +76,8 @@ pub struct SeenPod {
     pub view: PodView,
 }
 
-/// A placeholder pod for a queued request, or a marker pod that keeps placeholders off a host.
+/// A pod that runs nothing of a user's: a placeholder for a queued request, a marker that keeps
+/// placeholders off a host, or a prefetch pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placeholder {
     pub object: Object,
@@ -96,8 +97,13 @@ pub struct PodList {
 impl PodList {
     /// Whether the pod has changed since this list in a way that may need action. Normal startup
     /// stages need none.
-    pub fn finds_news_in(&self, pod: &SeenPod) -> bool {
-        let is_starting = matches!(pod.view.state, PodState::Gated | PodState::Starting(_));
+    pub fn needs_action_for(&self, pod: &SeenPod) -> bool {
+        let is_starting = match pod.view.state {
+            // Its log may show a login by now.
+            PodState::Starting(Stage::StartingShell) => false,
+            PodState::Gated | PodState::Starting(_) => true,
+            _ => false,
+        };
         (!is_starting || pod.view.job != JobView::default()) && !self.pods.contains(pod)
     }
 }
@@ -162,6 +168,10 @@ pub trait Cluster: Send + Sync {
     /// Reads what a pod has printed from a time on, or as much of it as is at the log's end.
     async fn pod_log(&self, pod: &Object, since: Timestamp) -> Result<PodLog, ClusterError>;
 
+    /// Waits briefly for a pod's log to say that a login to the pod has worked. Any failure counts as
+    /// no, which leaves the answer to the pod's probe.
+    async fn await_login(&self, pod: &Object) -> bool;
+
     /// Reads one of berth's Secrets or Services.
     async fn secret_or_service(
         &self,
@@ -185,11 +195,17 @@ pub trait Cluster: Send + Sync {
     /// Deletes the object with this UID, if it still exists.
     async fn delete(&self, object: &Object) -> Result<(), ClusterError>;
 
+    /// Deletes a pod whose containers have all exited, without waiting for its kubelet to tidy up.
+    async fn delete_completed(&self, pod: &Object) -> Result<(), ClusterError>;
+
     /// Deletes the pod with this UID without waiting for its kubelet or its finalizers.
     async fn force_delete(&self, pod: &Object) -> Result<(), ClusterError>;
 
     /// Lists the placeholders in these pools. [`Self::pods`] never lists them.
     async fn placeholders(&self, pools: &[PoolName]) -> Result<Vec<Placeholder>, ClusterError>;
+
+    /// Lists the pods that make hosts pull images. [`Self::pods`] never lists them.
+    async fn prefetch_pods(&self) -> Result<Vec<Placeholder>, ClusterError>;
 
     /// Reads a disk's PVC. Returns `None` if the PVC is not found or is being deleted.
     async fn volume(&self, pvc_name: &str) -> Result<Option<SeenVolume>, ClusterError>;

@@ -5,6 +5,7 @@ mod environment;
 mod job;
 mod placeholder;
 mod pod;
+mod prefetch;
 mod secret;
 mod service;
 mod storage;
@@ -25,6 +26,7 @@ use uuid::Uuid;
 
 pub use self::job::{Grant, grant, grant_name};
 pub use self::placeholder::{keep_off_marker, placeholder_priority_class, placeholders};
+pub use self::prefetch::prefetch_pod;
 pub use self::secret::{KeyError, KeyPair, SshKeys};
 pub use self::storage::volume;
 use crate::{Installation, ObjectKind, labels};

@@ -10,6 +10,8 @@ use crate::{Object, ObjectKind, SeenPod, job_reports, labels};
 /// `EX_CONFIG`, the exit code of `start.sh` when the image lacks something that it needs.
 const UNUSABLE_IMAGE_EXIT: i32 = 78;
 const TOLERATED_RESTARTS: u32 = 1;
+/// The termination message that `job.sh` leaves.
+const JOB_FINISHED: &str = "berth-job-finished";
 
 /// Returns `None` if the object lacks berth's labels.
 pub(crate) fn object(
@@ -90,17 +92,26 @@ fn check_report(check: &ContainerStatus) -> Option<String> {
     (exit.exit_code == 0).then(|| exit.message.clone())
 }
 
-pub(crate) fn has_finished(status: &PodStatus) -> bool {
-    matches!(status.phase.as_str(), "Failed" | "Succeeded")
+/// Whether a job's pod has ended by itself. An evicted pod's containers can exit with 0 too, but
+/// without the message.
+fn is_completed(pod: &Pod) -> bool {
+    let mut exits = pod
+        .status
+        .container_statuses
+        .iter()
+        .map(|container| container.state.terminated.as_ref());
+    let shell_exit = container(pod, labels::SHELL).and_then(last_exit);
+    shell_exit.is_some_and(|exit| exit.message == JOB_FINISHED)
+        && exits.all(|exit| exit.is_some_and(|exit| exit.exit_code == 0))
+        && job_reports::view(pod).stored.is_some()
 }
 
-fn state(
-    Pod {
+fn state(pod: &Pod) -> PodState {
+    let Pod {
         metadata,
         spec,
         status,
-    }: &Pod,
-) -> PodState {
+    } = pod;
     let condition = |kind, value: &str| {
         wire::condition(&status.conditions, kind).filter(|found| found.status == value)
     };
@@ -109,7 +120,9 @@ fn state(
     let is_running = |container: &ContainerStatus| container.state.running.is_some();
     if metadata.deletion_timestamp.is_some() {
         PodState::Terminating(disruption)
-    } else if has_finished(status) {
+    } else if is_completed(pod) {
+        PodState::Completed
+    } else if status.has_finished() {
         let own_reason =
             (!status.reason.is_empty()).then(|| describe(&status.reason, &status.message));
         PodState::Stopped(

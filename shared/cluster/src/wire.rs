@@ -50,7 +50,13 @@ partial! {
     Node { metadata: Metadata, spec: NodeSpec, status: NodeStatus }
     NodeSpec { unschedulable: bool, taints: Vec<Taint> }
     Taint { key: String, effect: String }
-    NodeStatus { allocatable: Amounts, addresses: Vec<Address>, conditions: Vec<Condition> }
+    NodeStatus {
+        allocatable: Amounts,
+        addresses: Vec<Address>,
+        conditions: Vec<Condition>,
+        images: Vec<NodeImage>,
+    }
+    NodeImage { names: Vec<String>, size_bytes: i64 }
     Address { #[serde(rename = "type")] kind: String, address: String }
 
     Pod { metadata: Metadata, spec: PodSpec, status: PodStatus }
@@ -118,6 +124,12 @@ partial! {
 
     AnyObject { metadata: Metadata, spec: ServiceSpec }
     ServiceSpec { ports: Vec<Port> }
+}
+
+impl PodStatus {
+    pub fn has_finished(&self) -> bool {
+        matches!(self.phase.as_str(), "Failed" | "Succeeded")
+    }
 }
 
 #[derive(Deserialize)]

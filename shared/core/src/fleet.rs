@@ -3,6 +3,7 @@
 pub mod block;
 pub mod catalogue;
 pub mod host;
+pub mod image;
 pub mod inventory;
 pub mod mig;
 pub mod taints;

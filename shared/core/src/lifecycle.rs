@@ -24,6 +24,7 @@ pub use self::idle::idle_changes;
 pub use self::inspection::Inspection;
 pub use self::observed::{CommandEnd, JobView, Observed, PodState, PodView, TransferError};
 pub use self::reminder::reminder;
+pub use self::starting::is_worth_awaiting_login;
 pub use self::step::Step;
 use crate::decide::Change;
 use crate::facts::Failure;

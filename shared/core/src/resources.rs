@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::facts::{Unit, Wanted};
-use crate::fleet::catalogue::{Device, Kind};
+use crate::fleet::catalogue::{Device, InstanceType, Kind};
 use crate::fleet::host::Host;
+use crate::fleet::image::ImageKey;
 use crate::fleet::mig::SLICES_PER_GPU;
 use crate::settings::Limits;
 
@@ -24,6 +25,8 @@ pub struct Resources {
     /// If there are any, it runs only on hosts among these.
     pub host_names: BTreeSet<String>,
     pub placement: PlacementMode,
+    /// The user's own image, if there is one. Hosts that have it are preferred.
+    pub image: Option<ImageKey>,
     /// The name of one of the owner's disks.
     pub disk: Option<String>,
     /// The team whose limit it counts against.
@@ -127,6 +130,15 @@ impl Resources {
             .booked()
             .map_or(ready_at, |start_at| start_at.max(ready_at))
             + self.lease
+    }
+
+    /// Whether a host of this type is large enough. A group takes whole hosts.
+    pub(crate) fn fits_host_size(&self, row: &InstanceType) -> bool {
+        if self.nodes > 1 {
+            row.gpus == self.gpu_count
+        } else {
+            row.gpus >= self.gpu_count
+        }
     }
 
     /// The part that decides whether one host could serve it, apart from its labels and its disk.

@@ -74,8 +74,8 @@ impl Engine {
         self.grant_all(snapshot, settings, admission, report).await
     }
 
-    /// Stores a plan, and grants each start. Whenever the plan turns out to rest on old news, it plans
-    /// again.
+    /// Stores a plan, and grants each start. It plans again whenever a host, disk, record or usage
+    /// differs from what the plan assumed.
     async fn grant_all(
         &self,
         snapshot: &mut PoolSnapshot,
@@ -194,7 +194,7 @@ impl Engine {
         let is_as_planned = usage
             .as_ref()
             .is_none_or(|usage| snapshot.knows_promises(&planned.owner, usage));
-        // It has changed, or the grant changes it.
+        // The cached usage is stale, or this grant will change it.
         snapshot.forget_usage(&planned.owner);
         let now = self.service.now();
         if !is_as_planned || now > stale_at {

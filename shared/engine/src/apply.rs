@@ -115,11 +115,19 @@ impl Engine {
         if let Some(secret) = self.grant_secret(record, settings).await? {
             self.cluster.create(&secret).await?;
         }
-        let mut objects = Vec::new();
-        for manifest in manifests::build(record, installation, &SshKeys::generate()?) {
-            objects.push(self.cluster.create(&manifest).await?);
+        let all = manifests::build(record, installation, &SshKeys::generate()?);
+        let (pods, others): (Vec<_>, Vec<_>) = all
+            .iter()
+            .partition(|manifest| manifest.kind() == ObjectKind::Pod);
+        // One kind at a time, so that the first refusal stops the rest.
+        for same_kind in others.chunk_by(|one, next| one.kind() == next.kind()) {
+            try_concurrently(
+                same_kind
+                    .iter()
+                    .map(|manifest| self.cluster.create(manifest)),
+            )
+            .await?;
         }
-        objects.retain(|object| object.kind == ObjectKind::Pod);
-        Ok(objects)
+        Ok(try_concurrently(pods.iter().map(|pod| self.cluster.create(pod))).await?)
     }
 }

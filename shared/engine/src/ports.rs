@@ -105,6 +105,9 @@ pub struct WakeUp {
     /// For [`EventConsumer::refresh`].
     pub refresh: BTreeSet<ReservationId>,
     pub jobs: BTreeSet<JobId>,
+    /// All that has happened is that requests got their pods. A reconciler that already watches the
+    /// pools will see those.
+    pub is_only_to_follow: bool,
 }
 
 impl WakeUp {
@@ -144,6 +147,8 @@ impl WakeUp {
     }
 
     pub fn add(&mut self, other: Self) {
+        self.is_only_to_follow =
+            (self.is_only_to_follow || self.is_empty()) && other.is_only_to_follow;
         self.pools.extend(other.pools);
         self.disks |= other.disks;
         self.refresh.extend(other.refresh);

@@ -16,6 +16,7 @@ mod jobs;
 mod metering;
 mod notify;
 mod placeholders;
+mod prefetch;
 mod remind;
 mod report;
 mod round;
@@ -84,7 +85,13 @@ impl Engine {
             .installation_and_marks(&woken_for.pools)
             .await?;
         watch.read_ahead = marks;
+        if woken_for.is_only_to_follow
+            && watch.leave_to_others(&self.service, &woken_for.pools).await
+        {
+            return Ok(());
+        }
         let run = &mut Run::new(&state, deadline)?;
+        run.is_only_following = woken_for.is_only_to_follow;
 
         let (pools, round) = match &trigger {
             Trigger::Tick => self.tick(&state, run).await,
@@ -111,6 +118,10 @@ impl Engine {
             self.deliver_events(&mut run.report).await;
         }
         self.refresh_consumers(&woken_for.refresh, run).await;
+        if trigger == Trigger::Tick {
+            let published = self.publish_late_failures(run).await;
+            run.report.check("health", published);
+        }
         run.report.first_failure.take().map_or(Ok(()), Err)
     }
 
@@ -128,7 +139,7 @@ impl Engine {
             .collect();
         let mut pools = self.read_and_end_overdue(wanted, run).await;
         let round = self.round(&mut pools, run).await;
-        if wake_up.disks {
+        if wake_up.disks && run.has_settings {
             run.report
                 .check("disks", self.run_disk_tasks(&run.settings).await);
         }

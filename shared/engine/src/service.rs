@@ -1,5 +1,5 @@
-//! Committing what users and admins ask for. Every change to a reservation, from anywhere, is
-//! committed here.
+//! Committing what users and admins ask for. Every change to a reservation is committed here,
+//! apart from the store's own replacement of a lost record.
 //!
 //! Each public method that changes something also sends the wake-up for it.
 

@@ -13,10 +13,10 @@ use crate::error::StoreError;
 use crate::keys::HOST;
 use crate::snapshot::PoolSnapshot;
 use crate::store::Store;
-use crate::table::{Item, Key, Write};
+use crate::table::{Item, Key, MOST_WRITES, Write};
 
-/// DynamoDB's limit, less one for the head.
-const WRITES_PER_TRANSACTION: usize = 99;
+/// One is left for the head.
+const WRITES_PER_TRANSACTION: usize = MOST_WRITES - 1;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const TRIES: u32 = 6;
@@ -178,13 +178,6 @@ impl Store {
         }
         self.write_in_batches(&Vec::from_iter(keys.into_iter().map(Write::Delete)))
             .await
-    }
-
-    async fn write_in_batches(&self, writes: &[Write]) -> Result<(), StoreError> {
-        for batch in writes.chunks(WRITES_PER_TRANSACTION) {
-            self.table.transact(batch.to_vec()).await?;
-        }
-        Ok(())
     }
 
     /// Makes these writes if no allocation has changed since the pool was read, and fails whatever

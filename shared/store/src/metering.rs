@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::table::{Item, Key, Write};
 
 const PAGE_SIZE: u16 = 1000;
-const WRITES_PER_TRANSACTION: usize = 100;
+
 const METERING: &str = "metering";
 const SUMS: &str = "monthly-sums";
 const HOUR: &str = "hour#";
@@ -194,9 +194,6 @@ impl Store {
             )?));
         }
         writes.push(Write::Put(Item::after(0, summed_key(), reached)?));
-        for batch in writes.chunks(WRITES_PER_TRANSACTION) {
-            self.table.transact(batch.to_vec()).await?;
-        }
-        Ok(())
+        self.write_in_batches(&writes).await
     }
 }

@@ -88,10 +88,11 @@ impl Store {
         until: Timestamp,
     ) -> Result<(), StoreError> {
         let key = Key::owned_id(owner, id);
+        // Only a tombstone expires, or the id of an ended reservation, which may outlast its record.
         if self
-            .one::<OwnedId>(key.clone())
+            .item(key.clone())
             .await?
-            .is_some_and(|known| known.value.tombstone)
+            .is_some_and(|known| known.expires.is_some())
         {
             return Ok(());
         }

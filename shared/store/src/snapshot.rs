@@ -33,7 +33,7 @@ pub struct PoolSnapshot {
     pub bad_items: Vec<BadItem>,
     /// The bodies of the calendar's items. That of a bad item is empty.
     pub(crate) shards: BTreeMap<Key, String>,
-    /// That of the owners whose slots other pools must know of.
+    /// The usage items of the owners whose slots count in other pools.
     pub(crate) usage: BTreeMap<OwnerId, Stored<Usage>>,
 }
 

@@ -8,7 +8,7 @@ use berth_core::settings::Settings;
 use crate::error::StoreError;
 use crate::items::Stored;
 use crate::schema::Persist;
-use crate::table::{Item, Key, Query, Table, Write};
+use crate::table::{Item, Key, MOST_WRITES, Query, Table, Write};
 
 /// berth's state, on any [`Table`].
 pub struct Store {
@@ -124,6 +124,14 @@ impl Store {
             return Ok(());
         }
         self.table.transact(writes).await
+    }
+
+    /// As many transactions as the writes need, in order.
+    pub(crate) async fn write_in_batches(&self, writes: &[Write]) -> Result<(), StoreError> {
+        for batch in writes.chunks(MOST_WRITES) {
+            self.table.transact(batch.to_vec()).await?;
+        }
+        Ok(())
     }
 
     /// Two items in one call.

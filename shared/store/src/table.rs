@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use crate::error::StoreError;
 pub use crate::keys::Key;
 
+/// DynamoDB's limit on the actions of one transaction.
+pub const MOST_WRITES: usize = 100;
+
 /// An item is always read and written whole, so its content is one JSON document.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -69,7 +72,7 @@ pub trait Table: Send + Sync {
     /// At most `limit` items of any partition. Only the audit and repairs use it.
     async fn scan(&self, after: Option<&Key>, limit: u16) -> Result<ScanPage, StoreError>;
 
-    /// All of the writes or none. At most 100, each to another item.
+    /// All of the writes or none. At most [`MOST_WRITES`], each to another item.
     async fn transact(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 }
 

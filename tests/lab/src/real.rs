@@ -232,9 +232,14 @@ impl RealLab {
             "table bridge cuts {{ }}; delete table bridge cuts; \
              table bridge cuts {{ chain forward {{ type filter hook forward priority 0; {rules} }}; }}"
         );
+        self.nft(&script).await
+    }
+
+    /// Runs an nftables script on the nodes' network.
+    async fn nft(&self, script: &str) -> Result<()> {
         let mut nft = self.command_inside("chroot");
         nft.arg(tools::DEBIAN.prefix().await?.join("root"))
-            .args(["/usr/sbin/nft", &script]);
+            .args(["/usr/sbin/nft", script]);
         crate::command::output(&mut nft).await.map(drop)
     }
 

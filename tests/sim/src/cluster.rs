@@ -41,6 +41,8 @@ pub(crate) struct State {
     pub secrets_and_services: BTreeMap<String, Object>,
     /// By UID, each with its pool.
     pub placeholders: BTreeMap<String, (Object, String)>,
+    /// By UID, each with its image.
+    pub prefetch_pods: BTreeMap<String, (Placeholder, String)>,
     /// By claim, each with a UID.
     pub volumes: BTreeMap<String, (SeenVolume, u32)>,
     version: u32,
@@ -62,6 +64,8 @@ pub(crate) struct Pod {
     pub claim: Option<String>,
     pub is_bound: bool,
     pub is_job: bool,
+    /// Its log says that a login has worked.
+    pub has_logged_in: bool,
     /// What its annotations say of the lease, and of the job.
     pub expires_at: Option<Timestamp>,
     pub is_told_to_stop: bool,
@@ -72,7 +76,10 @@ pub(crate) struct Pod {
 impl Pod {
     /// Whether the scheduler may give it GPUs, or has.
     pub fn is_loose(&self) -> bool {
-        !matches!(self.seen.view.state, PodState::Gated | PodState::Stopped(_))
+        !matches!(
+            self.seen.view.state,
+            PodState::Gated | PodState::Stopped(_) | PodState::Completed
+        )
     }
 
     pub fn terminate(&mut self, now: Timestamp) {
@@ -135,6 +142,23 @@ impl MemoryCluster {
             pod.seen.view.link_report = pod.seen.view.efa_report.clone();
         });
         self.run(pod);
+    }
+
+    /// Starts a pod's containers, and leaves its probe yet to pass.
+    pub fn start_shell(&self, pod: &Object, has_logged_in: bool) {
+        self.finish(pod);
+        self.change_pod(&pod.uid, |pod| {
+            pod.seen.view.state = PodState::Starting(Stage::StartingShell);
+            pod.has_logged_in = has_logged_in;
+        });
+    }
+
+    /// The host and the image of each prefetch pod.
+    pub fn prefetches(&self) -> Vec<(String, String)> {
+        let state = self.state();
+        let pods = state.prefetch_pods.values();
+        pods.filter_map(|(pod, image)| Some((pod.host.as_ref()?.to_string(), image.clone())))
+            .collect()
     }
 
     /// Does what the helpers of a job's pod do.
@@ -255,6 +279,7 @@ impl State {
             .map(|pod| &pod.seen.object)
             .chain(self.secrets_and_services.values())
             .chain(placeholders)
+            .chain(self.prefetch_pods.values().map(|(pod, _)| &pod.object))
     }
 
     fn pods_in(&self, pools: &[PoolName]) -> impl Iterator<Item = &SeenPod> {
@@ -293,6 +318,16 @@ impl State {
         if let Some(pool) = text(&labels["berth.dev/placeholder"]) {
             self.placeholders
                 .insert(object.uid.clone(), (object.clone(), pool));
+            return Some(object);
+        }
+        if labels["berth.dev/prefetch"].is_string() {
+            let pod = Placeholder {
+                object: object.clone(),
+                is_spent: false,
+                host: text(&spec["nodeName"]).map(HostName::from),
+            };
+            let image = text(&spec["containers"][0]["image"])?;
+            self.prefetch_pods.insert(object.uid.clone(), (pod, image));
             return Some(object);
         }
         if kind != ObjectKind::Pod {
@@ -336,6 +371,7 @@ impl State {
                 .as_array()?
                 .iter()
                 .find_map(|one| text(&one["persistentVolumeClaim"]["claimName"])),
+            has_logged_in: false,
             is_bound: false,
             is_job: spec["containers"][1]["name"] == "job-watch",
             expires_at: None,
@@ -447,7 +483,7 @@ impl Cluster for MemoryCluster {
                 .pods
                 .iter()
                 .any(|pod| !state.pods.contains_key(&pod.object.uid))
-                || state.pods_in(pools).any(|pod| since.finds_news_in(pod))
+                || state.pods_in(pools).any(|pod| since.needs_action_for(pod))
         };
         tokio::time::timeout(limit, self.until(has_news))
             .await
@@ -512,9 +548,32 @@ impl Cluster for MemoryCluster {
             None => drop((
                 state.secrets_and_services.remove(&object.uid),
                 state.placeholders.remove(&object.uid),
+                state.prefetch_pods.remove(&object.uid),
             )),
         });
         Ok(())
+    }
+
+    async fn await_login(&self, pod: &Object) -> bool {
+        self.count_call();
+        self.state()
+            .pods
+            .get(&pod.uid)
+            .is_some_and(|pod| pod.has_logged_in)
+    }
+
+    async fn prefetch_pods(&self) -> Result<Vec<Placeholder>, ClusterError> {
+        self.count_call();
+        Ok(self
+            .state()
+            .prefetch_pods
+            .values()
+            .map(|(pod, _)| pod.clone())
+            .collect())
+    }
+
+    async fn delete_completed(&self, pod: &Object) -> Result<(), ClusterError> {
+        self.force_delete(pod).await
     }
 
     async fn force_delete(&self, pod: &Object) -> Result<(), ClusterError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_core::job::StoredResults;
-use berth_core::lifecycle::{CommandEnd, TransferError};
+use berth_core::lifecycle::{CommandEnd, PodState, TransferError};
 use jiff::SignedDuration;
 
 use crate::cluster::{Pod, State};
@@ -23,7 +23,8 @@ pub(crate) async fn run(pod: &Tended) -> Option<()> {
     }
     let world = &pod.world;
     let object = pod.read(|pod| pod.seen.object.clone())?;
-    if lock(&world.checker).is_group(&object) {
+    let is_group = lock(&world.checker).is_group(&object);
+    if is_group {
         until(pod, |pod| pod.is_told_to_stop).await?;
     }
 
@@ -41,8 +42,13 @@ pub(crate) async fn run(pod: &Tended) -> Option<()> {
         world.pass(10_000..200_000).await;
     }
     world.pass(50..4_000).await;
+    // The kubelet may report the upload before the shell's exit.
+    let has_exited = !is_group && world.pick(0..4) > 0;
     pod.report(|pod| {
         lock(&world.checker).results_stored(&object);
+        if has_exited {
+            pod.seen.view.state = PodState::Completed;
+        }
         pod.seen.view.job.stored = Some(stored);
     })
     .await

@@ -396,6 +396,30 @@ impl Cluster for Link {
         self.remove(object, self.world.cluster.delete(object)).await
     }
 
+    async fn await_login(&self, pod: &Object) -> bool {
+        let read = async { Ok(self.world.cluster.await_login(pod).await) };
+        self.read_cluster(read).await.unwrap_or(false)
+    }
+
+    async fn prefetch_pods(&self) -> Result<Vec<Placeholder>, ClusterError> {
+        self.read_cluster(self.world.cluster.prefetch_pods()).await
+    }
+
+    async fn delete_completed(&self, pod: &Object) -> Result<(), ClusterError> {
+        let is_running = self
+            .world
+            .cluster
+            .state()
+            .pods
+            .get(&pod.uid)
+            .is_some_and(|pod| pod.is_loose());
+        if is_running {
+            lock(&self.world.checker).fail(format!("P8: {} got no time to stop", pod.name));
+        }
+        self.remove(pod, self.world.cluster.delete_completed(pod))
+            .await
+    }
+
     async fn force_delete(&self, pod: &Object) -> Result<(), ClusterError> {
         self.remove(pod, self.world.cluster.force_delete(pod)).await
     }

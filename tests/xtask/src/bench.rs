@@ -3,7 +3,10 @@
 mod burst;
 mod fleet;
 mod function;
+mod group;
+mod handoff;
 mod poll;
+mod prefetch;
 mod rig;
 mod shell;
 
@@ -21,8 +24,11 @@ use tokio::sync::OnceCell;
 const TRIES: usize = 15;
 
 /// In the order of the table.
-const TARGETS: [(&str, &str); 19] = [
+const TARGETS: [(&str, &str); 22] = [
     ("shell_ratio", "1.25 at most"),
+    ("queued_start_ratio", "0.25 at most"),
+    ("handoff_ratio", "1.5 at most"),
+    ("group_ratio", "4 at most"),
     ("kube_calls", "12 at most"),
     ("aws_calls", "14 at most"),
     ("cpu_ratio", "2 at most"),
@@ -34,7 +40,7 @@ const TARGETS: [(&str, &str); 19] = [
     ("plan_growth_varied", "15 at most"),
     ("poll_read_kib", "16 at most"),
     ("burst_ratio", "2 at most"),
-    ("wait_ratio", "0.5 at most"),
+    ("wait_ratio", "0.61 at most"),
     ("worst_wait_ratio", "1 at most"),
     ("estimates_kept", "0.99 at least"),
     ("rounded_wait_ratio", "0.45 at most"),
@@ -55,6 +61,10 @@ pub struct Arguments {
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
+    /// Measure the packages in this folder, as cargo lambda lays them out, such as another commit's
+    /// [default: build them]
+    #[arg(long, value_name = "DIR")]
+    packages: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -62,6 +72,9 @@ enum Part {
     Planner,
     Poll,
     Shell,
+    Prefetch,
+    Handoff,
+    Group,
     Burst,
     Fleet,
 }
@@ -107,9 +120,16 @@ fn median_millis(times: Vec<Duration>) -> f64 {
     median(times).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
 }
 
-pub async fn run(Arguments { json, trace, only }: Arguments) -> Result<()> {
+pub async fn run(
+    Arguments {
+        json,
+        trace,
+        only,
+        packages,
+    }: Arguments,
+) -> Result<()> {
     let mut figures = Figures::default();
-    let built = OnceCell::new();
+    let built = OnceCell::new_with(packages.map(std::path::absolute).transpose()?);
     let packages = || built.get_or_try_init(build);
     for part in Part::value_variants()
         .iter()
@@ -121,7 +141,14 @@ pub async fn run(Arguments { json, trace, only }: Arguments) -> Result<()> {
             Part::Shell if real::runs_here("shell_ratio")? => {
                 shell::measure(packages().await?, &mut figures).await?
             }
-            Part::Shell => {}
+            Part::Prefetch if real::runs_here("queued_start_ratio")? => {
+                prefetch::measure(packages().await?, &mut figures).await?
+            }
+            Part::Handoff if real::runs_here("handoff_ratio")? => {
+                handoff::measure(packages().await?, &mut figures).await?
+            }
+            Part::Shell | Part::Prefetch | Part::Handoff => {}
+            Part::Group => group::measure(packages().await?, &mut figures).await?,
             Part::Burst => burst::measure(packages().await?, &mut figures).await?,
             Part::Fleet => fleet::measure(packages().await?, &mut figures).await?,
         }

@@ -5,9 +5,10 @@ use kube::api::ListParams;
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 
-use super::{ApiServer, FORBIDDEN, NOT_FOUND, object};
+use super::transport::{FORBIDDEN, NOT_FOUND};
+use super::{ApiServer, object};
 use crate::inventory::DraDevices;
-use crate::{ClusterError, Object, ObjectKind, labels};
+use crate::{ClusterError, Object, ObjectKind};
 
 impl ApiServer {
     /// Until the operator has applied a new version's roles, the functions may not read these APIs.
@@ -44,16 +45,13 @@ impl ApiServer {
                 .await?;
         }
         if !devices.is_empty() {
-            let not_ours = ListParams::default().labels(&format!(
-                "{}!={}",
-                labels::INSTALLATION,
-                self.installation.name
-            ));
             let claims = |page: &ListParams| {
                 Request::new("/apis/resource.k8s.io/v1/resourceclaims").list(page)
             };
-            self.list(claims, not_ours, |claim| devices.add_claim(claim))
-                .await?;
+            self.list(claims, self.foreign_objects(), |claim| {
+                devices.add_claim(claim)
+            })
+            .await?;
         }
         Ok(devices)
     }

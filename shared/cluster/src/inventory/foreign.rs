@@ -28,7 +28,7 @@ impl Usage {
     /// A terminating pod still holds its resources. A finished pod does not.
     pub fn add(&mut self, pod: &Pod) {
         let Pod { spec, status, .. } = pod;
-        if spec.node_name.is_empty() || ["Succeeded", "Failed"].contains(&status.phase.as_str()) {
+        if spec.node_name.is_empty() || status.has_finished() {
             return;
         }
         let node = self.0.entry(spec.node_name.clone()).or_default();

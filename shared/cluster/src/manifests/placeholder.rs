@@ -87,7 +87,7 @@ fn labels(pool: &str, reservation: &str, installation: &Installation) -> StringM
     ])
 }
 
-fn memory_limit() -> Quantities {
+pub(super) fn memory_limit() -> Quantities {
     Quantities::from([("memory".into(), mebibytes(MEMORY_MIB))])
 }
 
@@ -180,35 +180,47 @@ fn idle_spec(
     settings: &Settings,
     installation: &Installation,
 ) -> Option<PodSpec> {
-    let tolerations = tolerations(&settings.hosts.tolerated_taints, &limits);
-    let resources = ResourceRequirements {
-        requests: Some(limits.clone()),
-        limits: Some(limits),
-        ..Default::default()
-    };
     let container = Container {
         name: "placeholder".into(),
         // The default image, so that a new host has begun to pull the image before its first
         // reservation.
         image: Some(settings.catalogue.default_image(row)?.reference.clone()),
         command: Some(strings(&["/bin/sh", "-c", "while sleep 3600; do :; done"])),
-        resources: Some(resources),
         ..Default::default()
     };
-    Some(PodSpec {
+    Some(low_priority_spec(container, limits, settings, installation))
+}
+
+/// The spec of a pod of berth's own, which has the lowest priority and stops at once.
+pub(super) fn low_priority_spec(
+    container: Container,
+    limits: Quantities,
+    settings: &Settings,
+    installation: &Installation,
+) -> PodSpec {
+    let tolerations = tolerations(&settings.hosts.tolerated_taints, &limits);
+    let resources = ResourceRequirements {
+        requests: Some(limits.clone()),
+        limits: Some(limits),
+        ..Default::default()
+    };
+    PodSpec {
         priority_class_name: Some(placeholder_priority_class(installation)),
         tolerations: Some(tolerations),
         termination_grace_period_seconds: Some(0),
         automount_service_account_token: Some(false),
         enable_service_links: Some(false),
         image_pull_secrets: Some(pull_secrets(&settings.pods.image_pull_secrets)),
-        containers: vec![container],
+        containers: vec![Container {
+            resources: Some(resources),
+            ..container
+        }],
         ..Default::default()
-    })
+    }
 }
 
 /// A pod's spec is immutable, so the name includes a hash of the labels and the spec.
-fn metadata(
+pub(super) fn metadata(
     purpose: &str,
     rank: u32,
     labels: &StringMap,

@@ -2,7 +2,7 @@
 
 use berth_core::efa::check::Check;
 use berth_core::reservation::Seat;
-use berth_core::settings::{Depth, PullPolicy};
+use berth_core::settings::{Depth, Pods, PullPolicy};
 use k8s_openapi::api::core::v1::{
     Affinity, Capabilities, Container, ContainerPort, ExecAction, NodeAffinity, NodeSelector,
     NodeSelectorRequirement, NodeSelectorTerm, PodDNSConfig, PodSchedulingGate, PodSpec, Probe,
@@ -240,10 +240,11 @@ fn check_container(
 }
 
 fn base_container(attempt: &Attempt, seat: &Seat, name: &str, image: &str) -> Container {
+    let is_users_image = attempt.record.workload.image.as_deref() == Some(image);
     Container {
         name: name.into(),
         image: Some(image.into()),
-        image_pull_policy: pull_policy(attempt, image),
+        image_pull_policy: pull_policy(image, is_users_image, &attempt.allocation.pods),
         resources: Some(resources(attempt, seat)),
         security_context: Some(security_context(seat)),
         ..Default::default()
@@ -253,13 +254,12 @@ fn base_container(attempt: &Attempt, seat: &Seat, name: &str, image: &str) -> Co
 /// Users push new images under the same tag, and a node would run its cached copy. The operator's
 /// images and digests keep the Kubernetes default, so that they start even while the registry is
 /// down.
-fn pull_policy(attempt: &Attempt, image: &str) -> Option<String> {
-    let is_users_image = attempt.record.workload.image.as_deref() == Some(image);
+pub(super) fn pull_policy(image: &str, is_users_image: bool, pods: &Pods) -> Option<String> {
     let has_digest = image.contains('@');
     if !is_users_image || has_digest {
         return None;
     }
-    let policy = match attempt.allocation.pods.image_pull_policy {
+    let policy = match pods.image_pull_policy {
         PullPolicy::Always => "Always",
         PullPolicy::IfNotPresent => "IfNotPresent",
     };

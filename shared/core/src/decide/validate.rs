@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::facts::{BookingError, Refusal, RequestError};
 use crate::fleet::catalogue::{Device, Kind};
+use crate::fleet::image::ImageKey;
 use crate::ids::OwnerId;
 use crate::pool::Pool;
 use crate::request::Request;
@@ -44,6 +45,7 @@ pub fn resources_for(
         node_labels: request.node_labels.clone(),
         host_names: request.host_names.clone(),
         placement: request.placement,
+        image: request.image.as_deref().map(ImageKey::of),
         disk: request.disk_name.clone(),
         team: None,
         min_lease: request.min_lease,

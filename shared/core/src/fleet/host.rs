@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::image::ImageKey;
 pub use crate::facts::OtherHolder;
 use crate::ids::{HostName, PoolName};
 
@@ -52,6 +53,8 @@ pub struct Host {
     pub has_filler_pod: bool,
     pub other_holder: Option<OtherHolder>,
     pub labels: BTreeMap<String, String>,
+    /// Its largest images, sorted.
+    pub images: Vec<ImageKey>,
     pub degraded: Option<Degraded>,
     /// The pool that it belonged to before its model or type changed, while that pool still lists
     /// or lends it.
@@ -142,6 +145,11 @@ impl Host {
         advertised
             .map(|(key, _)| key)
             .filter(|key| *key != WHOLE_GPUS)
+    }
+
+    /// Whether the image is among its largest.
+    pub fn has_image(&self, reference: &str) -> bool {
+        !self.images.is_empty() && self.images.contains(&ImageKey::of(reference))
     }
 
     /// The first of these labels that the host lacks.

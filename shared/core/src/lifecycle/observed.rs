@@ -83,6 +83,8 @@ pub enum PodState {
     Terminating(Option<String>),
     /// Rejected, evicted or past its deadline. It holds no devices.
     Stopped(String),
+    /// A job's pod whose containers have all exited by themselves, with its results stored.
+    Completed,
 }
 
 /// What was seen in the cluster after the reservation was read.
@@ -147,6 +149,10 @@ impl<'a> Member<'a> {
                 })
             }
             Some(PodState::Terminating(None)) => Some(Failure::PodDeleted { host: self.host() }),
+            Some(PodState::Completed) => Some(Failure::PodStopped {
+                host: self.host(),
+                error: "its containers have exited".to_owned(),
+            }),
             _ => None,
         }
     }

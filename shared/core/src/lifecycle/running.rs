@@ -60,6 +60,10 @@ fn losses(members: &[Member], allocation: &Allocation) -> Option<Change> {
 }
 
 fn loss(member: &Member) -> Option<Failure> {
+    // Its results are safe, even if its node has gone since.
+    if member.state() == Some(&PodState::Completed) {
+        return None;
+    }
     // A gated pod here is a stalled invocation's copy of one that has gone.
     let is_gone = matches!(member.state(), None | Some(PodState::Gated));
     member.loss().or_else(|| {

@@ -4,12 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::blame::{self, PullFailure, is_bare_back_off, pull_failure};
 use super::efa_verdict::{checked, efa_fault, quarantine};
-use super::observed::{Member, Observed, PodState};
+use super::observed::{Member, Observed, PodState, PodView};
 use super::step::Step;
 use super::{job, link_verdict};
 use crate::decide::{Blame, Change, FailedAttempt};
 use crate::facts::{Failure, Progress, Stage};
-use crate::reservation::{Allocation, Summary};
+use crate::reservation::{Allocation, State, Summary};
 use crate::settings::Timing;
 use crate::text::{printable, shortened};
 
@@ -41,6 +41,21 @@ pub(super) fn next_step(
         .or_else(|| attempt.fail_for_slowness())
         .or_else(|| attempt.report_progress())
         .unwrap_or(Step::Nothing)
+}
+
+/// Whether to ask the pod itself if a login has worked, which Kubernetes reports a second later.
+///
+/// Only a pod on the host network can be reached before then: a NodePort leads to a pod some time
+/// after the pod is seen running. A shell that is slow to start is left to its probe.
+pub fn is_worth_awaiting_login(summary: &Summary, pod: &PodView) -> bool {
+    let State::Preparing { allocation } = &summary.state else {
+        return false;
+    };
+    let progress = allocation.progress.as_ref();
+    matches!(allocation.seats.as_slice(), [seat] if seat.on_host_network())
+        && pod.state == PodState::Starting(Stage::StartingShell)
+        && pod.restarts == 0
+        && progress.is_none_or(|known| known.stage != Stage::StartingShell)
 }
 
 struct Attempt<'a> {

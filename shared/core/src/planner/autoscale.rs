@@ -60,22 +60,12 @@ pub(crate) fn autoscaled_type<'a>(
     resources: &Resources,
     settings: &'a Settings,
 ) -> Option<(&'a str, &'a InstanceType, u32)> {
-    let Resources {
-        kind,
-        gpu_count,
-        nodes,
-        ..
-    } = resources;
+    let Resources { kind, nodes, .. } = resources;
     let suitable = settings.autoscaled().filter(|&(name, row, ceiling)| {
-        let is_right_size = if *nodes > 1 {
-            row.gpus == *gpu_count
-        } else {
-            row.gpus >= *gpu_count
-        };
         settings.catalogue.serves(kind, name, row)
             && !matches!(kind.device, Device::Mig(_))
             && *nodes <= ceiling
-            && is_right_size
+            && resources.fits_host_size(row)
             && (resources.efa != EfaMode::Required || efa::expected_efa(row, resources) > 0)
     });
     suitable.min_by_key(|(_, row, _)| (row.gpus, row.vcpus))

@@ -30,6 +30,7 @@ pub(super) struct Candidate<'a> {
     pub opens_at: Timestamp,
     pub downtime: Vec<Downtime>,
     pub efa: Option<EfaGrant>,
+    pub has_default_image: bool,
 }
 
 impl<'a> Candidate<'a> {
@@ -228,6 +229,7 @@ impl Filter<'_> {
         };
         let capacity = device.map_or(1, |(_, devices)| devices.stock.free());
         let needed = resources.devices_per_host();
+        let default_image = settings.catalogue.default_image(row);
         let candidate = Candidate {
             host,
             row,
@@ -238,6 +240,7 @@ impl Filter<'_> {
             opens_at,
             downtime: downtime(host, self.pool, settings, self.now),
             efa,
+            has_default_image: default_image.is_some_and(|image| host.has_image(&image.reference)),
         };
         if candidate
             .pod_size(resources)
@@ -256,9 +259,7 @@ impl Filter<'_> {
         row: &InstanceType,
         mig_profile: Option<&str>,
     ) -> Result<(&'h str, &'h Devices), ObstacleCause> {
-        let Resources {
-            gpu_count, nodes, ..
-        } = *self.resources;
+        let gpu_count = self.resources.gpu_count;
         let whole_gpus = host
             .devices
             .get(WHOLE_GPUS)
@@ -266,12 +267,7 @@ impl Filter<'_> {
         if host.shares_gpus || whole_gpus > row.gpus {
             return Err(ObstacleCause::SharesGpus);
         }
-        let is_right_size = if nodes > 1 {
-            row.gpus == gpu_count
-        } else {
-            row.gpus >= gpu_count
-        };
-        if mig_profile.is_none() && !is_right_size {
+        if mig_profile.is_none() && !self.resources.fits_host_size(row) {
             return Err(ObstacleCause::WrongSize {
                 instance_type: host.instance_type.clone(),
                 gpus: row.gpus,

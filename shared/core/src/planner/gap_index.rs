@@ -4,7 +4,7 @@
 //! request (the same type and size, but any lease) the index keeps each host's gaps: the
 //! spans in which it has room for one more such pod. The gaps of a group of hosts are sorted by
 //! start, and filed by length. To place a request is then to take the first gap that is long
-//! enough, or for N nodes the first N that overlap for long enough. A booking changes the gaps of
+//! enough, or for N nodes the first N that overlap for long enough. A placement changes the gaps of
 //! only its own hosts, so only those are worked out again.
 //!
 //! For example, take whole-host requests, and hours from now:
@@ -30,6 +30,7 @@ use jiff::Timestamp;
 use super::candidates::{Candidate, Candidates};
 use super::downtime;
 use super::gaps::{Cost, Gap, Gaps};
+use super::images::ImageIndex;
 use super::labels::LabelIndex;
 use super::nearness::Topology;
 use super::need::Need;
@@ -52,6 +53,7 @@ pub(super) struct GapIndex<'a> {
     gaps_by_group: Vec<Gaps>,
     members_by_group: Vec<FixedBitSet>,
     labels: OnceCell<LabelIndex<'a>>,
+    images: OnceCell<ImageIndex>,
     topology: Topology<'a>,
     /// Devices, by candidate.
     free_now: Vec<u32>,
@@ -89,6 +91,7 @@ impl<'a> GapIndex<'a> {
             gaps_by_group: candidates.groups.iter().map(|_| Gaps::default()).collect(),
             members_by_group: candidates.groups.iter().map(as_bits).collect(),
             labels: OnceCell::new(),
+            images: OnceCell::new(),
             topology: Topology::new(&candidates.hosts),
             free_now: vec![0; count],
             has_free_devices: FixedBitSet::with_capacity(count),
@@ -336,7 +339,7 @@ fn cost(candidate: &Candidate, resources: &Resources, free: u32, is_open_ended: 
         may_share_gpus: row.gpus > 0 && host.other_holder.is_some(),
         breaks_a_whole_host: free == row.gpus,
         left_over: free - candidate.needed,
-        lacks_some_efa: granted < expected,
+
         lacks_all_efa: granted < expected && granted == 0,
         efa_missing: expected - granted,
         lacks_hugepages: candidate.efa.is_some_and(|grant| grant.hugepages_mib == 0),

@@ -25,13 +25,13 @@ pub(super) struct Cost {
     pub may_share_gpus: bool,
     pub breaks_a_whole_host: bool,
     pub left_over: u32,
-    pub lacks_some_efa: bool,
+
     pub lacks_all_efa: bool,
     pub efa_missing: u32,
     pub lacks_hugepages: bool,
     pub efa_left_idle: u32,
     pub vcpus: u32,
-    /// A gap that ends is of no use to a long lease, and a host without bookings is.
+    /// A gap that ends is preferred, so that hosts with nothing planned stay free for long leases.
     pub is_open_ended: bool,
 }
 

@@ -109,7 +109,7 @@ impl SshAddress {
 }
 
 /// Which nodes berth may use.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hosts {
     /// Labels that a node must have.
@@ -123,6 +123,8 @@ pub struct Hosts {
     /// When each Capacity Block ends, by its id.
     #[serde(deserialize_with = "dates")]
     pub capacity_blocks: BTreeMap<String, Timestamp>,
+    /// Whether a host pulls the image of the next request that waits for it.
+    pub prefetch_images: bool,
 }
 
 /// How pods with EFA are built.
@@ -205,6 +207,19 @@ impl Default for Access {
             refuse_generated_sessions: false,
             github_url: "https://github.com".to_owned(),
             ssh_address: SshAddress::Private,
+        }
+    }
+}
+
+impl Default for Hosts {
+    fn default() -> Self {
+        Self {
+            selector: BTreeMap::new(),
+            tolerated_taints: BTreeSet::new(),
+            closed: BTreeSet::new(),
+            autoscaled: BTreeMap::new(),
+            capacity_blocks: BTreeMap::new(),
+            prefetch_images: true,
         }
     }
 }

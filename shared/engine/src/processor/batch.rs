@@ -43,6 +43,8 @@ pub struct Batch<'a> {
     /// A write that failed may have landed, and then `pools` lacks a request that is ahead in the
     /// queue.
     may_be_stale: bool,
+    /// Every command so far was a request for hosts, and none of them is left waiting.
+    has_only_started_pods: bool,
     /// By their delays.
     wake_ups: BTreeMap<Duration, WakeUp>,
 }
@@ -63,6 +65,7 @@ impl<'a> Batch<'a> {
             pools: BTreeMap::new(),
             synced: BTreeSet::new(),
             may_be_stale: false,
+            has_only_started_pods: true,
             wake_ups: BTreeMap::new(),
         }
     }
@@ -89,7 +92,7 @@ impl<'a> Batch<'a> {
         let mut reserved = service
             .record_submission(&submission, sender.must_answer, pool, settings)
             .await?;
-        // It has written the calendar.
+        // A booking rewrites the calendar, so the cached pool is stale.
         self.may_be_stale |= submission.is_booking();
         let id_taken = submission.id_taken();
         if matches!(reserved, Reserved::IdTaken) {
@@ -111,6 +114,7 @@ impl<'a> Batch<'a> {
         sender: &Sender,
     ) -> Result<Amended, EngineError> {
         tracing::Span::current().record("reservation_id", command.target.as_id().as_str());
+        self.has_only_started_pods = false;
         let amended = self
             .engine
             .service
@@ -278,11 +282,13 @@ impl<'a> Batch<'a> {
                     .admit(&mut snapshot, settings, &mut Report::default())
                     .await
             };
-            if let Err(error) = self
+            let admitted = self
                 .work_deadline()
                 .run(self.cluster.unless_failed(admission))
-                .await
-            {
+                .await;
+            self.has_only_started_pods &=
+                admitted.is_ok() && !snapshot.pool.reservations.has_queue();
+            if let Err(error) = admitted {
                 tracing::warn!(
                     %pool,
                     error = with_causes(&error),
@@ -293,7 +299,12 @@ impl<'a> Batch<'a> {
     }
 
     pub(crate) async fn send_wake_ups(self) {
-        for (delay, wake_up) in self.wake_ups {
+        for (delay, mut wake_up) in self.wake_ups {
+            let is_for_pools_alone = wake_up == WakeUp::for_pools(wake_up.pools.clone());
+            wake_up.is_only_to_follow = self.has_only_started_pods
+                && !self.may_be_stale
+                && is_for_pools_alone
+                && !wake_up.is_empty();
             let sent = self.engine.service.wake_after(wake_up, delay);
             if tokio::time::timeout(self.deadline.time_left(), sent)
                 .await

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use berth_cluster::{Object, SeenPod, manifests};
+use berth_cluster::{ClusterError, Object, SeenPod, manifests};
 use berth_core::decide::{Change, Checked};
 use berth_core::fleet::block::{HostBlock, Quarantine};
 use berth_core::ids::HostName;
-use berth_core::lifecycle::{self, Observed, PodState, Step};
+use berth_core::lifecycle::{self, Observed, PodState, PodView, Step};
 use berth_core::reservation::{Connection, Endpoint, Record, Seat, Status, Summary};
 use berth_core::settings::Settings;
 use berth_store::PoolRead;
@@ -27,7 +27,7 @@ impl Engine {
         pool: &PoolRead,
         settings: &Settings,
     ) -> Result<Option<Record>, EngineError> {
-        let views: Vec<_> = pods.iter().map(|pod| pod.view.clone()).collect();
+        let views = self.views(summary, pods).await;
         let vanished = self.vanished_hosts(summary, pods, pool).await?;
         let seen = Observed {
             pods: &views,
@@ -41,6 +41,7 @@ impl Engine {
                 self.quarantine_hosts(summary, quarantines).await?;
                 self.service.update(summary, change, settings).await
             }
+            Step::Apply if listing.is_left_to_its_granter(summary) => Ok(None),
             Step::Apply => {
                 self.reapply(summary, settings).await?;
                 Ok(None)
@@ -53,7 +54,7 @@ impl Engine {
                 Ok(None)
             }
             Step::DeletePods => {
-                try_concurrently(pods.iter().map(|pod| self.cluster.delete(&pod.object))).await?;
+                try_concurrently(pods.iter().map(|pod| self.delete_pod(summary, pod))).await?;
                 Ok(None)
             }
             Step::DeletePod { rank } => {
@@ -87,6 +88,31 @@ impl Engine {
         }
     }
 
+    /// The pods as they were listed, except that one whose log shows a login is ready.
+    async fn views(&self, summary: &Summary, pods: &[&SeenPod]) -> Vec<PodView> {
+        let mut views = Vec::new();
+        for pod in pods {
+            let mut view = pod.view.clone();
+            if lifecycle::is_worth_awaiting_login(summary, &view)
+                && self.cluster.await_login(&pod.object).await
+            {
+                view.state = PodState::Ready;
+            }
+            views.push(view);
+        }
+        views
+    }
+
+    async fn delete_pod(&self, summary: &Summary, pod: &SeenPod) -> Result<(), ClusterError> {
+        // A DRA driver takes its devices back only when the kubelet tidies up.
+        let has_claims = summary.seats().iter().any(|seat| seat.claims.is_used());
+        if pod.view.state == PodState::Completed && !has_claims {
+            self.cluster.delete_completed(&pod.object).await
+        } else {
+            self.cluster.delete(&pod.object).await
+        }
+    }
+
     async fn quarantine_hosts(
         &self,
         summary: &Summary,
@@ -114,11 +140,12 @@ impl Engine {
         pods: &[&SeenPod],
         pool: &PoolRead,
     ) -> Result<BTreeSet<HostName>, EngineError> {
-        let mut vanished = BTreeSet::new();
+        let mut suspects = Vec::from_iter(summary.former_seats().map(|(seat, _)| &seat.host));
         for (seat, rank) in summary.seats().iter().zip(0..) {
-            let is_ready = pods
-                .iter()
-                .any(|pod| pod.view.rank == rank && pod.view.state == PodState::Ready);
+            let is_ready = pods.iter().any(|pod| {
+                pod.view.rank == rank
+                    && matches!(pod.view.state, PodState::Ready | PodState::Completed)
+            });
             let is_unlisted = pool
                 .whole()
                 .is_some_and(|snapshot| !snapshot.pool.hosts.contains(&seat.host));
@@ -127,16 +154,16 @@ impl Engine {
             let is_suspect = is_unlisted
                 || pool.is_inconsistent()
                 || summary.status() == Status::Active && !is_ready;
-            if is_suspect && self.cluster.host(&seat.host).await?.is_none() {
-                vanished.insert(seat.host.clone());
+            if is_suspect {
+                suspects.push(&seat.host);
             }
         }
-        for (seat, _) in summary.former_seats() {
-            if self.cluster.host(&seat.host).await?.is_none() {
-                vanished.insert(seat.host.clone());
-            }
-        }
-        Ok(vanished)
+        let nodes = try_concurrently(suspects.iter().map(|host| self.cluster.host(host))).await?;
+        let vanished = suspects
+            .into_iter()
+            .zip(nodes)
+            .filter(|(_, node)| node.is_none());
+        Ok(vanished.map(|(host, _)| host.clone()).collect())
     }
 
     async fn reapply(&self, summary: &Summary, settings: &Settings) -> Result<(), EngineError> {

@@ -8,6 +8,7 @@ use berth_core::reservation::Summary;
 use berth_store::{PoolRead, StoreError};
 
 use crate::Engine;
+use crate::concurrently::try_concurrently;
 use crate::error::EngineError;
 
 impl Engine {
@@ -36,7 +37,8 @@ impl Engine {
                 .push(object);
         }
         let may_lack_an_entry = known.iter().any(PoolRead::is_inconsistent);
-        for (reservation_id, objects) in suspects {
+        let mut orphans = Vec::new();
+        for (reservation_id, mut objects) in suspects {
             let summary = match self.service.store.record(&reservation_id).await {
                 // The audit names the record. Its objects may be in use.
                 Err(StoreError::BadItem(_)) => continue,
@@ -48,21 +50,26 @@ impl Engine {
             {
                 self.restore_entry(summary).await?;
             }
-            for object in objects {
-                if summary
+            objects.retain(|object| {
+                summary
                     .as_ref()
                     .is_none_or(|summary| !summary.wants_pods(object.attempt))
-                {
-                    self.cluster.delete(&object).await?;
-                    tracing::info!(
-                        %reservation_id,
-                        kind = %object.kind,
-                        name = object.name,
-                        "Removed an orphan.",
-                    );
-                }
-            }
+            });
+            orphans.extend(objects);
         }
+        try_concurrently(orphans.iter().map(|orphan| self.remove_orphan(orphan))).await?;
+        Ok(())
+    }
+
+    async fn remove_orphan(&self, orphan: &Object) -> Result<(), EngineError> {
+        self.cluster.delete(orphan).await?;
+        let Object {
+            reservation,
+            kind,
+            name,
+            ..
+        } = orphan;
+        tracing::info!(reservation_id = %reservation, %kind, name, "Removed an orphan.");
         Ok(())
     }
 

@@ -22,6 +22,8 @@ const LONGEST_PAUSE_FOR_JOBS: Duration = Duration::from_secs(20);
 /// When many pods start there is always news, and listing them without a rest would swamp the API
 /// server.
 const REST_PER_LIST: u32 = 8;
+/// So few cannot keep that up, and a long rest would only delay them.
+const FEW_PODS: usize = 16;
 
 impl Engine {
     /// Takes further rounds while anything is about to need one, in the pools that no other
@@ -33,6 +35,7 @@ impl Engine {
         mut watch: Watch,
         run: &mut Run,
     ) {
+        run.is_only_following = true;
         loop {
             let is_only_for_jobs = !pools
                 .iter()
@@ -92,11 +95,12 @@ impl Engine {
                 .is_ok(),
             None => false,
         };
-        let least = if is_watched {
-            limit.min(round.time_to_list * REST_PER_LIST)
-        } else {
-            limit
-        };
+        let has_few_pods = round
+            .listing
+            .as_ref()
+            .is_some_and(|listing| listing.pods.pods.len() <= FEW_PODS);
+        let rest = round.time_to_list * if has_few_pods { 1 } else { REST_PER_LIST };
+        let least = if is_watched { limit.min(rest) } else { limit };
         tokio::time::sleep_until(began + least).await;
     }
 }
@@ -137,7 +141,7 @@ fn has_running_job(pool: &PoolRead) -> bool {
 
 fn needs_step_by(summary: &Summary, deadline: Timestamp) -> bool {
     let expires_soon = summary.expires_at().is_some_and(|end| end < deadline);
-    let has_news_to_repeat = summary
+    let must_patch_again = summary
         .job
         .as_ref()
         .is_some_and(|job| job.tell_again_at.is_some());
@@ -145,5 +149,5 @@ fn needs_step_by(summary: &Summary, deadline: Timestamp) -> bool {
         || summary.is_releasing()
         || summary.is_replacing()
         || expires_soon
-        || has_news_to_repeat
+        || must_patch_again
 }

@@ -6,7 +6,7 @@ use berth_core::health::{Contact, Health, Problem, Reachability};
 use berth_core::metrics::{self, Metric};
 use berth_core::reservation::{State, Summary};
 use berth_core::text::shortened;
-use berth_store::PoolRead;
+use berth_store::{PoolRead, StoreError};
 use jiff::{SignedDuration, Timestamp};
 
 use super::report::LONGEST_ERROR;
@@ -17,7 +17,10 @@ use crate::error::with_causes;
 /// A paused request is granted again within a tick or two of its time, if its hosts are free.
 const PAUSE_REPORTED_FOR: SignedDuration = SignedDuration::from_mins(2);
 /// A pool's paused requests share one cause, which need not fill the report.
-const MOST_PAUSES_REPORTED: usize = 3;
+const MOST_OF_A_KIND_PER_POOL: usize = 3;
+
+/// These run after the report is stored, so it has their failures of the tick before until then.
+const LATE_STEPS: [&str; 3] = ["notifications", "events", "consumers"];
 
 impl Engine {
     /// This tick's report, which begins with the last one's problems and audit position.
@@ -74,6 +77,9 @@ impl Engine {
             run.report.add(Problem::HarmfulSetting { cause });
         }
         health.problems = run.report.problems.clone();
+        health.problems.extend(late_failures(
+            run.last_health.iter().flat_map(|last| &last.problems),
+        ));
         if run.reachability == Reachability::UNKNOWN {
             health.reachable_since = None;
         }
@@ -90,6 +96,33 @@ impl Engine {
         ];
         self.measure(None, &figures);
     }
+
+    /// Brings the stored report up to date with the steps that follow it, if they have begun or
+    /// ceased to fail.
+    pub(super) async fn publish_late_failures(&self, run: &Run) -> Result<(), StoreError> {
+        let failures = late_failures(&run.report.problems);
+        if failures == late_failures(run.last_health.iter().flat_map(|last| &last.problems)) {
+            return Ok(());
+        }
+        let Some(mut health) = self.service.store.health().await? else {
+            return Ok(());
+        };
+        health.problems.retain(|problem| !is_late_failure(problem));
+        health.problems.extend(failures);
+        self.service.store.put_health(&health).await
+    }
+}
+
+fn is_late_failure(problem: &Problem) -> bool {
+    matches!(problem, Problem::FailedStep { subject, .. } if LATE_STEPS.contains(&subject.as_str()))
+}
+
+fn late_failures<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> Vec<Problem> {
+    problems
+        .into_iter()
+        .filter(|problem| is_late_failure(problem))
+        .cloned()
+        .collect()
 }
 
 /// The longest that any lease has held its hosts past its end and its grace period.
@@ -128,13 +161,13 @@ fn lasting_problems(pool: &PoolRead, now: Timestamp) -> Vec<Problem> {
         .reservations()
         .iter()
         .filter_map(|summary| current_pause(summary, now));
-    problems.extend(paused.take(MOST_PAUSES_REPORTED));
+    problems.extend(paused.take(MOST_OF_A_KIND_PER_POOL));
     let failing = pool.reservations().iter().filter_map(failing_upload);
-    problems.extend(failing.take(MOST_PAUSES_REPORTED));
+    problems.extend(failing.take(MOST_OF_A_KIND_PER_POOL));
     problems
 }
 
-/// The released `berth doctor` knows no closer kind of problem.
+/// Reported as a failed step, because the released `berth doctor` cannot read a new kind of problem.
 fn failing_upload(summary: &Summary) -> Option<Problem> {
     summary
         .job

@@ -6,6 +6,7 @@ use berth_core::health::Problem;
 use berth_core::notification::{Addressed, Destination, Outage};
 use berth_core::settings::Settings;
 use berth_core::text::{printable, shortened};
+use berth_store::table::MOST_WRITES;
 use berth_store::{Outages, StoreError};
 use tokio::time::Instant;
 
@@ -17,7 +18,7 @@ use crate::ports::SendError;
 
 /// For addressing, and again for sending. What is left waits for the next tick.
 const TIME_FOR_EACH_STEP: Duration = Duration::from_secs(12);
-const WRITES_PER_TRANSACTION: usize = 100;
+
 /// A crash repeats at most this many.
 const PAGE_SIZE: u16 = 25;
 const LONGEST_ERROR: usize = 300;
@@ -29,7 +30,7 @@ struct Tally {
     dropped: u32,
     error: Option<String>,
     /// Nothing more is sent to it until the next tick.
-    is_resting: bool,
+    is_paused: bool,
 }
 
 impl Engine {
@@ -78,7 +79,7 @@ impl Engine {
     ) -> Result<(), StoreError> {
         let store = &self.service.store;
         let stop_at = Instant::now() + TIME_FOR_EACH_STEP;
-        let page_size = (WRITES_PER_TRANSACTION / (destinations.len() + 1)).max(1) as u16;
+        let page_size = (MOST_WRITES / (destinations.len() + 1)).max(1) as u16;
         let mut after = None;
         loop {
             let (notifications, next) = store.unaddressed(after.as_deref(), page_size).await?;
@@ -140,7 +141,7 @@ impl Engine {
                     );
                     tally.dropped += 1;
                     done.push(copy);
-                } else if !tally.is_resting
+                } else if !tally.is_paused
                     && Instant::now() < stop_at
                     && copy.retry_at <= Some(self.service.now())
                 {
@@ -152,11 +153,11 @@ impl Engine {
                         }
                         Err(_) => {}
                     }
-                    tally.take_in(result);
+                    tally.record_result(result);
                 }
             }
             store.update_queue(&name, &done, &put_off).await?;
-            after = next.filter(|_| !tally.is_resting && Instant::now() < stop_at);
+            after = next.filter(|_| !tally.is_paused && Instant::now() < stop_at);
             if after.is_none() {
                 return Ok(());
             }
@@ -190,12 +191,12 @@ impl Engine {
 }
 
 impl Tally {
-    fn take_in(&mut self, result: Result<(), SendError>) {
+    fn record_result(&mut self, result: Result<(), SendError>) {
         let Err(error) = result else {
             self.sent += 1;
             return;
         };
-        self.is_resting = !matches!(error, SendError::Rejected(_));
+        self.is_paused = !matches!(error, SendError::Rejected(_));
         if self.sent == 0 || !matches!(error, SendError::Throttled) {
             self.error = Some(shortened(&printable(&with_causes(&error)), LONGEST_ERROR));
         }

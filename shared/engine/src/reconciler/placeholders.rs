@@ -78,9 +78,15 @@ impl Engine {
             self.create_missing(wanted.markers.values().collect(), &kept)
                 .await,
         );
-        for placeholder in &unwanted {
-            self.cluster.delete(&placeholder.object).await?;
-        }
+        let deletions = unwanted
+            .iter()
+            .map(|placeholder| self.cluster.delete(&placeholder.object));
+        outcomes.push(
+            try_concurrently(deletions)
+                .await
+                .map(drop)
+                .map_err(EngineError::from),
+        );
         outcomes.push(
             self.create_missing(wanted.placeholders.iter().collect(), &kept)
                 .await,

@@ -10,7 +10,7 @@ use berth_core::ids::{PoolName, ReservationId};
 use berth_core::reservation::{Status, Summary};
 use berth_core::settings::Settings;
 use berth_store::PoolRead;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -20,6 +20,8 @@ use super::run::Run;
 use crate::Engine;
 use crate::concurrently::concurrently;
 use crate::error::EngineError;
+
+const TIME_TO_CREATE_PODS: SignedDuration = SignedDuration::from_secs(10);
 
 /// What one round found.
 #[derive(Default)]
@@ -41,6 +43,18 @@ pub(super) struct Listing {
     pub asked_at: Timestamp,
     /// Since when the API server had been answering then.
     pub reachable_since: Timestamp,
+    /// See [`Run::is_only_following`].
+    is_only_following: bool,
+}
+
+impl Listing {
+    /// Whether the function that granted these hosts is probably still creating the pods. Doing the
+    /// same beside it would double the API server's work in a burst.
+    pub fn is_left_to_its_granter(&self, summary: &Summary) -> bool {
+        self.is_only_following
+            && summary.status() == Status::Preparing
+            && self.asked_at < summary.state.changed_at() + TIME_TO_CREATE_PODS
+    }
 }
 
 /// Pods by reservation and attempt.
@@ -79,7 +93,7 @@ impl Engine {
             let pods = PodIndex::new(listing);
             for pool in pools.iter_mut() {
                 let changed = self.advance_all(pool, &pods, listing, run).await;
-                round.take_in(&changed, &run.settings);
+                round.note_changes(&changed, &run.settings);
                 if run.has_settings {
                     let admitted = self
                         .admit_next(pool, &changed, &run.settings, &mut run.report)
@@ -125,6 +139,7 @@ impl Engine {
             pods,
             asked_at,
             reachable_since,
+            is_only_following: run.is_only_following,
         })
     }
 
@@ -186,7 +201,7 @@ impl Engine {
 }
 
 impl Round {
-    fn take_in(&mut self, changed: &[Summary], settings: &Settings) {
+    fn note_changes(&mut self, changed: &[Summary], settings: &Settings) {
         let has_quota = settings.limits.gpus_per_user.is_some();
         for summary in changed {
             let is_released = summary.allocation().is_none();

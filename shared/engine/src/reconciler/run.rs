@@ -25,6 +25,9 @@ pub(super) struct Run {
     pub reachability: Reachability,
     /// Jobs that may have work, until the round's end.
     pub due_jobs: BTreeSet<JobId>,
+    /// Nothing says that another function has failed: the run is past its first pass, or was woken
+    /// only to follow new pods.
+    pub is_only_following: bool,
     pub report: Report,
     pub deadline: Deadline,
 }
@@ -59,6 +62,7 @@ impl Run {
             last_health,
             reachability,
             due_jobs: BTreeSet::new(),
+            is_only_following: false,
             report,
             deadline,
         })

@@ -58,13 +58,19 @@ impl Engine {
         run.due_jobs
             .extend(run.report.check("jobs", live_jobs).unwrap_or_default());
         let round = self.round(pools, run).await;
-        run.report
-            .check("disks", self.run_disk_tasks(&run.settings).await);
+        if run.has_settings {
+            run.report
+                .check("disks", self.run_disk_tasks(&run.settings).await);
+        }
         self.remove_old_placeholders(pools, run).await;
         self.inspect_and_collect(pools, hosts.as_deref(), &round, run)
             .await;
         if run.has_settings {
             self.remind_owners(pools, run).await;
+            run.report.check(
+                "prefetch",
+                self.sync_prefetch_pods(pools, &run.settings).await,
+            );
             self.read_activity(pools, round.listing.as_ref(), run).await;
             run.report
                 .check("usage", self.meter_fleet(pools, run).await);

@@ -6,13 +6,15 @@
 //! that nobody has written it since. So one that was about to leave learns of the newcomer, and
 //! looks at the pool again.
 //!
+//! A reconciler that is woken only to follow new pods does the same without a pass.
+//!
 //! For example, A watches from 0 to 45 s, and can stay until 90. B comes at 30, moves the end to
 //! 75, and leaves. C comes at 60 and needs 105, so it takes the mark over, and A leaves.
 //!
 //! The mark is advice. If it cannot be read or written, the reconciler watches anyway. If its
 //! watcher has crashed, the pool has only the passes of ticks and wake-ups until the mark ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_core::ids::PoolName;
@@ -30,7 +32,7 @@ const CHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 /// Lambda's longest run. A mark that ends later than this is a mistake, and must not keep watchers
 /// away for ever.
 const LONGEST_MARK: SignedDuration = SignedDuration::from_mins(15);
-const TRIES: u32 = 3;
+const CLAIM_TRIES: u32 = 3;
 
 /// What a reconciler does about a pool that needs watching.
 #[derive(Debug, PartialEq, Eq)]
@@ -134,6 +136,41 @@ impl Watch {
         pools
     }
 
+    /// Leaves the pools to their watchers without a pass of its own. Says whether each has one that
+    /// can stay for long enough.
+    pub async fn leave_to_others(
+        &mut self,
+        service: &ReservationService,
+        pools: &BTreeSet<PoolName>,
+    ) -> bool {
+        for pool in pools {
+            let Some(mark) = self.read_ahead.get_mut(pool) else {
+                return false;
+            };
+            let Choice::Leave(other) = choose(mark.watcher(), self.own, service.now()) else {
+                return false;
+            };
+            match service.store.put_watcher(mark, other).await {
+                Ok(()) => {}
+                // Another reconciler's write keeps the watcher too, but the watcher's own last
+                // write does not.
+                Err(StoreError::Conflict) if self.is_still_watched(service, pool).await => {}
+                Err(_) => return false,
+            }
+        }
+        true
+    }
+
+    async fn is_still_watched(&self, service: &ReservationService, pool: &PoolName) -> bool {
+        let mark = service.store.watch_mark(pool).await;
+        mark.is_ok_and(|mark| {
+            matches!(
+                choose(mark.watcher(), self.own, service.now()),
+                Choice::Leave(_)
+            )
+        })
+    }
+
     /// Says whether this reconciler is the pool's watcher.
     async fn claim(
         &mut self,
@@ -148,7 +185,7 @@ impl Watch {
             return Ok(true);
         }
         let mut backoff = service.backoff(pool);
-        for _ in 1..TRIES {
+        for _ in 1..CLAIM_TRIES {
             match self.try_to_claim(service, pool).await {
                 Err(StoreError::Conflict) => backoff.wait().await,
                 result => return result,

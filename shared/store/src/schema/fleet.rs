@@ -6,6 +6,7 @@ use berth_core::fleet::block::{FailedStart, HostBlock, Quarantine, Window};
 use berth_core::fleet::host::{
     Allocatable, Condition, Degraded, Devices, Dra, EndDate, Host, OtherHolder,
 };
+use berth_core::fleet::image::ImageKey;
 use berth_core::ids::{HostName, OwnerId, PoolName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,8 @@ shape! {
         #[serde(skip_serializing_if = "Option::is_none")]
         "other_holder" => other_holder: Option<OtherHolder>,
         "labels" => labels: BTreeMap<String, String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        "images" => images: Vec<ImageKey>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "degraded" => degraded: Option<Degraded>,
         #[serde(skip_serializing_if = "Option::is_none")]

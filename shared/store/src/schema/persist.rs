@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use berth_core::facts::Note;
+use berth_core::fleet::image::ImageKey;
 use berth_core::ids::{HostName, JobId, OwnerId, PoolName, ReservationId};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -72,6 +73,7 @@ stored_as_is!(
 // Clients get a note in the same form, so that form is fixed already.
 stored_as_is!(
     HostName,
+    ImageKey,
     JobId,
     OwnerId,
     PoolName,

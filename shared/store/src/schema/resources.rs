@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use berth_core::fleet::catalogue::{Device, Kind};
+use berth_core::fleet::image::ImageKey;
 use berth_core::ids::PoolName;
 use berth_core::resources::{EfaMode, PlacementMode, Resources, StartRule};
 use jiff::{SignedDuration, Timestamp};
@@ -22,6 +23,8 @@ shape! {
         "host_names" => host_names: BTreeSet<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         "placement" => placement: PlacementMode,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "image" => image: Option<ImageKey>,
         "disk" => disk: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "team" => team: Option<String>,

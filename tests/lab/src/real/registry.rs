@@ -1,6 +1,5 @@
 //! The image registry `lab.invalid`, and outages between it and a node.
 
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -8,7 +7,7 @@ use tokio::process::Command;
 
 use super::network::{HUB, Network};
 use super::{RealLab, RealNode, file};
-use crate::{Sandbox, command, tools};
+use crate::{Sandbox, checkout, command, tools};
 
 /// As in debian.sh and the folder real/registries.
 pub(super) const HOST: &str = "lab.invalid";
@@ -30,7 +29,13 @@ pub enum Outage {
 pub(super) async fn start(sandbox: &Sandbox, network: &Network) -> Result<()> {
     let debian = tools::DEBIAN.prefix().await?;
     let storage = sandbox.folder(STORAGE)?;
-    symlink(debian.join(STORAGE).join("blobs"), storage.join("blobs"))?;
+    // Links to the blobs, in folders of this lab's own, so that it can add more.
+    let mut link_blobs = Command::new("cp");
+    link_blobs
+        .arg("-RsT")
+        .arg(debian.join(STORAGE).join("blobs"))
+        .arg(storage.join("blobs"));
+    command::output(&mut link_blobs).await?;
     copy_folder(
         debian.join(STORAGE).join("repositories"),
         storage.join("repositories"),
@@ -71,6 +76,25 @@ impl RealLab {
         );
         copy_folder(repositories.join("pulled"), repositories.join(name)).await?;
         Ok(format!("{HOST}/{name}:1"))
+    }
+
+    /// The same, with one more layer of this many random megabytes, which no node can have.
+    pub async fn publish_large_image(&self, name: &str, megabytes: u32) -> Result<String> {
+        let reference = self.publish_image(name).await?;
+        let mut python = self.command(tools::PYTHON.program("python").await?);
+        python
+            .arg(checkout::script("add_layer.py"))
+            .arg(self.sandbox.state().join(STORAGE));
+        command::output(python.args([name, &megabytes.to_string()])).await?;
+        Ok(reference)
+    }
+
+    /// Has the registry send at most this many megabytes a second, to all nodes together.
+    pub async fn slow_registry(&self, megabytes_per_second: u32) -> Result<()> {
+        let rule =
+            format!("tcp sport {PORT} limit rate over {megabytes_per_second} mbytes/second drop");
+        let chain = format!("chain output {{ type filter hook output priority 0; {rule}; }}");
+        self.nft(&format!("table ip slow {{ {chain}; }}")).await
     }
 
     /// Pushes [`super::images::SHELL`] over an image that [`Self::publish_image`] made, under the

@@ -159,7 +159,7 @@ impl Checker {
     ) -> Option<&'static str> {
         let is_running = |pod: &&Pod| {
             pod.seen.object.reservation == summary.id
-                && pod.seen.view.state == PodState::Ready
+                && matches!(pod.seen.view.state, PodState::Ready | PodState::Completed)
                 && !self.vanished_nodes.contains(&pod.host)
         };
         let running: Vec<_> = cluster.pods.values().filter(is_running).collect();

@@ -16,8 +16,7 @@ use super::Figures;
 use super::rig::{KEY, Rig, reserve, same_objects};
 
 const REQUESTS: usize = 500;
-/// Lambda begins with this many batches of ten at once.
-const POLLERS: usize = 5;
+const RUNS: usize = 3;
 
 fn fleet() -> Result<Vec<FakeNode>> {
     (0..REQUESTS.div_ceil(8))
@@ -39,6 +38,26 @@ async fn all_are_bound(lab: &Lab) -> Result<()> {
 }
 
 pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
+    let mut runs = Vec::new();
+    for _ in 0..RUNS {
+        let (ours, baseline) = one_run(packages).await?;
+        eprintln!("The burst took {ours:.1} s, and its baseline {baseline:.1} s");
+        runs.push((ours, baseline));
+    }
+    runs.sort_by(|one, other| (one.0 / one.1).total_cmp(&(other.0 / other.1)));
+    let ratios = Vec::from_iter(runs.iter().map(|(ours, baseline)| ours / baseline));
+    let (ours, baseline) = runs[RUNS / 2];
+    figures.ratio(
+        "burst_ratio",
+        ours,
+        baseline,
+        &format!("s; the runs gave {ratios:.2?}"),
+    );
+    Ok(())
+}
+
+/// The seconds with berth, and without.
+async fn one_run(packages: &Path) -> Result<(f64, f64)> {
     let nodes = fleet()?;
     let lab = Lab::start(&nodes).await?;
     let rig = Rig::new(&lab, packages).await?;
@@ -60,19 +79,11 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
         }
         std::future::pending::<Result<()>>().await
     };
-    let reconciling = async |_| -> Result<()> {
-        let mut reconciler = rig.start("reconciler").await?;
-        loop {
-            match rig.wake_ups().await? {
-                Some(event) => drop(reconciler.invoke(&event).await?),
-                None => tokio::time::sleep(Duration::from_millis(250)).await,
-            }
-        }
-    };
+    let concurrency = rig.concurrency;
     let functions = async {
         tokio::try_join!(
-            try_join_all((0..POLLERS).map(processing)),
-            try_join_all((0..POLLERS).map(reconciling))
+            try_join_all((0..concurrency).map(processing)),
+            rig.run_reconcilers()
         )
     };
     tokio::select! {
@@ -104,15 +115,9 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     };
     stream::iter(&records)
         .map(create)
-        .buffer_unordered(POLLERS)
+        .buffer_unordered(concurrency)
         .try_collect::<()>()
         .await?;
     all_are_bound(&lab).await?;
-    figures.ratio(
-        "burst_ratio",
-        ours.as_secs_f64(),
-        started.elapsed().as_secs_f64(),
-        "s",
-    );
-    Ok(())
+    Ok((ours.as_secs_f64(), started.elapsed().as_secs_f64()))
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use berth_cluster::manifests::{self, Manifest, SshKeys};
@@ -13,6 +14,7 @@ use berth_core::reservation::{Record, Status};
 use berth_lab::aws::ROOT_KEY;
 use berth_lab::cluster::NAMESPACE;
 use berth_lab::{Delivery, Lab, checkout, command, failed_message_ids, sqs_event, tools};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -24,6 +26,8 @@ pub const KEY: &str =
 
 pub struct Rig<'a> {
     pub lab: &'a Lab,
+    /// The template's default for `QueueConcurrency`.
+    pub concurrency: usize,
     packages: PathBuf,
     /// Where the functions find AWS. It is a relay that counts their calls.
     endpoint: String,
@@ -34,14 +38,20 @@ pub struct Rig<'a> {
 pub struct Pair(pub Function, pub Function);
 
 pub fn reserve(id: &str, gpu_count: u32, key: &str) -> Delivery {
-    let request = json!({
-        "reservation_id": id,
-        "user_id": "bench",
-        "gpu_type": "h100",
-        "gpu_count": gpu_count,
-        "ssh_public_keys": [key],
-    });
-    Delivery::new(request)
+    request(id, key, json!({"gpu_count": gpu_count}))
+}
+
+/// A request for h100 with these other fields.
+pub fn request(id: &str, key: &str, mut fields: Value) -> Delivery {
+    fields["reservation_id"] = id.into();
+    fields["user_id"] = "bench".into();
+    fields["gpu_type"] = "h100".into();
+    fields["ssh_public_keys"] = json!([key]);
+    Delivery::new(fields)
+}
+
+pub fn cancellation(id: &str) -> Delivery {
+    Delivery::new(json!({"type": "cancellation", "reservation_id": id, "user_id": "bench"}))
 }
 
 impl<'a> Rig<'a> {
@@ -60,6 +70,7 @@ impl<'a> Rig<'a> {
         });
         let rig = Self {
             lab,
+            concurrency: template_concurrency()?,
             packages,
             endpoint,
             aws_calls,
@@ -174,13 +185,33 @@ impl<'a> Rig<'a> {
     }
 
     pub async fn cancel(&self, pair: &mut Pair, id: &str) -> Result<()> {
-        self.carry(
-            pair,
-            Delivery::new(
-                json!({"type": "cancellation", "reservation_id": id, "user_id": "bench"}),
-            ),
-        )
-        .await
+        self.carry(pair, cancellation(id)).await
+    }
+
+    /// Gives wake-ups to as many reconcilers as the stack allows, until one fails.
+    pub async fn run_reconcilers(&self) -> Result<()> {
+        let reconciling = async |_| -> Result<()> {
+            let mut reconciler = self.start("reconciler").await?;
+            loop {
+                match self.wake_ups().await? {
+                    Some(event) => drop(reconciler.invoke(&event).await?),
+                    None => tokio::time::sleep(Duration::from_millis(250)).await,
+                }
+            }
+        };
+        try_join_all((0..self.concurrency).map(reconciling))
+            .await
+            .map(drop)
+    }
+
+    /// Ticks once a minute, until one fails.
+    pub async fn run_ticks(&self) -> Result<()> {
+        let mut reconciler = self.start("reconciler").await?;
+        let mut schedule = tokio::time::interval(Duration::from_mins(1));
+        loop {
+            schedule.tick().await;
+            reconciler.invoke(&json!({})).await?;
+        }
     }
 
     /// The cluster as someone sees it who does without berth.
@@ -193,6 +224,18 @@ impl<'a> Rig<'a> {
             },
         )
     }
+}
+
+fn template_concurrency() -> Result<usize> {
+    let template = std::fs::read_to_string(checkout::path("template.yaml"))?;
+    let mut parameter = template
+        .lines()
+        .map(str::trim)
+        .skip_while(|line| *line != "QueueConcurrency:");
+    let default = parameter.find_map(|line| line.strip_prefix("Default: "));
+    Ok(default
+        .context("QueueConcurrency has no default")?
+        .parse()?)
 }
 
 /// The objects that berth made for this record, without the gate that only berth needs.

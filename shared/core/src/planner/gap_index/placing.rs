@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::GapIndex;
 use crate::fleet::topology::Level;
 use crate::planner::gaps::{Gap, first_together};
+use crate::planner::images::ImageIndex;
 use crate::planner::need::Need;
 use crate::planner::timeline::Second;
 
@@ -55,20 +56,62 @@ impl GapIndex<'_> {
 
     fn first_placement(&self, need: Need, failed: FailedHosts) -> Option<(Second, Vec<usize>)> {
         let selection = self.selection(need);
+        let best = self.best_choice(need, selection.as_ref(), failed)?;
+        let Choice {
+            start, mut gaps, ..
+        } = self
+            .as_good_with_image(&best, need, selection, failed)
+            .unwrap_or(best);
+        gaps.sort_by_key(|gap| (gap.cost, gap.candidate));
+        let mut hosts: Vec<_> = gaps.iter().map(|gap| gap.candidate).collect();
+        self.topology.order_ranks(&mut hosts);
+        Some((start, hosts))
+    }
+
+    /// Hosts that all have the request's image, and so start minutes sooner, if they are as soon,
+    /// as near and as good a fit as the best.
+    fn as_good_with_image(
+        &self,
+        best: &Choice,
+        need: Need,
+        selection: Option<FixedBitSet>,
+        failed: FailedHosts,
+    ) -> Option<Choice> {
+        let index = self
+            .images
+            .get_or_init(|| ImageIndex::new(&self.candidates.hosts));
+        let holders = index.holders(need.resources.image)?;
+        if best.gaps.iter().all(|gap| holders.contains(gap.candidate)) {
+            return None;
+        }
+        let mut selection = selection.unwrap_or_else(|| holders.clone());
+        selection.intersect_with(holders);
+        let other = self.best_choice(need, Some(&selection), failed)?;
+        let worst_cost = |choice: &Choice| choice.gaps.iter().map(|gap| gap.cost).max();
+        let is_as_near = need.resources.nodes == 1 || other.level <= best.level;
+        let is_as_good =
+            other.start == best.start && is_as_near && worst_cost(&other) <= worst_cost(best);
+        is_as_good.then_some(other)
+    }
+
+    fn best_choice(
+        &self,
+        need: Need,
+        selection: Option<&FixedBitSet>,
+        failed: FailedHosts,
+    ) -> Option<Choice> {
         let choices = (0..self.candidates.groups.len()).filter_map(|group| {
             let search = Search {
                 index: self,
                 group,
-                selection: selection.as_ref(),
+                selection,
                 need,
                 failed,
             };
             let nearest = need.waits_for_nearest.then(|| search.nearest_ever());
             nearest.flatten().or_else(|| search.soonest())
         });
-        let Choice {
-            start, mut gaps, ..
-        } = if need.resources.nodes > 1 {
+        if need.resources.nodes > 1 {
             // The earliest, then the one with most EFA, then the nearest, then the smallest group,
             // which leaves larger ones whole.
             choices.min_by_key(|choice| {
@@ -81,14 +124,10 @@ impl GapIndex<'_> {
                     choice.level,
                     choice.group_size,
                 )
-            })?
+            })
         } else {
-            choices.min_by_key(|choice| (choice.gaps[0], choice.group_size))?
-        };
-        gaps.sort_by_key(|gap| (gap.cost, gap.candidate));
-        let mut hosts: Vec<_> = gaps.iter().map(|gap| gap.candidate).collect();
-        self.topology.order_ranks(&mut hosts);
-        Some((start, hosts))
+            choices.min_by_key(|choice| (choice.gaps[0], choice.group_size))
+        }
     }
 }
 
