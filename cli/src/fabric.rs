@@ -19,8 +19,8 @@ use uuid::Uuid;
 use self::log::Row;
 use self::verdict::{Expected, Fault, FaultCode};
 use crate::commands::INTERRUPTED;
-use crate::job::follow::{Follower, tell};
-use crate::output::Output;
+use crate::job::follow::Follower;
+use crate::output::{Output, tell};
 use crate::remote::{Api, ApiError, Chosen, Remote, patiently};
 
 /// It covers the script's own limit of ten minutes.

@@ -1,6 +1,8 @@
 //! The user's side of a job: its folder on the way out, and its logs and results on the way back.
 
 pub mod destination;
+pub mod draft;
+pub mod file;
 pub mod folder;
 pub mod follow;
 pub mod logs;

@@ -159,6 +159,12 @@ pub fn remark(text: &str) {
     ));
 }
 
+/// Prints a message that may come from the API to standard error, with control characters escaped
+/// and times made local.
+pub fn tell(text: &str) {
+    remark(&times::localised(&printable(text)));
+}
+
 /// The terminal's width. Off a terminal it is the usual 80.
 pub fn width() -> usize {
     terminal::columns().map_or(80, usize::from)

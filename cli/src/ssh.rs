@@ -10,12 +10,13 @@ pub mod login;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use berth_api::reservation::{Endpoint, Reservation};
+use berth_api::reservation::{Endpoint, Reservation, Status};
 use berth_core::names::is_label_value;
 use berth_core::text::{counted, quoted};
 use ssh_key::PublicKey;
 
 use crate::config::SshSettings;
+use crate::remote::ApiError;
 use crate::screen::words;
 
 /// The exit status of ssh's own errors.
@@ -134,6 +135,32 @@ impl SshTarget {
             )
         })
     }
+}
+
+/// Updates the reservation's ssh config entry. Returns the ssh target if the caller can log in.
+pub fn ssh_target(reservation: &Reservation, settings: &SshSettings) -> Result<Option<SshTarget>> {
+    if reservation.status.is_ended() {
+        entries::forget(reservation)?;
+    }
+    let can_log_in = reservation.status == Status::Active && reservation.details.is_some();
+    can_log_in
+        .then(|| SshTarget::open(reservation, settings))
+        .transpose()
+}
+
+/// The error for a command that needs an active reservation, when the reservation has ended.
+pub fn has_ended(reservation: &Reservation) -> anyhow::Error {
+    let reason = reservation
+        .details
+        .as_ref()
+        .and_then(|details| details.reason.as_ref());
+    let reason = reason.map_or("", |reason| &reason.message);
+    ApiError::Refused(format!(
+        "{} has ended ({}). {reason}",
+        words::title(reservation),
+        reservation.status
+    ))
+    .into()
 }
 
 pub const NOT_INSTALLED: &str = "cannot run ssh. Install OpenSSH's client";

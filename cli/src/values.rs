@@ -1,4 +1,4 @@
-//! Sizes, lengths of time and ports, as people type them.
+//! Sizes, lengths of time, labels and ports, as people type them.
 
 use anyhow::{Context, Result, ensure};
 
@@ -74,6 +74,13 @@ fn clock(text: &str, least_parts: usize) -> Option<f64> {
         .map(|(part, per_hour)| f64::from(*part) / per_hour)
         .sum();
     is_clock.then_some(f64::from(days.parse::<u32>().ok()?) * 24.0 + hours)
+}
+
+/// `KEY=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String)> {
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .context("write it as KEY=VALUE")
 }
 
 /// `PORT` or `LOCAL:REMOTE`, as ssh's `-L` takes it. Its longer forms stay as they are.

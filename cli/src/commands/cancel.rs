@@ -11,11 +11,12 @@ use berth_core::text::{at_most, printable, quoted};
 
 use serde::Serialize;
 
+use super::SUCCESS;
 use super::show::{latest_reservation, with_reservation};
-use super::{SUCCESS, ssh_target};
 use crate::output::Output;
 use crate::remote::{Api, ApiError, Chosen, Found, Remote, Which};
 use crate::screen::{job as job_words, words};
+use crate::ssh::ssh_target;
 
 /// End reservations or jobs now.
 #[derive(clap::Args)]

@@ -12,9 +12,9 @@ use super::SUCCESS;
 use super::jobs::try_meant;
 use crate::job::RESULTS;
 use crate::job::destination::{BY_NODE, Destination, Placed};
-use crate::job::follow::tell;
+
 use crate::job::results::Results;
-use crate::output;
+use crate::output::{self, tell};
 use crate::remote::{ApiError, Chosen, Remote, WhichJob};
 use crate::screen::job as job_words;
 

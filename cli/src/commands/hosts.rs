@@ -12,10 +12,11 @@ use berth_core::text::counted;
 use jiff::Timestamp;
 
 use super::SUCCESS;
-use super::reserve::pair;
+
 use crate::output::{self, Format, Output};
 use crate::remote::{Api, Remote};
 use crate::screen::words;
+use crate::values;
 
 /// List hosts, or drain or restore a host.
 #[derive(clap::Args)]
@@ -48,7 +49,7 @@ struct Choice {
     #[arg(value_name = "HOST", required_unless_present = "selector")]
     hosts: Vec<String>,
     /// Every host that has all these labels
-    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::pair)]
     selector: Vec<(String, String)>,
 }
 

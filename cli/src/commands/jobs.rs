@@ -7,9 +7,9 @@ use berth_api::job::Try;
 use berth_core::text::counted;
 
 use super::SUCCESS;
-use crate::job::follow::{Follower, tell};
+use crate::job::follow::Follower;
 use crate::job::logs::{Errors, Logs};
-use crate::output::{self, Output};
+use crate::output::{self, Output, tell};
 use crate::remote::{ApiError, Chosen, JobFilter, Remote, WhichJob};
 use crate::screen::job as job_words;
 

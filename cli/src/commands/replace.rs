@@ -7,10 +7,11 @@ use anyhow::Result;
 use berth_api::reservation::Reservation;
 use berth_core::text::printable;
 
-use super::{SUCCESS, has_ended, ssh_target};
+use super::SUCCESS;
 use crate::output::{self, Output};
 use crate::remote::{ApiError, Remote, Which, patiently};
 use crate::screen::card;
+use crate::ssh::{has_ended, ssh_target};
 
 const PAUSE: Duration = Duration::from_secs(2);
 

@@ -1,25 +1,17 @@
 //! `berth reserve`.
 
-use std::collections::BTreeMap;
-use std::env;
-
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use berth_api::disk::Disks;
-use berth_api::reservation::{NewReservation, Reservation, Status};
-use berth_core::text::{nearest, quoted};
-use jiff::Timestamp;
+use anyhow::Result;
+use berth_api::reservation::{Reservation, Status};
 use uuid::Uuid;
 
-use super::{INTERRUPTED, SUCCESS, has_ended, ssh_target};
-use crate::config::Defaults;
+use super::request::{RequestFlags, check_disk_name, check_name_is_free};
+use super::{INTERRUPTED, SUCCESS};
 use crate::output::{self, Output};
-use crate::remote::{Api, ApiError, Remote};
+use crate::remote::{ApiError, Remote};
 use crate::screen::{card, progress, words};
-use crate::ssh::keys;
-use crate::times;
+use crate::ssh::{has_ended, ssh_target};
 use crate::values::{self, Hardware};
 
 /// Reserve GPUs, and wait until you can log in.
@@ -37,7 +29,7 @@ pub struct Arguments {
     #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     hardware: Option<Hardware>,
     #[command(flatten)]
-    wanted: Wanted,
+    flags: RequestFlags,
     /// Show what would happen, and reserve nothing
     #[arg(long)]
     dry_run: bool,
@@ -48,207 +40,14 @@ pub struct Arguments {
     output: Output,
 }
 
-#[derive(clap::Args)]
-pub struct Wanted {
-    /// GPUs on each host, in the place of :COUNT
-    #[arg(long, value_name = "N")]
-    gpus: Option<u32>,
-    /// Whole hosts, in one zone [default: 1]
-    #[arg(short = 'N', short_alias = 'n', long, value_name = "N")]
-    nodes: Option<u32>,
-    /// The lease, counted from when the reservation is ready, such as 4 or 90m [default: 8]
-    #[arg(long, value_parser = values::hours)]
-    hours: Option<f64>,
-    /// The same as sbatch takes it, such as 2h or 1-12:00:00
-    #[arg(long, value_parser = values::slurm_time, conflicts_with = "hours")]
-    time: Option<f64>,
-    /// Take a lease as short as this, rather than wait
-    #[arg(long, value_name = "HOURS", value_parser = values::hours, conflicts_with = "at")]
-    min_hours: Option<f64>,
-    /// Book this local time, such as "tue 14:00"; refused unless it can be kept
-    #[arg(long, value_name = "TIME", value_parser = times::time)]
-    at: Option<Timestamp>,
-    /// Do not start before this local time
-    #[arg(long, value_name = "TIME", value_parser = times::time, conflicts_with = "at")]
-    not_before: Option<Timestamp>,
-    /// The team that it counts against, if you are in several
-    #[arg(long, value_name = "NAME")]
-    team: Option<String>,
-    /// A name to use in place of the id
-    #[arg(long)]
-    name: Option<String>,
-    /// A disk to keep /home/dev on; created on first use
-    #[arg(long, value_name = "NAME")]
-    disk: Option<String>,
-    /// A container image [default: the type's]
-    #[arg(long)]
-    image: Option<String>,
-    /// An environment variable; NAME alone uses the local value
-    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
-    env: Vec<(String, String)>,
-    /// Whether a whole host must have EFA [default: auto]
-    #[arg(
-        long,
-        value_name = "MODE",
-        value_parser = ["auto", "required", "off"],
-        ignore_case = true,
-    )]
-    efa: Option<String>,
-    /// A label that the host must have
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    node_label: Vec<(String, String)>,
-    /// Run only on hosts among these
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    host: Vec<String>,
-    /// With nearest, a group waits for the hosts that are nearest each other [default: soonest]
-    #[arg(long, value_name = "MODE", value_parser = ["soonest", "nearest"], ignore_case = true)]
-    placement: Option<String>,
-    /// A .pub file whose keys may log in, in addition to your own
-    #[arg(long, value_name = "FILE")]
-    key: Vec<PathBuf>,
-    /// A GitHub user whose keys may log in, in addition to your own
-    #[arg(long, value_name = "USER")]
-    github: Option<String>,
-}
-
-pub fn pair(text: &str) -> Result<(String, String)> {
-    text.split_once('=')
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .context("write it as KEY=VALUE")
-}
-
-fn variable(text: &str) -> Result<(String, String)> {
-    pair(text).or_else(|_| {
-        Ok((
-            text.to_owned(),
-            env::var(text)
-                .ok()
-                .context("the variable is not set here. Give NAME=VALUE")?,
-        ))
-    })
-}
-
-impl Wanted {
-    /// Fills in the user's own defaults, apart from the disk, and returns the hardware.
-    pub fn apply_defaults(
-        &mut self,
-        hardware: Option<Hardware>,
-        defaults: &Defaults,
-    ) -> Result<Hardware> {
-        self.hours = self.hours.or(self.time).or(defaults.hours);
-        self.image = self
-            .image
-            .take()
-            .or(defaults.image.clone())
-            .filter(|image| !image.is_empty());
-        let of_defaults = defaults
-            .hardware
-            .clone()
-            .map(|(name, count)| (name, self.gpus.or(count)));
-        hardware.or(of_defaults).context(
-            "name a type, as in h100:8, or set defaults.type in berth's config.toml. \
-             `berth avail` lists them",
-        )
-    }
-
-    /// Builds the request, without an id.
-    pub fn request(
-        self,
-        (gpu_type, gpu_count): Hardware,
-        remote: &Remote,
-    ) -> Result<NewReservation> {
-        ensure!(
-            gpu_count
-                .zip(self.gpus)
-                .is_none_or(|(count, gpus)| count == gpus),
-            "the type's count and --gpus differ. Give only one."
-        );
-        ensure!(
-            !remote.account.has_temporary_name,
-            "your AWS session has no name, and berth cannot save a name because your home folder \
-             is read-only, so your next command could not reach the reservation. Set \
-             role_session_name in your profile, or AWS_ROLE_SESSION_NAME for web identity."
-        );
-        let given = self.node_label.len();
-        let node_labels: BTreeMap<_, _> = self.node_label.into_iter().collect();
-        ensure!(
-            node_labels.len() == given,
-            "--node-label names one label twice. Give each once."
-        );
-        Ok(NewReservation {
-            reservation_id: None,
-            name: self.name.map(|name| name.trim().to_owned()),
-            user_id: None,
-            gpu_type,
-            gpu_count: gpu_count.or(self.gpus),
-            nodes: self.nodes,
-            duration_hours: self.hours.or(self.time),
-            efa: self.efa,
-            image: self.image,
-            env: self.env.into_iter().collect(),
-            node_labels,
-            host_names: self.host,
-            placement: self.placement,
-            disk_name: self.disk,
-            team: self.team,
-            start_at: self.at,
-            not_before: self.not_before,
-            min_duration_hours: self.min_hours,
-            ssh_public_keys: [keys::read(&self.key)?, keys::public(&remote.config.ssh)?].concat(),
-            github_user: self.github,
-        })
-    }
-}
-
-/// `counts` says which of the user's open reservations must have another name.
-pub async fn check_name_is_free(
-    name: &str,
-    counts: fn(&Reservation) -> bool,
-    api: &Api<'_>,
-) -> Result<()> {
-    let open = api.open(false).await?;
-    let Some(other) = open
-        .iter()
-        .find(|other| other.name.as_deref() == Some(name) && counts(other))
-    else {
-        return Ok(());
-    };
-    let id = words::short_id(&other.reservation_id);
-    Err(ApiError::Refused(format!(
-        "Your reservation {id} is named {} already. Choose another name.",
-        quoted(name)
-    ))
-    .into())
-}
-
-/// A new disk whose name is nearly an old one's is probably a slip, unless only a number differs.
-/// It is only a warning, since a script that made such disks must go on doing so.
-pub async fn check_disk_name(name: &str, api: &Api<'_>) -> Result<()> {
-    let Disks { disks } = api.get(&["disks"], &[]).await?;
-    let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
-    let names = disks.iter().map(|disk| disk.disk_name.as_str());
-    if names.clone().any(|known| letters(known) == letters(name)) {
-        return Ok(());
-    }
-    let Some(meant) = nearest(name, names) else {
-        return Ok(());
-    };
-    output::remark(&format!(
-        "You have no disk {}, so this makes an empty one. Did you mean {}?",
-        quoted(name),
-        quoted(meant)
-    ));
-    Ok(())
-}
-
 pub async fn run(mut arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     let defaults = &remote.config.defaults;
     let hardware = arguments
-        .wanted
+        .flags
         .apply_defaults(arguments.hardware, defaults)?;
     let api = remote.api().await?;
     let output = arguments.output;
-    let mut request = arguments.wanted.request(hardware, remote)?;
+    let mut request = arguments.flags.request(hardware, remote)?;
     request.disk_name = request
         .disk_name
         .or(defaults.disk.clone())

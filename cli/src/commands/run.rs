@@ -9,12 +9,13 @@ use berth_core::text::at_most;
 use serde_json::Map;
 
 use super::INTERRUPTED;
-use super::submit::{Draft, JobOptions};
 use crate::interruptions::Interruptions;
 use crate::job::destination::{Destination, Placed};
-use crate::job::follow::{Follower, tell};
+use crate::job::draft::{Draft, JobOptions};
+use crate::job::follow::Follower;
 use crate::job::logs::{Errors, Logs};
 use crate::job::results::Results;
+use crate::output::tell;
 use crate::remote::{Api, ApiError, Chosen, Remote};
 use crate::screen::{job as job_words, words};
 use crate::values::{self, Hardware};

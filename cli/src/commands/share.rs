@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{NewKeys, Reservation};
 use berth_core::text::counted;
 
-use super::{SUCCESS, ssh_target};
+use super::SUCCESS;
 use crate::output::{Output, wrapped};
 use crate::remote::{Remote, Which};
 use crate::screen::words;
-use crate::ssh::{SshTarget, keys};
+use crate::ssh::{SshTarget, keys, ssh_target};
 
 /// Let someone else log in to a reservation.
 #[derive(clap::Args)]

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use berth_api::reservation::{Reservation, Status};
 use berth_core::job::command_line;
 
-use super::{SUCCESS, ssh_target};
+use super::SUCCESS;
 use crate::remote::{Api, Remote, Which};
-use crate::ssh::{self, entries, login};
+use crate::ssh::{self, entries, login, ssh_target};
 use crate::{output, values};
 
 /// Log in to a reservation, or run a command in it.

@@ -8,10 +8,11 @@ use berth_api::reservation::Reservation;
 use berth_core::text::printable;
 use serde_json::{Value, json};
 
-use super::{SUCCESS, ssh_target};
+use super::SUCCESS;
 use crate::output::{self, Output};
 use crate::remote::{Api, Chosen, Found, Remote, Which};
 use crate::screen::{card, job as job_words};
+use crate::ssh::ssh_target;
 
 /// Show one reservation or job, with its history.
 #[derive(clap::Args)]

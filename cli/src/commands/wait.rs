@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use berth_api::reservation::{Reservation, Status};
 
-use super::{INTERRUPTED, SUCCESS, ssh_target};
+use super::{INTERRUPTED, SUCCESS};
 use crate::job::follow::{Follower, OWN_FAILURE};
 use crate::output::{self, Output};
 use crate::remote::{Api, ApiError, Chosen, Found, JobFilter, Remote, Which, WhichJob};
 use crate::screen::{card, job as job_words, progress};
+use crate::ssh::ssh_target;
 
 /// Wait until a reservation is ready, or a job has ended.
 #[derive(clap::Args)]

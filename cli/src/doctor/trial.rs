@@ -12,12 +12,11 @@ use berth_core::text::{counted, printable, shortened};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::commands::ssh_target;
 use crate::interruptions::Interruptions;
 use crate::output::{self, labelled};
 use crate::remote::{Api, ApiError, Remote};
 use crate::screen::progress;
-use crate::ssh::{self, SshTarget, keys};
+use crate::ssh::{self, SshTarget, keys, ssh_target};
 
 /// What the hosts cost if this command is killed before it can release them.
 pub(super) const LEASE_HOURS: f64 = 0.25;

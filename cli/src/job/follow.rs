@@ -6,18 +6,17 @@ use anyhow::Result;
 use berth_api::Note;
 use berth_api::job::{Job, JobState, Try};
 use berth_api::reservation::Status;
-use berth_core::text::printable;
 
 use super::logs::Logs;
+use crate::output::tell;
 use crate::remote::{Api, Chosen, patiently};
 use crate::screen::{progress, words};
-use crate::{output, times};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// The same exit statuses as timeout(1) and docker.
-pub const OUT_OF_TIME: u8 = 124;
+const OUT_OF_TIME: u8 = 124;
 pub const OWN_FAILURE: u8 = 125;
 
 /// It remembers how far it has come, so a call that is dropped can be made again.
@@ -180,8 +179,4 @@ impl<'a> Follower<'a> {
             _ => OWN_FAILURE,
         }
     }
-}
-
-pub fn tell(text: &str) {
-    output::remark(&times::localised(&printable(text)));
 }

@@ -10,8 +10,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 
 use super::words;
+use crate::output;
 use crate::remote::{Api, ApiError};
-use crate::{output, times};
 
 /// Codes of events that are not printed, because the progress line or the result covers them.
 const ROUTINE: [&str; 3] = ["recorded", "granted", "handed_over"];
@@ -76,8 +76,7 @@ pub fn transfer(verb: &'static str, bytes: u64) -> Result<ProgressBar> {
 
 impl Display {
     fn tell(&self, text: &str) {
-        self.spinner
-            .suspend(|| output::remark(&times::localised(&printable(text))));
+        self.spinner.suspend(|| output::tell(text));
     }
 
     /// Says what the user could do about the wait, while it is still worth doing.

@@ -8,8 +8,8 @@ use berth_api::reservation::{NewKeys, Reservation, Status};
 use berth_core::text::printable;
 use tokio::time::Instant;
 
-use super::{NOT_INSTALLED, SshTarget, keys};
-use crate::commands::{has_ended, ssh_target};
+use super::{NOT_INSTALLED, SshTarget, has_ended, keys, ssh_target};
+
 use crate::output;
 use crate::remote::{Api, Remote, Which};
 use crate::screen::{progress, words};

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::files;
 
-pub(super) fn read(path: &Path) -> Result<Map<String, Value>> {
+pub fn read(path: &Path) -> Result<Map<String, Value>> {
     files::read(path, 1, |bytes| {
         let messages = berth_input::messages(bytes)?;
         let [message] = &messages[..] else {
