@@ -24,7 +24,7 @@ pub use self::account::Account;
 pub use self::api::{Api, ApiError, is_private_in_transit, patiently};
 pub use self::job_naming::{Chosen, Found, WhichJob};
 pub use self::jobs::JobFilter;
-pub use self::naming::Which;
+pub use self::naming::{ENDED_STATUSES, OPEN_STATUSES, OwnerLookup, Which};
 use crate::config::{Config, Flags};
 use crate::output;
 

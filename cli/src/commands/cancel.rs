@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use berth_api::Whoami;
 use berth_api::job::{Job, JobCancellation};
-use berth_api::reservation::{Cancellation, Reservation, Status};
+use berth_api::reservation::{Reservation, Status};
 use berth_core::text::{at_most, printable, quoted};
 
 use serde::Serialize;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::SUCCESS;
 use super::show::{latest_reservation, with_reservation};
 use crate::output::Output;
-use crate::remote::{Api, ApiError, Chosen, Found, Remote, Which};
+use crate::remote::{Api, ApiError, Chosen, Found, OwnerLookup, Remote, Which};
 use crate::screen::{job as job_words, words};
 use crate::ssh::ssh_target;
 
@@ -82,15 +82,8 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
             cancelled.jobs.push(after);
         }
         for before in &reservations {
-            let cancellation = Cancellation {
-                reason: arguments.reason.clone(),
-            };
             let after = api
-                .post(
-                    &["reservations", &before.reservation_id, "cancel"],
-                    &[],
-                    &cancellation,
-                )
+                .cancel(&before.reservation_id, arguments.reason.clone())
                 .await?;
             lines.push(describe(before, &after));
             ssh_target(&after, &remote.config.ssh)?;
@@ -184,12 +177,12 @@ async fn everything_of(
         let known: Vec<_> = owners.chain(of_jobs).collect();
         let owner = match owner_named(user, &known) {
             Ok(owner) => owner,
-            Err(error) => {
-                let found = api.owner_named(user).await.ok();
-                found
-                    .filter(|found| known.iter().any(|(owner, _)| owner == found))
-                    .ok_or(error)?
-            }
+            Err(error) => match api.look_up_owner(user).await? {
+                OwnerLookup::Found(found) if known.iter().any(|(owner, _)| *owner == found) => {
+                    found
+                }
+                _ => return Err(error),
+            },
         };
         reservations.retain(|one| one.owner == owner);
         jobs.retain(|job| job.owner == owner);

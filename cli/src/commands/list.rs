@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 
 use super::SUCCESS;
 use crate::output::{self, Format, Output};
-use crate::remote::{Api, ApiError, Remote};
+use crate::remote::{Api, OPEN_STATUSES, OwnerLookup, Remote};
 use crate::screen::words;
 use crate::ssh::entries;
 
@@ -51,72 +51,104 @@ pub struct Arguments {
     output: Output,
 }
 
+/// The reservations that match the flags.
+struct Listing {
+    list: Reservations,
+    /// What to print if there are none, when the usual advice does not apply.
+    if_empty: Option<String>,
+}
+
 pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
-    let Arguments {
-        all,
-        everyone,
-        user,
-        gpu_type,
-        status,
-        limit,
-        output,
-    } = arguments;
-    let everyone = everyone || user.is_some();
-    let is_filtered = status.is_some() || gpu_type.is_some();
-    let status =
-        status.or_else(|| (!all).then(|| Status::OPEN.map(|status| status.to_string()).join(",")));
     let api = remote.api().await?;
-    let filter = |whose| {
-        [
-            ("everyone", Some(everyone.to_string())),
-            whose,
-            ("gpu_type", gpu_type.clone()),
-            ("status", status.clone()),
-        ]
-    };
-    let mut list = api
-        .list_with_shared(&filter(("user_id", user.clone())), limit as usize)
-        .await?;
-    let mut instead = is_filtered.then(|| "No reservations match.".to_owned());
-    if let Some(user) = user.as_deref().filter(|_| list.reservations.is_empty()) {
-        instead = Some(match api.owner_named(user).await {
-            Ok(owner) => {
-                list = api
-                    .list(&filter(("owner", Some(owner))), limit as usize)
-                    .await?;
-                format!(
-                    "{} has no such reservations. --all includes the ended ones.",
-                    quoted(user)
-                )
-            }
-            Err(error) if ApiError::is_refusal(&error) => {
-                output::wrapped(&printable(&format!("No reservations. {error}")))
-            }
-            Err(error) => return Err(error),
-        });
-    }
-    let everyone = everyone || list.reservations.iter().any(|one| one.is_shared_with_you);
-    list.reservations
-        .iter()
-        .filter(|one| one.status.is_ended())
-        .try_for_each(entries::forget)?;
-    let mut footer = String::new();
-    if output.format == Format::Text {
-        if let Some(text) = instead.filter(|_| list.reservations.is_empty()) {
+    let Listing { list, if_empty } = fetch(&arguments, &api).await?;
+    forget_ended(&list)?;
+    let footer = match (arguments.output.format, if_empty) {
+        (Format::Text, Some(text)) if list.reservations.is_empty() => {
             return output::print(&text).and(SUCCESS);
         }
-        footer = failures(&list, &api).await?;
-    }
-    output.show(&list, |list| table(list, everyone) + &footer)?;
+        (Format::Text, _) => failures(&list, &api).await?,
+        _ => String::new(),
+    };
+    let shows_users =
+        arguments.includes_others() || list.reservations.iter().any(|one| one.is_shared_with_you);
+    arguments
+        .output
+        .show(&list, |list| table(list, shows_users) + &footer)?;
     if list.next_cursor.is_some() {
         output::remark(&format!(
-            "These are the first {limit}. Raise --limit for more."
+            "These are the first {}. Raise --limit for more.",
+            arguments.limit
         ));
     }
     SUCCESS
 }
 
-/// Why the first few failed ones did, as far as the user may see. A list does not have it.
+impl Arguments {
+    fn includes_others(&self) -> bool {
+        self.everyone || self.user.is_some()
+    }
+
+    fn filter(&self, whose: (&'static str, Option<String>)) -> [(&'static str, Option<String>); 4] {
+        let open = (!self.all).then(|| OPEN_STATUSES.to_owned());
+        [
+            ("everyone", Some(self.includes_others().to_string())),
+            whose,
+            ("gpu_type", self.gpu_type.clone()),
+            ("status", self.status.clone().or(open)),
+        ]
+    }
+}
+
+async fn fetch(arguments: &Arguments, api: &Api<'_>) -> Result<Listing> {
+    let filter = arguments.filter(("user_id", arguments.user.clone()));
+    let list = api
+        .list_with_shared(&filter, arguments.limit as usize)
+        .await?;
+    if let Some(user) = &arguments.user
+        && list.reservations.is_empty()
+    {
+        return fetch_by_owner(user, arguments, api).await;
+    }
+    let is_filtered = arguments.status.is_some() || arguments.gpu_type.is_some();
+    let if_empty = is_filtered.then(|| "No reservations match.".to_owned());
+    Ok(Listing { list, if_empty })
+}
+
+/// `--user` may be an owner id, or a name that the owner's reservations do not have.
+async fn fetch_by_owner(user: &str, arguments: &Arguments, api: &Api<'_>) -> Result<Listing> {
+    Ok(match api.look_up_owner(user).await? {
+        OwnerLookup::Found(owner) => {
+            let filter = arguments.filter(("owner", Some(owner)));
+            Listing {
+                list: api.list(&filter, arguments.limit as usize).await?,
+                if_empty: Some(format!(
+                    "{} has no such reservations. --all includes the ended ones.",
+                    quoted(user)
+                )),
+            }
+        }
+        OwnerLookup::Refused(reason) => Listing {
+            list: Reservations {
+                reservations: Vec::new(),
+                next_cursor: None,
+            },
+            if_empty: Some(output::wrapped(&printable(&format!(
+                "No reservations. {reason}"
+            )))),
+        },
+    })
+}
+
+/// Removes the ssh config entries of the reservations that have ended.
+fn forget_ended(list: &Reservations) -> Result<()> {
+    list.reservations
+        .iter()
+        .filter(|one| one.status.is_ended())
+        .try_for_each(entries::forget)
+}
+
+/// The reasons of the first few failed reservations, where the user may see them. A list leaves
+/// reasons out, so each reservation is fetched.
 async fn failures(list: &Reservations, api: &Api<'_>) -> Result<String> {
     let failed = list
         .reservations

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use berth_api::Whoami;
 use berth_api::disk::{Disk, Disks, Gift, Whose};
 use berth_api::job::JobCancellation;
-use berth_api::reservation::{Cancellation, NewKeys, Reservation, Status};
+use berth_api::reservation::{NewKeys, Reservation, Status};
 use berth_core::text::counted;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -160,12 +160,7 @@ async fn end_work(holdings: &Holdings, api: &Api<'_>) -> Result<()> {
         .await?;
     }
     for id in &holdings.reservations {
-        api.post::<Reservation>(
-            &["reservations", id, "cancel"],
-            &[],
-            Cancellation { reason: reason() },
-        )
-        .await?;
+        api.cancel(id, reason()).await?;
     }
     for id in &holdings.shares {
         let guest = NewKeys {

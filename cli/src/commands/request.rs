@@ -126,12 +126,7 @@ impl RequestFlags {
                 .is_none_or(|(count, gpus)| count == gpus),
             "the type's count and --gpus differ. Give only one."
         );
-        ensure!(
-            !remote.account.has_temporary_name,
-            "your AWS session has no name, and berth cannot save a name because your home folder \
-             is read-only, so your next command could not reach the reservation. Set \
-             role_session_name in your profile, or AWS_ROLE_SESSION_NAME for web identity."
-        );
+        remote.account.check_session_name()?;
         let given = self.node_label.len();
         let node_labels: BTreeMap<_, _> = self.node_label.into_iter().collect();
         ensure!(

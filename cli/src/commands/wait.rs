@@ -8,7 +8,9 @@ use berth_api::reservation::{Reservation, Status};
 use super::{INTERRUPTED, SUCCESS};
 use crate::job::follow::{Follower, OWN_FAILURE};
 use crate::output::{self, Output};
-use crate::remote::{Api, ApiError, Chosen, Found, JobFilter, Remote, Which, WhichJob};
+use crate::remote::{
+    Api, ApiError, Chosen, ENDED_STATUSES, Found, JobFilter, Remote, Which, WhichJob,
+};
 use crate::screen::{card, job as job_words, progress};
 use crate::ssh::ssh_target;
 
@@ -55,7 +57,7 @@ async fn latest(api: &Api<'_>) -> Result<Found> {
     let job = api.jobs(JobFilter::default(), 1).await?.jobs.pop();
     // One that has just failed is no longer open, and an older job's success must not stand in for it.
     let ended = api
-        .list(&[("status", Some("expired,cancelled,failed".into()))], 1)
+        .list(&[("status", Some(ENDED_STATUSES.into()))], 1)
         .await?
         .reservations;
     let own = api

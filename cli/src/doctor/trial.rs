@@ -103,7 +103,7 @@ pub async fn run(
     let mut interruptions = Interruptions::catch()?;
     let outcome = interruptions.or(examine).await;
     trial.was_interrupted = outcome.is_none();
-    match api.cancel(&id).await {
+    match api.cancel(&id, None).await {
         Ok(ended) => {
             ssh_target(&ended, &remote.config.ssh)?;
             output::remark("The trial's reservation is released.");

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
@@ -33,7 +33,7 @@ pub struct Account {
     /// What to do when the credentials do not work.
     remedy: String,
     /// The session name could not be saved, so the next command will run as a different owner.
-    pub has_temporary_name: bool,
+    pub(super) has_temporary_name: bool,
     /// Cached, since loading can run a program or call SSO. Credentials can expire during a long
     /// wait in the queue.
     credentials: Mutex<Option<Credentials>>,
@@ -58,6 +58,17 @@ impl Account {
             has_temporary_name: false,
             credentials: Mutex::default(),
         })
+    }
+
+    /// Fails if the user's next command would run as another owner.
+    pub fn check_session_name(&self) -> Result<()> {
+        ensure!(
+            !self.has_temporary_name,
+            "your AWS session has no name, and berth cannot save a name because your home folder \
+             is read-only, so your next command could not reach the reservation. Set \
+             role_session_name in your profile, or AWS_ROLE_SESSION_NAME for web identity."
+        );
+        Ok(())
     }
 
     async fn credentials(&self) -> Result<Credentials> {

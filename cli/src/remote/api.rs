@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_api::Problem;
 use berth_api::capacity::Hosts;
-use berth_api::reservation::{Reservation, Reservations};
+use berth_api::reservation::{Cancellation, Reservation, Reservations};
 use berth_api::usage::Usage;
 use berth_core::text::{printable, shortened};
 use berth_engine::{Backoff, with_causes};
@@ -79,9 +79,13 @@ impl<'a> Api<'a> {
         self.get(&["reservations", id], &[]).await
     }
 
-    pub async fn cancel(&self, id: &str) -> Result<Reservation> {
-        self.post(&["reservations", id, "cancel"], &[], serde_json::json!({}))
-            .await
+    pub async fn cancel(&self, id: &str, reason: Option<String>) -> Result<Reservation> {
+        self.post(
+            &["reservations", id, "cancel"],
+            &[],
+            Cancellation { reason },
+        )
+        .await
     }
 
     /// Follows the pages until there are `most`, and says whether there may be more.

@@ -14,7 +14,8 @@ use crate::screen::words;
 pub(super) const RECENT: usize = 200;
 const OTHERS_RECENT: usize = 2000;
 const MOST_CHOICES: usize = 5;
-const OPEN_STATUSES: &str = "queued,preparing,active";
+pub const OPEN_STATUSES: &str = "queued,preparing,active";
+pub const ENDED_STATUSES: &str = "expired,cancelled,failed";
 /// Marks a whole id, for an id that is also a prefix of another id. No id has a colon.
 const WHOLE_ID: &str = "id:";
 
@@ -23,6 +24,12 @@ pub struct Which {
     /// A name, id or id prefix; not needed if you have only one reservation
     #[arg(value_name = "ID")]
     pub reservation: Option<String>,
+}
+
+pub enum OwnerLookup {
+    Found(String),
+    /// The API's reason: no owner has that name, or several have.
+    Refused(String),
 }
 
 impl Api<'_> {
@@ -62,6 +69,16 @@ impl Api<'_> {
     /// The owner that a name stands for.
     pub async fn owner_named(&self, name: &str) -> Result<String> {
         Ok(self.get::<User>(&["users", name], &[]).await?.owner)
+    }
+
+    /// The fallback of `--user`, for a name that no listed record has as its `user_id`.
+    pub async fn look_up_owner(&self, name: &str) -> Result<OwnerLookup> {
+        match self.owner_named(name).await {
+            Err(error) if ApiError::is_refusal(&error) => {
+                Ok(OwnerLookup::Refused(error.to_string()))
+            }
+            owner => owner.map(OwnerLookup::Found),
+        }
     }
 
     /// Looks among the user's own, and then at others' ids. A share needs no consent, so one is never
@@ -121,7 +138,7 @@ impl Api<'_> {
         {
             let ended = [
                 ("everyone", Some("true".into())),
-                ("status", Some("expired,cancelled,failed".into())),
+                ("status", Some(ENDED_STATUSES.into())),
             ];
             others = self.list(&ended, OTHERS_RECENT).await?.reservations;
         }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, stream};
 use http::{Method, StatusCode};
 use serde_json::json;
@@ -130,11 +130,7 @@ impl<'a> Server<'a> {
 
     /// The keys that `berth reserve` would send.
     fn public_keys(&self) -> Result<Response> {
-        ensure!(
-            !self.remote.account.has_temporary_name,
-            "Your AWS session has no name, and berth cannot save one, so your next command could \
-             not reach the reservation. Set role_session_name in your profile."
-        );
+        self.remote.account.check_session_name()?;
         let keys = keys::public(&self.remote.config.ssh)?;
         Ok(Response::json(&json!({"ssh_public_keys": keys})))
     }

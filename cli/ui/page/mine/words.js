@@ -4,8 +4,8 @@ import { h } from "../dom.js";
 import { MINUTE, duration, timeUntil, when } from "../format.js";
 import { badge, meter } from "../parts.js";
 
-/** Samples are stored about every five minutes. */
-const SAMPLE_IS_STALE_AFTER = 15 * MINUTE;
+/** Samples are stored every five minutes, and later in a very large fleet. The command has the same limit. */
+const SAMPLE_IS_STALE_AFTER = 20 * MINUTE;
 
 /** @param {Reservation} reservation */
 export function statusBadge({ status, start_at, lost_nodes, activity }) {
