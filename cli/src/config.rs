@@ -42,9 +42,18 @@ pub struct Config {
     pub region: Option<String>,
     pub ssh: SshSettings,
     pub defaults: Defaults,
+    #[serde(skip)]
+    pub typed: Typed,
     /// The flags by which a later command, in another environment, finds the same installation.
     #[serde(skip)]
     pub flags: Vec<String>,
+}
+
+/// Which settings came from the command line, and not from a variable or the file.
+#[derive(Clone, Copy, Default)]
+pub struct Typed {
+    pub stack: bool,
+    pub url: bool,
 }
 
 /// What a request has unless its flags say otherwise.
@@ -95,6 +104,9 @@ impl Config {
         let unless_set =
             |variable, value: Option<String>| value.filter(|_| env::var_os(variable).is_none());
         let or_variable = |flag, variable| given(flag).or(given(&env::var(variable).ok()));
+        // clap fills a flag that was not typed from its variable.
+        let is_typed =
+            |flag, variable| given(flag).is_some_and(|value| env::var(variable) != Ok(value));
         let chosen = [
             ("stack", given(&flags.stack)),
             ("url", given(&flags.url)),
@@ -102,11 +114,16 @@ impl Config {
             ("region", or_variable(&flags.region, "AWS_REGION")),
         ];
         Ok(Self {
+            typed: Typed {
+                stack: is_typed(&flags.stack, "BERTH_STACK"),
+                url: is_typed(&flags.url, "BERTH_URL"),
+            },
             flags: chosen
                 .into_iter()
                 .filter_map(|(name, value)| Some(format!("--{name}={}", value?)))
                 .collect(),
-            // The file's URL belongs to the file's stack, so --stack overrides both.
+            // The file's URL belongs to the file's stack, so --stack overrides both. BERTH_URL wins
+            // over --stack, since scripts may rely on that.
             url: given(&flags.url).or(file.url.filter(|_| given(&flags.stack).is_none())),
             stack: given(&flags.stack).or(file.stack),
             profile: given(&flags.profile).or(unless_set("AWS_PROFILE", file.profile)),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use berth_cluster::Installation;
 use berth_engine::ReservationService;
@@ -25,7 +25,7 @@ pub use self::api::{Api, ApiError, is_private_in_transit, patiently};
 pub use self::job_naming::{Chosen, Found, WhichJob};
 pub use self::jobs::JobFilter;
 pub use self::naming::{ENDED_STATUSES, OPEN_STATUSES, OwnerLookup, Which};
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, Typed};
 use crate::output;
 
 const DEFAULT_STACK: &str = "berth";
@@ -58,10 +58,7 @@ impl Remote {
 
     /// One of the stack's outputs.
     pub async fn output(&self, name: &str) -> Result<&str> {
-        let outputs = self
-            .outputs
-            .get_or_try_init(|| self.account.stack_outputs(self.stack()))
-            .await?;
+        let outputs = self.outputs.get_or_try_init(|| self.read_outputs()).await?;
         let lacks = || {
             format!(
                 "the stack {} has no output {name}. Name berth's stack with --stack.",
@@ -69,6 +66,16 @@ impl Remote {
             )
         };
         outputs.get(name).map(String::as_str).with_context(lacks)
+    }
+
+    async fn read_outputs(&self) -> Result<BTreeMap<String, String>> {
+        let outputs = self.account.stack_outputs(self.stack()).await?;
+        if let Some((url, stack_url)) = self.config.url.as_ref().zip(outputs.get("ApiUrl"))
+            && let Some(warning) = compare_urls(url, self.stack(), stack_url, self.config.typed)?
+        {
+            output::tell(&warning);
+        }
+        Ok(outputs)
     }
 
     /// A variable that the functions have, from the environment or else from the stack.
@@ -80,7 +87,15 @@ impl Remote {
     }
 
     pub async fn api(&self) -> Result<Api<'_>> {
-        match &self.config.url {
+        let Config { url, typed, .. } = &self.config;
+        if url.is_some() && typed.stack && !typed.url {
+            output::remark(&format!(
+                "berth: API requests go to BERTH_URL, not to the stack {}. Unset BERTH_URL to use \
+                 the API of that stack.",
+                self.stack()
+            ));
+        }
+        match url {
             Some(url) => Api::new(&self.account, url),
             None => Api::new(&self.account, self.output("ApiUrl").await?),
         }
@@ -108,9 +123,7 @@ impl Remote {
             .await?;
         let server = kubeconfig.cluster_url.to_string();
         ensure!(
-            endpoint
-                .trim_end_matches('/')
-                .eq_ignore_ascii_case(server.trim_end_matches('/')),
+            is_same_url(&endpoint, &server),
             "your kubeconfig leads to {server}, and the stack to {endpoint}"
         );
         Ok(())
@@ -137,6 +150,31 @@ impl Remote {
     }
 }
 
+/// A URL names only the API, so a command that uses the stack's table or queues may reach another
+/// installation than the user meant. Returns a warning if the URL is not the stack's.
+///
+/// Any URL but a function's may be a tunnel to the stack's own API, and a script may export
+/// BERTH_URL for its other commands. So only a typed function URL without --stack is an error.
+fn compare_urls(url: &str, stack: &str, stack_url: &str, typed: Typed) -> Result<Option<String>> {
+    if is_same_url(url, stack_url) {
+        return Ok(None);
+    }
+    let mismatch = format!(
+        "this command uses the stack {stack}, whose API is {stack_url} and not {url}. Name the \
+         stack of another installation with --stack."
+    );
+    let is_function_url = url.contains(".lambda-url.");
+    if typed.url && !typed.stack && is_function_url {
+        bail!(mismatch);
+    }
+    Ok(Some(format!("berth: {mismatch}")))
+}
+
+fn is_same_url(one: &str, other: &str) -> bool {
+    one.trim_end_matches('/')
+        .eq_ignore_ascii_case(other.trim_end_matches('/'))
+}
+
 /// SQS's own words. The SDK has no type for some errors, such as a denial, and would print its
 /// Debug form.
 pub fn sqs_error(
@@ -145,5 +183,27 @@ pub fn sqs_error(
     match error.code() {
         Some(code) => anyhow!("{code}: {}", error.message().unwrap_or_default()),
         None => error.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_typed_url_of_another_installation_is_refused() {
+        let own = "https://own.lambda-url.us-east-2.on.aws/";
+        let other = "https://other.lambda-url.us-east-2.on.aws/";
+        let verdict =
+            |given, url, stack| match compare_urls(given, "berth", own, Typed { stack, url }) {
+                Ok(None) => "same",
+                Ok(Some(_)) => "warning",
+                Err(_) => "error",
+            };
+        assert_eq!(verdict(own.trim_end_matches('/'), true, false), "same");
+        assert_eq!(verdict(other, true, false), "error");
+        assert_eq!(verdict(other, false, false), "warning");
+        assert_eq!(verdict(other, true, true), "warning");
+        assert_eq!(verdict("http://127.0.0.1:8000", true, false), "warning");
     }
 }

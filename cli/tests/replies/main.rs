@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod ids;
+mod installation;
 mod pages;
 mod sign_in;
 
