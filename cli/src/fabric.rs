@@ -21,7 +21,7 @@ use self::verdict::{Expected, Fault, FaultCode};
 use crate::commands::INTERRUPTED;
 use crate::job::follow::Follower;
 use crate::output::{Output, tell};
-use crate::remote::{Api, ApiError, Chosen, Remote, patiently};
+use crate::remote::{Api, ApiError, Chosen, Remote, TryId, patiently};
 
 /// It covers the script's own limit of ten minutes.
 const LEASE_HOURS: f64 = 0.25;
@@ -329,15 +329,13 @@ impl Tester<'_> {
 
     /// What node 0 printed.
     async fn output(&self, job: &Job, its_try: &Try) -> Result<String> {
+        let id = TryId::new(&job.job_id, its_try);
         let mut output = Vec::new();
         let mut after = None;
         loop {
-            let page = self
-                .api
-                .files(&job.job_id, its_try, "node-0/logs/", after.as_deref())
-                .await?;
+            let page = self.api.files(id, "node-0/logs/", after.as_deref()).await?;
             for file in &page.files {
-                output.extend(self.api.download(file).await?);
+                output.extend(self.api.download_listed(id, file).await?);
             }
             after = page
                 .files

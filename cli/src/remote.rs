@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 pub use self::account::Account;
 pub use self::api::{Api, ApiError, is_private_in_transit, patiently};
 pub use self::job_naming::{Chosen, Found, WhichJob};
-pub use self::jobs::JobFilter;
+pub use self::jobs::{JobFilter, TryId};
 pub use self::naming::{ENDED_STATUSES, OPEN_STATUSES, OwnerLookup, Which};
 use crate::config::{Config, Flags, Typed};
 use crate::output;

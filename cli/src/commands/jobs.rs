@@ -96,14 +96,15 @@ pub async fn logs(arguments: PrintLogs, remote: &Remote) -> Result<ExitCode> {
             its_try.map_or(1, |one| one.number),
             Some(logs),
         );
-        return follower
+        follower
             .follow(|_, logs| logs.is_some_and(|logs| logs.is_closed))
-            .await
-            .and(SUCCESS);
+            .await?;
+        return follower.check_written().and(SUCCESS);
     }
     if let Some(its_try) = its_try {
         logs.print_new(&api, its_try).await?;
         logs.finish_try();
+        logs.check_written()?;
     }
     match its_try.filter(|one| one.started_at.is_some()) {
         _ if logs.has_printed => {}

@@ -182,6 +182,7 @@ async fn bring_back(
     if code != "command_exited" || status != 0 && job.nodes > 1 {
         tell(reason);
     }
+    follower.check_written()?;
     Ok(status)
 }
 

@@ -150,6 +150,11 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    /// Fails if some of the job's output could not be printed.
+    pub fn check_written(&self) -> Result<()> {
+        self.logs.as_ref().map_or(Ok(()), Logs::check_written)
+    }
+
     /// How the job or its task has ended, and why.
     pub fn outcome(&self) -> (JobState, Option<u8>, Option<&Note>) {
         let job = &self.chosen.job;

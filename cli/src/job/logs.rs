@@ -1,14 +1,14 @@
 //! Prints a job's output, from the chunks that its nodes have stored.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use berth_api::job::{Job, Try};
 use berth_core::text::is_terminal_control;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::remote::Api;
+use crate::remote::{Api, TryId};
 
 const CHUNKS_AT_ONCE: usize = 8;
 const LONGEST_LINE: usize = 64 << 10;
@@ -37,8 +37,11 @@ pub struct Logs {
     printed: BTreeMap<u32, String>,
     unfinished_lines: BTreeMap<(u32, Stream), Vec<u8>>,
     pub has_printed: bool,
-    /// Nobody reads the output any more, as after `head`.
+    /// Standard output takes no more, as after `head` or on a full disk.
     pub is_closed: bool,
+    /// The first write that failed, other than to a closed pipe. It is kept for later, so that
+    /// `berth run` still fetches the results.
+    write_error: Option<io::Error>,
 }
 
 impl Logs {
@@ -53,6 +56,7 @@ impl Logs {
             unfinished_lines: BTreeMap::new(),
             has_printed: false,
             is_closed: false,
+            write_error: None,
         }
     }
 
@@ -75,14 +79,25 @@ impl Logs {
         self.printed.clear();
     }
 
+    /// Fails if some of the output was lost.
+    pub fn check_written(&self) -> Result<()> {
+        if let Some(error) = &self.write_error {
+            bail!(
+                "cannot write the job's output: {error}. Print it again with `berth logs {}`.",
+                self.job_id
+            );
+        }
+        Ok(())
+    }
+
     /// Says whether there is another page.
     async fn print_page(&mut self, api: &Api<'_>, its_try: &Try, node: u32) -> Result<bool> {
         let after = self.printed.get(&node).map(String::as_str);
-        let page = api
-            .files(&self.job_id, its_try, &format!("node-{node}/logs/"), after)
-            .await?;
+        let job_id = self.job_id.clone();
+        let id = TryId::new(&job_id, its_try);
+        let page = api.files(id, &format!("node-{node}/logs/"), after).await?;
         let downloads = stream::iter(&page.files)
-            .map(|file| async move { anyhow::Ok((file, api.download(file).await?)) });
+            .map(|file| async move { anyhow::Ok((file, api.download_listed(id, file).await?)) });
         let mut chunks = downloads.buffered(CHUNKS_AT_ONCE);
         while let Some((file, mut chunk)) = chunks.try_next().await? {
             let stream = if file.name.ends_with(".stderr") {
@@ -112,13 +127,19 @@ impl Logs {
             String::from_utf8_lossy(bytes).replace(is_control, "")
         });
         let bytes = stripped.as_ref().map_or(bytes, String::as_bytes);
-        if stream == Stream::Stderr && self.errors == Errors::Apart {
-            drop(io::stderr().write_all(bytes));
+        let written = if stream == Stream::Stderr && self.errors == Errors::Apart {
+            io::stderr().write_all(bytes)
         } else {
-            self.is_closed |= io::stdout()
+            let written = io::stdout()
                 .write_all(bytes)
-                .and_then(|()| io::stdout().flush())
-                .is_err();
+                .and_then(|()| io::stdout().flush());
+            self.is_closed |= written.is_err();
+            written
+        };
+        if let Err(error) = written
+            && error.kind() != ErrorKind::BrokenPipe
+        {
+            self.write_error.get_or_insert(error);
         }
         self.has_printed = true;
     }

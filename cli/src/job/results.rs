@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 
 use super::destination::{self, Destination, Placed};
-use crate::remote::{Api, patiently};
+use crate::remote::{Api, TryId, patiently};
 use crate::screen::progress;
 
 const PARTS_AT_ONCE: usize = 3;
@@ -85,7 +85,7 @@ impl Results<'_> {
         patiently(async || {
             let listed = self
                 .api
-                .files(&self.job.job_id, self.its_try, name, None)
+                .files(TryId::new(&self.job.job_id, self.its_try), name, None)
                 .await?;
             match listed.files.iter().find(|file| file.name == name) {
                 Some(file) => self.api.download(file).await.map(Some),

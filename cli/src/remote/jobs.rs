@@ -1,7 +1,7 @@
 //! Calls about jobs.
 
 use anyhow::Result;
-use berth_api::job::{Files, Job, JobCancellation, Jobs, Tries, Try};
+use berth_api::job::{File, Files, Job, JobCancellation, Jobs, Tries, Try};
 
 use super::Api;
 
@@ -12,6 +12,24 @@ const LARGEST_PAGE: usize = 200;
 pub struct JobFilter {
     pub everyone: bool,
     pub open: bool,
+}
+
+/// One try of one task of a job.
+#[derive(Clone, Copy)]
+pub struct TryId<'a> {
+    pub job_id: &'a str,
+    pub task: u32,
+    pub number: u32,
+}
+
+impl<'a> TryId<'a> {
+    pub fn new(job_id: &'a str, its_try: &Try) -> Self {
+        Self {
+            job_id,
+            task: its_try.task,
+            number: its_try.number,
+        }
+    }
 }
 
 impl Api<'_> {
@@ -83,19 +101,25 @@ impl Api<'_> {
     }
 
     /// One page of a try's files.
-    pub async fn files(
-        &self,
-        job_id: &str,
-        one: &Try,
-        prefix: &str,
-        after: Option<&str>,
-    ) -> Result<Files> {
+    pub async fn files(&self, id: TryId<'_>, prefix: &str, after: Option<&str>) -> Result<Files> {
         let query = [
-            ("task", Some(one.task.to_string())),
-            ("try", Some(one.number.to_string())),
+            ("task", Some(id.task.to_string())),
+            ("try", Some(id.number.to_string())),
             ("prefix", Some(prefix.to_owned())),
             ("after", after.map(str::to_owned)),
         ];
-        self.get(&["jobs", job_id, "files"], &query).await
+        self.get(&["jobs", id.job_id, "files"], &query).await
+    }
+
+    /// A listed URL can expire behind a pager or a large download, so a file that fails is listed
+    /// again for a fresh URL.
+    pub async fn download_listed(&self, id: TryId<'_>, file: &File) -> Result<Vec<u8>> {
+        let error = match self.download(file).await {
+            Ok(bytes) => return Ok(bytes),
+            Err(error) => error,
+        };
+        let listed = self.files(id, &file.name, None).await?.files;
+        let fresh = listed.iter().find(|fresh| fresh.name == file.name);
+        self.download(fresh.ok_or(error)?).await
     }
 }

@@ -1,7 +1,7 @@
 //! A job's logs and results, for the page. The page names files, and only the API names URLs.
 
 use anyhow::{Result, ensure};
-use berth_api::job::{File, Files};
+use berth_api::job::File;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use serde::Deserialize;
@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::wire::Response;
-use crate::remote::{Api, ApiError};
+use crate::remote::{Api, ApiError, TryId};
 
 const TAIL_BYTES: u64 = 1 << 20;
 const TAIL_CHUNKS: usize = 200;
@@ -40,7 +40,7 @@ impl Selection {
     pub async fn tail(&self, api: &Api<'_>) -> Result<Response> {
         let files = self.list(api).await?;
         let (skipped, shown) = split_off_tail(&files);
-        let chunks = stream::iter(shown).map(|file| api.download(file));
+        let chunks = stream::iter(shown).map(|file| api.download_listed(self.try_id(), file));
         let body: Vec<u8> = chunks.buffered(CHUNKS_AT_ONCE).try_concat().await?;
         let mut response = Response::new(StatusCode::OK, BYTES, body);
         let skipped = total_bytes(skipped).to_string();
@@ -70,7 +70,9 @@ impl Selection {
         loop {
             let last = files.last().map(|last| last.name.clone());
             let after = last.or_else(|| self.after.clone());
-            let page = self.page(api, &self.prefix, after).await?;
+            let page = api
+                .files(self.try_id(), &self.prefix, after.as_deref())
+                .await?;
             let is_last = !page.has_more || page.files.is_empty();
             files.extend(page.files);
             if is_last {
@@ -79,25 +81,12 @@ impl Selection {
         }
     }
 
-    async fn page(&self, api: &Api<'_>, prefix: &str, after: Option<String>) -> Result<Files> {
-        let query = [
-            ("task", Some(self.task.to_string())),
-            ("try", Some(self.number.to_string())),
-            ("prefix", Some(prefix.to_owned())),
-            ("after", after),
-        ];
-        api.get(&["jobs", &self.job_id, "files"], &query).await
-    }
-
-    /// A large download can outlast a URL, so a file that fails gets a fresh one.
-    async fn fetch(&self, api: &Api<'_>, file: &File) -> Result<Vec<u8>> {
-        let error = match api.download(file).await {
-            Ok(bytes) => return Ok(bytes),
-            Err(error) => error,
-        };
-        let listed = self.page(api, &file.name, None).await?.files;
-        let fresh = listed.iter().find(|fresh| fresh.name == file.name);
-        api.download(fresh.ok_or(error)?).await
+    fn try_id(&self) -> TryId<'_> {
+        TryId {
+            job_id: &self.job_id,
+            task: self.task,
+            number: self.number,
+        }
     }
 }
 
@@ -108,7 +97,8 @@ impl Download {
         head.headers
             .push(("Content-Disposition", "attachment".into()));
         head.send_head(stream, total_bytes(&self.files)).await?;
-        let parts = stream::iter(&self.files).map(|file| self.selection.fetch(api, file));
+        let id = self.selection.try_id();
+        let parts = stream::iter(&self.files).map(|file| api.download_listed(id, file));
         let mut parts = parts.buffered(PARTS_AT_ONCE);
         while let Some(part) = parts.try_next().await? {
             stream.write_all(&part).await?;

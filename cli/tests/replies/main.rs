@@ -4,6 +4,7 @@
 
 mod ids;
 mod installation;
+mod jobs;
 mod pages;
 mod sign_in;
 
