@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::reservation::{Reservation, Status};
+use berth_api::reservation::{Reservation, Reservations, Status};
+use jiff::Timestamp;
 
 use super::{INTERRUPTED, SUCCESS};
 use crate::job::follow::{Follower, OWN_FAILURE};
@@ -56,16 +57,12 @@ pub async fn run(Arguments { id, output }: Arguments, remote: &Remote) -> Result
 async fn latest(api: &Api<'_>) -> Result<Found> {
     let job = api.jobs(JobFilter::default(), 1).await?.jobs.pop();
     // One that has just failed is no longer open, and an older job's success must not stand in for it.
-    let ended = api
-        .list(&[("status", Some(ENDED_STATUSES.into()))], 1)
-        .await?
-        .reservations;
-    let own = api
-        .open(false)
-        .await?
+    let ended = last_ended(job.as_ref().map(|job| job.created_at), api).await?;
+    let open = api.open(false).await?;
+    let own = open
         .into_iter()
-        .chain(ended)
-        .filter(|one| one.job_id.is_none());
+        .filter(|one| one.job_id.is_none())
+        .chain(ended);
     match (own.max_by_key(|one| one.created_at), job) {
         (None, None) => {
             let message = "You have no job and no reservation. Start one with `berth submit` or \
@@ -85,6 +82,29 @@ async fn latest(api: &Api<'_>) -> Result<Found> {
             Box::new(api.find_job(&WhichJob { job: None }).await?),
             None,
         )),
+    }
+}
+
+/// The last reservation to end that is not a job's try. An array can have thousands of tries, so
+/// the search stops at the submission of the latest job, which wins over anything older.
+async fn last_ended(submitted_at: Option<Timestamp>, api: &Api<'_>) -> Result<Option<Reservation>> {
+    let is_older = |one: &Reservation| one.ended_at.is_some_and(|end| Some(end) < submitted_at);
+    let mut cursor = None;
+    loop {
+        let query = [
+            ("status", Some(ENDED_STATUSES.to_owned())),
+            ("cursor", cursor),
+        ];
+        let page: Reservations = api.get(&["reservations"], &query).await?;
+        let is_last = page.next_cursor.is_none() || page.reservations.iter().any(is_older);
+        let found = page
+            .reservations
+            .into_iter()
+            .find(|one| one.job_id.is_none());
+        if found.is_some() || is_last {
+            return Ok(found);
+        }
+        cursor = page.next_cursor;
     }
 }
 

@@ -61,3 +61,31 @@ fn a_log_that_cannot_be_written_is_an_error() {
     assert_eq!(ran.status, Some(2), "{ran:?}");
     assert!(ran.err.contains("cannot write the job's output"), "{ran:?}");
 }
+
+fn ended(id: &str, status: &str, job_id: Option<&str>) -> Value {
+    json!({"reservation_id": id, "owner": "me", "user_id": "ada", "is_yours": true,
+        "status": status, "gpu_type": "h100", "gpu_count": 1, "nodes": 1, "duration_hours": 1,
+        "efa": "auto", "hosts": [], "job_id": job_id, "created_at": "2027-01-04T10:00:00Z",
+        "ended_at": "2027-01-04T11:00:00Z"})
+}
+
+#[test]
+fn a_jobs_try_does_not_hide_a_later_reservation_that_failed() {
+    let api = Api::start(|request| match request.split('?').next().unwrap() {
+        "GET /v1/jobs" => json!({"jobs": [succeeded_job()]}),
+        "GET /v1/jobs/train" => succeeded_job(),
+        "GET /v1/reservations/dev" => ended("dev", "failed", None),
+        _ if request.contains("status=queued") => json!({"reservations": []}),
+        _ if request.contains("cursor=next") => {
+            json!({"reservations": [ended("dev", "failed", None)]})
+        }
+        _ => {
+            json!({"reservations": [ended("try", "expired", Some("train"))], "next_cursor": "next"})
+        }
+    });
+
+    let ran = api.berth("wait");
+
+    assert_eq!(ran.status, Some(125), "{ran:?}");
+    assert!(ran.out.starts_with("dev  failed"), "{ran:?}");
+}
