@@ -148,8 +148,9 @@ impl Tester<'_> {
             return Ok(sweep.suspect_hosts.is_empty() && sweep.runs.iter().all(|run| run.passed));
         }
         let nodes = test.nodes.unwrap_or((test.host.len() as u32).max(2));
-        let job = self.submit(&test.gpu_type, nodes, &test.host).await?;
-        let run = self.finish(job, &test.host).await?;
+        let hosts = self.api.whole_host_names(&test.host).await?;
+        let job = self.submit(&test.gpu_type, nodes, &hosts).await?;
+        let run = self.finish(job, &hosts).await?;
         test.output.show(&run, text::run)?;
         Ok(run.passed)
     }

@@ -4,6 +4,7 @@ mod account;
 mod api;
 mod bucket;
 mod credentials;
+pub mod host_names;
 mod job_naming;
 mod jobs;
 mod naming;

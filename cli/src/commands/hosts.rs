@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use super::SUCCESS;
 
 use crate::output::{self, Format, Output};
+use crate::remote::host_names::{shown_name, whole_name, whole_names};
 use crate::remote::{Api, Remote};
 use crate::screen::words;
 use crate::values;
@@ -61,13 +62,6 @@ impl Choice {
             _ => None,
         }
     }
-
-    fn whole_names(&self, all: &Hosts) -> Vec<String> {
-        self.hosts
-            .iter()
-            .map(|typed| whole_name(typed, all).to_owned())
-            .collect()
-    }
 }
 
 pub async fn run(
@@ -112,7 +106,7 @@ async fn restore(choice: Choice, all: &Hosts, api: &Api<'_>, output: Output) -> 
         return output.show(&host, describe);
     }
     let several = RestoreSeveral {
-        hosts: choice.whole_names(all),
+        hosts: whole_names(&choice.hosts, all),
         selector: choice.selector.into_iter().collect(),
     };
     let restored: Hosts = api.post(&["hosts", "restore"], &[], several).await?;
@@ -134,26 +128,6 @@ pub(super) fn remark_on_omitted_bookings(all: &Hosts) {
              --everyone` lists the requests.",
             counted(omitted, "booking")
         ));
-    }
-}
-
-/// A host may be named without its domain, as the table shows it.
-fn whole_name<'a>(typed: &'a str, all: &'a Hosts) -> &'a str {
-    let mut names = all.hosts.iter().map(|host| host.name.as_str());
-    names
-        .find(|name| shown_name(name, all) == typed)
-        .unwrap_or(typed)
-}
-
-fn shown_name<'a>(name: &'a str, all: &Hosts) -> &'a str {
-    let Some((first, domain)) = name.split_once('.') else {
-        return name;
-    };
-    let is_shared = |other: &Host| other.name.starts_with(first) && !other.name.ends_with(domain);
-    if all.hosts.iter().any(is_shared) {
-        name
-    } else {
-        first
     }
 }
 

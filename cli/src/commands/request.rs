@@ -115,9 +115,10 @@ impl RequestFlags {
     }
 
     /// Builds the request, without an id.
-    pub fn request(
+    pub async fn request(
         self,
         (gpu_type, gpu_count): Hardware,
+        api: &Api<'_>,
         remote: &Remote,
     ) -> Result<NewReservation> {
         ensure!(
@@ -145,7 +146,7 @@ impl RequestFlags {
             image: self.image,
             env: self.env.into_iter().collect(),
             node_labels,
-            host_names: self.host,
+            host_names: api.whole_host_names(&self.host).await?,
             placement: self.placement,
             disk_name: self.disk,
             team: self.team,

@@ -47,7 +47,7 @@ pub async fn run(mut arguments: Arguments, remote: &Remote) -> Result<ExitCode> 
         .apply_defaults(arguments.hardware, defaults)?;
     let api = remote.api().await?;
     let output = arguments.output;
-    let mut request = arguments.flags.request(hardware, remote)?;
+    let mut request = arguments.flags.request(hardware, &api, remote).await?;
     request.disk_name = request
         .disk_name
         .or(defaults.disk.clone())

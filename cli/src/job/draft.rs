@@ -65,7 +65,7 @@ impl JobOptions {
             hardware.unwrap_or_default()
         };
         let flags = NewJob {
-            hosts: self.hosts.request(hardware, remote)?,
+            hosts: self.hosts.request(hardware, api, remote).await?,
             work: Work {
                 setup: self.setup,
                 results: self.results,

@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Choice, holders, state};
 use crate::output::{self, Output};
 use crate::remote::Api;
+use crate::remote::host_names::whole_names;
 use crate::screen::words;
 use crate::times;
 
@@ -65,7 +66,7 @@ pub(super) async fn run(
         return output.show(&host, |host| text(std::slice::from_ref(host)));
     }
     let several = DrainSeveral {
-        hosts: choice.whole_names(all),
+        hosts: whole_names(&choice.hosts, all),
         selector: choice.selector.into_iter().collect(),
         reason,
         from,
