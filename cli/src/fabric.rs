@@ -19,6 +19,7 @@ use uuid::Uuid;
 use self::log::Row;
 use self::verdict::{Expected, Fault, FaultCode};
 use crate::commands::INTERRUPTED;
+use crate::interruptions::Interruptions;
 use crate::job::follow::Follower;
 use crate::output::{Output, tell};
 use crate::remote::{Api, ApiError, Chosen, Remote, TryId, patiently};
@@ -123,9 +124,9 @@ pub async fn run(Arguments { command }: Arguments, remote: &Remote) -> Result<Ex
         api: &api,
         open_jobs: RefCell::default(),
     };
-    let outcome = tokio::select! {
-        passed = tester.test() => passed.map(|passed| u8::from(!passed)),
-        _ = tokio::signal::ctrl_c() => Ok(INTERRUPTED),
+    let outcome = match Interruptions::catch()?.or(tester.test()).await {
+        Some(passed) => passed.map(|passed| u8::from(!passed)),
+        None => Ok(INTERRUPTED),
     };
     for id in tester.open_jobs.take() {
         match api.cancel_job(&id, &JobCancellation::default()).await {
@@ -156,11 +157,9 @@ impl Tester<'_> {
     }
 
     async fn sweep(&self) -> Result<Sweep> {
-        let hosts = self
-            .api
-            .hosts(Some(self.test.gpu_type.clone()))
-            .await?
-            .hosts;
+        let gpu_type = &self.test.gpu_type;
+        let mut hosts = self.api.hosts(Some(gpu_type.clone())).await?.hosts;
+        hosts.retain(|host| sweep::is_of_type(host, gpu_type));
         let mut sweep = Sweep::default();
         for set in sweep::idle_sets(&hosts) {
             let instance_type = &set[0].instance_type;

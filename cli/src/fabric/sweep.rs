@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::capacity::Host;
+use berth_core::fleet::catalogue::ec2_name;
 
 use super::Run;
 
@@ -10,6 +11,14 @@ use super::Run;
 const SLOW: f64 = 0.8;
 
 pub type Pair = [String; 2];
+
+/// Given an instance type, the API lists every host of that type's model.
+pub fn is_of_type(host: &Host, typed: &str) -> bool {
+    let typed: String = typed.to_lowercase().split_whitespace().collect();
+    let name = ec2_name(&typed);
+    let model = name.split_once("-mig-").map_or(name, |(model, _)| model);
+    host.gpu_type == model || ec2_name(&host.instance_type) == name
+}
 
 /// The idle hosts that have EFA, in sets that can form a group.
 pub fn idle_sets(hosts: &[Host]) -> Vec<Vec<&Host>> {
@@ -112,5 +121,21 @@ mod tests {
         let runs = [run(["a", "b"], 900.0, false), run(["c", "d"], 200.0, true)];
         assert_eq!(Vec::from_iter(suspects(&runs)), ["a", "b"]);
         assert!(second_round(&runs[..1]).is_empty());
+    }
+
+    #[test]
+    fn an_instance_type_leaves_out_the_models_other_hosts() {
+        let all: berth_api::capacity::Hosts =
+            serde_json::from_str(include_str!("../../testdata/hosts.json")).unwrap();
+        let host = Host {
+            gpu_type: "h200".into(),
+            instance_type: "p5en.48xlarge".into(),
+            ..all.hosts[0].clone()
+        };
+        let typed = ["H200", "p5en.48xlarge", "ml.p5en.48xlarge", "p5e.48xlarge"];
+        assert_eq!(
+            typed.map(|typed| is_of_type(&host, typed)),
+            [true, true, true, false]
+        );
     }
 }
