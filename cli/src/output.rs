@@ -45,14 +45,19 @@ impl Output {
     }
 }
 
-/// Returns a copy with the control characters in every string escaped, and times in messages made
-/// local.
+/// Returns a copy with the control characters in every string escaped. Times are made local only in
+/// fields named `message`, which berth writes. Any other string may be a user's data.
 pub fn harmless<T: Serialize + DeserializeOwned>(value: &T) -> Result<T> {
     fn clean(value: &mut Value) {
         match value {
-            Value::String(text) => *text = times::localised(&printable(text)),
+            Value::String(text) => *text = printable(text),
             Value::Array(items) => items.iter_mut().for_each(clean),
-            Value::Object(fields) => fields.values_mut().for_each(clean),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(clean);
+                if let Some(Value::String(message)) = fields.get_mut("message") {
+                    *message = times::localised(message);
+                }
+            }
             _ => {}
         }
     }
@@ -234,5 +239,15 @@ mod tests {
             );
             assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap(), value);
         }
+    }
+
+    #[test]
+    fn only_messages_get_local_times() {
+        let utc = "at 2027-01-05 19:00 UTC";
+        let shown = harmless(&json!({"body": utc, "reason": {"message": utc}})).unwrap();
+        assert_eq!(
+            shown,
+            json!({"body": utc, "reason": {"message": "at 2027-01-05 14:00"}})
+        );
     }
 }

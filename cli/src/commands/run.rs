@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::job::{Job, JobCancellation, JobState, Work};
 use berth_core::job::command_line;
-use berth_core::text::at_most;
+use berth_core::text::{at_most, printable};
 use serde_json::Map;
 
 use super::INTERRUPTED;
@@ -15,7 +15,7 @@ use crate::job::draft::{Draft, JobOptions};
 use crate::job::follow::Follower;
 use crate::job::logs::{Errors, Logs};
 use crate::job::results::Results;
-use crate::output::tell;
+use crate::output::{self, tell};
 use crate::remote::{Api, ApiError, Chosen, Remote};
 use crate::screen::{job as job_words, words};
 use crate::values::{self, Hardware};
@@ -161,7 +161,7 @@ async fn bring_back(
     let missing = missing.with_context(|| {
         format!("not all the results came back. Try again with `berth fetch {id}`")
     })?;
-    tell(&placed.describe("", &destination.staging()));
+    output::remark(&printable(&placed.describe("", &destination.staging())));
     tell(&format!("Released {}.", job_words::title(job)));
 
     let code = job.reason.as_ref().map_or("", |reason| &reason.code);

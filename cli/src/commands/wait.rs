@@ -133,8 +133,8 @@ async fn for_job(chosen: Chosen, api: &Api<'_>, output: Output) -> Result<ExitCo
     let task = task
         .map(|index| format!("Task {index} of "))
         .unwrap_or_default();
-    let reason =
-        output::harmless(&reason.map(|reason| reason.message.clone()))?.unwrap_or_default();
+    let reason = output::harmless(&reason.cloned())?;
+    let reason = reason.map(|reason| reason.message).unwrap_or_default();
     output.show(job, |job| {
         format!(
             "{task}{}: {}. {reason}",
