@@ -115,6 +115,17 @@ enum Command {
     },
 }
 
+impl Command {
+    /// Whether a refusal is about a file, a message or an item, whose fields are not flags.
+    fn keeps_field_names(&self) -> bool {
+        match self {
+            Self::Submit(arguments) => arguments.has_file(),
+            Self::DeadLetters(_) | Self::Replay(_) | Self::Repair(_) => true,
+            _ => false,
+        }
+    }
+}
+
 async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
     let remote = async || Remote::new(&flags).await;
     match command {
@@ -197,7 +208,7 @@ async fn main() -> ExitCode {
     let has_time_flag = std::env::args_os()
         .take_while(|word| word != "--")
         .any(|word| word.as_encoded_bytes().starts_with(b"--time"));
-    let has_fields = matches!(&cli.command, Command::Submit(arguments) if arguments.has_file());
+    let has_fields = cli.command.keeps_field_names();
     dispatch(cli).await.unwrap_or_else(|mut error| {
         if let Some(ApiError::Refused(message)) = error.downcast_mut().filter(|_| !has_fields) {
             *message = flag_names::in_place_of_fields(message, has_time_flag);
@@ -239,5 +250,18 @@ mod tests {
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
         }
+    }
+
+    #[test]
+    fn only_commands_with_flags_for_fields_rename_them() {
+        let keeps = |line: &str| {
+            Cli::try_parse_from(line.split(' '))
+                .unwrap()
+                .command
+                .keeps_field_names()
+        };
+        assert!(keeps("berth dead-letters replay 5fea7756"));
+        assert!(keeps("berth submit -f job.yaml"));
+        assert!(!keeps("berth submit h100 -- true"));
     }
 }

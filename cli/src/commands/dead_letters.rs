@@ -3,7 +3,6 @@
 
 mod queue;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -111,7 +110,7 @@ async fn replay_one(
         body,
         receive_count: 1,
     };
-    berth_aws::log_as_json_to(|| PrintableLog);
+
     let processed = engine.process_until(&[delivery], Deadline::NONE).await;
     let handled = match processed.map(|mut processed| processed.pop()?.result.ok()) {
         Ok(Some(handled)) => handled,
@@ -160,24 +159,4 @@ fn table(Letters { dead_letters }: &Letters) -> String {
         &["MESSAGE ID", "AGE", "SENDER", "BODY"],
         dead_letters.iter().map(row),
     )
-}
-
-/// Standard error, for a log that may quote a user. JSON leaves some characters that a terminal
-/// obeys unescaped.
-struct PrintableLog;
-
-impl Write for PrintableLog {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let lines: Vec<_> = String::from_utf8_lossy(bytes)
-            .split('\n')
-            .map(printable)
-            .collect();
-        io::stderr()
-            .write_all(lines.join("\n").as_bytes())
-            .map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
-    }
 }

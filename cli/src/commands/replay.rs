@@ -1,5 +1,6 @@
 //! `berth event` and `berth replay`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use berth_api::reservation::{Reservation, Reservations};
 use berth_cluster::ApiServer;
+use berth_core::text::printable;
 use berth_engine::{Deadline, Delivery, Engine, Handled, Unhandled};
 use berth_input as input;
 use uuid::Uuid;
@@ -88,7 +90,7 @@ pub async fn run(
         receive_count: 1,
     };
     let deliveries: Vec<_> = envelopes.iter().map(delivery).collect();
-    berth_aws::log_as_json_to(std::io::stderr);
+
     let processed = engine.process_until(&deliveries, Deadline::NONE).await?;
 
     let mut report = Reservations {
@@ -110,11 +112,11 @@ pub async fn run(
             }
         };
         if let Some(fault) = fault {
-            output::remark(&format!(
+            output::remark(&printable(&format!(
                 "berth: {}, {}: {fault}",
                 file.display(),
                 envelope.place
-            ));
+            )));
             is_clean = false;
         }
     }
@@ -128,7 +130,8 @@ pub async fn run(
     Ok(u8::from(!is_clean).into())
 }
 
-/// The processor's code, on the stack's table and the kubeconfig's cluster.
+/// The processor's code, on the stack's table and the kubeconfig's cluster. It also starts the
+/// log, so call it only once.
 pub(super) async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<Engine> {
     let kubeconfig = Remote::kubeconfig().await?;
     // On another cluster, the engine would store that cluster's hosts, and start other users'
@@ -146,6 +149,7 @@ pub(super) async fn engine(remote: &Remote, skip_cluster_check: bool) -> Result<
         Arc::new(ApiServer::new(client, installation)),
     );
     berth_gpu_dev::install(&mut engine, remote.table().await?, None);
+    berth_aws::log_as_json_to(|| PrintableLog);
     Ok(engine)
 }
 
@@ -158,4 +162,24 @@ pub(super) async fn reservation(engine: &Engine, handled: &Handled) -> Result<Op
     let record = engine.service.queries().record(id).await?;
     Ok(record
         .map(|stored| Reservation::whole(&stored.value, None, &handled.caller, &settings.limits)))
+}
+
+/// Standard error, for a log that may quote a user. JSON leaves some characters that a terminal
+/// obeys unescaped.
+struct PrintableLog;
+
+impl Write for PrintableLog {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let lines: Vec<_> = String::from_utf8_lossy(bytes)
+            .split('\n')
+            .map(printable)
+            .collect();
+        io::stderr()
+            .write_all(lines.join("\n").as_bytes())
+            .map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
 }
