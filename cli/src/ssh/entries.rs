@@ -1,7 +1,7 @@
 //! One ssh config entry for each reservation, so that editors, rsync and scp need only its alias.
 
 use std::fs::{self, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::io::{Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -106,38 +106,44 @@ fn user_config() -> Result<PathBuf> {
 
 /// Whether the user's ssh config includes berth's entries.
 pub fn are_included() -> bool {
-    let check =
-        || Ok::<_, anyhow::Error>(fs::read_to_string(user_config()?)?.contains(&include_line()?));
+    let check = || anyhow::Ok(has_line(&fs::read(user_config()?)?, &include_line()?));
     check().unwrap_or_default()
+}
+
+/// Compares bytes, since ssh accepts a config in any encoding. A line that is commented out does
+/// not count.
+fn has_line(config: &[u8], wanted: &str) -> bool {
+    let mut lines = config.split(|byte| *byte == b'\n');
+    lines.any(|line| line.trim_ascii_start().starts_with(wanted.as_bytes()))
 }
 
 /// Adds one line to the top of the user's ssh config: further down it would belong to the `Host`
 /// above it.
 pub fn include() -> Result<PathBuf> {
     let path = user_config()?;
-    let add = || {
-        make_parent(&path)?;
-        let old = fs::read(&path).or_else(|e| {
-            if e.kind() == ErrorKind::NotFound {
-                Ok(Vec::new())
-            } else {
-                Err(e)
-            }
-        })?;
-        // Written in place and never truncated, so that a symbolic link to the user's dotfiles is
-        // kept.
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(&path)?;
-        anyhow::Ok(file.write_all(&[include_line()?.as_bytes(), b"\n\n", &old].concat())?)
-    };
     if !are_included() {
-        add().with_context(|| format!("cannot add to {}", path.display()))?;
+        prepend(&path, &format!("{}\n\n", include_line()?))
+            .with_context(|| format!("cannot add to {}", path.display()))?;
     }
     Ok(path)
+}
+
+/// Writes in place and never truncates, so that a symbolic link to the user's dotfiles is kept.
+fn prepend(path: &Path, text: &str) -> Result<()> {
+    make_parent(path)?;
+    let mut file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)?;
+    let mut old = Vec::new();
+    file.read_to_end(&mut old)?;
+    // Blank lines claim the space first, so that a full disk fails before any byte is overwritten.
+    file.write_all(&vec![b'\n'; text.len()])?;
+    file.rewind()?;
+    Ok(file.write_all(&[text.as_bytes(), &old].concat())?)
 }
 
 fn make_parent(path: &Path) -> Result<&Path> {
@@ -159,4 +165,34 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
         anyhow::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INCLUDE: &str = "Include \"/state/*.conf\"";
+
+    #[test]
+    fn a_latin_1_config_keeps_its_bytes_and_is_seen_to_have_the_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config");
+        let old = b"# Jos\xe9\r\nHost a";
+        fs::write(&path, old).unwrap();
+
+        prepend(&path, &format!("{INCLUDE}\n")).unwrap();
+
+        let new = fs::read(&path).unwrap();
+        assert_eq!(new, [INCLUDE.as_bytes(), b"\n", old].concat());
+        assert!(has_line(&new, INCLUDE));
+    }
+
+    #[test]
+    fn a_line_that_is_commented_out_does_not_count() {
+        assert!(!has_line(format!("# {INCLUDE}\n").as_bytes(), INCLUDE));
+        assert!(has_line(
+            format!("# berth\n  {INCLUDE}\r\n").as_bytes(),
+            INCLUDE
+        ));
+    }
 }
