@@ -41,7 +41,8 @@ pub fn run(host: &str) -> Result<()> {
     let ssh = Config::load(&Flags::default())?.ssh;
     if let Some(jump_host) = ssh.jump_host {
         let error = Command::new("ssh")
-            .args(["-W", &address.to_string(), &format!("ssh://{jump_host}")])
+            .args(["-W", &address.to_string()])
+            .args(jump_arguments(&jump_host))
             .exec();
         return Err(error).context(crate::ssh::NOT_INSTALLED);
     }
@@ -62,6 +63,16 @@ pub fn run(host: &str) -> Result<()> {
     })
 }
 
+/// `jump_host` is a ProxyJump value, so it may list several hops. ssh logs in to the last through
+/// the others, and takes a port in its destination only in a URL.
+fn jump_arguments(jump_host: &str) -> Vec<String> {
+    let url = |hop: &str| format!("ssh://{}", hop.trim_start_matches("ssh://"));
+    match jump_host.rsplit_once(',') {
+        Some((earlier, last)) => vec!["-J".to_owned(), earlier.to_owned(), url(last)],
+        None => vec![url(jump_host)],
+    }
+}
+
 fn relay(address: SocketAddr) -> io::Result<()> {
     let mut incoming = TcpStream::connect_timeout(&address, Duration::from_secs(20))?;
     incoming.set_nodelay(true)?;
@@ -80,4 +91,19 @@ fn pump(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
         to.flush()?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_of_several_jump_hosts_is_the_destination() {
+        assert_eq!(jump_arguments("me@a:2222"), ["ssh://me@a:2222"]);
+        assert_eq!(jump_arguments("ssh://a"), ["ssh://a"]);
+        assert_eq!(
+            jump_arguments("a,b,me@c:22"),
+            ["-J", "a,b", "ssh://me@c:22"]
+        );
+    }
 }
