@@ -78,8 +78,21 @@ struct Named {
     owner: Option<String>,
 }
 
+impl Action {
+    fn is_for_another_user(&self) -> bool {
+        match self {
+            Self::Resize { disk, .. } | Self::Delete(disk) | Self::Restore(disk) => {
+                disk.owner.is_some()
+            }
+            Self::Give { .. } => true,
+            Self::List { .. } | Self::Create { .. } | Self::Clone { .. } => false,
+        }
+    }
+}
+
 pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
+    let is_for_another = action.is_for_another_user();
     let disk: Disk = match action {
         Action::List { everyone } => {
             let disks = api
@@ -144,7 +157,9 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
         }
     };
     output
-        .show(&disk, |disk| output::wrapped(&sentence(disk)))
+        .show(&disk, |disk| {
+            output::wrapped(&sentence(disk, is_for_another))
+        })
         .and(SUCCESS)
 }
 
@@ -184,11 +199,18 @@ fn sentence(
         size_gib,
         ..
     }: &Disk,
+    is_for_another: bool,
 ) -> String {
     match disk.erased_at {
         Some(end) => {
+            // Without --owner, the command would mean the admin's own disk of that name.
+            let owner = if is_for_another {
+                format!(" --owner {}", disk.owner)
+            } else {
+                String::new()
+            };
             format!(
-                "{name} is deleted. Until {}, `berth disk restore {name}` brings it back.",
+                "{name} is deleted. Until {}, `berth disk restore {name}{owner}` brings it back.",
                 words::clock(end)
             )
         }
@@ -199,6 +221,7 @@ fn sentence(
             )
         }
         None if disk.held_by.is_some() => format!("{name} has {size_gib} GiB, and is in use."),
+        None if is_for_another => format!("{user_id} has the disk {name}, of {size_gib} GiB."),
         None => {
             format!(
                 "{user_id} has the disk {name}, of {size_gib} GiB. To use it: berth reserve TYPE \
@@ -235,4 +258,20 @@ fn table(Disks { disks }: &Disks, everyone: bool) -> String {
     };
     let heading = ["NAME", "SIZE", "ZONE", "LAST USED", "STATUS", "OWNER"];
     output::table(&heading[..5 + usize::from(everyone)], disks.iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hint_for_another_users_disk_names_its_owner() {
+        let now = "2027-01-04T09:00:00Z";
+        let disk = serde_json::json!({"disk_name": "work", "owner": "AIDA1", "user_id": "ada",
+            "status": "deleted", "size_gib": 100, "is_resizing": false, "claim": "claim",
+            "created_at": now, "erased_at": now});
+        let disk = serde_json::from_value(disk).unwrap();
+        assert!(sentence(&disk, true).contains("`berth disk restore work --owner AIDA1`"));
+        assert!(sentence(&disk, false).contains("`berth disk restore work`"));
+    }
 }

@@ -72,7 +72,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
             *receiver != holdings.owner,
             "give their disks to someone else."
         );
-        check_names_are_free(&holdings.disks, receiver, &api).await?;
+        check_names_are_free(&holdings, receiver, &api).await?;
     }
     if !arguments.dry_run {
         end_work(&holdings, &api).await?;
@@ -90,17 +90,19 @@ async fn all_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
 }
 
 /// A deleted disk keeps its name too.
-async fn check_names_are_free(disks: &[String], receiver: &str, api: &Api<'_>) -> Result<()> {
+async fn check_names_are_free(holdings: &Holdings, receiver: &str, api: &Api<'_>) -> Result<()> {
+    let Holdings { owner, disks, .. } = holdings;
     let theirs = all_disks(receiver, api).await?;
-    match theirs.iter().find(|disk| disks.contains(&disk.disk_name)) {
-        None => Ok(()),
-        Some(disk) => Err(ApiError::Refused(format!(
-            "Nothing was changed: {receiver} has a disk {} too. First clone it under another \
-             name, give it to someone else or delete it, with `berth disk`.",
-            disk.disk_name
-        ))
-        .into()),
-    }
+    let mut names = theirs.iter().map(|disk| &disk.disk_name);
+    let Some(name) = names.find(|name| disks.contains(name)) else {
+        return Ok(());
+    };
+    Err(ApiError::Refused(format!(
+        "Nothing was changed: {receiver} has a disk {name} too. First give the disk of {owner} to \
+         someone else, or delete it:\n  berth disk give {name} --owner {owner} --to NAME\n  \
+         berth disk delete {name} --owner {owner}"
+    ))
+    .into())
 }
 
 async fn kept_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {

@@ -22,9 +22,11 @@ pub fn card(reservation: &Reservation, ssh_target: Option<&SshTarget>) -> String
 }
 
 fn how_to_log_in(reservation: &Reservation, ssh_target: Option<&SshTarget>) -> String {
+    // An admin sees anyone's connection, but has no key in the pod.
+    let may_log_in = reservation.is_yours || reservation.is_shared_with_you;
     let Some(SshTarget {
         alias, endpoints, ..
-    }) = ssh_target
+    }) = ssh_target.filter(|_| may_log_in)
     else {
         return String::new();
     };
