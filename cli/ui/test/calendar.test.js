@@ -3,7 +3,7 @@ import "./zone.js";
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { arrange, closures, draggedSpan, freeGpus, ticks } from "../page/calendar/layout.js";
+import { arrange, closures, draggedSpan, freeGpus, isOfModel, ticks } from "../page/calendar/layout.js";
 import { HOUR } from "../page/format.js";
 
 const MIDNIGHT = Date.parse("2027-01-05T00:00-05:00");
@@ -86,4 +86,13 @@ test("days are marked at local midnight when the clocks change", () => {
     marks.map(({ time }) => new Date(time).getHours()),
     Array(7).fill(0),
   );
+});
+
+test("the type filter matches a whole model", () => {
+  const hosts = [{ gpu_type: "l4", instance_type: "g6.12xlarge" }];
+  assert.ok(isOfModel("l4", "l4", hosts));
+  assert.ok(isOfModel("g6.12xlarge", "l4", hosts));
+  assert.ok(isOfModel("h100-mig-1g", "h100", hosts));
+  assert.ok(!isOfModel("l40s", "l4", hosts));
+  assert.ok(!isOfModel("g6.12xlarge", "h100", hosts));
 });

@@ -15,6 +15,15 @@ export function overlaps(one, other) {
   return one.from < other.until && other.from < one.until;
 }
 
+/**
+ * A request names a model, one of its MIG types or one of its instance types.
+ * @param {string} requested @param {string} model @param {Pick<Host, "gpu_type" | "instance_type">[]} hosts
+ */
+export function isOfModel(requested, model, hosts) {
+  if (requested.replace(/-mig-.*/, "") === model) return true;
+  return hosts.some((host) => host.gpu_type === model && host.instance_type === requested);
+}
+
 /** @param {Booking} booking @param {Host} host */
 export function takesWholeHost(booking, host) {
   return booking.gpu_type === host.gpu_type && booking.gpu_count >= host.gpus;

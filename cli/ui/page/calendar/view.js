@@ -5,7 +5,7 @@ import { h, redraw } from "../dom.js";
 import { HOUR, MINUTE, byTypeAndName, counted, hardware, localised, title } from "../format.js";
 import { button, empty, filter, heading, legend, loading, segments } from "../parts.js";
 import { link, parameter, setParameters } from "../route.js";
-import { freeGpus, position, ticks } from "./layout.js";
+import { freeGpus, isOfModel, position, ticks } from "./layout.js";
 import { hostRow } from "./row.js";
 
 /** @type {[string, string][]} */
@@ -211,12 +211,13 @@ function chart(hosts, reservations) {
 /** Requests that no row can show. @param {Host[]} hosts @param {Reservation[]} reservations */
 function withoutSlot(hosts, reservations) {
   const placed = new Set(hosts.flatMap((host) => host.bookings.map((booking) => booking.reservation_id)));
+  const type = parameter("type");
   const rest = reservations.filter(
     (one) =>
       one.waiting &&
       !placed.has(one.reservation_id) &&
       isWanted(one) &&
-      one.gpu_type.startsWith(parameter("type")),
+      (!type || isOfModel(one.gpu_type, type, hosts)),
   );
   const chip = (/** @type {Reservation} */ one) =>
     h(
