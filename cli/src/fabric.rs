@@ -301,8 +301,8 @@ impl Tester<'_> {
         })
     }
 
-    /// Returns once berth's own check has stopped the job's start, and no other hosts would do.
-    /// The job would otherwise wait for days on the very fault that it is to find.
+    /// Returns the EFA check's message once that check has failed and the job cannot move to other
+    /// hosts. Otherwise the job would stay queued for days because of the fault that it tests for.
     async fn failed_check(&self, job_id: &str, has_named_hosts: bool) -> Result<String> {
         loop {
             tokio::time::sleep(PAUSE).await;

@@ -69,7 +69,7 @@ fn describe(
     };
     let mut why = team
         .as_ref()
-        .map(|team| format!("\nThey hold for the team {team}."))
+        .map(|team| format!("\nSizes and times are for the team {team}."))
         .unwrap_or_default();
     if waits().any(|waiting| waiting.reason.code == "held_for_earlier") {
         why += "\nSome free GPUs are held for a queued request. Fewer --hours may fit first.";
@@ -121,8 +121,8 @@ fn upcoming(types: &[Offer]) -> String {
         return String::new();
     }
     format!(
-        "\n\n{}",
-        output::table(&["TYPE", "HOSTS", "WHEN", "AHEAD"], rows)
+        "\n\nHosts that will be unavailable:\n{}",
+        output::table(&["TYPE", "HOSTS", "WHEN", "REASON"], rows)
     )
 }
 

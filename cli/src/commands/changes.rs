@@ -91,8 +91,8 @@ pub async fn promote(Promote { id, output }: Promote, remote: &Remote) -> Result
     let promoted = change(&which, "promote", serde_json::json!({}), remote).await?;
     let text = |promoted: &Reservation| {
         format!(
-            "Moved {} to the front of its queue. Those whom that delays are told.\n`berth show \
-             {}` has its new start in a few seconds.",
+            "Moved {} to the front of its queue. Delayed users are notified.\n\
+             `berth show {}` has its new start time in a few seconds.",
             words::title(promoted),
             words::handle(promoted)
         )

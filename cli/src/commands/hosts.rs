@@ -202,7 +202,7 @@ pub(super) fn coming_windows(hosts: &[Host], now: Timestamp) -> Vec<String> {
     let line = |messages: Vec<&String>| match messages.len() - 1 {
         0 => messages[0].clone(),
         more => format!(
-            "{} That time also holds for {}.",
+            "{} The same window applies to {}.",
             messages[0],
             counted(more, "other host")
         ),

@@ -216,7 +216,7 @@ fn when(reservation: &Reservation) -> String {
                     ..
                 }),
             ..
-        } => format!("reclaimed at {}", words::clock(*at)),
+        } => format!("to be reclaimed at {}", words::clock(*at)),
         Reservation {
             expires_at: Some(end),
             lost_nodes,

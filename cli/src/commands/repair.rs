@@ -140,9 +140,11 @@ fn refusal(key: &Key, why: &str) -> ApiError {
 pub fn remedy(partition: &str, sort: &str) -> String {
     let effect = match (partition, sort) {
         ("installation", "settings") => "to go back to the last good settings",
-        (_, "record") => "to give it up, which ends its reservation",
-        ("disks", _) => "to give it up, which leaves its PersistentVolumeClaim unknown to berth",
-        _ => "to give it up",
+        (_, "record") => "to delete the item, which ends its reservation",
+        ("disks", _) => {
+            "to delete the item, which leaves its PersistentVolumeClaim unknown to berth"
+        }
+        _ => "to delete the item",
     };
     format!(
         "{effect}, run: berth repair --remove {} {}",

@@ -138,7 +138,8 @@ pub async fn unshare(Unshare { whom }: Unshare, remote: &Remote) -> Result<ExitC
             ),
         };
         wrapped(&format!(
-            "{outcome} Someone who has had a shell there can keep a way in until it ends."
+            "{outcome} Anyone who had a shell there may have added other keys, which work until the \
+             reservation ends."
         ))
     };
     output.show(&after, text).and(SUCCESS)

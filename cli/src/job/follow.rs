@@ -31,7 +31,7 @@ pub struct Follower<'a> {
     try_number: u32,
     has_announced_start: bool,
     told_obstacle: Option<Note>,
-    /// The same, but it stays once the obstacle has gone.
+    /// The last obstacle printed, kept after it clears so that the try's warning does not repeat it.
     last_obstacle: Option<Note>,
 }
 

@@ -84,7 +84,8 @@ fn has_any_key(reservation: &Reservation, own: &[String]) -> bool {
     known.any(|line| own.iter().any(|key| line.starts_with(key)))
 }
 
-/// A key with a passphrase cannot be tried without asking, so the pod is given its time and no more.
+/// Polls until the pod accepts the new key. A key with a passphrase may never succeed in batch mode,
+/// so the timeout is not an error.
 async fn wait_for_key(target: &SshTarget) -> Result<()> {
     let give_up_at = Instant::now() + TIME_FOR_A_NEW_KEY;
     while Instant::now() < give_up_at {

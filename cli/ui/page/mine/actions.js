@@ -103,7 +103,7 @@ function unshare(one) {
     content: field(
       "With",
       guest,
-      "The keys that they added are revoked. Someone who has had a shell can keep a way in.",
+      "The keys that they added are revoked. Anyone who had a shell may have added other keys.",
     ),
     verb: "Unshare",
     act: () => change(one, "unshare", { user: guest.value }).then(() => `${title(one)} is unshared.`),
@@ -135,7 +135,7 @@ function replace(one) {
 function promote(one) {
   ask({
     name: `Promote ${title(one)}?`,
-    content: h("p", {}, "It moves to the front of the queue. Those whom that delays are told."),
+    content: h("p", {}, "It moves to the front of the queue. Users whose requests are delayed are notified."),
     verb: "Promote",
     act: () => change(one, "promote").then(() => `${title(one)} is promoted.`),
   });

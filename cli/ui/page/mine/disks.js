@@ -42,7 +42,7 @@ function cells(disk) {
       : [button("Clone", () => clone(disk), "small"), button("Delete", () => remove(disk), "small danger")];
   return [
     h("b", {}, disk.disk_name),
-    twoLines(badge(disk.status), holder ?? (disk.erased_at && `Erased ${when(disk.erased_at)}`)),
+    twoLines(badge(disk.status), holder ?? (disk.erased_at && `Restorable until ${when(disk.erased_at)}`)),
     `${disk.size_gib.toLocaleString()} GiB`,
     disk.zone ?? "Any",
     disk.last_used_at ? when(disk.last_used_at) : "Never",
