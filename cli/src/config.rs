@@ -13,7 +13,7 @@ use crate::values::{self, Hardware};
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Installation")]
 pub struct Flags {
-    /// The CloudFormation stack [default: berth]
+    /// The name of berth's CloudFormation stack [default: berth]
     #[arg(
         long,
         global = true,
@@ -22,13 +22,13 @@ pub struct Flags {
         value_name = "NAME"
     )]
     stack: Option<String>,
-    /// The API's URL, which skips the CloudFormation lookup
+    /// The URL of berth's API, to use without looking it up in the stack
     #[arg(long, global = true, env = "BERTH_URL", hide_env_values = true)]
     url: Option<String>,
-    /// The AWS profile
+    /// The AWS profile to sign in with
     #[arg(long, global = true, value_name = "NAME")]
     pub profile: Option<String>,
-    /// The AWS region
+    /// The AWS region of the stack
     #[arg(long, global = true, value_name = "NAME")]
     region: Option<String>,
 }

@@ -29,12 +29,12 @@ use crate::values;
 /// Enough to see the pattern. The JSON has them all.
 const MOST_SHOWN: usize = 5;
 
-/// Check an installation, and say how to fix it.
+/// Check an installation, and say how to fix each fault.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   berth doctor
-  berth doctor --skip ssh-ports       from where users do not log in
+  berth doctor --skip ssh-ports       on a machine that cannot reach the nodes
   berth doctor --trial h100           also log in to a whole host, and run a job
 
 Needs the stack's admin policy, and a kubeconfig for the cluster. Without
@@ -42,10 +42,11 @@ Needs the stack's admin policy, and a kubeconfig for the cluster. Without
 
 Exit status: 0; 1 if a check found a fault; 2 if a check could not run.")]
 pub struct Arguments {
-    /// A check to leave out
+    /// The checks to skip, separated by commas
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     skip: Vec<Check>,
-    /// Also make a short real reservation, of a whole host unless COUNT is given, and a short job
+    /// Also test a short real reservation and job of this type; takes a whole host unless COUNT is
+    /// given
     #[arg(long, value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     trial: Option<(String, Option<u32>)>,
     #[command(flatten)]

@@ -36,7 +36,7 @@ A template that could not be judged is listed, and is not a finding.")]
     Check {
         #[command(flatten)]
         sources: Sources,
-        /// How to print the report
+        /// The output format
         #[arg(short, long, default_value = "text", ignore_case = true)]
         output: Format,
         /// Manifests as YAML or JSON; - is standard input
@@ -69,7 +69,7 @@ struct Sources {
     /// from the nodes
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
-    /// The operator's settings, in TOML, for their changes to the catalogue
+    /// The operator's TOML settings file, whose changes to the instance type catalogue then apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }

@@ -52,25 +52,25 @@ It passes only if every rank uses libfabric on EFA and no value is wrong.
 
 Exit status: 0 if it passed; 1 if not; 130 after Ctrl-C, which cancels its jobs.")]
 struct Test {
-    /// A model or an instance type
+    /// The GPU model or instance type to test
     #[arg(value_name = "TYPE", value_parser = type_alone)]
     gpu_type: String,
-    /// Whole hosts [default: 2, or as many as are named]
+    /// The number of whole hosts to test together [default: 2, or as many as are named]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
     nodes: Option<u32>,
-    /// Test these hosts
+    /// Test these hosts, named as `berth hosts` shows them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     host: Vec<String>,
     /// Test all the idle hosts in pairs, and name the slow ones
     #[arg(long, conflicts_with_all = ["nodes", "host"])]
     sweep: bool,
-    /// Fail under this bus bandwidth at the largest message size
+    /// Fail if the bus bandwidth at the largest message size is below this
     #[arg(long, value_name = "GB/S", value_parser = bandwidth)]
     min_bandwidth: Option<f64>,
     /// An image with Open MPI and nccl-tests [default: the type's]
     #[arg(long)]
     image: Option<String>,
-    /// The team that it counts against, if you are in several
+    /// The team whose quota the test uses, if you are in several
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
     #[command(flatten)]

@@ -46,8 +46,8 @@ use crate::remote::{ApiError, Remote};
 Examples:
   berth reserve h100:8 --hours 4        reserve a whole host
   berth ssh                             log in to the reservation
-  berth submit h100 -- python train.py  queue a job, and close the laptop
-  berth run a10g -- python train.py     the same, but watch it and get its results
+  berth submit h100 -- python train.py  queue a job, and return at once
+  berth run a10g -- python train.py     run a job, and download its results
 
 Exit status: 0; 1 if berth refused, or a reservation failed; 2 if the command
 or a file is wrong, or an API request failed; 130 after Ctrl-C."
@@ -107,10 +107,11 @@ enum Command {
     Doctor(doctor::Arguments),
     Repair(repair::Arguments),
     DeadLetters(dead_letters::Arguments),
-    /// Print completions for a shell.
+    /// Print a shell completion script.
     #[command(after_help = "Example:\n  berth completions bash > \
                             ~/.local/share/bash-completion/completions/berth")]
     Completions {
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
@@ -263,5 +264,22 @@ mod tests {
         assert!(keeps("berth dead-letters replay 5fea7756"));
         assert!(keeps("berth submit -f job.yaml"));
         assert!(!keeps("berth submit h100 -- true"));
+    }
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        let mut pending = vec![Cli::command()];
+        while let Some(command) = pending.pop() {
+            let name = command.get_name();
+            assert!(command.get_about().is_some(), "{name}");
+            for argument in command.get_arguments() {
+                assert!(
+                    argument.get_help().is_some(),
+                    "{name} {}",
+                    argument.get_id()
+                );
+            }
+            pending.extend(command.get_subcommands().cloned());
+        }
     }
 }

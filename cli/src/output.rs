@@ -22,7 +22,7 @@ pub enum Format {
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
-    /// How to print the result
+    /// The output format
     #[arg(
         short = 'o',
         long = "output",

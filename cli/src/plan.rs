@@ -26,7 +26,7 @@ use self::fleet::Fleet;
 use crate::files;
 use crate::output::{self, Format};
 
-/// Show where requests would run, and as which pods, without touching anything.
+/// Show offline where requests would run, and the pods that they would get.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
@@ -35,16 +35,17 @@ Example:
 
 Exit status: 0; 1 if a request was rejected; 2 if a file could not be read.")]
 pub struct Arguments {
-    /// What `kubectl get nodes,pods -A -o json` (or yaml) prints; with DRA, add resourceslices and resourceclaims
+    /// The output of `kubectl get nodes,pods -A -o json` (or yaml); with DRA, add resourceslices
+    /// and resourceclaims
     #[arg(long, value_name = "FILE")]
     cluster: PathBuf,
-    /// The operator's settings, in TOML
+    /// The operator's TOML settings file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Plan as if it were this time, such as 2027-01-04T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time)]
     now: Option<Timestamp>,
-    /// How to print the plan
+    /// The output format
     #[arg(short, long, default_value = "text", ignore_case = true)]
     output: Format,
     /// Requests as JSON, JSON Lines, YAML or a saved SQS event, planned in order; - is standard

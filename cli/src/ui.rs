@@ -27,12 +27,12 @@ Examples:
   berth ui
   berth ui --no-open --port 8800  on another machine, behind ssh -L 8800:127.0.0.1:8800
 
-The link that it prints acts as you in berth until the command ends. Do not share it.")]
+Anyone with the printed link can act as you in berth until the command ends. Do not share it.")]
 pub struct Arguments {
     /// The port to listen on, at 127.0.0.1 [default: any free one]
     #[arg(long)]
     port: Option<u16>,
-    /// Only print the link
+    /// Print the link without opening a browser
     #[arg(long)]
     no_open: bool,
 }

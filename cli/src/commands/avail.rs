@@ -12,17 +12,17 @@ use crate::remote::Remote;
 use crate::screen::words;
 use crate::values;
 
-/// Show what is free, and when each size next fits.
+/// Show the free GPUs of each type, and when a request of each size could start.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth avail\n  berth avail h100 --hours 1")]
 pub struct Arguments {
-    /// Only this type
+    /// Show only this GPU type
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
-    /// For a lease of this length [default: 8]
+    /// The lease length to compute start times for, such as 4 or 90m [default: 8]
     #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
-    /// For this team of yours [default: the first by name]
+    /// The team whose limits apply, if you are in several [default: the first by name]
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
     #[command(flatten)]

@@ -25,16 +25,16 @@ Examples:
   berth cancel
   berth cancel 3f2a train
   berth cancel sweep.7                           one task of an array
-  berth cancel --all                             all of yours
+  berth cancel --all                             all your reservations and jobs
   berth cancel --all --user ada --reason idle    for admins")]
 pub struct Arguments {
-    /// Names, ids or id prefixes; not needed if you have only one reservation
+    /// Names, ids or id prefixes of reservations or jobs; not needed if you have only one
     #[arg(value_name = "ID")]
     reservations: Vec<String>,
-    /// All your reservations and jobs that have not ended, queued ones too
+    /// Cancel all your reservations and jobs, including queued ones
     #[arg(long, conflicts_with = "reservations")]
     all: bool,
-    /// With --all, another user's, by name or owner id; for admins
+    /// With --all, cancel this user's work and not yours, by name or owner id; for admins
     #[arg(
         long,
         value_name = "NAME",
@@ -42,7 +42,7 @@ pub struct Arguments {
         conflicts_with = "reservations"
     )]
     user: Option<String>,
-    /// Shown to the owner
+    /// The reason for cancelling, which the owner sees
     #[arg(long)]
     reason: Option<String>,
     /// Release a job's hosts even if its results cannot be stored

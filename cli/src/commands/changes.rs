@@ -17,38 +17,38 @@ use crate::{times, values};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth promote 3f2a9c1b")]
 pub struct Promote {
-    /// The id that `berth list --everyone` shows
+    /// The reservation's id, as `berth list --everyone` shows it
     id: String,
     #[command(flatten)]
     output: Output,
 }
 
-/// Add time to a reservation, if that delays nobody.
+/// Add time to a reservation, unless that would delay another request.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth extend --hours 2\n  berth extend train --hours 0.5")]
 pub struct Extend {
     #[command(flatten)]
     which: Which,
-    /// The time to add
+    /// The time to add, such as 2 or 90m
     #[arg(long, default_value = "1", value_parser = values::hours)]
     hours: f64,
-    /// Even if others must wait longer; for admins
+    /// Extend even if that delays other requests; for admins
     #[arg(long)]
     force: bool,
     #[command(flatten)]
     output: Output,
 }
 
-/// Keep an idle reservation from being warned or reclaimed, for a time.
+/// Exempt a reservation from idle warnings and reclaiming for a time.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  berth keep\n  berth keep train --hours 4\n\nIt does not lengthen \
-                  the lease; `berth extend` does."
+    after_help = "Examples:\n  berth keep\n  berth keep train --hours 4\n\nThis does not \
+                  lengthen the lease; `berth extend` does."
 )]
 pub struct Keep {
     #[command(flatten)]
     which: Which,
-    /// For how long from now [default: 2]
+    /// How long the exemption lasts from now, such as 4 or 90m [default: 2]
     #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
     #[command(flatten)]
@@ -61,12 +61,12 @@ pub struct Keep {
     after_help = "Example:\n  berth shorten 3f2a9c1b --notice 1h --reason 'needed for the release'"
 )]
 pub struct Shorten {
-    /// The id that `berth list --everyone` shows
+    /// The reservation's id, as `berth list --everyone` shows it
     id: String,
-    /// The time that it has left, such as 45m or 2h [default: 30m]
+    /// The time from now until the lease ends, such as 45m or 2h [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = times::length)]
     notice: Option<SignedDuration>,
-    /// Shown to its owner
+    /// The reason for shortening, which the owner sees
     #[arg(long)]
     reason: String,
     #[command(flatten)]

@@ -28,9 +28,9 @@ Examples:
   berth dead-letters replay 5fea7756-0ea4-451a-a703-a558b933e274
   berth dead-letters drop 5fea7756-0ea4-451a-a703-a558b933e274
 
-All need the stack's admin policy. Like `berth replay`, replay also needs the
-table policy and a kubeconfig for the stack's cluster, and what it reserves is
-real, however old the message is.
+Needs the stack's admin policy. Replaying also needs the table policy and a
+kubeconfig for the stack's cluster, and makes a real reservation, however old
+the message is.
 
 Exit status: 0; 1 if the message was not found, was refused, or still cannot
 be handled.")]
@@ -46,15 +46,19 @@ enum Action {
     /// List the messages, oldest first. They stay on the queue.
     #[command(alias = "ls")]
     List,
-    /// Handle one message as its sender's, and delete it once it has an answer.
+    /// Process a message again as its original sender, and delete it if it is accepted or refused.
     Replay {
+        /// The message's id, as `berth dead-letters list` shows it
         message_id: String,
-        /// Trust that the kubeconfig leads to the stack's cluster, as through a tunnel
+        /// Do not check that the kubeconfig points to the stack's cluster; for use through a tunnel
         #[arg(long)]
         skip_cluster_check: bool,
     },
-    /// Delete one message, and print what it held.
-    Drop { message_id: String },
+    /// Delete a message, and print its body.
+    Drop {
+        /// The message's id, as `berth dead-letters list` shows it
+        message_id: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::screen::words;
 /// Two ticks, and a little.
 const TIME_TO_RESIZE: Duration = Duration::from_secs(150);
 
-/// Manage disks: home folders that outlive a reservation.
+/// Manage disks, which keep /home/dev from one reservation to the next.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -35,24 +35,30 @@ enum Action {
     /// List your disks.
     #[command(alias = "ls")]
     List {
-        /// Everyone's disks; for admins
+        /// List every user's disks; for admins
         #[arg(short = 'A', long)]
         everyone: bool,
     },
-    /// Make an empty disk.
+    /// Create an empty disk.
     Create {
+        /// The new disk's name
         name: String,
-        /// The size [default: the operator's]
+        /// The size in GiB [default: the operator's]
         #[arg(long, value_name = "N")]
         gib: Option<u32>,
     },
     /// Copy a disk.
-    Clone { source: String, name: String },
+    Clone {
+        /// The name of the disk to copy
+        source: String,
+        /// The copy's name
+        name: String,
+    },
     /// Make a disk larger, even while it is in use.
     Resize {
         #[command(flatten)]
         disk: Named,
-        /// The new size
+        /// The new size in GiB
         #[arg(long, value_name = "N")]
         gib: u32,
     },
@@ -64,7 +70,7 @@ enum Action {
     Give {
         #[command(flatten)]
         disk: Named,
-        /// The new owner, by name or by the id that their `berth whoami` prints
+        /// The new owner, by name or owner id
         #[arg(long, value_name = "ID")]
         to: String,
     },
@@ -72,6 +78,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Named {
+    /// The disk's name
     name: String,
     /// The disk's owner by name or id, if not you; for admins
     #[arg(long, value_name = "ID")]

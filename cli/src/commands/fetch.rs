@@ -25,16 +25,16 @@ Examples:
   berth fetch train
   berth fetch sweep out      each task that has ended, in out/task-N
 
-No file is replaced. One that differs from what is there, or from another node's, is put in \
-                        by-node/RESERVATION/node-N.
+No local file is overwritten. A result that differs from a local file, or from another node's, \
+                        is put in by-node/RESERVATION/node-N.
 
 Exit status: 0; 1 if some results are not in the bucket.")]
 pub struct Arguments {
     #[command(flatten)]
     which: WhichJob,
-    /// Where to put them [default: berth-results/NAME-ID]
+    /// The local folder for the results [default: berth-results/NAME-ID]
     folder: Option<PathBuf>,
-    /// An earlier try, counted from 1 [default: the latest that has run]
+    /// The try whose results to fetch, counted from 1 [default: the latest that has run]
     #[arg(long = "try", value_name = "N")]
     try_number: Option<u32>,
 }

@@ -30,7 +30,7 @@ Examples:
 pub struct Arguments {
     #[command(subcommand)]
     change: Option<Change>,
-    /// Only this type
+    /// Show only hosts of this GPU type
     #[arg(long = "type", value_name = "TYPE")]
     gpu_type: Option<String>,
     #[command(flatten)]
@@ -41,15 +41,16 @@ pub struct Arguments {
 enum Change {
     /// Stop new reservations on hosts, now or for a time. Existing reservations run to their end.
     Drain(drain::Arguments),
-    /// End hosts' drains, quarantines and all their windows.
+    /// Reopen hosts: end their drains and quarantines, and remove their maintenance windows.
     Restore(Choice),
 }
 
 #[derive(clap::Args)]
 struct Choice {
+    /// Host names, as `berth hosts` shows them
     #[arg(value_name = "HOST", required_unless_present = "selector")]
     hosts: Vec<String>,
-    /// Every host that has all these labels
+    /// Select every host that has all these labels
     #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::pair)]
     selector: Vec<(String, String)>,
 }

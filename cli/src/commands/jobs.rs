@@ -17,20 +17,20 @@ use crate::screen::job as job_words;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth jobs\n  berth jobs --open -o json")]
 pub struct List {
-    /// Only those that are queued or running
+    /// List only queued and running jobs
     #[arg(long)]
     open: bool,
-    /// Everyone's jobs; for admins
+    /// List every user's jobs; for admins
     #[arg(short = 'A', long)]
     everyone: bool,
-    /// The maximum number to show
+    /// The maximum number of jobs to list
     #[arg(long, default_value = "100", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
     output: Output,
 }
 
-/// Print a job's output and errors.
+/// Print a job's standard output and standard error.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -40,13 +40,13 @@ Examples:
 pub struct PrintLogs {
     #[command(flatten)]
     which: WhichJob,
-    /// Go on until the job ends; Ctrl-C leaves it running
+    /// Keep printing until the job ends; Ctrl-C leaves the job running
     #[arg(short, long)]
     follow: bool,
-    /// One node of a group, byte for byte [default: all, with [N] before each line]
+    /// Print only this node's output, unchanged [default: all, with [N] before each line]
     #[arg(long, value_name = "N")]
     node: Option<u32>,
-    /// An earlier try, counted from 1 [default: the latest]
+    /// The try whose output to print, counted from 1 [default: the latest]
     #[arg(long = "try", value_name = "N")]
     try_number: Option<u32>,
 }

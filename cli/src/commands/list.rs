@@ -20,26 +20,26 @@ const MOST_REASONS: usize = 10;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  berth list                        yours that have not ended
-  berth list --all                  and the ended ones
+  berth list                        your queued and running reservations
+  berth list --all                  your ended reservations too
   berth list --everyone --type h100")]
 pub struct Arguments {
     /// Include ended reservations
     #[arg(short, long)]
     all: bool,
-    /// Everyone's reservations
+    /// List every user's reservations
     #[arg(short = 'A', long)]
     everyone: bool,
-    /// One user's reservations
+    /// List this user's reservations, by name or owner id
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
-    /// Only this type
+    /// List only reservations of this GPU type
     #[arg(long = "type", value_name = "TYPE")]
     gpu_type: Option<String>,
-    /// Only these statuses, such as failed,expired
+    /// List only reservations with these statuses, such as failed,expired
     #[arg(long)]
     status: Option<String>,
-    /// The maximum number to show
+    /// The maximum number of reservations to list
     #[arg(
         long,
         default_value = "100",

@@ -11,11 +11,11 @@ use super::SUCCESS;
 use crate::output::{self, Output, labelled};
 use crate::remote::Remote;
 
-/// Choose how you are told of your reservations and jobs.
+/// Show or change how you are notified about your reservations and jobs.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  berth notify                                    what you have chosen
+  berth notify                                    show your current choices
   berth notify --email ada@example.com
   berth notify --slack U012AB3CD --events ready,ends_soon,idle,job_finished
   berth notify --test
@@ -23,16 +23,16 @@ Examples:
 Events: starts_soon, ready, ends_soon, ended, job_finished, start_moved, idle, shortened, \
                         member_lost and host_trouble.")]
 pub struct Arguments {
-    /// Mail your events here, or `none`
+    /// The address to email your notifications to, or `none`
     #[arg(long, value_name = "ADDRESS")]
     email: Option<String>,
-    /// Mention this member id in the team's Slack channel, or `none`
+    /// Your Slack member id, to be mentioned in the team's channel, or `none`
     #[arg(long, value_name = "ID")]
     slack: Option<String>,
-    /// The events to mail and mention, `all` or `none`
+    /// The events that send you an email or a Slack mention, or `all` or `none`
     #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
     events: Option<Vec<String>>,
-    /// Send yourself a test
+    /// Send yourself a test notification
     #[arg(long)]
     test: bool,
     #[command(flatten)]

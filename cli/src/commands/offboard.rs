@@ -20,7 +20,7 @@ const REASON: &str = "its owner has been offboarded";
 /// For pods to save and stop, after which their disks are free.
 const TIME_TO_STOP: Duration = Duration::from_mins(15);
 
-/// End everything that a user has, and settle their disks; for admins.
+/// End a user's reservations, jobs and shares, and transfer or delete their disks; for admins.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,14 +28,14 @@ Examples:
   berth offboard ada --give-disks-to bob
   berth offboard ada --delete-disks
 
-It is safe to run again. It does not take away their AWS access.")]
+The command is safe to run again. It does not remove the user's AWS access.")]
 pub struct Arguments {
-    /// A name or an owner id
+    /// The user to offboard, by name or owner id
     user: String,
-    /// Hand their disks to this user
+    /// Transfer the user's disks to this user
     #[arg(long, value_name = "NAME")]
     give_disks_to: Option<String>,
-    /// Delete their disks, which can be restored for a time
+    /// Delete the user's disks; `berth disk restore` can undo that for a time
     #[arg(long, conflicts_with = "give_disks_to")]
     delete_disks: bool,
     /// Show what would be done, and change nothing

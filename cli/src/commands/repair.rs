@@ -13,16 +13,16 @@ use crate::ssh::shell_word;
 
 const NEEDS_RIGHTS: &str = "cannot repair berth's table, which takes the stack's table policy";
 
-/// Repair the table, and remove an item that cannot be read.
+/// Repair berth's DynamoDB table, or remove an item that cannot be read.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   berth repair
   berth repair --remove reservation#job-7 record
 
-It rebuilds every pool's entries and head, users' usage and disks' holders from
-the records. It is safe while reservations run, and needs the stack's admin and
-table policies.
+The command rebuilds what berth derives from the reservation records: each
+pool's entries and head item, each user's usage and each disk's holder. It is
+safe while reservations run, and needs the stack's admin and table policies.
 
 --remove takes only an item that cannot be read, and prints what it held.
 Removing the record of a live reservation ends that reservation, and removing
@@ -31,7 +31,7 @@ the settings brings back the last good ones.
 Exit status: 0; 1 if an item is left that cannot be read, or --remove was
 refused.")]
 pub struct Arguments {
-    /// First remove this item, as `berth doctor` names it
+    /// Remove this unreadable item before the repair; `berth doctor` prints its keys
     #[arg(
         long,
         num_args = 2,

@@ -15,18 +15,18 @@ use crate::ssh::{has_ended, ssh_target};
 
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// Give a group other hosts for the nodes that it has lost.
+/// Replace the lost nodes of a multi-node reservation with other hosts.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
   berth replace train
 
-Each new node has the lost one's rank, name and host key. Its home is empty, unless it is node 0 \
-and has a disk.")]
+Each new node has the lost node's rank, name and host key. Its /home/dev is empty, except on node \
+0 of a reservation with a disk.")]
 pub struct Arguments {
     #[command(flatten)]
     which: Which,
-    /// Return once the hosts are granted
+    /// Return once the new hosts are granted, without waiting until the nodes are ready
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]

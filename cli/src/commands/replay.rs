@@ -26,27 +26,27 @@ Example:
   berth event train > event.json
   cargo lambda invoke processor --data-file event.json
 
-Replaying it makes one new reservation, with the same variables and keys.")]
+Replaying the event makes one new reservation, with the same variables and keys.")]
 pub struct Event {
     #[command(flatten)]
     which: Which,
 }
 
-/// Run the processor's own code here, on messages from a file.
+/// Process messages from a file on this machine, with the processor's code.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
   berth replay event.json
 
-It needs the stack's table policy. It writes to that table, and to the cluster
-of your kubeconfig's current context, which must be the stack's. So what it
-reserves is real. Logs go to standard error.
+Needs the stack's table policy. The command writes to the stack's table, and to
+the cluster of your kubeconfig's current context, which must be the stack's. So
+it makes real reservations. Logs go to standard error.
 
 Exit status: 0; 1 if a message was refused or would return to the queue.")]
 pub struct Arguments {
     /// Requests as JSON, JSON Lines, YAML or an SQS event; - is standard input
     file: PathBuf,
-    /// Trust that the kubeconfig leads to the stack's cluster, as through a tunnel
+    /// Do not check that the kubeconfig points to the stack's cluster; for use through a tunnel
     #[arg(long)]
     skip_cluster_check: bool,
     #[command(flatten)]

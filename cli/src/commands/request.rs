@@ -19,40 +19,41 @@ use crate::{output, times};
 
 #[derive(clap::Args)]
 pub struct RequestFlags {
-    /// GPUs on each host, in the place of :COUNT
+    /// The number of GPUs on each host; the same as COUNT in TYPE:COUNT
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
-    /// Whole hosts, in one zone [default: 1]
+    /// The number of hosts; several are whole hosts in one zone [default: 1]
     #[arg(short = 'N', short_alias = 'n', long, value_name = "N")]
     nodes: Option<u32>,
-    /// The lease, counted from when the reservation is ready, such as 4 or 90m [default: 8]
+    /// The lease length, such as 4 or 90m, counted from when the reservation is ready [default: 8]
     #[arg(long, value_parser = values::hours)]
     hours: Option<f64>,
-    /// The same as sbatch takes it, such as 2h or 1-12:00:00
+    /// The lease length with units or as [DAYS-]HH:MM:SS, such as 2h or 1-12:00:00; replaces
+    /// --hours
     #[arg(long, value_parser = values::slurm_time, conflicts_with = "hours")]
     time: Option<f64>,
-    /// Take a lease as short as this, rather than wait
+    /// Accept a lease as short as this if it can start sooner
     #[arg(long, value_name = "HOURS", value_parser = values::hours, conflicts_with = "at")]
     min_hours: Option<f64>,
-    /// Book this local time, such as "tue 14:00"; refused unless it can be kept
+    /// Book a start at this local time, such as "tue 14:00"; refused if no hosts are free then
     #[arg(long, value_name = "TIME", value_parser = times::time)]
     at: Option<Timestamp>,
     /// Do not start before this local time
     #[arg(long, value_name = "TIME", value_parser = times::time, conflicts_with = "at")]
     not_before: Option<Timestamp>,
-    /// The team that it counts against, if you are in several
+    /// The team whose quota the request uses, if you are in several
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
-    /// A name to use in place of the id
+    /// A name that other commands accept in place of the id
     #[arg(long)]
     name: Option<String>,
-    /// A disk to keep /home/dev on; created on first use
+    /// The disk to mount at /home/dev; created on first use
     #[arg(long, value_name = "NAME")]
     disk: Option<String>,
-    /// A container image [default: the type's]
+    /// The container image to run [default: the type's]
     #[arg(long)]
     image: Option<String>,
-    /// An environment variable; NAME alone uses the local value
+    /// Set an environment variable in the pod; NAME alone copies the local value
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
     /// Whether a whole host must have EFA [default: auto]
@@ -63,13 +64,14 @@ pub struct RequestFlags {
         ignore_case = true,
     )]
     efa: Option<String>,
-    /// A label that the host must have
+    /// Run only on hosts that have this Kubernetes label
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     node_label: Vec<(String, String)>,
-    /// Run only on hosts among these
+    /// Run only on these hosts, named as `berth hosts` shows them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     host: Vec<String>,
-    /// With nearest, a group waits for the hosts that are nearest each other [default: soonest]
+    /// Whether several nodes start on the first free hosts, or wait for the hosts nearest each
+    /// other in the network [default: soonest]
     #[arg(long, value_name = "MODE", value_parser = ["soonest", "nearest"], ignore_case = true)]
     placement: Option<String>,
     /// A .pub file whose keys may log in, in addition to your own

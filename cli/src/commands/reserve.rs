@@ -20,12 +20,12 @@ use crate::values::{self, Hardware};
 Examples:
   berth reserve h100:8 --hours 4          a whole host, with EFA
   berth reserve h100 --nodes 2            two whole hosts
-  berth reserve l4 --name demo --no-wait  one GPU; come back with berth ssh
+  berth reserve l4 --name demo --no-wait  one GPU; log in later with berth ssh
   berth reserve h100:8 --at 14:00         book a time; \"tue 14:00\" works too
   berth reserve h100 --min-hours 2        take a shorter lease rather than wait
   berth reserve b200:8 --dry-run          when would it start?")]
 pub struct Arguments {
-    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    /// A GPU model, MIG type, CPU type or instance type, and the number of GPUs on each host
     #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     hardware: Option<Hardware>,
     #[command(flatten)]
@@ -33,7 +33,7 @@ pub struct Arguments {
     /// Show what would happen, and reserve nothing
     #[arg(long)]
     dry_run: bool,
-    /// Return once the request is queued; a booking always does
+    /// Return once the request is queued; implied by --at
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]

@@ -20,7 +20,7 @@ use crate::remote::{Api, ApiError, Chosen, Remote};
 use crate::screen::{job as job_words, words};
 use crate::values::{self, Hardware};
 
-/// Run a command in a copy of this folder, show its output, and bring back its results.
+/// Run a command as a job in a copy of this folder, show its output, and download its results.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -37,12 +37,12 @@ Ctrl-C cancels the job, and brings back what it has written. If this machine los
 Exit status: the command's; 124 if the lease ran out; 125 if berth failed, or a --results path \
                         matched nothing; 130 after Ctrl-C.")]
 pub struct Arguments {
-    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    /// A GPU model, MIG type, CPU type or instance type, and the number of GPUs on each host
     #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     hardware: Option<Hardware>,
     #[command(flatten)]
     options: JobOptions,
-    /// Runs on every node. Quote the command to use pipes or &&
+    /// The command to run on every node; quote it to use pipes or &&
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }

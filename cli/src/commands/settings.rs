@@ -31,13 +31,13 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print the settings as they were applied.
+    /// Print the settings file that was last applied.
     Show,
-    /// Check a TOML file, show what it changes, and put it in place of all the settings.
+    /// Check a TOML file, show what it changes, and replace all the settings with it.
     Apply {
-        /// The whole settings, or - for standard input
+        /// A TOML file with all the settings; - is standard input
         file: PathBuf,
-        /// Only show what it would change
+        /// Show what would change, and apply nothing
         #[arg(long)]
         dry_run: bool,
     },

@@ -26,7 +26,7 @@ pub struct Share {
     whom: Whom,
 }
 
-/// Take back a share. Sessions that are open stay open.
+/// Revoke someone's access to a reservation. Open ssh sessions stay open.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth unshare ada\n  berth unshare train --github their-login"
@@ -40,13 +40,13 @@ pub struct Unshare {
 struct Whom {
     #[command(flatten)]
     which: Which,
-    /// A user of berth's, by name or owner id
+    /// The other berth user, by name or owner id
     #[arg(conflicts_with_all = ["key", "github"])]
     user: Option<String>,
-    /// A .pub file
+    /// A .pub file with the other person's ssh keys
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
-    /// A GitHub user, with all their keys
+    /// The other person's GitHub login, which stands for all their ssh keys there
     #[arg(long, value_name = "USER")]
     github: Option<String>,
     #[command(flatten)]

@@ -27,19 +27,19 @@ Exit status: the command's, or 255 if ssh or berth failed.")]
 pub struct Arguments {
     #[command(flatten)]
     which: Which,
-    /// Which node of a group
+    /// The node of a multi-node reservation, counted from 0
     #[arg(long, default_value = "0", value_name = "N")]
     node: usize,
-    /// Forward a local port, as with ssh; a port alone goes to the same port
+    /// Forward a local port, as ssh -L does; PORT alone forwards to the same port in the pod
     #[arg(short = 'L', long, value_name = "PORT:HOST:PORT", value_parser = values::forward)]
     forward: Vec<String>,
-    /// Only forward, and start no shell
+    /// Only forward ports, and start no shell
     #[arg(short = 'N', long, requires = "forward", conflicts_with = "command")]
     no_shell: bool,
     /// Let the pod use your ssh agent
     #[arg(short = 'A', long)]
     forward_agent: bool,
-    /// Quote the command to use pipes or &&
+    /// The command to run in place of a shell; quote it to use pipes or &&
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -48,7 +48,7 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
-  berth ssh-config --install    once; then ssh, scp and VS Code know berth-NAME")]
+  berth ssh-config --install    run once; ssh, scp and VS Code then accept berth-NAME")]
 pub struct SshConfig {
     /// Add one Include line to ~/.ssh/config, which covers later reservations too
     #[arg(long)]

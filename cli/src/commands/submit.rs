@@ -16,7 +16,7 @@ use crate::remote::Remote;
 use crate::screen::{job as job_words, words};
 use crate::values::{self, Hardware};
 
-/// Queue a command to run in a copy of this folder, and return at once.
+/// Queue a command as a job in a copy of this folder, and return at once.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -26,26 +26,26 @@ Examples:
   berth submit a10g --after train -- python eval.py
   berth submit -f job.yaml
 
-Files that match .gitignore or .berthignore are not sent. The job needs nothing more from this \
-                        machine. Come back with berth jobs, logs, wait and fetch.")]
+Files that match .gitignore or .berthignore are not sent. The job goes on if this machine is \
+                        turned off. Check on it with berth jobs, logs, wait and fetch.")]
 pub struct Arguments {
-    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    /// A GPU model, MIG type, CPU type or instance type, and the number of GPUs on each host
     #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     hardware: Option<Hardware>,
-    /// A job in YAML or JSON; flags overrule it
+    /// A YAML or JSON file that describes the job; flags override its fields
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
     options: JobOptions,
-    /// One task for each index, such as 0-99, or 0-999%8 for 8 at a time
+    /// Run one task for each index, such as 0-99, or 0-999%8 for 8 at a time
     #[arg(long, value_name = "INDEXES", value_parser = NonEmptyStringValueParser::new())]
     array: Option<String>,
-    /// Check the job and list what would be left out, and submit nothing
+    /// Check the job and list the files that would not be uploaded, and submit nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
     output: Output,
-    /// Runs on every node. Quote the command to use pipes, && or the job's variables
+    /// The command to run on every node; quote it to use pipes, && or the job's variables
     #[arg(last = true, required_unless_present = "file")]
     command: Vec<String>,
 }

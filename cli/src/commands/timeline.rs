@@ -24,11 +24,11 @@ const HOUR: i64 = 3600;
 /// What begins later than this is only listed, or it would squeeze today into one column.
 const SOON: i64 = 48 * HOUR;
 
-/// Chart who holds each host, and who is next.
+/// Chart the current and queued reservations of each host.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth timeline\n  berth timeline h100 --hours 48")]
 pub struct Arguments {
-    /// Only this type
+    /// Show only hosts of this GPU type
     #[arg(value_name = "TYPE")]
     gpu_type: Option<String>,
     /// How far to look ahead; needed for a booking over two days away [default: to the last end]

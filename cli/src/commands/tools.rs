@@ -25,32 +25,32 @@ The editor needs its Remote SSH extension. The first use adds an Include line to
 pub struct Code {
     #[command(flatten)]
     pod: Pod,
-    /// In the pod; a relative one is in /home/dev
+    /// The folder to open in the pod; a relative path starts at /home/dev
     #[arg(long, default_value = "/home/dev", value_name = "PATH")]
     folder: String,
-    /// The editor's command
+    /// The command that starts the editor
     #[arg(long, default_value = "code", value_name = "PROGRAM")]
     editor: String,
 }
 
-/// Run JupyterLab in a reservation, and reach it from this machine.
+/// Run JupyterLab in a reservation, and forward its port to this machine.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  berth jupyter\n  berth jupyter train --port 9999\n\nIt stops when this command does."
+    after_help = "Examples:\n  berth jupyter\n  berth jupyter train --port 9999\n\nJupyterLab stops when this command ends."
 )]
 pub struct Jupyter {
     #[command(flatten)]
     pod: Pod,
-    /// On this machine
+    /// The local port for JupyterLab
     #[arg(long, default_value = "8888", value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
 }
 
-/// Reach a port of a reservation from this machine, until Ctrl-C.
+/// Forward local ports to a reservation until Ctrl-C.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth forward 6006\n  berth forward 8080:80,6006 train")]
 pub struct Forward {
-    /// PORT or LOCAL:REMOTE, with commas between several
+    /// The ports to forward, each as PORT or LOCAL:REMOTE, separated by commas
     #[arg(value_name = "PORT")]
     ports: String,
     #[command(flatten)]
@@ -72,7 +72,7 @@ pub struct Copy {
     /// Folders are always copied.
     #[arg(short, long, hide = true)]
     recursive: bool,
-    /// Which node of a group
+    /// The node of a multi-node reservation, counted from 0
     #[arg(long, default_value = "0", value_name = "N")]
     node: usize,
 }
@@ -81,7 +81,7 @@ pub struct Copy {
 struct Pod {
     #[command(flatten)]
     which: Which,
-    /// Which node of a group
+    /// The node of a multi-node reservation, counted from 0
     #[arg(long, default_value = "0", value_name = "N")]
     node: usize,
 }

@@ -21,28 +21,29 @@ use crate::times;
 Examples:
   berth usage --since 7d
   berth usage --user ada --by reservation
-  berth usage --monthly --by team                 for the bill; it outlives the records
+  berth usage --monthly --by team                 each team's monthly totals
   berth usage --since 2027-01-01 --until 2027-02-01 -o csv")]
 pub struct Arguments {
-    /// A local date or time, or how long ago [default: 30d]
+    /// The start of the period: a local date or time, or how long ago [default: 30d]
     #[arg(long, value_name = "WHEN", value_parser = times::past)]
     since: Option<Timestamp>,
-    /// A local date or time, or how long ago [default: now]
+    /// The end of the period: a local date or time, or how long ago [default: now]
     #[arg(long, value_name = "WHEN", value_parser = times::past)]
     until: Option<Timestamp>,
-    /// What each row is for
+    /// How to group the rows
     #[arg(long, default_value = "user", ignore_case = true)]
     by: Grouping,
-    /// Only this user, by name or owner id
+    /// Count only this user, by name or owner id
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
-    /// Only this team
+    /// Count only this team
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
-    /// Each whole calendar month in UTC, by default for the last year
+    /// Show totals for each calendar month in UTC, by default for the last year; these totals are
+    /// kept after the reservations' records expire
     #[arg(long)]
     monthly: bool,
-    /// How to print the result
+    /// The output format
     #[arg(
         short,
         long,

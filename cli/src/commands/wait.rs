@@ -25,8 +25,8 @@ Examples:
 Exit status for a job: the command's, or for an array that of the first task to fail; 124 if the \
                         job timed out; 125 if it failed otherwise, or berth did; 130 if it was \
                         cancelled. For a reservation: 0 if it is ready; 130 if it was cancelled; \
-                        125 if it has ended otherwise, or berth failed. Ctrl-C leaves either as \
-                        it is.")]
+                        125 if it has ended otherwise, or berth failed. Ctrl-C stops waiting, and \
+                        cancels nothing.")]
 pub struct Arguments {
     /// A name, id or id prefix, with .N for one task of an array [default: your latest job or reservation]
     #[arg(value_name = "ID")]

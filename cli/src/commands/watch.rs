@@ -20,21 +20,21 @@ const PAUSE: Duration = Duration::from_secs(3);
 /// A function may commit an event this long after it gave the event its time.
 const OVERLAP: SignedDuration = SignedDuration::from_mins(3);
 
-/// Print your events as they happen.
+/// Print the events of your reservations and jobs as they happen.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   berth watch
-  berth watch --since 1d --once                   what happened overnight
-  berth watch --events ready,idle -o json         one object a line")]
+  berth watch --since 1d --once                   the last day's events
+  berth watch --events ready,idle -o json         one JSON object per line")]
 pub struct Arguments {
     /// Begin at this local time, or this long ago; 14 days are kept [default: now, or 1d with --once]
     #[arg(long, value_name = "WHEN", value_parser = times::past)]
     since: Option<Timestamp>,
-    /// Only these events; `berth notify --help` lists them
+    /// Print only these events; `berth notify --help` lists them
     #[arg(long, value_name = "EVENTS", value_delimiter = ',', value_parser = notify::kind)]
     events: Vec<Kind>,
-    /// Print what has happened, and exit
+    /// Print past events and exit
     #[arg(long)]
     once: bool,
     #[command(flatten)]

@@ -44,23 +44,23 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List them, with any that is failing.
+    /// List the webhooks, and show which are failing.
     List,
-    /// Add one, or replace one of the same name. Its URL is read from standard input.
+    /// Add a webhook, or replace the webhook of that name. The URL is read from standard input.
     Add {
-        /// For you and `berth doctor`
+        /// A name for the webhook, shown by `berth webhooks` and `berth doctor`
         #[arg(value_parser = name)]
         name: String,
-        /// Slack's form, or JSON with a signature
+        /// The body to send: a Slack message, or signed JSON
         #[arg(long = "format", value_name = "FORMAT")]
         form: Form,
-        /// Only these events; `berth notify --help` lists them [default: all]
+        /// Send only these events; `berth notify --help` lists them [default: all]
         #[arg(long, value_name = "EVENTS", value_delimiter = ',', value_parser = notify::kind)]
         events: Option<Vec<Kind>>,
     },
-    /// Remove one.
+    /// Remove a webhook.
     Remove {
-        /// As `berth webhooks` lists it
+        /// The webhook's name, as `berth webhooks` lists it
         name: String,
     },
 }

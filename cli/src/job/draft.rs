@@ -22,19 +22,19 @@ pub struct JobOptions {
     /// Save only the files under this path or pattern, following symbolic links
     #[arg(long, value_name = "PATH")]
     results: Vec<String>,
-    /// A shell line that runs on every node first, such as pip install
+    /// A shell command to run on every node before the job's command, such as pip install
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
-    /// Start again up to N times after a lost host
+    /// Start the job again up to N times if it loses a host
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
-    /// Also retry after these
+    /// Use --retries also when the command fails or the lease runs out
     #[arg(long, value_name = "CAUSE", value_delimiter = ',', value_parser = ["failure", "timeout"])]
     retry_on: Vec<String>,
-    /// Start only once this job has succeeded
+    /// Start only after the jobs with these names or ids have succeeded
     #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     after: Vec<String>,
-    /// Send no files; the command starts in an empty folder
+    /// Upload no files; the command starts in an empty folder
     #[arg(long)]
     no_folder: bool,
 }

@@ -21,7 +21,7 @@ const WHOLE_ID: &str = "id:";
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// A name, id or id prefix; not needed if you have only one reservation
+    /// The reservation's name, id or id prefix; not needed if you have only one
     #[arg(value_name = "ID")]
     pub reservation: Option<String>,
 }

@@ -19,13 +19,14 @@ use crate::times;
 pub struct Arguments {
     #[command(flatten)]
     choice: Choice,
-    /// From this local time, such as "sat 22:00"; no new lease runs past it [default: now]
+    /// The local time when the drain starts, such as "sat 22:00"; no new lease runs into the drain
+    /// [default: now]
     #[arg(long, value_name = "TIME", value_parser = times::time)]
     at: Option<Timestamp>,
-    /// For this long, such as 4h [default: until restored]
+    /// How long the drain lasts, such as 4h [default: until restored]
     #[arg(long = "for", value_name = "LENGTH", value_parser = times::length)]
     length: Option<SignedDuration>,
-    /// Shown to users who wait for the hosts
+    /// The reason for the drain, shown to users who wait for these hosts
     #[arg(long)]
     reason: Option<String>,
 }
