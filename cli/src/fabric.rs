@@ -19,9 +19,10 @@ use uuid::Uuid;
 use self::log::Row;
 use self::verdict::{Expected, Fault, FaultCode};
 use crate::commands::INTERRUPTED;
-use crate::job::follow::{Follower, tell};
-use crate::output::Output;
-use crate::remote::{Api, ApiError, Chosen, Remote, patiently};
+use crate::interruptions::Interruptions;
+use crate::job::follow::Follower;
+use crate::output::{Output, tell};
+use crate::remote::{Api, ApiError, Chosen, Remote, TryId, patiently};
 
 /// It covers the script's own limit of ten minutes.
 const LEASE_HOURS: f64 = 0.25;
@@ -51,25 +52,25 @@ It passes only if every rank uses libfabric on EFA and no value is wrong.
 
 Exit status: 0 if it passed; 1 if not; 130 after Ctrl-C, which cancels its jobs.")]
 struct Test {
-    /// A model or an instance type
+    /// The GPU model or instance type to test
     #[arg(value_name = "TYPE", value_parser = type_alone)]
     gpu_type: String,
-    /// Whole hosts [default: 2, or as many as are named]
+    /// The number of whole hosts to test together [default: 2, or as many as are named]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
     nodes: Option<u32>,
-    /// Test these hosts
+    /// Test these hosts, named as `berth hosts` shows them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     host: Vec<String>,
     /// Test all the idle hosts in pairs, and name the slow ones
     #[arg(long, conflicts_with_all = ["nodes", "host"])]
     sweep: bool,
-    /// Fail under this bus bandwidth at the largest message size
+    /// Fail if the bus bandwidth at the largest message size is below this
     #[arg(long, value_name = "GB/S", value_parser = bandwidth)]
     min_bandwidth: Option<f64>,
     /// An image with Open MPI and nccl-tests [default: the type's]
     #[arg(long)]
     image: Option<String>,
-    /// The team that it counts against, if you are in several
+    /// The team whose quota the test uses, if you are in several
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
     #[command(flatten)]
@@ -123,9 +124,9 @@ pub async fn run(Arguments { command }: Arguments, remote: &Remote) -> Result<Ex
         api: &api,
         open_jobs: RefCell::default(),
     };
-    let outcome = tokio::select! {
-        passed = tester.test() => passed.map(|passed| u8::from(!passed)),
-        _ = tokio::signal::ctrl_c() => Ok(INTERRUPTED),
+    let outcome = match Interruptions::catch()?.or(tester.test()).await {
+        Some(passed) => passed.map(|passed| u8::from(!passed)),
+        None => Ok(INTERRUPTED),
     };
     for id in tester.open_jobs.take() {
         match api.cancel_job(&id, &JobCancellation::default()).await {
@@ -148,18 +149,17 @@ impl Tester<'_> {
             return Ok(sweep.suspect_hosts.is_empty() && sweep.runs.iter().all(|run| run.passed));
         }
         let nodes = test.nodes.unwrap_or((test.host.len() as u32).max(2));
-        let job = self.submit(&test.gpu_type, nodes, &test.host).await?;
-        let run = self.finish(job, &test.host).await?;
+        let hosts = self.api.whole_host_names(&test.host).await?;
+        let job = self.submit(&test.gpu_type, nodes, &hosts).await?;
+        let run = self.finish(job, &hosts).await?;
         test.output.show(&run, text::run)?;
         Ok(run.passed)
     }
 
     async fn sweep(&self) -> Result<Sweep> {
-        let hosts = self
-            .api
-            .hosts(Some(self.test.gpu_type.clone()))
-            .await?
-            .hosts;
+        let gpu_type = &self.test.gpu_type;
+        let mut hosts = self.api.hosts(Some(gpu_type.clone())).await?.hosts;
+        hosts.retain(|host| sweep::is_of_type(host, gpu_type));
         let mut sweep = Sweep::default();
         for set in sweep::idle_sets(&hosts) {
             let instance_type = &set[0].instance_type;
@@ -301,8 +301,8 @@ impl Tester<'_> {
         })
     }
 
-    /// Returns once berth's own check has stopped the job's start, and no other hosts would do.
-    /// The job would otherwise wait for days on the very fault that it is to find.
+    /// Returns the EFA check's message once that check has failed and the job cannot move to other
+    /// hosts. Otherwise the job would stay queued for days because of the fault that it tests for.
     async fn failed_check(&self, job_id: &str, has_named_hosts: bool) -> Result<String> {
         loop {
             tokio::time::sleep(PAUSE).await;
@@ -329,15 +329,13 @@ impl Tester<'_> {
 
     /// What node 0 printed.
     async fn output(&self, job: &Job, its_try: &Try) -> Result<String> {
+        let id = TryId::new(&job.job_id, its_try);
         let mut output = Vec::new();
         let mut after = None;
         loop {
-            let page = self
-                .api
-                .files(&job.job_id, its_try, "node-0/logs/", after.as_deref())
-                .await?;
+            let page = self.api.files(id, "node-0/logs/", after.as_deref()).await?;
             for file in &page.files {
-                output.extend(self.api.download(file).await?);
+                output.extend(self.api.download_listed(id, file).await?);
             }
             after = page
                 .files

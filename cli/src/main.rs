@@ -46,8 +46,8 @@ use crate::remote::{ApiError, Remote};
 Examples:
   berth reserve h100:8 --hours 4        reserve a whole host
   berth ssh                             log in to the reservation
-  berth submit h100 -- python train.py  queue a job, and close the laptop
-  berth run a10g -- python train.py     the same, but watch it and get its results
+  berth submit h100 -- python train.py  queue a job, and return at once
+  berth run a10g -- python train.py     run a job, and download its results
 
 Exit status: 0; 1 if berth refused, or a reservation failed; 2 if the command
 or a file is wrong, or an API request failed; 130 after Ctrl-C."
@@ -107,12 +107,24 @@ enum Command {
     Doctor(doctor::Arguments),
     Repair(repair::Arguments),
     DeadLetters(dead_letters::Arguments),
-    /// Print completions for a shell.
+    /// Print a shell completion script.
     #[command(after_help = "Example:\n  berth completions bash > \
                             ~/.local/share/bash-completion/completions/berth")]
     Completions {
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
+}
+
+impl Command {
+    /// Whether a refusal is about a file, a message or an item, whose fields are not flags.
+    fn keeps_field_names(&self) -> bool {
+        match self {
+            Self::Submit(arguments) => arguments.has_file(),
+            Self::DeadLetters(_) | Self::Replay(_) | Self::Repair(_) => true,
+            _ => false,
+        }
+    }
 }
 
 async fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode> {
@@ -197,7 +209,7 @@ async fn main() -> ExitCode {
     let has_time_flag = std::env::args_os()
         .take_while(|word| word != "--")
         .any(|word| word.as_encoded_bytes().starts_with(b"--time"));
-    let has_fields = matches!(&cli.command, Command::Submit(arguments) if arguments.has_file());
+    let has_fields = cli.command.keeps_field_names();
     dispatch(cli).await.unwrap_or_else(|mut error| {
         if let Some(ApiError::Refused(message)) = error.downcast_mut().filter(|_| !has_fields) {
             *message = flag_names::in_place_of_fields(message, has_time_flag);
@@ -238,6 +250,36 @@ mod tests {
                     .take_while(|word| !["|", ">", "<"].contains(&word.as_str()));
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
+        }
+    }
+
+    #[test]
+    fn only_commands_with_flags_for_fields_rename_them() {
+        let keeps = |line: &str| {
+            Cli::try_parse_from(line.split(' '))
+                .unwrap()
+                .command
+                .keeps_field_names()
+        };
+        assert!(keeps("berth dead-letters replay 5fea7756"));
+        assert!(keeps("berth submit -f job.yaml"));
+        assert!(!keeps("berth submit h100 -- true"));
+    }
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        let mut pending = vec![Cli::command()];
+        while let Some(command) = pending.pop() {
+            let name = command.get_name();
+            assert!(command.get_about().is_some(), "{name}");
+            for argument in command.get_arguments() {
+                assert!(
+                    argument.get_help().is_some(),
+                    "{name} {}",
+                    argument.get_id()
+                );
+            }
+            pending.extend(command.get_subcommands().cloned());
         }
     }
 }

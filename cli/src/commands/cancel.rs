@@ -6,16 +6,17 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use berth_api::Whoami;
 use berth_api::job::{Job, JobCancellation};
-use berth_api::reservation::{Cancellation, Reservation, Status};
+use berth_api::reservation::{Reservation, Status};
 use berth_core::text::{at_most, printable, quoted};
 
 use serde::Serialize;
 
+use super::SUCCESS;
 use super::show::{latest_reservation, with_reservation};
-use super::{SUCCESS, ssh_target};
 use crate::output::Output;
-use crate::remote::{Api, ApiError, Chosen, Found, Remote, Which};
+use crate::remote::{Api, ApiError, Chosen, Found, OwnerLookup, Remote, Which};
 use crate::screen::{job as job_words, words};
+use crate::ssh::ssh_target;
 
 /// End reservations or jobs now.
 #[derive(clap::Args)]
@@ -24,16 +25,16 @@ Examples:
   berth cancel
   berth cancel 3f2a train
   berth cancel sweep.7                           one task of an array
-  berth cancel --all                             all of yours
+  berth cancel --all                             all your reservations and jobs
   berth cancel --all --user ada --reason idle    for admins")]
 pub struct Arguments {
-    /// Names, ids or id prefixes; not needed if you have only one reservation
+    /// Names, ids or id prefixes of reservations or jobs; not needed if you have only one
     #[arg(value_name = "ID")]
     reservations: Vec<String>,
-    /// All your reservations and jobs that have not ended, queued ones too
+    /// Cancel all your reservations and jobs, including queued ones
     #[arg(long, conflicts_with = "reservations")]
     all: bool,
-    /// With --all, another user's, by name or owner id; for admins
+    /// With --all, cancel this user's work and not yours, by name or owner id; for admins
     #[arg(
         long,
         value_name = "NAME",
@@ -41,7 +42,7 @@ pub struct Arguments {
         conflicts_with = "reservations"
     )]
     user: Option<String>,
-    /// Shown to the owner
+    /// The reason for cancelling, which the owner sees
     #[arg(long)]
     reason: Option<String>,
     /// Release a job's hosts even if its results cannot be stored
@@ -81,15 +82,8 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
             cancelled.jobs.push(after);
         }
         for before in &reservations {
-            let cancellation = Cancellation {
-                reason: arguments.reason.clone(),
-            };
             let after = api
-                .post(
-                    &["reservations", &before.reservation_id, "cancel"],
-                    &[],
-                    &cancellation,
-                )
+                .cancel(&before.reservation_id, arguments.reason.clone())
                 .await?;
             lines.push(describe(before, &after));
             ssh_target(&after, &remote.config.ssh)?;
@@ -183,12 +177,12 @@ async fn everything_of(
         let known: Vec<_> = owners.chain(of_jobs).collect();
         let owner = match owner_named(user, &known) {
             Ok(owner) => owner,
-            Err(error) => {
-                let found = api.owner_named(user).await.ok();
-                found
-                    .filter(|found| known.iter().any(|(owner, _)| owner == found))
-                    .ok_or(error)?
-            }
+            Err(error) => match api.look_up_owner(user).await? {
+                OwnerLookup::Found(found) if known.iter().any(|(owner, _)| *owner == found) => {
+                    found
+                }
+                _ => return Err(error),
+            },
         };
         reservations.retain(|one| one.owner == owner);
         jobs.retain(|job| job.owner == owner);

@@ -15,7 +15,7 @@ use crate::screen::words;
 /// Two ticks, and a little.
 const TIME_TO_RESIZE: Duration = Duration::from_secs(150);
 
-/// Manage disks: home folders that outlive a reservation.
+/// Manage disks, which keep /home/dev from one reservation to the next.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -35,24 +35,30 @@ enum Action {
     /// List your disks.
     #[command(alias = "ls")]
     List {
-        /// Everyone's disks; for admins
+        /// List every user's disks; for admins
         #[arg(short = 'A', long)]
         everyone: bool,
     },
-    /// Make an empty disk.
+    /// Create an empty disk.
     Create {
+        /// The new disk's name
         name: String,
-        /// The size [default: the operator's]
+        /// The size in GiB [default: the operator's]
         #[arg(long, value_name = "N")]
         gib: Option<u32>,
     },
     /// Copy a disk.
-    Clone { source: String, name: String },
+    Clone {
+        /// The name of the disk to copy
+        source: String,
+        /// The copy's name
+        name: String,
+    },
     /// Make a disk larger, even while it is in use.
     Resize {
         #[command(flatten)]
         disk: Named,
-        /// The new size
+        /// The new size in GiB
         #[arg(long, value_name = "N")]
         gib: u32,
     },
@@ -64,7 +70,7 @@ enum Action {
     Give {
         #[command(flatten)]
         disk: Named,
-        /// The new owner, by name or by the id that their `berth whoami` prints
+        /// The new owner, by name or owner id
         #[arg(long, value_name = "ID")]
         to: String,
     },
@@ -72,14 +78,28 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Named {
+    /// The disk's name
     name: String,
     /// The disk's owner by name or id, if not you; for admins
     #[arg(long, value_name = "ID")]
     owner: Option<String>,
 }
 
+impl Action {
+    fn is_for_another_user(&self) -> bool {
+        match self {
+            Self::Resize { disk, .. } | Self::Delete(disk) | Self::Restore(disk) => {
+                disk.owner.is_some()
+            }
+            Self::Give { .. } => true,
+            Self::List { .. } | Self::Create { .. } | Self::Clone { .. } => false,
+        }
+    }
+}
+
 pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Result<ExitCode> {
     let api = remote.api().await?;
+    let is_for_another = action.is_for_another_user();
     let disk: Disk = match action {
         Action::List { everyone } => {
             let disks = api
@@ -144,7 +164,9 @@ pub async fn run(Arguments { action, output }: Arguments, remote: &Remote) -> Re
         }
     };
     output
-        .show(&disk, |disk| output::wrapped(&sentence(disk)))
+        .show(&disk, |disk| {
+            output::wrapped(&sentence(disk, is_for_another))
+        })
         .and(SUCCESS)
 }
 
@@ -184,11 +206,18 @@ fn sentence(
         size_gib,
         ..
     }: &Disk,
+    is_for_another: bool,
 ) -> String {
     match disk.erased_at {
         Some(end) => {
+            // Without --owner, the command would mean the admin's own disk of that name.
+            let owner = if is_for_another {
+                format!(" --owner {}", disk.owner)
+            } else {
+                String::new()
+            };
             format!(
-                "{name} is deleted. Until {}, `berth disk restore {name}` brings it back.",
+                "{name} is deleted. Until {}, `berth disk restore {name}{owner}` brings it back.",
                 words::clock(end)
             )
         }
@@ -199,6 +228,7 @@ fn sentence(
             )
         }
         None if disk.held_by.is_some() => format!("{name} has {size_gib} GiB, and is in use."),
+        None if is_for_another => format!("{user_id} has the disk {name}, of {size_gib} GiB."),
         None => {
             format!(
                 "{user_id} has the disk {name}, of {size_gib} GiB. To use it: berth reserve TYPE \
@@ -235,4 +265,20 @@ fn table(Disks { disks }: &Disks, everyone: bool) -> String {
     };
     let heading = ["NAME", "SIZE", "ZONE", "LAST USED", "STATUS", "OWNER"];
     output::table(&heading[..5 + usize::from(everyone)], disks.iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hint_for_another_users_disk_names_its_owner() {
+        let now = "2027-01-04T09:00:00Z";
+        let disk = serde_json::json!({"disk_name": "work", "owner": "AIDA1", "user_id": "ada",
+            "status": "deleted", "size_gib": 100, "is_resizing": false, "claim": "claim",
+            "created_at": now, "erased_at": now});
+        let disk = serde_json::from_value(disk).unwrap();
+        assert!(sentence(&disk, true).contains("`berth disk restore work --owner AIDA1`"));
+        assert!(sentence(&disk, false).contains("`berth disk restore work`"));
+    }
 }

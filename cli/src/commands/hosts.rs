@@ -12,10 +12,12 @@ use berth_core::text::counted;
 use jiff::Timestamp;
 
 use super::SUCCESS;
-use super::reserve::pair;
+
 use crate::output::{self, Format, Output};
+use crate::remote::host_names::{shown_name, whole_name, whole_names};
 use crate::remote::{Api, Remote};
 use crate::screen::words;
+use crate::values;
 
 /// List hosts, or drain or restore a host.
 #[derive(clap::Args)]
@@ -28,7 +30,7 @@ Examples:
 pub struct Arguments {
     #[command(subcommand)]
     change: Option<Change>,
-    /// Only this type
+    /// Show only hosts of this GPU type
     #[arg(long = "type", value_name = "TYPE")]
     gpu_type: Option<String>,
     #[command(flatten)]
@@ -39,16 +41,17 @@ pub struct Arguments {
 enum Change {
     /// Stop new reservations on hosts, now or for a time. Existing reservations run to their end.
     Drain(drain::Arguments),
-    /// End hosts' drains, quarantines and all their windows.
+    /// Reopen hosts: end their drains and quarantines, and remove their maintenance windows.
     Restore(Choice),
 }
 
 #[derive(clap::Args)]
 struct Choice {
+    /// Host names, as `berth hosts` shows them
     #[arg(value_name = "HOST", required_unless_present = "selector")]
     hosts: Vec<String>,
-    /// Every host that has all these labels
-    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
+    /// Select every host that has all these labels
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = values::pair)]
     selector: Vec<(String, String)>,
 }
 
@@ -59,13 +62,6 @@ impl Choice {
             ([only], []) => Some(whole_name(only, all)),
             _ => None,
         }
-    }
-
-    fn whole_names(&self, all: &Hosts) -> Vec<String> {
-        self.hosts
-            .iter()
-            .map(|typed| whole_name(typed, all).to_owned())
-            .collect()
     }
 }
 
@@ -111,7 +107,7 @@ async fn restore(choice: Choice, all: &Hosts, api: &Api<'_>, output: Output) -> 
         return output.show(&host, describe);
     }
     let several = RestoreSeveral {
-        hosts: choice.whole_names(all),
+        hosts: whole_names(&choice.hosts, all),
         selector: choice.selector.into_iter().collect(),
     };
     let restored: Hosts = api.post(&["hosts", "restore"], &[], several).await?;
@@ -133,26 +129,6 @@ pub(super) fn remark_on_omitted_bookings(all: &Hosts) {
              --everyone` lists the requests.",
             counted(omitted, "booking")
         ));
-    }
-}
-
-/// A host may be named without its domain, as the table shows it.
-fn whole_name<'a>(typed: &'a str, all: &'a Hosts) -> &'a str {
-    let mut names = all.hosts.iter().map(|host| host.name.as_str());
-    names
-        .find(|name| shown_name(name, all) == typed)
-        .unwrap_or(typed)
-}
-
-fn shown_name<'a>(name: &'a str, all: &Hosts) -> &'a str {
-    let Some((first, domain)) = name.split_once('.') else {
-        return name;
-    };
-    let is_shared = |other: &Host| other.name.starts_with(first) && !other.name.ends_with(domain);
-    if all.hosts.iter().any(is_shared) {
-        name
-    } else {
-        first
     }
 }
 
@@ -227,7 +203,7 @@ pub(super) fn coming_windows(hosts: &[Host], now: Timestamp) -> Vec<String> {
     let line = |messages: Vec<&String>| match messages.len() - 1 {
         0 => messages[0].clone(),
         more => format!(
-            "{} That time also holds for {}.",
+            "{} The same window applies to {}.",
             messages[0],
             counted(more, "other host")
         ),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use berth_api::Whoami;
 use berth_api::disk::{Disk, Disks, Gift, Whose};
 use berth_api::job::JobCancellation;
-use berth_api::reservation::{Cancellation, NewKeys, Reservation, Status};
+use berth_api::reservation::{NewKeys, Reservation, Status};
 use berth_core::text::counted;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ const REASON: &str = "its owner has been offboarded";
 /// For pods to save and stop, after which their disks are free.
 const TIME_TO_STOP: Duration = Duration::from_mins(15);
 
-/// End everything that a user has, and settle their disks; for admins.
+/// End a user's reservations, jobs and shares, and transfer or delete their disks; for admins.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,14 +28,14 @@ Examples:
   berth offboard ada --give-disks-to bob
   berth offboard ada --delete-disks
 
-It is safe to run again. It does not take away their AWS access.")]
+The command is safe to run again. It does not remove the user's AWS access.")]
 pub struct Arguments {
-    /// A name or an owner id
+    /// The user to offboard, by name or owner id
     user: String,
-    /// Hand their disks to this user
+    /// Transfer the user's disks to this user
     #[arg(long, value_name = "NAME")]
     give_disks_to: Option<String>,
-    /// Delete their disks, which can be restored for a time
+    /// Delete the user's disks; `berth disk restore` can undo that for a time
     #[arg(long, conflicts_with = "give_disks_to")]
     delete_disks: bool,
     /// Show what would be done, and change nothing
@@ -72,7 +72,7 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
             *receiver != holdings.owner,
             "give their disks to someone else."
         );
-        check_names_are_free(&holdings.disks, receiver, &api).await?;
+        check_names_are_free(&holdings, receiver, &api).await?;
     }
     if !arguments.dry_run {
         end_work(&holdings, &api).await?;
@@ -90,17 +90,19 @@ async fn all_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
 }
 
 /// A deleted disk keeps its name too.
-async fn check_names_are_free(disks: &[String], receiver: &str, api: &Api<'_>) -> Result<()> {
+async fn check_names_are_free(holdings: &Holdings, receiver: &str, api: &Api<'_>) -> Result<()> {
+    let Holdings { owner, disks, .. } = holdings;
     let theirs = all_disks(receiver, api).await?;
-    match theirs.iter().find(|disk| disks.contains(&disk.disk_name)) {
-        None => Ok(()),
-        Some(disk) => Err(ApiError::Refused(format!(
-            "Nothing was changed: {receiver} has a disk {} too. First clone it under another \
-             name, give it to someone else or delete it, with `berth disk`.",
-            disk.disk_name
-        ))
-        .into()),
-    }
+    let mut names = theirs.iter().map(|disk| &disk.disk_name);
+    let Some(name) = names.find(|name| disks.contains(name)) else {
+        return Ok(());
+    };
+    Err(ApiError::Refused(format!(
+        "Nothing was changed: {receiver} has a disk {name} too. First give the disk of {owner} to \
+         someone else, or delete it:\n  berth disk give {name} --owner {owner} --to NAME\n  \
+         berth disk delete {name} --owner {owner}"
+    ))
+    .into())
 }
 
 async fn kept_disks(owner: &str, api: &Api<'_>) -> Result<Vec<Disk>> {
@@ -160,12 +162,7 @@ async fn end_work(holdings: &Holdings, api: &Api<'_>) -> Result<()> {
         .await?;
     }
     for id in &holdings.reservations {
-        api.post::<Reservation>(
-            &["reservations", id, "cancel"],
-            &[],
-            Cancellation { reason: reason() },
-        )
-        .await?;
+        api.cancel(id, reason()).await?;
     }
     for id in &holdings.shares {
         let guest = NewKeys {

@@ -5,21 +5,22 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::job::{Job, JobCancellation, JobState, Work};
 use berth_core::job::command_line;
-use berth_core::text::at_most;
+use berth_core::text::{at_most, printable};
 use serde_json::Map;
 
 use super::INTERRUPTED;
-use super::submit::{Draft, JobOptions};
 use crate::interruptions::Interruptions;
 use crate::job::destination::{Destination, Placed};
-use crate::job::follow::{Follower, tell};
+use crate::job::draft::{Draft, JobOptions};
+use crate::job::follow::Follower;
 use crate::job::logs::{Errors, Logs};
 use crate::job::results::Results;
+use crate::output::{self, tell};
 use crate::remote::{Api, ApiError, Chosen, Remote};
 use crate::screen::{job as job_words, words};
 use crate::values::{self, Hardware};
 
-/// Run a command in a copy of this folder, show its output, and bring back its results.
+/// Run a command as a job in a copy of this folder, show its output, and download its results.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -36,12 +37,12 @@ Ctrl-C cancels the job, and brings back what it has written. If this machine los
 Exit status: the command's; 124 if the lease ran out; 125 if berth failed, or a --results path \
                         matched nothing; 130 after Ctrl-C.")]
 pub struct Arguments {
-    /// A model, MIG type, CPU type or instance type, and the GPUs on each host
+    /// A GPU model, MIG type, CPU type or instance type, and the number of GPUs on each host
     #[arg(value_name = "TYPE[:COUNT]", value_parser = values::hardware)]
     hardware: Option<Hardware>,
     #[command(flatten)]
     options: JobOptions,
-    /// Runs on every node. Quote the command to use pipes or &&
+    /// The command to run on every node; quote it to use pipes or &&
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
@@ -160,7 +161,7 @@ async fn bring_back(
     let missing = missing.with_context(|| {
         format!("not all the results came back. Try again with `berth fetch {id}`")
     })?;
-    tell(&placed.describe("", &destination.staging()));
+    output::remark(&printable(&placed.describe("", &destination.staging())));
     tell(&format!("Released {}.", job_words::title(job)));
 
     let code = job.reason.as_ref().map_or("", |reason| &reason.code);
@@ -181,6 +182,7 @@ async fn bring_back(
     if code != "command_exited" || status != 0 && job.nodes > 1 {
         tell(reason);
     }
+    follower.check_written()?;
     Ok(status)
 }
 

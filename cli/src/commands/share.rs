@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use berth_api::reservation::{NewKeys, Reservation};
 use berth_core::text::counted;
 
-use super::{SUCCESS, ssh_target};
+use super::SUCCESS;
 use crate::output::{Output, wrapped};
 use crate::remote::{Remote, Which};
 use crate::screen::words;
-use crate::ssh::{SshTarget, keys};
+use crate::ssh::{SshTarget, keys, ssh_target};
 
 /// Let someone else log in to a reservation.
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Share {
     whom: Whom,
 }
 
-/// Take back a share. Sessions that are open stay open.
+/// Revoke someone's access to a reservation. Open ssh sessions stay open.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth unshare ada\n  berth unshare train --github their-login"
@@ -40,13 +40,13 @@ pub struct Unshare {
 struct Whom {
     #[command(flatten)]
     which: Which,
-    /// A user of berth's, by name or owner id
+    /// The other berth user, by name or owner id
     #[arg(conflicts_with_all = ["key", "github"])]
     user: Option<String>,
-    /// A .pub file
+    /// A .pub file with the other person's ssh keys
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
-    /// A GitHub user, with all their keys
+    /// The other person's GitHub login, which stands for all their ssh keys there
     #[arg(long, value_name = "USER")]
     github: Option<String>,
     #[command(flatten)]
@@ -138,7 +138,8 @@ pub async fn unshare(Unshare { whom }: Unshare, remote: &Remote) -> Result<ExitC
             ),
         };
         wrapped(&format!(
-            "{outcome} Someone who has had a shell there can keep a way in until it ends."
+            "{outcome} Anyone who had a shell there may have added other keys, which work until the \
+             reservation ends."
         ))
     };
     output.show(&after, text).and(SUCCESS)

@@ -12,12 +12,11 @@ use berth_core::text::{counted, printable, shortened};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::commands::ssh_target;
 use crate::interruptions::Interruptions;
 use crate::output::{self, labelled};
 use crate::remote::{Api, ApiError, Remote};
 use crate::screen::progress;
-use crate::ssh::{self, SshTarget, keys};
+use crate::ssh::{self, SshTarget, keys, ssh_target};
 
 /// What the hosts cost if this command is killed before it can release them.
 pub(super) const LEASE_HOURS: f64 = 0.25;
@@ -104,7 +103,7 @@ pub async fn run(
     let mut interruptions = Interruptions::catch()?;
     let outcome = interruptions.or(examine).await;
     trial.was_interrupted = outcome.is_none();
-    match api.cancel(&id).await {
+    match api.cancel(&id, None).await {
         Ok(ended) => {
             ssh_target(&ended, &remote.config.ssh)?;
             output::remark("The trial's reservation is released.");

@@ -8,8 +8,8 @@ use berth_api::reservation::{NewKeys, Reservation, Status};
 use berth_core::text::printable;
 use tokio::time::Instant;
 
-use super::{NOT_INSTALLED, SshTarget, keys};
-use crate::commands::{has_ended, ssh_target};
+use super::{NOT_INSTALLED, SshTarget, has_ended, keys, ssh_target};
+
 use crate::output;
 use crate::remote::{Api, Remote, Which};
 use crate::screen::{progress, words};
@@ -84,7 +84,8 @@ fn has_any_key(reservation: &Reservation, own: &[String]) -> bool {
     known.any(|line| own.iter().any(|key| line.starts_with(key)))
 }
 
-/// A key with a passphrase cannot be tried without asking, so the pod is given its time and no more.
+/// Polls until the pod accepts the new key. A key with a passphrase may never succeed in batch mode,
+/// so the timeout is not an error.
 async fn wait_for_key(target: &SshTarget) -> Result<()> {
     let give_up_at = Instant::now() + TIME_FOR_A_NEW_KEY;
     while Instant::now() < give_up_at {

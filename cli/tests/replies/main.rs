@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod ids;
+mod installation;
+mod jobs;
 mod pages;
 mod sign_in;
 

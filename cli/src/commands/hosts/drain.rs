@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Choice, holders, state};
 use crate::output::{self, Output};
 use crate::remote::Api;
+use crate::remote::host_names::whole_names;
 use crate::screen::words;
 use crate::times;
 
@@ -18,13 +19,14 @@ use crate::times;
 pub struct Arguments {
     #[command(flatten)]
     choice: Choice,
-    /// From this local time, such as "sat 22:00"; no new lease runs past it [default: now]
+    /// The local time when the drain starts, such as "sat 22:00"; no new lease runs into the drain
+    /// [default: now]
     #[arg(long, value_name = "TIME", value_parser = times::time)]
     at: Option<Timestamp>,
-    /// For this long, such as 4h [default: until restored]
+    /// How long the drain lasts, such as 4h [default: until restored]
     #[arg(long = "for", value_name = "LENGTH", value_parser = times::length)]
     length: Option<SignedDuration>,
-    /// Shown to users who wait for the hosts
+    /// The reason for the drain, shown to users who wait for these hosts
     #[arg(long)]
     reason: Option<String>,
 }
@@ -65,7 +67,7 @@ pub(super) async fn run(
         return output.show(&host, |host| text(std::slice::from_ref(host)));
     }
     let several = DrainSeveral {
-        hosts: choice.whole_names(all),
+        hosts: whole_names(&choice.hosts, all),
         selector: choice.selector.into_iter().collect(),
         reason,
         from,
