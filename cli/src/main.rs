@@ -14,6 +14,8 @@ mod job;
 mod output;
 mod plan;
 mod proxy;
+#[cfg(test)]
+mod reference;
 mod remote;
 mod screen;
 mod ssh;

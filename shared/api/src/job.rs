@@ -26,7 +26,7 @@ pub struct NewJob {
 /// What a job has that a reservation does not.
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Work {
-    /// Makes the request idempotent.
+    /// Makes the request idempotent. Up to 63 letters, digits and `-_.`.
     #[schema(pattern = "^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
@@ -42,22 +42,25 @@ pub struct Work {
     /// Keep errors apart from output in the log, at the price of their order.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub separate_stderr: bool,
-    /// A tar archive, uploaded in this many parts under a grant for this id.
+    /// A folder that was uploaded under a grant for this id. Without a folder, the command starts
+    /// in an empty one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder_id: Option<String>,
+    /// The number of parts in which the folder was uploaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder_parts: Option<u32>,
-    /// Indexes, and after % the most that run at once.
+    /// One task for each index, such as `0-999%8`. After `%` is the most that run at once. Not
+    /// allowed with `start_at`.
     #[schema(examples("0-999%8"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub array: Option<String>,
-    /// How often a task is started again after a lost host.
+    /// How many times a task is started again after a lost host. Default: 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
     /// More causes for a retry: `failure` and `timeout`.
     #[serde(default)]
     pub retry_on: Vec<String>,
-    /// The ids of jobs that must succeed first.
+    /// The full ids of jobs that must succeed first. Not allowed with `start_at`.
     #[serde(default)]
     pub after: Vec<String>,
 }

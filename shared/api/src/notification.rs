@@ -10,17 +10,20 @@ use crate::Note;
 /// Something that has happened. The topic and the signed webhooks get the same object.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Notification {
-    /// The same in every copy.
+    /// The same in every copy. Use it to skip repeats.
     pub id: String,
     /// `starts_soon`, `ready`, `ends_soon`, `ended`, `job_finished`, `start_moved`, `idle`, `shortened`,
     /// `member_lost`, `host_trouble` or `test`. Later versions may add more.
     pub event: String,
+    /// When it happened.
     pub at: Timestamp,
-    /// The cause, as in a history.
+    /// The cause, as a stable code.
     pub code: String,
-    /// For people.
+    /// The cause, for people. The wording may change.
     pub message: String,
+    /// Who AWS says the owner is.
     pub owner: String,
+    /// For display. It is the user's own text, as `name` is.
     pub user_id: String,
     pub team: Option<String>,
     pub reservation_id: Option<String>,
@@ -33,6 +36,7 @@ pub struct Notification {
     pub status: Option<String>,
     /// The start or the end that it announces.
     pub due_at: Option<Timestamp>,
+    /// For a finished job.
     pub exit_status: Option<u8>,
     pub tasks: Option<EndedTasks>,
 }

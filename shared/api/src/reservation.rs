@@ -16,57 +16,73 @@ use crate::Note;
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewReservation {
-    /// Makes the request idempotent.
+    /// Makes the request idempotent. Up to 63 letters, digits and `-_.`. Default: a UUID, which on
+    /// the queue is derived from the SQS message id.
     #[schema(pattern = "^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation_id: Option<String>,
+    /// A name to use in place of the id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// For display, unless the sender is trusted to act for others.
+    /// For display, unless the sender is trusted to act for others. The owner is whoever AWS says
+    /// sent the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_id: Option<String>,
-    /// A model, a MIG type, a CPU type or an instance type.
+    /// A model (`h100`), a MIG type (`h100-mig-1g`, `h100-mig-1g.20gb`), a CPU type (`cpu-x86`,
+    /// `cpu-arm`) or an instance type (`p5en.48xlarge`, `ml.g5.12xlarge`). Letter case and spaces
+    /// do not matter.
     #[schema(examples("h100"))]
     pub gpu_type: String,
-    /// On each host.
+    /// GPUs or MIG slices on each host. A CPU type takes a whole host and has none. Default: 1, or
+    /// with several nodes the type's largest host in the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_count: Option<u32>,
+    /// The number of hosts. Above 1, they are whole hosts of one instance type in one zone.
+    /// Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
+    /// The lease, counted from when the reservation is `active`. Default: 8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_hours: Option<f64>,
-    /// `auto`, `required` or `off`.
+    /// `auto`, `required` or `off`. Default: `auto`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub efa: Option<String>,
+    /// A container image. Default: the type's image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// Environment variables. They override berth's own, and are kept in a Secret.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// Kubernetes labels that the host must have.
     #[serde(default)]
     pub node_labels: BTreeMap<String, String>,
-    /// If there are any, it runs only on hosts among these.
+    /// Run only on hosts among these, which must exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_names: Vec<String>,
     /// `soonest`, or `nearest` for a group that waits for the hosts that are nearest each other.
+    /// Default: `soonest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<String>,
     /// One of the caller's disks, for /home/dev on node 0. It is created if it is new.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_name: Option<String>,
-    /// One of the caller's teams. It is needed only if they have several.
+    /// The team that the request counts against. Needed only if the caller is in several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub team: Option<String>,
-    /// Makes it a booking, which is ready by this time or is refused.
+    /// Books this time. The booking is refused unless it can be ready by then. Not allowed with
+    /// `not_before` or `min_duration_hours`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_at: Option<Timestamp>,
+    /// Do not start before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
-    /// Rather than wait, it takes a lease of at least this length that can start now.
+    /// Rather than wait, take a lease as short as this if it can start now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_duration_hours: Option<f64>,
-    /// Give these, `github_user` or both.
+    /// Lines of `.pub` files, without options. A reservation needs these, `github_user` or both.
     #[serde(default)]
     pub ssh_public_keys: Vec<String>,
+    /// A GitHub user whose keys may log in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_user: Option<String>,
 }
@@ -84,6 +100,7 @@ pub struct Cancellation {
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extension {
+    /// The time to add.
     pub extension_hours: f64,
     /// Even if others must wait longer. For admins.
     #[serde(default)]
@@ -117,8 +134,10 @@ pub struct NewKeys {
     /// A user of berth's, by name or owner id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// Lines of `.pub` files.
     #[serde(default)]
     pub ssh_public_keys: Vec<String>,
+    /// A GitHub user, for their keys.
     pub github_user: Option<String>,
 }
 

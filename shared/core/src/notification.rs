@@ -21,6 +21,7 @@ use crate::reservation::Summary;
 use crate::resources::Resources;
 use crate::text::printable;
 
+/// The variants' comments are the text of docs/reference/events.md.
 #[derive(
     Clone,
     Copy,
@@ -32,23 +33,36 @@ use crate::text::printable;
     Serialize,
     Deserialize,
     strum::Display,
+    strum::EnumIter,
+    strum::EnumMessage,
     strum::EnumString,
     strum::VariantNames,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    /// The promised start is near: 15 minutes away, by default. `due_at` is that start.
     StartsSoon,
+    /// The reservation is active. `due_at` is the end of the lease.
     Ready,
+    /// The lease ends soon: in 30 minutes, by default. It is sent again after an extension of at
+    /// least that long. `due_at` is that end.
     EndsSoon,
+    /// The reservation expired, failed, or was cancelled, reclaimed or refused. `code` says which.
     Ended,
+    /// A job or a whole array has ended.
     JobFinished,
+    /// The promised start moved later. `due_at` is the new start, if there is one.
     StartMoved,
+    /// The reservation is idle. `due_at` is when it will be reclaimed, if it will be.
     Idle,
+    /// An admin shortened the lease. `due_at` is the new end.
     Shortened,
+    /// A group lost a node, or the node's replacement did not start.
     MemberLost,
+    /// One of the reservation's hosts is unhealthy.
     HostTrouble,
-    /// It passes every filter.
+    /// Sent by `berth notify --test`, at most once a minute. It passes every filter.
     Test,
 }
 

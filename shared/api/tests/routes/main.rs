@@ -8,6 +8,7 @@ mod deadline;
 mod identity;
 mod jobs;
 mod lists;
+mod manual;
 mod notifications;
 mod reservations;
 mod sharing;
