@@ -41,7 +41,7 @@ Parameters:
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653]
   GpuDev:
     Type: String
-    Description: Serve the gpu-dev client, in one installation per account and region. See docs/gpu-dev.md.
+    Description: Serve the gpu-dev client, in one installation per account and region. See docs/operators/gpu-dev.md.
     Default: disabled
     AllowedValues: [disabled, enabled, with-proxy]
   CreateAccessEntries:
@@ -549,7 +549,7 @@ Resources:
   DeadLetterAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: berth could not read or record a request. See docs/operating.md.
+      AlarmDescription: berth could not read or record a request. See docs/operators/troubleshooting.md.
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
@@ -612,7 +612,7 @@ Resources:
   ApiThrottleAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Lambda keeps throttling berth's api. Raise the account's concurrency quota. See docs/operating.md.
+      AlarmDescription: Lambda keeps throttling berth's api. Raise the account's concurrency quota. See docs/operators/troubleshooting.md.
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: AWS/Lambda
       MetricName: Throttles
@@ -628,7 +628,7 @@ Resources:
   OldRequestAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A request to berth has been on its queue for 15 minutes. See docs/operating.md.
+      AlarmDescription: A request to berth has been on its queue for 15 minutes. See docs/operators/troubleshooting.md.
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: AWS/SQS
       MetricName: ApproximateAgeOfOldestMessage

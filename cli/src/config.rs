@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn the_manuals_examples_are_read() {
-        let blocks = include_str!("../../docs/command.md")
+        let blocks = include_str!("../../docs/users/setup.md")
             .split("```toml")
             .skip(1);
         let read =

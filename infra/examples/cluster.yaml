@@ -1,4 +1,4 @@
-# A cluster for berth. docs/cluster.md has the steps. It has not been run on AWS.
+# A cluster for berth. docs/operators/cluster.md has the steps. It has not been run on AWS.
 # It starts with no GPU node; `eksctl scale nodegroup` or the cluster autoscaler adds them.
 apiVersion: eksctl.io/v1alpha5
 kind: ClusterConfig

@@ -9,7 +9,7 @@ use super::nodes::{Fleet, has_gpus};
 const EFA_PLUGIN: &str = "aws-efa-k8s-device-plugin";
 const OLDEST_EFA_PLUGIN: [u32; 3] = [0, 5, 10];
 const REPLACE_IT: &str = "Replace it with AWS's chart and infra/examples/efa-plugin-values.yaml, \
-                          as docs/cluster.md says.";
+                          as docs/operators/cluster.md says.";
 
 /// `daemons` are the pod specs of all DaemonSets.
 pub fn faults(fleet: &Fleet, daemons: &[Value]) -> Vec<String> {

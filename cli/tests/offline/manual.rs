@@ -12,14 +12,20 @@ fn page(name: &str) -> String {
     fs::read_to_string(root().join(name)).unwrap()
 }
 
+fn pages_under(path: String) -> Vec<String> {
+    let Ok(files) = fs::read_dir(root().join(&path)) else {
+        return Vec::from_iter(path.ends_with(".md").then_some(path));
+    };
+    files
+        .flat_map(|file| pages_under(format!("{path}/{}", file.unwrap().file_name().display())))
+        .collect()
+}
+
 fn pages() -> Vec<String> {
-    let names = fs::read_dir(root().join("docs"))
-        .unwrap()
-        .map(|file| file.unwrap().file_name());
-    let names = names
-        .map(|name| format!("docs/{}", name.display()))
-        .filter(|name| name.ends_with(".md"));
-    names.chain(["README.md".to_owned()]).collect()
+    let mut pages = pages_under("docs".to_owned());
+    assert!(pages.contains(&"docs/users/recipes/sweep.md".to_owned()));
+    pages.push("README.md".to_owned());
+    pages
 }
 
 fn blocks(name: &str, language: &str) -> Vec<String> {
@@ -96,7 +102,7 @@ fn every_berth_line_has_only_commands_and_flags_that_exist() {
 }
 
 #[test]
-fn the_readmes_plan_and_the_example_request_are_placed() {
+fn the_example_plan_and_the_example_request_are_placed() {
     let folder = tempfile::tempdir().unwrap();
     let nodes = [node("a", "p5.48xlarge", json!({}))];
     fs::write(
@@ -105,7 +111,7 @@ fn the_readmes_plan_and_the_example_request_are_placed() {
     )
     .unwrap();
     std::os::unix::fs::symlink(root().join("events"), folder.path().join("events")).unwrap();
-    let script = blocks("README.md", "sh").concat();
+    let script = blocks("docs/reference/plan.md", "sh").concat();
     let words = script
         .lines()
         .find_map(|line| line.strip_prefix("berth "))
@@ -121,23 +127,24 @@ fn the_readmes_plan_and_the_example_request_are_placed() {
         "{output:?}"
     );
 
-    let request: Value = serde_json::from_str(&blocks("docs/requests.md", "json")[0]).unwrap();
+    let request: Value =
+        serde_json::from_str(&blocks("docs/reference/messages.md", "json")[0]).unwrap();
     assert_eq!(plan(&nodes, "", json!([request]))[0]["outcome"], "placed");
 }
 
 #[test]
 fn the_settings_on_other_pages_are_valid() {
-    for name in ["docs/autoscaling.md", "docs/storage.md"] {
-        assert!(
-            Settings::parse(&blocks(name, "toml").concat()).is_ok_and(|set| {
-                !set.hosts.autoscaled.is_empty() || !set.pods.mounts.is_empty()
-            }),
-            "{name}"
-        );
+    let pages = pages_under("docs/operators".to_owned());
+    let examples: Vec<_> = pages.iter().flat_map(|name| blocks(name, "toml")).collect();
+    assert!(examples.len() > 5);
+    for example in examples {
+        if let Err(error) = Settings::parse(&example) {
+            panic!("{example}: {error}");
+        }
     }
 }
 
 #[test]
 fn the_gate_is_quoted_as_it_is() {
-    assert!(page("shared/core/src/efa.rs").contains(&blocks("docs/efa.md", "rust")[0]));
+    assert!(page("shared/core/src/efa.rs").contains(&blocks("docs/operators/efa.md", "rust")[0]));
 }

@@ -264,7 +264,7 @@ mod tests {
 
     #[test]
     fn the_manual_gives_the_defaults_and_examples_that_work() {
-        let blocks = include_str!("../../../docs/settings.md")
+        let blocks = include_str!("../../../docs/reference/settings.md")
             .split("```toml")
             .skip(1);
         let examples: Vec<_> = blocks
@@ -284,6 +284,45 @@ mod tests {
                 .model,
             "cpu-x86"
         );
+    }
+
+    /// serde lists the keys that a table takes when it refuses another.
+    fn keys_of(table: &str) -> Vec<String> {
+        let error = Settings::parse(&format!("{table}no_such_key = 1"))
+            .unwrap_err()
+            .to_string();
+        let (_, expected) = error.split_once("expected").unwrap();
+        expected
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    #[test]
+    fn the_manual_names_every_key() {
+        let manual = include_str!("../../../docs/reference/settings.md");
+        let sections = keys_of("");
+        assert!(sections.contains(&"limits".to_owned()), "{sections:?}");
+        for section in sections {
+            let heading = format!("\n[{section}]");
+            let (_, rest) = manual.split_once(&heading).expect(&heading);
+            let text = rest.split("\n[").next().unwrap();
+            let keys = match section.as_str() {
+                // Their keys are the names of instance types and images.
+                "catalogue" | "prices" => continue,
+                "teams" => keys_of("teams.any."),
+                _ => keys_of(&format!("{section}.")),
+            };
+            for key in keys {
+                let is_named = |start| text.contains(&format!("\n{start}{key} = "));
+                assert!(
+                    is_named("") || is_named("# "),
+                    "the manual lacks {section}.{key}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -144,7 +144,7 @@ impl RealLab {
         })
     }
 
-    /// Upgrades a release to the checkout, in the order that docs/operating.md gives.
+    /// Upgrades a release to the checkout, in the order that docs/operators/upgrade.md gives.
     pub async fn upgrade(&mut self) -> Result<()> {
         self.cluster.apply_infra(crate::cluster::NAMESPACE).await?;
         self.lab.stack = self.stack.upgrade(&self.sandbox).await?;

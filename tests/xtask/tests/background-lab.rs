@@ -1,5 +1,5 @@
-//! `cargo xtask lab up --real` and `lab env --as`, typed into a shell as docs/development.md gives
-//! them.
+//! `cargo xtask lab up --real` and `lab env --as`, typed into a shell as
+//! docs/contributors/lab.md gives them.
 
 use std::env;
 use std::path::Path;

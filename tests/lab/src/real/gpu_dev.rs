@@ -10,7 +10,7 @@ use super::{Key, RealLab};
 use crate::{User, Version, aws, tools};
 
 impl RealLab {
-    /// Someone who has set the client up as docs/gpu-dev.md says, with this version of `berth` as
+    /// Someone who has set the client up as docs/operators/gpu-dev.md says, with this version of `berth` as
     /// its proxy. They have only the client's policy, and no route out of the lab.
     pub async fn gpu_dev_user(&self, name: &str, proxy: &Version) -> Result<User> {
         let policy = self

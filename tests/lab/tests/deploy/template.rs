@@ -36,7 +36,7 @@ async fn the_manual_names_every_region_that_lacks_a_resource() -> Result<()> {
     lint.args(["--regions=ALL_REGIONS", "--format=json", "--template"])
         .arg(checkout::path("template.yaml"));
     let faults: Vec<Value> = serde_json::from_slice(&lint.output().await?.stdout)?;
-    let manual = std::fs::read_to_string(checkout::path("docs/deploy.md"))?;
+    let manual = std::fs::read_to_string(checkout::path("docs/operators/deploy.md"))?;
     assert!(!faults.is_empty(), "the manual's list of regions can go");
     for fault in faults {
         let message = fault["Message"].as_str().unwrap_or_default();

@@ -43,7 +43,7 @@ fn with_lab(test: impl AsyncFnOnce(&'static RealLab) -> Result<()>) -> Result<()
     real::in_shared_lab(start, test)
 }
 
-/// Someone who has set the client up as docs/gpu-dev.md says, and has only its policy.
+/// Someone who has set the client up as docs/operators/gpu-dev.md says, and has only its policy.
 struct Client {
     user: User,
     lab: &'static RealLab,
