@@ -8,6 +8,7 @@ pub mod aws;
 pub mod checkout;
 pub mod cluster;
 pub mod command;
+pub mod manual;
 pub mod package;
 pub mod real;
 pub mod release;

@@ -5,6 +5,7 @@ mod contract;
 mod identity;
 mod journey;
 mod operating;
+mod recipes;
 mod sharing;
 mod tools;
 mod typing;

@@ -10,9 +10,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::with_lab;
 
 /// It connects as VS Code does: by the host's name alone, with the user's ssh settings.
-const EDITOR: &str = "#!/bin/sh\n[ \"$1\" = --remote ] && exec ssh -F ~/.ssh/config \"${2#ssh-remote+}\" ls \"$3\"\n";
+pub const EDITOR: &str = "#!/bin/sh\n[ \"$1\" = --remote ] && exec ssh -F ~/.ssh/config \"${2#ssh-remote+}\" ls \"$3\"\n";
 
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
@@ -46,7 +46,7 @@ async fn copies_and_edits(user: &User) -> Result<()> {
     Ok(())
 }
 
-async fn get(lab: &RealLab, port: u16, path: &str) -> Result<String> {
+pub async fn get(lab: &RealLab, port: u16, path: &str) -> Result<String> {
     let client = reqwest::Client::builder().no_proxy().build()?;
     let url = format!("http://127.0.0.1:{port}/{path}");
     let answers = async || {

@@ -2,6 +2,7 @@
 //! those of grants share one lab.
 
 mod grants;
+mod recipes;
 mod retries;
 mod run;
 mod submit;
