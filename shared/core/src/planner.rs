@@ -54,7 +54,7 @@ pub use self::downtime::{Downtime, downtime};
 pub use self::eligibility::fair_share;
 pub(crate) use self::extension::{extension_until_downtime, harmless_extension};
 pub use self::host_status::{HostStatus, host_status};
-pub(crate) use self::new_booking::slot_for_booking;
+pub(crate) use self::new_booking::{extension_within_booked_hours, slot_for_booking};
 pub use self::outcome::{Move, NewHosts, Outcome, Plan, Start, Wait};
 pub use self::partial_group::next_partial_group;
 pub use self::queue::{plan, plan_with_advice, plan_with_change, preview, probe};

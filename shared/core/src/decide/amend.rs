@@ -186,12 +186,13 @@ fn end_of_active_lease(summary: &Summary) -> Result<Timestamp, Refusal> {
 #[derive(Clone, Copy, Debug)]
 pub struct Extension {
     pub by: SignedDuration,
-    /// Even if others must wait longer. For admins.
+    /// Even if others must wait longer, or the owner has booked too many hours. For admins.
     pub force: bool,
 }
 
 /// Lengthens the lease, if that delays nobody, ends before its hosts close and stays inside the
-/// longest lifetime.
+/// longest lifetime. A booking that has yet to start must also stay within its owner's booked
+/// hours.
 pub fn extend(
     summary: &Summary,
     Extension { by: asked, force }: Extension,
@@ -214,9 +215,14 @@ pub fn extend(
     if let Some(allocation) = summary.state.allocation_in_use() {
         lifetime = lifetime.min(allocation.lifetime);
     }
-    let allowed = asked
+    let within_lifetime = asked
         .min(lifetime - summary.resources.lease)
         .max(SignedDuration::ZERO);
+    let allowed = if force {
+        within_lifetime
+    } else {
+        planner::extension_within_booked_hours(pool, summary, within_lifetime, settings)
+    };
     let closing = planner::extension_until_downtime(pool, summary, force, settings, now);
     let closing = closing.filter(|(longest, _)| *longest < allowed);
     let allowed = closing.as_ref().map_or(allowed, |(longest, _)| *longest);
@@ -233,6 +239,14 @@ pub fn extend(
             asked,
             possible,
             obstacle: Box::new(obstacle),
+        }
+        .into());
+    }
+    if possible < within_lifetime {
+        return Err(ChangeError::PastBookedHours {
+            asked,
+            possible,
+            limit: settings.limits.booked_gpu_hours,
         }
         .into());
     }

@@ -163,6 +163,14 @@ fn change(error: &ChangeError) -> (Code, String) {
                 format!("{refusal} {}", obstacle(closing)),
             )
         }
+        ChangeError::PastBookedHours {
+            asked,
+            possible,
+            limit,
+        } => {
+            let cause = format!("would pass the {limit} GPU-hours that one user may book here");
+            (Code::OverLimit, not_extended(*asked, &cause, *possible))
+        }
         ChangeError::NotShared => (
             Code::NotFound,
             "Nothing was revoked: it is not shared with that user or those keys.".to_owned(),

@@ -363,6 +363,11 @@ pub enum ChangeError {
     },
     PromotionOfBooking,
     PromotionAfterGrant,
+    PastBookedHours {
+        asked: SignedDuration,
+        possible: SignedDuration,
+        limit: u32,
+    },
     PastLifetime {
         asked: SignedDuration,
         possible: SignedDuration,

@@ -181,3 +181,18 @@ fn history_keeps_its_first_line_and_its_latest() {
         (50, Code::Recorded, world.now + minutes(199))
     );
 }
+
+#[test]
+fn extending_a_booking_counts_against_the_booked_hours() {
+    let mut world = World::h100(2, "limits.booked_gpu_hours = 40");
+    let start_at = world.now + minutes(600);
+    let booking = json!({"gpu_count": 8, "duration_hours": 2, "start_at": start_at});
+    world.request(booking.clone());
+    let mut record = world.request(booking);
+    let refusal = try_extend(&world, &mut record, 61, false, owner()).unwrap_err();
+    assert_eq!(refusal.code, Code::OverLimit);
+    assert!(refusal.message.ends_with("is 1h."), "{refusal}");
+    try_extend(&world, &mut record, 60, false, owner()).unwrap();
+    try_extend(&world, &mut record, 60, true, admin()).unwrap();
+    assert_eq!(record.summary.resources.lease, minutes(240));
+}
