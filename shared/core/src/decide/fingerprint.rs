@@ -74,6 +74,7 @@ fn fields(request: &Request) -> Value {
         env,
         node_labels,
         host_names,
+        allows_missing_hosts: _,
         placement,
         disk_name,
         team,

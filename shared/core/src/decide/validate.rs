@@ -51,7 +51,7 @@ pub fn resources_for(
     };
     check_size(&resources, settings)?;
     check_efa(&resources, settings)?;
-    check_host_names(&resources, pool, settings)?;
+    check_host_names(&resources, request.allows_missing_hosts, pool, settings)?;
     check_limits(&resources, &settings.limits)?;
     if resources.disk.is_some() {
         disk::request::class(&settings.storage)?;
@@ -152,6 +152,7 @@ fn check_efa(resources: &Resources, settings: &Settings) -> Result<(), RequestEr
 
 fn check_host_names(
     resources: &Resources,
+    allows_missing: bool,
     pool: &Pool,
     settings: &Settings,
 ) -> Result<(), RequestError> {
@@ -166,6 +167,9 @@ fn check_host_names(
         pool.hosts_of(&resources.kind, &settings.catalogue)
             .any(|host| host.name == name.as_str())
     };
+    if allows_missing && names.iter().filter(is_known).count() >= resources.nodes as usize {
+        return Ok(());
+    }
     match names.iter().find(|name| !is_known(name)) {
         Some(name) => Err(RequestError::UnknownHost {
             name: name.clone(),

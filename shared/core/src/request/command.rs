@@ -57,6 +57,9 @@ pub struct Request {
     pub env: BTreeMap<String, String>,
     pub node_labels: BTreeMap<String, String>,
     pub host_names: BTreeSet<String>,
+    /// Some of `host_names` may have left the cluster. This is set for the tries of a job that has
+    /// been accepted, and no message can set it.
+    pub allows_missing_hosts: bool,
     pub placement: PlacementMode,
     pub disk_name: Option<String>,
     pub team: Option<String>,

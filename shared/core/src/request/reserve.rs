@@ -67,6 +67,7 @@ pub(super) fn request(fields: &mut Fields, login: Login) -> Result<Request, Refu
         env: env?.unwrap_or_default(),
         node_labels: node_labels?.unwrap_or_default(),
         host_names: host_names?.unwrap_or_default(),
+        allows_missing_hosts: false,
         placement: placement?.unwrap_or_default(),
         disk_name: disk_name?.map(checked_name).transpose()?,
         team: team?,

@@ -70,6 +70,7 @@ impl NextTry {
             env: workload.env,
             node_labels: resources.node_labels,
             host_names: resources.host_names,
+            allows_missing_hosts: true,
             placement: resources.placement,
             disk_name: resources.disk,
             team: resources.team,
@@ -164,7 +165,7 @@ pub fn with_refusal(job: &Job, refusal: &Refusal, limits: &Limits, now: Timestam
     let may_pass = match refusal {
         Refusal::Request(RequestError::TooManyQueued { .. }) => true,
         // A lost host is usually replaced.
-        Refusal::Request(RequestError::NoHosts { .. }) => {
+        Refusal::Request(RequestError::NoHosts { .. } | RequestError::UnknownHost { .. }) => {
             now.duration_since(*job.without_hosts_since.get_or_insert(now)) < limits.longest_wait
         }
         _ => false,
@@ -178,4 +179,49 @@ pub fn with_refusal(job: &Job, refusal: &Refusal, limits: &Limits, now: Timestam
         close_if_done(&mut job, now);
     }
     job.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::decide::job::JobSubmission;
+    use crate::decide::{Lookups, intake};
+    use crate::fixtures::World;
+    use crate::request::Body;
+
+    #[test]
+    fn a_job_goes_on_without_a_named_host_and_waits_when_none_is_left() {
+        let mut world = World::h100(3, "");
+        let now = world.now;
+        let judge = |world: &World, submission: &Submission| {
+            intake(
+                submission,
+                &Lookups::default(),
+                &world.pool,
+                &world.settings,
+                now,
+            )
+        };
+        let body = json!({"gpu_type": "h100", "command": "true", "host_names": ["a", "b"]});
+        let message = Body::parse(&body.to_string()).unwrap().into_job().unwrap();
+        let submitted = JobSubmission::new(message.command, &"m".into(), Caller::named("dev"));
+        let (next, first) = submitted.first_try(now).unwrap();
+        let accepted = judge(&world, &first);
+        let job = submitted.accepted(accepted.record(), &[], now);
+        let later = next.submission(&job, &Template::of(accepted.record()), now);
+
+        world.pool.hosts.remove("a");
+        assert!(judge(&world, &first).refusal().is_some());
+        assert_eq!(judge(&world, &later).refusal(), None);
+
+        world.pool.hosts.remove("b");
+        let refusal = judge(&world, &later).refusal().unwrap().clone();
+        let limits = &world.settings.limits;
+        let waiting = with_refusal(&job, &refusal, limits, now).job;
+        assert_eq!(waiting.state(), JobState::Queued);
+        let given_up = with_refusal(&waiting, &refusal, limits, now + limits.longest_wait).job;
+        assert_eq!(given_up.state(), JobState::Failed);
+    }
 }
