@@ -140,3 +140,30 @@ async fn a_field_is_suggested_only_if_it_is_close() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_guest_with_the_last_key_is_removed_and_the_owner_is_warned() {
+    let berth = Installation::new().await;
+    berth.reserve(ONE, "mine", json!({})).await;
+    let own = json!({"ssh_public_keys": keys_of(&berth).await});
+    let theirs = json!({"ssh_public_keys": [new_key()]});
+    let is_warned = |reservation: &Value| {
+        let warnings = reservation["details"]["warnings"].as_array().unwrap();
+        warnings.iter().any(|warning| warning["code"] == "no_keys")
+    };
+    berth.call(ONE, KEYS, json!({"user": TWO})).await;
+    berth.call(TWO, KEYS, &theirs).await;
+    assert_eq!(berth.call(ONE, UNSHARE, &own).await.0, 200);
+    let (_, problem) = berth.call(ONE, UNSHARE, &theirs).await;
+    assert!(
+        problem["detail"]
+            .as_str()
+            .unwrap()
+            .contains("no key would be left")
+    );
+
+    let (status, unshared) = berth.call(ONE, UNSHARE, json!({"user": "two"})).await;
+    assert_eq!((status, is_warned(&unshared)), (200, true));
+    assert_eq!(keys_of(&berth).await, json!([]));
+    assert!(!is_warned(&berth.call(ONE, KEYS, &own).await.1));
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::amend::{authorize, check_not_ended};
 use super::change::Change;
 use super::draft::Draft;
-use crate::facts::{ChangeError, Code, Event, Refusal};
+use crate::facts::{ChangeError, Code, Event, Refusal, Warning};
 use crate::identity::Caller;
 use crate::ids::OwnerId;
 use crate::people;
@@ -59,6 +59,9 @@ pub fn share(record: &Record, guest: OwnerId, caller: &Caller) -> Result<Change,
 }
 
 /// Removes a guest, and the keys that they have added.
+///
+/// Unlike [`remove_keys`], this revokes even the last key, and the owner is then warned. A refusal
+/// would leave the guest as the only one who can log in.
 pub fn unshare(record: &Record, name: &str, caller: &Caller) -> Result<Change, Refusal> {
     check_not_ended(&record.summary)?;
     let guests = &record.summary.guests;
@@ -144,6 +147,10 @@ pub(super) fn set_keys(draft: &mut Draft, keys: Keys, github_user: Option<String
     workload.keys = keys;
     workload.github_users.extend(github_user);
     summary.shell_revision += 1;
+    draft
+        .record
+        .notices
+        .retain(|notice| notice.code != Code::NoKeys);
     draft.log(Event::KeysAdded { count }, Some(by));
 }
 
@@ -174,6 +181,8 @@ pub(super) fn revoke(
         *of_source = &*of_source - keys;
         !of_source.is_empty()
     });
+    // A job runs without anyone logging in.
+    let is_locked_out = !keys.is_empty() && workload.keys.is_empty() && summary.job.is_none();
     draft.log(
         Event::Unshared {
             guest,
@@ -181,4 +190,7 @@ pub(super) fn revoke(
         },
         Some(by),
     );
+    if is_locked_out {
+        draft.warn(Warning::NoKeysLeft);
+    }
 }

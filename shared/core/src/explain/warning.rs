@@ -40,6 +40,12 @@ pub(super) fn warning(warning: &Warning) -> Note {
         Warning::GeneratedSession { session } => {
             (Code::GeneratedSession, generated_session(session))
         }
+        Warning::NoKeysLeft => (
+            Code::NoKeys,
+            "Nobody can log in: the last ssh key was a guest's, and was revoked. Add a key with \
+             `berth share --key FILE`."
+                .to_owned(),
+        ),
         Warning::NewDisk { disk } => (
             Code::NewDisk,
             format!("You had no disk {disk}, so this one is new and empty."),

@@ -108,6 +108,8 @@ pub enum Warning {
     },
     ServiceLost,
     PortChanged,
+    /// The last key was a guest's, and was revoked with the guest.
+    NoKeysLeft,
     PvcLost {
         disk: String,
     },
