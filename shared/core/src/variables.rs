@@ -1,8 +1,9 @@
 //! Checks on the variables that a user asks for. Names may be shown; values never are.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
-use crate::facts::{MessageError, VariableDoubt, VariableFault, Warning};
+use crate::facts::{MessageError, VariableDoubt, VariableFault, Warning, keep_each_kind};
 use crate::text::nearest;
 
 const MOST_VARIABLES: usize = 256;
@@ -76,14 +77,15 @@ pub fn is_shell_state(name: &str) -> bool {
 
 /// Warnings about variables that are accepted, but will not do what the user hopes.
 pub(crate) fn doubts(env: &BTreeMap<String, String>) -> impl Iterator<Item = Warning> {
-    let warnings = env.iter().filter_map(|(name, value)| {
-        let doubt = doubt(name, value)?;
-        Some(Warning::DoubtfulVariable {
+    let doubts = env
+        .iter()
+        .filter_map(|(name, value)| Some((name, doubt(name, value)?)));
+    let kept = keep_each_kind(doubts, MOST_WARNINGS, |(_, doubt)| discriminant(doubt));
+    kept.into_iter()
+        .map(|(name, doubt)| Warning::DoubtfulVariable {
             name: name.clone(),
             doubt,
         })
-    });
-    warnings.take(MOST_WARNINGS)
 }
 
 fn doubt(name: &str, value: &str) -> Option<VariableDoubt> {
@@ -151,5 +153,15 @@ mod tests {
                 "{name}: {doubt:?}"
             );
         }
+    }
+
+    #[test]
+    fn many_misspelt_variables_do_not_hide_one_that_aborts() {
+        let names = (0..20).map(|number| format!("FI_EFA_A{number}"));
+        let names = names.chain(["FI_EFA_MTU_SIZE".to_owned()]);
+        let env = names.map(|name| (name, "1".to_owned())).collect();
+        let warnings: Vec<_> = doubts(&env).map(|warning| warning.to_string()).collect();
+        assert_eq!(warnings.len(), MOST_WARNINGS);
+        assert!(warnings[9].starts_with("FI_EFA_MTU_SIZE"), "{warnings:?}");
     }
 }

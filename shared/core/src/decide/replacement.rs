@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::change::Checked;
 use super::draft::Draft;
-use crate::facts::{Code, Event, Failure, Warning};
+use crate::facts::{Code, Event, Failure, Warning, keep_each_kind};
 use crate::ids::OwnerId;
 use crate::reservation::{Record, Replacement, Seat, State};
 
@@ -93,12 +93,13 @@ pub(super) fn finish(draft: &mut Draft, rank: u32, checked: Checked) {
 }
 
 fn add_warnings(record: &mut Record, warnings: &[Warning]) {
+    let mut notes = std::mem::take(&mut record.attempt_warnings);
     for note in warnings.iter().map(Warning::note) {
-        if !record.attempt_warnings.contains(&note) && record.attempt_warnings.len() < MOST_WARNINGS
-        {
-            record.attempt_warnings.push(note);
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
+    record.attempt_warnings = keep_each_kind(notes, MOST_WARNINGS, |note| note.code);
 }
 
 /// The member stays lost, on its new seat. The next replacement prefers another host.

@@ -10,7 +10,7 @@ use super::draft::Draft;
 use super::{idle, job_try, replacement, sharing};
 use crate::efa::check::Check;
 use crate::efa::links::LinkCheck;
-use crate::facts::{Code, Event, Failure, Warning};
+use crate::facts::{Code, Event, Failure, Note, Warning, keep_each_kind};
 use crate::ids::OwnerId;
 use crate::planner::{Move, Start};
 
@@ -278,14 +278,16 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     summary.state = State::Preparing { allocation };
     summary.attempts += 1;
     summary.partial_group = None;
-    *attempt_warnings = start
-        .warnings
-        .iter()
-        .take(MOST_WARNINGS)
-        .map(Warning::note)
-        .collect();
+    *attempt_warnings = notes_of(&start.warnings);
     let waited = draft.now.duration_since(summary.created_at);
     draft.log(Event::Granted { hosts, waited }, None);
+}
+
+/// A large group can have a warning for every host, and its record must stay small.
+fn notes_of(warnings: &[Warning]) -> Vec<Note> {
+    keep_each_kind(warnings.iter().map(Warning::note), MOST_WARNINGS, |note| {
+        note.code
+    })
 }
 
 fn link_check(seats: &[Seat], settings: &Settings) -> Option<LinkCheck> {
@@ -369,13 +371,7 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
         start_took,
         is_job: summary.job.is_some(),
     };
-    record.attempt_warnings.extend(
-        checked
-            .warnings
-            .iter()
-            .take(MOST_WARNINGS)
-            .map(Warning::note),
-    );
+    record.attempt_warnings.extend(notes_of(&checked.warnings));
     record.efa_verdict = checked.verdict.map(|verdict| verdict.note());
     record.connection = Some(connection);
     draft.log(event, None);

@@ -44,3 +44,47 @@ impl<T> FromIterator<T> for Few<T> {
         }
     }
 }
+
+/// At most `most` of the items, in their order. The first of each kind is kept before any repeat,
+/// so that many items of one kind cannot hide another kind.
+pub(crate) fn keep_each_kind<T, K: PartialEq>(
+    items: impl IntoIterator<Item = T>,
+    most: usize,
+    kind_of: impl Fn(&T) -> K,
+) -> Vec<T> {
+    let mut kinds = Vec::new();
+    let mut marked = Vec::new();
+    for item in items {
+        let kind = kind_of(&item);
+        let is_first = !kinds.contains(&kind);
+        if is_first {
+            kinds.push(kind);
+        }
+        marked.push((is_first, item));
+    }
+    let mut room_for_repeats = most.saturating_sub(kinds.len());
+    let mut kept = Vec::new();
+    for (is_first, item) in marked {
+        if is_first {
+            kept.push(item);
+        } else if room_for_repeats > 0 {
+            room_for_repeats -= 1;
+            kept.push(item);
+        }
+    }
+    kept.truncate(most);
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeats_of_one_kind_do_not_hide_a_later_kind() {
+        let keep = |most| keep_each_kind([11, 12, 13, 21, 22, 31], most, |item| item / 10);
+        assert_eq!(keep(2), [11, 21]);
+        assert_eq!(keep(4), [11, 12, 21, 31]);
+        assert_eq!(keep(9), [11, 12, 13, 21, 22, 31]);
+    }
+}
