@@ -125,6 +125,10 @@ impl Settings {
             &settings.catalogue,
             &settings.hosts,
         ));
+        settings.harms.extend(harm::limits_on_cpu_types(
+            &settings.teams,
+            &settings.catalogue,
+        ));
         Ok(settings)
     }
 

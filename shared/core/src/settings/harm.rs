@@ -3,9 +3,12 @@
 //! Stored settings must always open, so these are not errors. `berth config apply` refuses them,
 //! and a tick reports them.
 
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 
 use super::sections::{Efa, Hosts, Timing};
+use super::teams::Team;
 use crate::fleet::catalogue::Catalogue;
 use crate::names::{is_image_reference, is_label_key, is_label_value};
 use crate::text::{quoted, span};
@@ -111,6 +114,28 @@ pub(super) fn bad_names(efa: &Efa, catalogue: &Catalogue, hosts: &Hosts) -> Vec<
     harms
 }
 
+/// Describes each team limit on a CPU type. Such a limit counts GPUs, so it limits nothing.
+pub(super) fn limits_on_cpu_types(
+    teams: &BTreeMap<String, Team>,
+    catalogue: &Catalogue,
+) -> Vec<String> {
+    let mut harms = Vec::new();
+    for (name, team) in teams {
+        for model in team.gpus.keys() {
+            if catalogue
+                .types()
+                .any(|(_, row)| row.model == *model && row.gpus == 0)
+            {
+                harms.push(format!(
+                    "teams.{name}.gpus must name only GPU models, since a limit on {model} has \
+                     no effect"
+                ));
+            }
+        }
+    }
+    harms
+}
+
 #[cfg(test)]
 mod tests {
     use crate::settings::Settings;
@@ -139,5 +164,12 @@ mod tests {
         }
         let settings = Settings::parse("timing.terminating_limit = '0s'").unwrap();
         assert_eq!(settings.timing.terminating_limit.as_secs(), 10);
+    }
+
+    #[test]
+    fn a_team_limit_on_a_cpu_type_opens_but_is_named() {
+        let settings = Settings::parse("teams.ml.gpus = { cpu-x86 = 2, h100 = 8 }").unwrap();
+        assert_eq!(settings.harms.len(), 1);
+        assert!(settings.harms[0].contains("a limit on cpu-x86 has no effect"));
     }
 }
