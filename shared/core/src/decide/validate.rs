@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use crate::facts::{BookingError, Refusal, RequestError};
-use crate::fleet::catalogue::{Device, Kind};
+use crate::fleet::catalogue::{Catalogue, Device, Kind};
+use crate::fleet::mig::GPU_WEIGHT;
 use crate::ids::OwnerId;
 use crate::pool::Pool;
 use crate::request::Request;
@@ -49,7 +50,7 @@ pub fn resources_for(
         min_lease: request.min_lease,
         start: request.start,
     };
-    check_size(&resources, settings)?;
+    check_size(&resources, pool, settings)?;
     check_efa(&resources, settings)?;
     check_host_names(&resources, request.allows_missing_hosts, pool, settings)?;
     check_limits(&resources, &settings.limits)?;
@@ -86,7 +87,31 @@ fn gpu_count(
     }
 }
 
-fn check_size(resources: &Resources, settings: &Settings) -> Result<(), RequestError> {
+/// The most MIG devices of this size that one host can have. Memory may run out before compute
+/// does: an H100 has seven compute slices, and room for only four `1g.20gb`.
+fn most_mig_devices(kind: &Kind, size: &str, pool: &Pool, catalogue: &Catalogue) -> u32 {
+    let per_gpu = kind
+        .slices_per_gpu()
+        .checked_div(kind.device.slices())
+        .unwrap_or(0);
+    let by_compute = catalogue.rows_for(kind).map(|row| row.gpus * per_gpu).max();
+    let by_memory = catalogue.rows_for(kind).filter_map(|row| {
+        let weight = row.weight(catalogue.mig_profile(row, size)?);
+        Some(row.gpus * GPU_WEIGHT.checked_div(weight)?)
+    });
+    // An operator's own profiles may be for GPUs with more memory than the catalogue knows of.
+    let advertised = pool.hosts_of(kind, catalogue).filter_map(|host| {
+        let profile = catalogue.mig_profile(catalogue.get(&host.instance_type)?, size)?;
+        Some(host.devices.get(profile)?.stock.total)
+    });
+    by_memory
+        .chain(advertised)
+        .max()
+        .min(by_compute)
+        .unwrap_or_default()
+}
+
+fn check_size(resources: &Resources, pool: &Pool, settings: &Settings) -> Result<(), RequestError> {
     let Resources {
         ref kind,
         gpu_count: asked,
@@ -101,11 +126,10 @@ fn check_size(resources: &Resources, settings: &Settings) -> Result<(), RequestE
         .collect();
     host_sizes.sort_unstable();
     host_sizes.dedup();
-    let devices_per_gpu = kind
-        .slices_per_gpu()
-        .checked_div(kind.device.slices())
-        .unwrap_or(0);
-    let most = host_sizes.last().copied().unwrap_or_default() * devices_per_gpu;
+    let most = match &kind.device {
+        Device::Mig(size) => most_mig_devices(kind, size, pool, &settings.catalogue),
+        Device::Gpu | Device::Cpu => host_sizes.last().copied().unwrap_or_default(),
+    };
     Err(match kind.device {
         _ if !(1..=MOST_NODES).contains(&nodes) => RequestError::NodesOutOfRange {
             nodes,
@@ -250,5 +274,33 @@ pub(super) fn check_queue_length(
         Ok(())
     } else {
         Err(RequestError::TooManyQueued { most })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::fixtures::World;
+
+    #[test]
+    fn more_mig_slices_than_fit_a_hosts_memory_are_refused() {
+        let mut world = World::h100(1, "");
+        for (size, most) in [
+            ("1g", 56),
+            ("1g.20gb", 32),
+            ("2g", 24),
+            ("3g", 16),
+            ("4g", 8),
+        ] {
+            let gpu_type = format!("h100-mig-{size}");
+            let request = |count: u32| json!({"gpu_type": gpu_type, "gpu_count": count});
+            world.request(request(most));
+            let refusal = world.try_request(request(most + 1)).unwrap_err();
+            assert!(
+                refusal.message.contains(&format!("at most {most} ")),
+                "{refusal}"
+            );
+        }
     }
 }
