@@ -54,10 +54,12 @@ impl LiveReservations {
             .any(|summary| summary.status() == Status::Queued)
     }
 
+    /// The former seat of a member that is being replaced counts until its old pod is gone.
     pub fn lent(&self) -> Lent<'_> {
         let mut lent = Lent::new();
         for summary in self.iter() {
-            for seat in summary.seats() {
+            let former = summary.former_seats().map(|(seat, _)| seat);
+            for seat in summary.seats().iter().chain(former) {
                 let device = (seat.host.as_str(), seat.device.as_deref());
                 *lent.entry(device).or_default() += summary.resources.devices_per_host();
             }

@@ -138,3 +138,13 @@ fn an_old_pod_that_will_not_stop_gets_its_time_and_closes_its_own_host() {
         );
     }
 }
+
+#[test]
+fn the_old_host_counts_as_lent_until_the_old_pod_is_gone() {
+    let mut case = Case::with_a_lost_member();
+    let lent = |case: &Case| case.world.pool.reservations.lent().values().sum::<u32>();
+    case.replace().unwrap();
+    assert_eq!(lent(&case), 24);
+    case.see(&[PodState::Ready]);
+    assert_eq!(lent(&case), 16);
+}
