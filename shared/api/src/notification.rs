@@ -81,21 +81,12 @@ pub struct PreferencesChange {
 
 impl From<notification::Notification> for Notification {
     fn from(one: notification::Notification) -> Self {
-        let tasks = one.tasks.map(
-            |notification::TaskCounts {
-                 succeeded,
-                 failed,
-                 timed_out,
-                 cancelled,
-             }| {
-                EndedTasks {
-                    succeeded,
-                    failed,
-                    timed_out,
-                    cancelled,
-                }
-            },
-        );
+        let tasks = one.tasks.map(|tasks| EndedTasks {
+            succeeded: tasks.succeeded,
+            failed: tasks.failed,
+            timed_out: tasks.timed_out,
+            cancelled: tasks.cancelled,
+        });
         Self {
             id: one.id,
             event: one.kind.to_string(),

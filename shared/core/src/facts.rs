@@ -23,7 +23,7 @@ pub use self::event::Event;
 pub use self::failure::{DiskLoss, Failure, QuarantineCause};
 pub use self::few::Few;
 pub(crate) use self::few::keep_each_kind;
-pub use self::job::{JobError, JobNews, JobStop};
+pub use self::job::{JobError, JobNews, JobStop, Tally};
 pub use self::note::{Code, Note};
 pub use self::notify::NotifyError;
 pub use self::obstacle::{Obstacle, ObstacleCause};

@@ -12,5 +12,6 @@ mod progress;
 pub use self::array::Array;
 pub use self::program::{Folder, Program, command_line};
 pub use self::progress::{
-    Cancel, Job, JobState, JobTry, OpenTask, Phase, Retries, StoredResults, Tally, Try,
+    Cancel, Job, JobState, JobTry, OpenTask, Phase, Retries, StoredResults, Try,
 };
+pub use crate::facts::Tally;

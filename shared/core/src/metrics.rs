@@ -5,6 +5,7 @@ use crate::facts::Code;
 use crate::fleet::catalogue::InstanceType;
 use crate::fleet::host::Host;
 use crate::fleet::mig::{SLICES_PER_GPU, mig_slices};
+use crate::limits::gpus_held;
 use crate::pool::Pool;
 use crate::settings::Settings;
 
@@ -39,11 +40,7 @@ pub fn of_pool(pool: &Pool, settings: &Settings) -> Vec<(Metric, f64)> {
         .hosts
         .selected()
         .fold(0.0, |all, host| all + gpus_of(host, settings));
-    let holders = pool
-        .reservations
-        .iter()
-        .filter(|summary| summary.allocation().is_some());
-    let held = holders.fold(0.0, |held, summary| held + summary.resources.gpus());
+    let held = gpus_held(pool.reservations.iter());
     let queued = pool.reservations.queue().len() as f64;
     vec![
         (Metric::QueueDepth, queued),

@@ -76,15 +76,7 @@ pub struct Notification {
     pub due_at: Option<Timestamp>,
     pub exit_status: Option<u8>,
     /// For a finished job.
-    pub tasks: Option<TaskCounts>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TaskCounts {
-    pub succeeded: u32,
-    pub failed: u32,
-    pub timed_out: u32,
-    pub cancelled: u32,
+    pub tasks: Option<Tally>,
 }
 
 impl Kind {
@@ -181,17 +173,8 @@ impl Notification {
 
     /// The notification for a job that has ended.
     pub fn of_job(job: &Job) -> Option<Self> {
-        let Tally {
-            succeeded,
-            failed,
-            timed_out,
-            cancelled,
-        } = job.ended_tasks;
         let news = JobNews::Finished {
-            succeeded,
-            failed,
-            timed_out,
-            cancelled,
+            tasks: job.ended_tasks,
             is_array: job.array.is_some(),
             reason: job.reason.clone(),
         };
@@ -201,12 +184,7 @@ impl Notification {
             name: job.name.clone(),
             status: Some(job.state().to_string()),
             exit_status: job.exit_status,
-            tasks: Some(TaskCounts {
-                succeeded,
-                failed,
-                timed_out,
-                cancelled,
-            }),
+            tasks: Some(job.ended_tasks),
             ..Self::new(
                 &source,
                 Kind::JobFinished,

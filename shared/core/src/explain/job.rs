@@ -96,20 +96,17 @@ pub(super) fn news(news: &JobNews) -> Note {
             ),
         ),
         JobNews::Finished {
-            succeeded,
-            failed,
-            timed_out,
-            cancelled,
+            tasks,
             is_array,
             reason,
         } => {
             let ends = [
-                (succeeded, "succeeded"),
-                (failed, "failed"),
-                (timed_out, "timed out"),
-                (cancelled, "cancelled"),
+                (tasks.succeeded, "succeeded"),
+                (tasks.failed, "failed"),
+                (tasks.timed_out, "timed out"),
+                (tasks.cancelled, "cancelled"),
             ];
-            let ends = ends.into_iter().filter(|(tasks, _)| **tasks > 0);
+            let ends = ends.into_iter().filter(|(tasks, _)| *tasks > 0);
             let outcome = if *is_array {
                 let counts: Vec<_> = ends.map(|(tasks, how)| format!("{tasks} {how}")).collect();
                 format!("The array has finished: {}.", counts.join(", "))

@@ -1,5 +1,7 @@
 //! Why a job is refused, waits or ends.
 
+use serde::{Deserialize, Serialize};
+
 use super::few::Few;
 use super::note::Note;
 use crate::ids::JobId;
@@ -22,6 +24,15 @@ pub enum JobStop {
     TimedOut,
     Cancelled,
     MemberLost,
+}
+
+/// How many tasks have ended in each way. Its serde form is part of a notification.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub succeeded: u32,
+    pub failed: u32,
+    pub timed_out: u32,
+    pub cancelled: u32,
 }
 
 /// What a job has to tell that none of its reservations does.
@@ -48,10 +59,7 @@ pub enum JobNews {
     },
     /// How many tasks ended in each way, and the job's stored reason.
     Finished {
-        succeeded: u32,
-        failed: u32,
-        timed_out: u32,
-        cancelled: u32,
+        tasks: Tally,
         is_array: bool,
         reason: Option<Note>,
     },

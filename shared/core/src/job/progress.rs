@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::array::Array;
-use crate::facts::{JobStop, Note};
+use crate::facts::{JobStop, Note, Tally};
 use crate::ids::{JobId, OwnerId, ReservationId};
 use crate::resources::Resources;
 
@@ -85,15 +85,6 @@ pub enum Phase {
     Queued,
     Starting,
     Running,
-}
-
-/// How many tasks have ended in each way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub succeeded: u32,
-    pub failed: u32,
-    pub timed_out: u32,
-    pub cancelled: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,9 +1,7 @@
 //! Refusals about disks.
 
 use crate::facts::{Code, DiskError};
-use crate::text::counted;
-
-const TIME_FORMAT: &str = "%F %R UTC";
+use crate::text::{counted, utc};
 
 pub(super) fn explain(error: &DiskError) -> (Code, String) {
     match error {
@@ -44,7 +42,7 @@ pub(super) fn explain(error: &DiskError) -> (Code, String) {
             format!(
                 "The disk {disk} is deleted, and kept until {}. Restore it, or choose another \
                  name.",
-                until.strftime(TIME_FORMAT)
+                utc(*until)
             ),
         ),
         DiskError::Erasing { disk } => (
@@ -74,7 +72,7 @@ pub(super) fn explain(error: &DiskError) -> (Code, String) {
                 "You have {} that still hold storage, the most allowed here. Restore one and use \
                  it, or wait until the first is erased at {}.",
                 counted(*count, "deleted disk"),
-                first_erased_at.strftime(TIME_FORMAT)
+                utc(*first_erased_at)
             ),
         ),
         DiskError::BadSize {
