@@ -10,15 +10,28 @@
 //! |---|---|
 //! | `timeline` | How many devices of one host are booked at each moment? |
 //! | `occupancy` | The same for every host of the pool |
+//! | `host_status` | Does this host take new reservations at all? |
 //! | `candidates`, `downtime` | Which hosts could ever serve this hardware, and when not? |
 //! | `gaps`, `gap_index`, `labels` | Where is the first gap that is long enough? |
 //! | `nearness` | Which of the hosts that are free then are nearest each other? |
-//! | `need`, `schedule` | Where and when does this request fit, and with which seats? |
+//! | `need`, `schedule` | Where and when does this request fit? |
+//! | `sizing`, `seats` | What does each pod get of its host, and with which warnings? |
 //! | `eligibility` | Do its quota, team, disk and fair share allow it a slot? |
 //! | `slots` | Which stored slots hold, and which can move forward? |
-//! | `settle`, `reasons`, `autoscale` | Does it start? If not, why, and which new hosts would serve it? |
+//! | `settle`, `reasons` | Does it start? If not, why? |
+//! | `autoscale`, `partial_group` | Which new hosts would serve it, and how long are they held? |
 //! | `promises` | What is stored, and who must be told of a later start? |
 //! | `forecast`, `alternatives` | When will it likely start, and what would start now? |
+//!
+//! `state` holds what the steps share, and `outcome` the types of the result. Four modules judge a
+//! change against the plan:
+//!
+//! | Module | Answers |
+//! |---|---|
+//! | `new_booking` | Can this booking be kept without moving anyone's start? |
+//! | `extension` | How much longer can this lease be? |
+//! | `replacement` | Which hosts can take a group's lost members? |
+//! | `reclaim` | Which idle reservations keep someone waiting? |
 
 mod alternatives;
 mod autoscale;
@@ -43,6 +56,7 @@ mod reasons;
 mod reclaim;
 mod replacement;
 mod schedule;
+mod seats;
 mod settle;
 mod sizing;
 mod slots;

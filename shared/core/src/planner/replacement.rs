@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::candidates::Candidate;
 use super::need::Need;
-use super::schedule::{host_warnings, seat};
+use super::seats::{host_warnings, seat};
 use super::sizing::Taken;
 use super::state::Planner;
 use crate::facts::Warning;
