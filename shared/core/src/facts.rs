@@ -1,5 +1,7 @@
-//! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see
-//! [`crate::explain`].
+//! What decisions have to say, as enums with data. [`crate::explain`] turns them into sentences.
+//!
+//! A variant holds a finished sentence only where that comes from storage or from another crate, as
+//! in `Rendered` and `Paused`.
 
 mod calendar;
 mod efa;

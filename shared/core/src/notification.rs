@@ -140,7 +140,8 @@ impl Kind {
 impl Notification {
     /// The notification for one event of a reservation, if it gets one. `number` is the event's.
     ///
-    /// A job tells of its own end, and an array tells only of that and of what an admin does to a task.
+    /// A job tells of its own end, and an array tells only of that and of what an admin does to a
+    /// task.
     pub(crate) fn of_event(
         event: &Event,
         number: &str,

@@ -121,7 +121,8 @@ impl Resources {
         gpus * time.as_secs_f64() / 3600.0
     }
 
-    /// When the lease ends if it is ready at this time. A booking that is ready early keeps its end.
+    /// When the lease ends if it is ready at this time. A booking that is ready early keeps its
+    /// end.
     pub fn lease_end(&self, ready_at: Timestamp) -> Timestamp {
         self.start
             .booked()

@@ -116,8 +116,8 @@ pub fn replace(
     })
 }
 
-/// Exempts an active reservation from the idle policy, within the operator's limit. By default it is
-/// kept for two hours, or what is left of that limit.
+/// Exempts an active reservation from the idle policy, within the operator's limit. By default it
+/// is kept for two hours, or what is left of that limit.
 pub fn keep(
     summary: &Summary,
     length: Option<SignedDuration>,

@@ -22,7 +22,7 @@ pub enum IdleStep {
     },
 }
 
-pub(super) fn take_in(draft: &mut Draft, activity: Activity, step: Option<IdleStep>) {
+pub(super) fn record_activity(draft: &mut Draft, activity: Activity, step: Option<IdleStep>) {
     let summary = &mut draft.record.summary;
     if summary.status() != Status::Active {
         return;

@@ -23,7 +23,8 @@ use crate::settings::{Depth, Settings, USUAL_SAMPLE_INTERVAL};
 const MOST_WARNINGS: usize = 20;
 const SHORTEST_LINK_TIMEOUT: SignedDuration = SignedDuration::from_secs(2);
 const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(1);
-/// The notice of a shortened lease stands for the reminder of an end that is this near.
+/// A lease that is shortened to end this soon gets no reminder of its end, since the owner has just
+/// been told.
 const NO_SECOND_NOTICE_WITHIN: SignedDuration = SignedDuration::from_hours(1);
 
 /// Applies a change to a record. A change that does not apply in the record's state changes
@@ -174,7 +175,7 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         Change::MemberReplaced { rank, checked } => replacement::finish(draft, rank, checked),
         Change::ReplacementFailed { rank, cause } => replacement::fail(draft, rank, cause),
         Change::Reconnect(endpoints) => reconnect(draft, endpoints),
-        Change::Sampled { activity, step } => idle::take_in(draft, activity, step),
+        Change::Sampled { activity, step } => idle::record_activity(draft, activity, step),
         Change::ReleaseFromPod => draft.end(Ending::Cancelled, Event::ReleasedFromPod, None),
         Change::Remind(at) => remind(draft, at),
         Change::CancelJob(cancel) => job_try::cancel(draft, cancel),
@@ -232,7 +233,8 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     else {
         return;
     };
-    // A flexible lease is settled by its first grant.
+    // With `min_duration_hours` the planner may grant less than was asked. A retry after a failed
+    // start asks for the lease that was granted here.
     summary.resources.lease = start.lease;
     summary.price_micros = price_micros(&start.seats, &summary.resources, settings);
     let hosts = start.seats.iter().map(|seat| seat.host.clone()).collect();

@@ -92,8 +92,8 @@ pub enum DiskTask {
 }
 
 impl Volume {
-    /// An invocation that stalled before a disk's first use can create its PVC again, after the real
-    /// one has been deleted. That blank one counts as none.
+    /// An invocation that stalled before a disk's first use can create its PVC again, after the
+    /// real one has been deleted. That blank one counts as none.
     fn unless_replaced<'a>(&self, seen: Option<&'a SeenVolume>) -> Option<&'a SeenVolume> {
         seen.filter(|seen| !(self.has_data && seen.is_blank))
     }

@@ -84,7 +84,8 @@ pub(super) fn obstacle(Obstacle { host, cause }: &Obstacle) -> Note {
             advertised_profiles,
         } if advertised_profiles.is_empty() => {
             format!(
-                "advertises no {}s; check its NVIDIA device plugin, or its resource.k8s.io/v1 ResourceSlices",
+                "advertises no {}s; check its NVIDIA device plugin, or its \
+                 resource.k8s.io/v1 ResourceSlices",
                 device(mig_profile)
             )
         }

@@ -56,7 +56,8 @@ fn access(error: &AccessError) -> (Code, String) {
         AccessError::UnprovenName { name, owners } => (
             Code::AmbiguousId,
             format!(
-                "The name {} was sent by {}, but an IAM user can send any name. Give the owner that \
+                "The name {} was sent by {}, but an IAM user can send any name. Give the \
+                 owner that \
  their `berth whoami` prints.",
                 crate::text::quoted(name),
                 super::lists::listed(owners)

@@ -113,7 +113,7 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
                 format!(
                     "Waiting for {}: {cause}.{}",
                     hardware(wanted),
-                    afterthought(efa_obstacle)
+                    obstacle_suffix(efa_obstacle)
                 ),
             )
         }
@@ -165,7 +165,7 @@ pub(super) fn reason(reason: &WaitReason) -> Note {
             obstacle,
         } => {
             let message = new_hosts(instance_type, *nodes, zone.as_deref(), *waited);
-            (Code::NewHost, message + &afterthought(obstacle))
+            (Code::NewHost, message + &obstacle_suffix(obstacle))
         }
         WaitReason::NewHostsOnHold { left } => (
             Code::NewHost,
@@ -268,8 +268,8 @@ fn hardware(
     }
 }
 
-/// "us-east-2a has 1 free, us-east-2b has 0 free".
-/// Only the way in which they offer EFA can part hosts that are alike in all that is shown.
+/// Explains why two groups of hosts have the same zone and hardware. The only possible cause is
+/// that one offers EFA by DRA and the other by the device plugin.
 fn split_by_dra(groups: &Few<HostGroup>) -> &'static str {
     let kinds: std::collections::BTreeSet<_> = groups
         .first
@@ -277,12 +277,14 @@ fn split_by_dra(groups: &Few<HostGroup>) -> &'static str {
         .map(|group| (&group.zone, &group.hardware))
         .collect();
     if kinds.len() < groups.first.len() {
-        " Hosts with EFA by DRA join those with the device plugin only if efa.host_network is false."
+        " Hosts with EFA by DRA join those with the device plugin only if efa.host_network \
+         is false."
     } else {
         ""
     }
 }
 
+/// "us-east-2a has 1 free, us-east-2b has 0 free".
 fn by_zone(groups: &Few<HostGroup>, amount: fn(usize) -> String) -> String {
     joined(groups, ", ", |group| {
         let zone = if group.zone.is_empty() {
@@ -316,8 +318,8 @@ fn sentences(obstacles: &Few<Obstacle>) -> String {
     sentences.join(" ")
 }
 
-/// A last sentence, with the space before it.
-fn afterthought(passed_over: &Option<Obstacle>) -> String {
+/// The obstacle's sentence with a space before it, or nothing.
+fn obstacle_suffix(passed_over: &Option<Obstacle>) -> String {
     passed_over
         .as_ref()
         .map(|one| format!(" {}", obstacle(one)))

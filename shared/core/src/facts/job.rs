@@ -44,7 +44,8 @@ pub enum JobNews {
     DependencyFailed {
         job: JobId,
     },
-    /// The reservation ended, for this stored reason, before its nodes confirmed their uploads.
+    /// The lease ended before the nodes confirmed their uploads. `stop` is why the programs had
+    /// been stopped, if they had.
     ResultsUnconfirmed {
         stop: Option<JobStop>,
     },

@@ -93,7 +93,8 @@ pub enum WaitReason {
 }
 
 impl WaitReason {
-    /// Whether it waits for the quota or the disk that its owner's or its team's other reservations use.
+    /// Whether it waits for the quota or the disk that its owner's or its team's other reservations
+    /// use.
     pub fn ends_with_another_reservation(&self) -> bool {
         matches!(
             self,

@@ -41,7 +41,8 @@ pub struct Job {
     pub after: Vec<JobId>,
     /// Those of them that have yet to.
     pub awaited: Vec<JobId>,
-    /// How many tasks have been opened, given up or passed over. They are taken in the order of their indexes.
+    /// How many tasks have been opened, given up or passed over. They are taken in the order of
+    /// their indexes.
     pub tasks_begun: u32,
     /// The indexes of tasks that were cancelled before they began. They count as ended.
     pub skipped: BTreeSet<u32>,
@@ -53,14 +54,16 @@ pub struct Job {
     pub obstacle: Option<Note>,
     /// Since when its next try has been refused because the cluster has no such hosts.
     pub without_hosts_since: Option<Timestamp>,
-    /// Of the first task that failed or timed out, or else the first that was cancelled, or else the latest.
+    /// Of the first task that failed or timed out, or else the first that was cancelled, or else
+    /// the latest.
     pub reason: Option<Note>,
     pub exit_status: Option<u8>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
 }
 
-/// When a task is tried again. A lost host or a failed start always qualifies.
+/// When a task is tried again. A lost host or pod always qualifies, as does a start that failed
+/// because of its hosts. A bad image or a pod that Kubernetes rejects never does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retries {
     pub most: u32,
@@ -124,13 +127,15 @@ pub struct JobTry {
     pub is_upload_failing: bool,
     /// Its owner has been warned that NCCL uses sockets.
     pub has_fallen_back: bool,
-    /// When the pods are told their latest news a second time. A kubelet that is busy with claims can
-    /// miss a change of annotations, and would then keep a start or a stop waiting for 90 seconds.
+    /// When the pods are told their latest news a second time. A kubelet that is busy with claims
+    /// can miss a change of annotations, and would then keep a start or a stop waiting for 90
+    /// seconds.
     pub tell_again_at: Option<Timestamp>,
     pub stored: Option<StoredResults>,
 }
 
-/// The word of every node that was not lost, that its logs and results are in the bucket.
+/// What a try's nodes reported, once every node that was not lost had uploaded its logs and
+/// results.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredResults {
     /// Absent if the command never began.

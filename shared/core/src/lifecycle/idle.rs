@@ -14,9 +14,10 @@ use crate::pool::Pool;
 use crate::reservation::{Status, Summary};
 use crate::settings::{Idle, IdlePolicy, Settings};
 
-/// Each costs a plan. The rest are judged once these have gone.
+/// The most idle reservations that one tick considers for a reclaim, since each costs a run of the
+/// planner. The others are considered once these have ended or are in use again.
 const MOST_CANDIDATES: usize = 50;
-/// Activity is stored once in this many samples, unless it has news.
+/// Activity is stored once in this many samples, or sooner if it has changed in a way that matters.
 const SAMPLES_PER_WRITE: i32 = 5;
 const STORED_ACTIVITY_LASTS: SignedDuration = SignedDuration::from_mins(15);
 
@@ -112,7 +113,8 @@ pub fn idle_changes(
                 .is_none()
                 .then_some(IdleStep::Warn { waiting, delay })
         } else {
-            // A deadline that nobody needs any more is withdrawn, so whoever waits next brings a new delay.
+            // A deadline that nobody needs any more is withdrawn, so whoever waits next brings a
+            // new delay.
             let waiting = in_the_way.remove(id).unwrap_or(Few::of(&[]));
             (warning.is_none() || one.reclaim_at().is_some()).then_some(IdleStep::Warn {
                 waiting,

@@ -66,7 +66,8 @@ pub(super) fn failed_attempt(
             },
             Blame::Installation,
         ),
-        // Where this check cannot run at all, `required` means what it does with the check turned off.
+        // Where this check cannot run at all, `required` means what it does with the check turned
+        // off.
         Verdict::Unknown(_, LinkDoubt::Ipv6 | LinkDoubt::ToolMissing { .. }) => return None,
         Verdict::Unknown(links, doubt) if mode == EfaMode::Required => {
             let blame = match doubt {

@@ -22,7 +22,7 @@ pub(super) fn next_step(
         let Some(replacement) = allocation.replacements.get(&member.rank) else {
             return remove_failed(&member, allocation);
         };
-        let start = Start {
+        let start = ReplacementAttempt {
             summary,
             allocation,
             replacement,
@@ -42,7 +42,7 @@ fn remove_failed(member: &Member, allocation: &Allocation) -> Option<Step> {
     (has_failed && member.pod?.stop_by.is_none()).then_some(Step::DeletePod { rank: member.rank })
 }
 
-struct Start<'a> {
+struct ReplacementAttempt<'a> {
     summary: &'a Summary,
     allocation: &'a Allocation,
     replacement: &'a Replacement,
@@ -52,7 +52,7 @@ struct Start<'a> {
     now: Timestamp,
 }
 
-impl Start<'_> {
+impl ReplacementAttempt<'_> {
     fn next_step(&self) -> Option<Step> {
         let rank = self.member.rank;
         // The new pod has the old one's name, so the old one must go first.

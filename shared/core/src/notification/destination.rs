@@ -10,7 +10,8 @@ use super::{Kind, Notification, Preferences, mailbox};
 /// By name.
 pub type Webhooks = BTreeMap<String, Webhook>;
 
-/// It is stored apart from the settings, so that no command which prints those can show its secrets.
+/// It is stored apart from the settings, so that no command which prints those can show its
+/// secrets.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Webhook {
     /// A secret too, since Slack's is all that it takes to post.

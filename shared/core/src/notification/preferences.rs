@@ -14,11 +14,13 @@ pub struct Preferences {
     pub email: Option<String>,
     /// The member to mention in the operator's Slack channels.
     pub slack_member: Option<String>,
-    /// The kinds that are mailed and mention the member. `None` is all, those of later versions too.
+    /// The kinds that are mailed and mention the member. `None` is all, those of later versions
+    /// too.
     pub events: Option<BTreeSet<Kind>>,
 }
 
-/// Each `None` leaves a preference as it is. Empty text removes an address, and `all` is every event.
+/// Each `None` leaves a preference as it is. Empty text removes an address, and `all` is every
+/// event.
 #[derive(Clone, Debug, Default)]
 pub struct PreferencesChange {
     pub email: Option<String>,

@@ -164,7 +164,7 @@ impl<'a> Occupancy<'a> {
         self.changed_hosts.push(&candidate.host.name);
     }
 
-    /// The host of each booking since the allocations, in order.
+    /// The host of each change that was made after the allocations were entered, in order.
     pub fn changed_hosts(&self) -> &[&'a str] {
         &self.changed_hosts
     }

@@ -1,9 +1,9 @@
 //! Which idle reservations keep somebody waiting.
 //!
 //! It plans as if all of them were gone, and then puts back each one without which those who gained
-//! start just as soon. For example, A and B each hold half of one host, C holds half of another that
-//! is otherwise busy, and someone waits for a whole host. A and B are needed together, and C is put
-//! back.
+//! start just as soon. For example, A and B each hold half of one host, C holds half of another
+//! that is otherwise busy, and someone waits for a whole host. A and B are needed together, and C
+//! is put back.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -19,8 +19,8 @@ use crate::reservation::{Ending, State, Summary};
 use crate::settings::Settings;
 
 /// Those of the idle reservations that are needed to start somebody sooner, each with the users who
-/// would. Where either of two would do, the later in the list is chosen. `due_at` is the first time at
-/// which any of them could be ended, so a request that starts by then gains nothing.
+/// would. Where either of two would do, the later in the list is chosen. `due_at` is the first time
+/// at which any of them could be ended, so a request that starts by then gains nothing.
 pub(crate) fn worth_reclaiming(
     idle: &[&Summary],
     due_at: Timestamp,

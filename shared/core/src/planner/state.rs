@@ -15,7 +15,8 @@ use crate::ids::{HostName, ReservationId};
 use crate::pool::Pool;
 use crate::settings::Settings;
 
-/// A `not_before` gets no slot earlier than this, or it would be a booking without a booking's limits.
+/// A `not_before` gets no slot earlier than this, or it would be a booking without a booking's
+/// limits.
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(24);
 
 /// A pool's timeline, with the requests that have been placed so far.

@@ -5,7 +5,7 @@ use std::iter;
 /// Seconds since 1970.
 pub(super) type Second = i64;
 
-/// A step function. Every booking ends, so the last step is always 0.
+/// A step function. Every entry has an end, so the last step is always 0.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {
     /// From each time on, this many are booked. Sorted by time.
@@ -19,7 +19,7 @@ impl Timeline {
         self.change(from, until, |booked| booked + count);
     }
 
-    /// Undoes one earlier booking.
+    /// Undoes one earlier call of [`Self::book`].
     pub fn unbook(&mut self, from: Second, until: Second, count: u32) {
         self.change(from, until, |booked| booked.saturating_sub(count));
     }

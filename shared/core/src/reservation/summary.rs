@@ -191,8 +191,8 @@ impl Summary {
         }
     }
 
-    /// When it fails for having waited too long, while it is queued. A wait for its own `start_at` or
-    /// `not_before` does not count.
+    /// When it fails for having waited too long, while it is queued. A wait for its own `start_at`
+    /// or `not_before` does not count.
     pub fn gives_up_at(&self, limits: &Limits) -> Option<Timestamp> {
         let State::Queued { queued_at, .. } = self.state else {
             return None;

@@ -22,8 +22,8 @@ pub struct Seen {
     pub dependencies: BTreeMap<JobId, Option<Job>>,
 }
 
-/// Whether a task's record may hold news for its job, going by its pool's copy. This keeps the reads
-/// for a large array to the tasks that have changed.
+/// Whether a task's record may hold news for its job, going by its pool's copy. This keeps the
+/// reads for a large array to the tasks that have changed.
 pub fn needs_reading(job: &Job, task: &OpenTask, entry: Option<&Summary>) -> bool {
     let Some(entry) = entry else { return true };
     let is_warned = entry

@@ -8,7 +8,8 @@ pub(super) fn explain(error: &DiskError) -> (Code, String) {
         DiskError::CannotShrink { disk, size_gib } => (
             Code::InvalidRequest,
             format!(
-                "The disk {disk} has {size_gib} GiB, and can only grow. For a smaller one, make a new disk and copy your files."
+                "The disk {disk} has {size_gib} GiB, and can only grow. For a smaller one, \
+                 make a new disk and copy your files."
             ),
         ),
         DiskError::NoStorage => (

@@ -41,7 +41,8 @@ pub(super) fn explain(error: &RequestError) -> (Code, String) {
         RequestError::TooFewHostNames { names, nodes } => (
             Code::InvalidRequest,
             format!(
-                "{nodes} nodes need as many hosts, and the request names {names}. Name more, or ask for fewer."
+                "{nodes} nodes need as many hosts, and the request names {names}. Name \
+                 more, or ask for fewer."
             ),
         ),
         RequestError::UnknownHost { name, gpu_type } => (

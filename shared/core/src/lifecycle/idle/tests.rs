@@ -37,7 +37,8 @@ impl Fleet {
         record
     }
 
-    /// Lets time pass, applies the policy, and names each step: warn, deadline, call off or reclaim.
+    /// Lets time pass, applies the policy, and names each step: warn, deadline, call off or
+    /// reclaim.
     fn after(&mut self, passed: i64) -> Vec<&'static str> {
         self.world.now += minutes(passed);
         self.judge(self.world.now)
