@@ -8,7 +8,10 @@ const app = new App();
 
 function optional(key: string): string | undefined {
   const value: unknown = app.node.tryGetContext(key);
-  return typeof value === "string" ? value : undefined;
+  if (value !== undefined && typeof value !== "string") {
+    throw new Error(`The context value ${key} must be a string, not ${JSON.stringify(value)}.`);
+  }
+  return value;
 }
 
 function required(key: string): string {
@@ -19,12 +22,22 @@ function required(key: string): string {
   return value;
 }
 
+// -c gives JSON as a string, while cdk.context.json may hold the object itself.
+function parameters(): BerthProps["parameters"] {
+  const given: unknown = app.node.tryGetContext("parameters") ?? {};
+  const value: unknown = typeof given === "string" ? JSON.parse(given) : given;
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw new Error('The context value parameters must be an object, such as {"LogRetentionDays": "90"}.');
+  }
+  return value as BerthProps["parameters"];
+}
+
 const stack = new Stack(app, optional("stack") ?? "berth");
 const berth = new Berth(stack, "Berth", {
   clusterName: required("clusterName"),
   clusterEndpoint: required("clusterEndpoint"),
   clusterCertificateAuthority: required("clusterCa"),
-  parameters: JSON.parse(optional("parameters") ?? "{}") as BerthProps["parameters"],
+  parameters: parameters(),
   build: optional("build"),
 });
 
