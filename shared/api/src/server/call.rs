@@ -36,8 +36,8 @@ pub(super) struct Call {
     pub settings: Arc<Settings>,
     pub pools: BTreeSet<PoolName>,
     pub caller: Caller,
-    /// What the queue's message id is to the processor: the same for a repeat, and for nobody
-    /// else's request.
+    /// Identifies a repeat, as an SQS message id does for the processor. It is derived from the
+    /// caller, the route and the `Idempotency-Key`, or is random without that header.
     pub message_id: MessageId,
     pub identity: Identity,
 }
@@ -133,8 +133,8 @@ impl Call {
         }
     }
 
-    /// Takes in the `user_id` of a body, as the queue does.
-    pub fn naming(mut self, user_id: Option<&str>) -> Self {
+    /// Applies a body's `user_id` to the caller, by the same rules as for a queue message.
+    pub fn with_user_id(mut self, user_id: Option<&str>) -> Self {
         if user_id.is_some() {
             self.caller = self.identity.caller(user_id, &self.settings);
         }
@@ -189,9 +189,9 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 }
 
 /// The one variable part of a path.
-pub(super) struct Named(pub String);
+pub(super) struct PathParam(pub String);
 
-impl<S: Send + Sync> FromRequestParts<S> for Named {
+impl<S: Send + Sync> FromRequestParts<S> for PathParam {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {

@@ -3,7 +3,7 @@
 use berth_core::request::{AmendmentKind, Body, Message};
 use berth_engine::Amended;
 
-use super::call::{BodyText, Call, Named};
+use super::call::{BodyText, Call, PathParam};
 use super::problem::Reply;
 use super::reservations::{Id, present};
 use crate::reservation::{Cancellation, Extension, Keep, NewKeys, Reservation, Shortening};
@@ -16,7 +16,7 @@ use crate::reservation::{Cancellation, Extension, Keep, NewKeys, Reservation, Sh
     responses((status = 200, description = "It has ended, now or before.", body = Reservation)))]
 pub(super) async fn cancel(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Cancel, &id, &body).await
@@ -29,7 +29,7 @@ pub(super) async fn cancel(
     responses((status = 200, description = "It is extended.", body = Reservation)))]
 pub(super) async fn extend(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Extend, &id, &body).await
@@ -40,7 +40,7 @@ pub(super) async fn extend(
     responses((status = 200, description = "Its new start follows within seconds.", body = Reservation)))]
 pub(super) async fn promote(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Promote, &id, &body).await
@@ -51,7 +51,7 @@ pub(super) async fn promote(
     responses((status = 200, description = "They are starting, and are in `lost_nodes` until they are ready.", body = Reservation)))]
 pub(super) async fn replace(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Replace, &id, &body).await
@@ -62,7 +62,7 @@ pub(super) async fn replace(
     responses((status = 200, description = "`kept_until` has the time.", body = Reservation)))]
 pub(super) async fn keep(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Keep, &id, &body).await
@@ -73,7 +73,7 @@ pub(super) async fn keep(
     responses((status = 200, description = "Its owner is told.", body = Reservation)))]
 pub(super) async fn shorten(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::Shorten, &id, &body).await
@@ -84,7 +84,7 @@ pub(super) async fn shorten(
     responses((status = 200, description = "The keys stop working within seconds.", body = Reservation)))]
 pub(super) async fn unshare(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::RemoveUser, &id, &body).await
@@ -95,7 +95,7 @@ pub(super) async fn unshare(
     responses((status = 200, description = "They work within seconds.", body = Reservation)))]
 pub(super) async fn add_keys(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Reservation> {
     change(call, AmendmentKind::AddUser, &id, &body).await
@@ -103,7 +103,7 @@ pub(super) async fn add_keys(
 
 async fn change(call: Call, kind: AmendmentKind, id: &str, body: &str) -> Reply<Reservation> {
     let Message { user_id, command } = Body::parse(body)?.into_amend(kind, id)?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     match call
         .service
         .amend(&command, &call.sender(), &call.settings)

@@ -6,7 +6,7 @@ use berth_core::request::{Body, DiskAction, Message};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{BodyText, Call, PathParam, Query};
 use super::problem::Reply;
 use super::refusal::HttpRefusal;
 use super::size::{self, LARGEST_REPLY};
@@ -92,7 +92,11 @@ pub(super) async fn create(call: Call, BodyText(body): BodyText) -> Reply<Disk> 
     params(Name),
     responses((status = 200, description = "The copy, which is `copying` at first.", body = Disk)),
 )]
-pub(super) async fn clone(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
+pub(super) async fn clone(
+    call: Call,
+    PathParam(name): PathParam,
+    BodyText(body): BodyText,
+) -> Reply<Disk> {
     change(call, DiskAction::Clone, Some(&name), &body).await
 }
 
@@ -101,7 +105,7 @@ pub(super) async fn clone(call: Call, Named(name): Named, BodyText(body): BodyTe
     responses((status = 200, description = "Once `is_resizing` is false, `resize_error` has any refusal.", body = Disk)))]
 pub(super) async fn resize(
     call: Call,
-    Named(name): Named,
+    PathParam(name): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Disk> {
     change(call, DiskAction::Resize, Some(&name), &body).await
@@ -118,7 +122,7 @@ pub(super) async fn resize(
 )]
 pub(super) async fn delete(
     call: Call,
-    Named(name): Named,
+    PathParam(name): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Disk> {
     change(call, DiskAction::Delete, Some(&name), &body).await
@@ -135,7 +139,7 @@ pub(super) async fn delete(
 )]
 pub(super) async fn restore(
     call: Call,
-    Named(name): Named,
+    PathParam(name): PathParam,
     BodyText(body): BodyText,
 ) -> Reply<Disk> {
     change(call, DiskAction::Restore, Some(&name), &body).await
@@ -150,14 +154,18 @@ pub(super) async fn restore(
     params(Name),
     responses((status = 200, description = "It is theirs.", body = Disk)),
 )]
-pub(super) async fn give(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Disk> {
+pub(super) async fn give(
+    call: Call,
+    PathParam(name): PathParam,
+    BodyText(body): BodyText,
+) -> Reply<Disk> {
     change(call, DiskAction::Give, Some(&name), &body).await
 }
 
 /// `name` is the disk that the route names.
 async fn change(call: Call, action: DiskAction, name: Option<&str>, body: &str) -> Reply<Disk> {
     let Message { user_id, command } = Body::parse(body)?.into_disk_request(action, name)?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let disk = call
         .service
         .change_disk(&command, &call.sender(), &call.settings)

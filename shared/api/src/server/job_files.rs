@@ -9,7 +9,7 @@ use berth_engine::{Bucket, EngineError, UploadForm};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::call::{Call, Named, Query};
+use super::call::{Call, PathParam, Query};
 use super::jobs::{Id, look_up, tries_of_task};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
@@ -45,7 +45,7 @@ pub(super) struct Options {
 )]
 pub(super) async fn files(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     Query(options): Query<Options>,
 ) -> Reply<Files> {
     let job = look_up(id, &call).await?;
@@ -104,7 +104,7 @@ fn is_plain(name: &str) -> bool {
     params(("id" = String, Path, description = "A new id of the caller's choice, such as a UUID.")),
     responses((status = 200, description = "It lasts up to an hour.", body = FolderGrant)),
 )]
-pub(super) async fn grant_folder(call: Call, Named(id): Named) -> Reply<FolderGrant> {
+pub(super) async fn grant_folder(call: Call, PathParam(id): PathParam) -> Reply<FolderGrant> {
     let prefix = objects::folder_prefix(&call.caller.owner, &checked_job_id("folder_id", id)?);
     let form = bucket(&call)?.upload_form(&prefix, None).await;
     let UploadForm { url, fields } = form.map_err(EngineError::Bucket)?;

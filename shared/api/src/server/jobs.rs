@@ -11,10 +11,10 @@ use berth_engine::Reserved;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{BodyText, Call, PathParam, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
-use super::reservations::in_this_cluster;
+use super::reservations::with_cluster_gpu_types;
 use crate::job::{Job, JobCancellation, Jobs, NewJob, Tries, Try};
 
 const LARGEST_PAGE: u16 = 200;
@@ -87,7 +87,7 @@ pub(super) async fn submit(
     BodyText(body): BodyText,
 ) -> Result<(StatusCode, Json<Job>), Failure> {
     let Message { user_id, command } = Body::parse(&body)?.into_job()?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let submission = JobSubmission::new(command, &call.message_id, call.caller.clone());
     let gpu_type = submission
         .request
@@ -98,7 +98,9 @@ pub(super) async fn submit(
         let job = match call.service.check_job(&submission, &call.settings).await? {
             Ok(job) => job,
             Err(refusal) => {
-                return Err(in_this_cluster(refusal.note(), gpu_type.as_deref(), &call).await?);
+                return Err(
+                    with_cluster_gpu_types(refusal.note(), gpu_type.as_deref(), &call).await?,
+                );
             }
         };
         let mut preview = Job::summary(&job, &call.caller);
@@ -113,7 +115,7 @@ pub(super) async fn submit(
         Reserved::IdTaken => return Err(submission.id_taken().into()),
     };
     match job.reason.clone().filter(|_| job.is_refused()) {
-        Some(refusal) => Err(in_this_cluster(refusal, gpu_type.as_deref(), &call)
+        Some(refusal) => Err(with_cluster_gpu_types(refusal, gpu_type.as_deref(), &call)
             .await?
             .recorded_as_job(&job.id)),
         None => Ok((status, present(&job, &call).await?)),
@@ -180,7 +182,7 @@ fn checked_cursor(cursor: &Option<String>) -> Result<Option<&str>, HttpRefusal> 
     params(Id),
     responses((status = 200, description = "As it is now.", body = Job)),
 )]
-pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Job> {
+pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Job> {
     present(&look_up(id, &call).await?, &call).await
 }
 
@@ -194,7 +196,7 @@ pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Job> {
 )]
 pub(super) async fn tries(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     Query(options): Query<TryOptions>,
 ) -> Reply<Tries> {
     let job = look_up(id, &call).await?;
@@ -222,9 +224,13 @@ pub(super) async fn tries(
     params(Id),
     responses((status = 200, description = "It has ended, or is storing its results.", body = Job)),
 )]
-pub(super) async fn cancel(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Job> {
+pub(super) async fn cancel(
+    call: Call,
+    PathParam(id): PathParam,
+    BodyText(body): BodyText,
+) -> Reply<Job> {
     let Message { user_id, command } = Body::parse(&body)?.into_job_cancel(&id)?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let job = call
         .service
         .cancel_job(&command, &call.caller, &call.settings)

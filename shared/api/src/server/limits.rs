@@ -2,11 +2,11 @@
 
 use axum::Json;
 use berth_core::{limits, teams};
-use jiff::SignedDuration;
 
 use super::call::Call;
 use super::problem::Reply;
 use crate::limits::{Limit, Limits};
+use crate::reservation::hours;
 
 /// Show the limits that apply to the caller, and what is in use.
 #[utoipa::path(get, path = "/v1/limits", responses((status = 200, description = "The caller's.", body = Limits)))]
@@ -21,7 +21,7 @@ pub(super) async fn limits(call: Call) -> Reply<Limits> {
         used: limit.used,
         limit: limit.limit,
     });
-    let hours = |time: SignedDuration| time.as_secs_f64() / 3600.0;
+
     let times = &call.settings.limits;
     Ok(Json(Limits {
         teams: teams::of_owner(owner, &call.settings)

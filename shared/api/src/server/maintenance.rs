@@ -8,7 +8,7 @@ use berth_core::text::{printable, shortened};
 use berth_engine::Maintenance;
 use jiff::{SignedDuration, Timestamp};
 
-use super::call::{BodyText, Call, Named, json_body};
+use super::call::{BodyText, Call, PathParam, json_body};
 use super::hosts::show;
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
@@ -24,7 +24,11 @@ type ByPool = BTreeMap<PoolName, Vec<HostName>>;
 #[utoipa::path(post, path = "/v1/hosts/{name}/drain", request_body = Option<Drain>,
     params(("name" = String, Path, description = "The node's name.")),
     responses((status = 200, description = "It is closed, or has the window.", body = Host)))]
-pub(super) async fn drain(call: Call, Named(name): Named, BodyText(body): BodyText) -> Reply<Host> {
+pub(super) async fn drain(
+    call: Call,
+    PathParam(name): PathParam,
+    BodyText(body): BodyText,
+) -> Reply<Host> {
     let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
     close(&chosen, json_body(&body)?, &call).await?;
     show_one(name, &chosen, &call).await
@@ -59,7 +63,7 @@ pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply
 #[utoipa::path(post, path = "/v1/hosts/{name}/restore",
     params(("name" = String, Path, description = "The node's name.")),
     responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
-pub(super) async fn restore(call: Call, Named(name): Named) -> Reply<Host> {
+pub(super) async fn restore(call: Call, PathParam(name): PathParam) -> Reply<Host> {
     let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
     reopen(&chosen, &call).await?;
     show_one(name, &chosen, &call).await

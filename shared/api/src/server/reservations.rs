@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
 
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{BodyText, Call, PathParam, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
 use crate::reservation::{NewReservation, Reservation};
@@ -59,7 +59,7 @@ pub(super) async fn create(
     let Command::Reserve(reserve) = command else {
         return Err(HttpRefusal::NotAReservation.into());
     };
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let submission = Submission::new(reserve, &call.message_id, call.caller.clone());
     let reserved = if dry_run {
         call.service.dry_run(&submission, &call.settings).await?
@@ -78,7 +78,7 @@ pub(super) async fn create(
         .ok()
         .map(|request| request.gpu_type.as_str());
     let failure = match record.refusal() {
-        Some(refusal) => Some(in_this_cluster(refusal.clone(), gpu_type, &call).await?),
+        Some(refusal) => Some(with_cluster_gpu_types(refusal.clone(), gpu_type, &call).await?),
         None => None,
     };
     match failure {
@@ -131,8 +131,9 @@ async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
     }
 }
 
-/// Says of an unknown type what this cluster has, where the stored refusal lists the catalogue.
-pub(super) async fn in_this_cluster(
+/// Turns a refusal into a reply. For an unknown `gpu_type` the stored refusal lists every model in
+/// the catalogue, and the reply lists only those that this cluster has.
+pub(super) async fn with_cluster_gpu_types(
     refusal: Note,
     gpu_type: Option<&str>,
     call: &Call,
@@ -170,7 +171,7 @@ pub(super) async fn in_this_cluster(
 /// Show a reservation, with its history if it is the caller's.
 #[utoipa::path(get, path = "/v1/reservations/{id}", params(Id),
     responses((status = 200, description = "As it is now.", body = Reservation)))]
-pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Reservation> {
+pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Reservation> {
     present(look_up(&id, &call).await?, &call).await
 }
 
@@ -193,7 +194,7 @@ pub(super) struct Id {
     params(Id),
     responses((status = 200, description = "What Lambda would hand the processor.", body = Object)),
 )]
-pub(super) async fn event(call: Call, Named(id): Named) -> Reply<Value> {
+pub(super) async fn event(call: Call, PathParam(id): PathParam) -> Reply<Value> {
     let record = look_up(&id, &call).await?;
     amend::authorize(&record, &call.caller)?;
     if let Some(refusal) = record.refusal() {

@@ -2,7 +2,7 @@
 
 use axum::Json;
 
-use super::call::{Call, Named};
+use super::call::{Call, PathParam};
 use super::problem::Reply;
 use crate::{Note, User, Whoami};
 
@@ -37,7 +37,7 @@ pub(super) async fn whoami(
 /// Find the owner that a name stands for.
 #[utoipa::path(get, path = "/v1/users/{name}", params(("name" = String, Path, description = "A session's name, or an owner's id.")),
     responses((status = 200, description = "Exactly one owner has that name.", body = User)))]
-pub(super) async fn user(call: Call, Named(name): Named) -> Reply<User> {
+pub(super) async fn user(call: Call, PathParam(name): PathParam) -> Reply<User> {
     let owner = call.queries().find_owner(&name).await??;
     Ok(Json(User {
         owner: owner.into(),
