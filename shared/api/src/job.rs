@@ -285,17 +285,12 @@ impl Job {
         }
     }
 
-    /// Adds what a list leaves out of the program.
-    pub fn fill_in(&mut self, program: job::Program) {
-        self.command = program.command;
-        self.setup = program.setup;
-        self.results = program.results;
-    }
-
     pub fn whole(job: &job::Job, template: Template, tries: &[job::Try], caller: &Caller) -> Self {
         let mut whole = Self::summary(job, caller);
         if let Some(program) = template.workload.program {
-            whole.fill_in(program);
+            whole.command = program.command;
+            whole.setup = program.setup;
+            whole.results = program.results;
         }
         whole.warnings = template.notices.iter().map(Note::from).collect();
         whole.skipped = job.skipped.iter().copied().collect();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::decide::job::{JobSubmission, task_meant};
+use berth_core::decide::job::{JobSubmission, Template, task_meant};
 use berth_core::job;
 use berth_core::request::{Body, Message, checked_job_id};
 use berth_engine::Reserved;
@@ -89,37 +89,46 @@ pub(super) async fn submit(
     let Message { user_id, command } = Body::parse(&body)?.into_job()?;
     let call = call.with_user_id(user_id.as_deref());
     let submission = JobSubmission::new(command, &call.message_id, call.caller.clone());
-    let gpu_type = submission
-        .request
-        .as_ref()
-        .ok()
-        .map(|request| request.hosts.gpu_type.clone());
     if dry_run {
-        let job = match call.service.check_job(&submission, &call.settings).await? {
-            Ok(job) => job,
-            Err(refusal) => {
-                return Err(
-                    with_cluster_gpu_types(refusal.note(), gpu_type.as_deref(), &call).await?,
-                );
-            }
-        };
-        let mut preview = Job::summary(&job, &call.caller);
-        if let Ok(request) = submission.request {
-            preview.fill_in(request.program);
-        }
-        return Ok((StatusCode::OK, Json(preview)));
+        return Ok((StatusCode::OK, preview(&submission, &call).await?));
     }
     let (status, job) = match call.service.submit(&submission, &call.settings).await? {
         Reserved::New(job) => (StatusCode::CREATED, job),
         Reserved::Repeat(job) => (StatusCode::OK, job),
         Reserved::IdTaken => return Err(submission.id_taken().into()),
     };
-    match job.reason.clone().filter(|_| job.is_refused()) {
-        Some(refusal) => Err(with_cluster_gpu_types(refusal, gpu_type.as_deref(), &call)
-            .await?
-            .recorded_as_job(&job.id)),
+    match refusal_of(&job, &submission, &call).await? {
+        Some(failure) => Err(failure.recorded_as_job(&job.id)),
         None => Ok((status, present(&job, &call).await?)),
     }
+}
+
+async fn preview(submission: &JobSubmission, call: &Call) -> Reply<Job> {
+    match call.service.check_job(submission, &call.settings).await? {
+        Reserved::New((job, template)) => match refusal_of(&job, submission, call).await? {
+            Some(failure) => Err(failure),
+            None => Ok(Json(Job::whole(&job, template, &[], &call.caller))),
+        },
+        Reserved::Repeat((job, template)) => match refusal_of(&job, submission, call).await? {
+            Some(failure) => Err(failure.recorded_as_job(&job.id)),
+            None => with_tries(&job, template, call).await,
+        },
+        Reserved::IdTaken => Err(submission.id_taken().into()),
+    }
+}
+
+/// The reply for a job that was refused when it was submitted.
+async fn refusal_of(
+    job: &job::Job,
+    submission: &JobSubmission,
+    call: &Call,
+) -> Result<Option<Failure>, Failure> {
+    let Some(refusal) = job.reason.clone().filter(|_| job.is_refused()) else {
+        return Ok(None);
+    };
+    let request = submission.request.as_ref().ok();
+    let gpu_type = request.map(|request| request.hosts.gpu_type.as_str());
+    Ok(Some(with_cluster_gpu_types(refusal, gpu_type, call).await?))
 }
 
 /// List the caller's jobs, newest first.
@@ -258,6 +267,10 @@ pub(super) async fn tries_of_task(
 
 async fn present(job: &job::Job, call: &Call) -> Reply<Job> {
     let template = call.queries().job_template(&job.id).await?;
+    with_tries(job, template, call).await
+}
+
+async fn with_tries(job: &job::Job, template: Template, call: &Call) -> Reply<Job> {
     let tries = match job.array {
         Some(_) => Vec::new(),
         None => tries_of_task(job, 0, call).await?,

@@ -182,3 +182,29 @@ async fn pages_of_jobs_come_newest_first_and_miss_none() {
         assert_eq!(ids, expected);
     }
 }
+
+#[tokio::test]
+async fn a_dry_run_answers_as_the_real_call_would() {
+    const DRY_RUN: &str = "POST /v1/jobs?dry_run=true";
+    let berth = Installation::new().await;
+    let request = job("a", json!({"env": {"HOME": "/data"}}));
+    let (_, preview) = berth.call(ONE, DRY_RUN, &request).await;
+    let (_, made) = berth.call(ONE, "POST /v1/jobs", &request).await;
+    assert_eq!(
+        field_of_each(&made["warnings"], "code"),
+        ["doubtful_variable"]
+    );
+    assert_eq!(preview["warnings"], made["warnings"]);
+
+    assert_eq!(berth.call(ONE, DRY_RUN, &request).await, (200, made));
+    assert_eq!(berth.refusal(TWO, DRY_RUN, &request).await, "409 id_taken");
+    assert_eq!(
+        berth.refusal(ONE, DRY_RUN, job("a", json!({}))).await,
+        "409 id_taken"
+    );
+
+    let (status, problem) = berth
+        .call(ONE, DRY_RUN, job("b", json!({"array": "9-1"})))
+        .await;
+    assert_eq!((status, &problem["job_id"]), (422, &Value::Null));
+}

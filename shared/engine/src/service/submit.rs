@@ -29,18 +29,29 @@ impl ReservationService {
         Ok(submitted)
     }
 
-    /// Says whether the job would be refused, and stores nothing. A client asks before it uploads a
-    /// large folder.
+    /// Answers as [`Self::submit`] would, and stores nothing. A client asks before it uploads a
+    /// large folder. The job comes with its template, which holds the warnings.
     pub async fn check_job(
         &self,
         submission: &JobSubmission,
         settings: &Settings,
-    ) -> Result<Result<Job, Refusal>, EngineError> {
+    ) -> Result<Reserved<(Job, Template)>, EngineError> {
+        if let Some(existing) = self.store.job(&submission.id).await? {
+            if !submission.is_repeat_of(&existing.value) {
+                return Ok(Reserved::IdTaken);
+            }
+            let template = self.store.job_template(&submission.id).await?;
+            return Ok(Reserved::Repeat((existing.value, template)));
+        }
         let pool = self.pool_of_job(submission, settings).await?;
-        Ok(self
-            .judge_job(submission, false, &pool, settings)
-            .await?
-            .map(|(job, ..)| job))
+        let preview = match self.judge_job(submission, false, &pool, settings).await? {
+            Ok((job, _, first_try)) => (job, Template::of(first_try.decision.record())),
+            Err(refusal) => (
+                submission.refused(refusal.note(), self.now()),
+                Template::default(),
+            ),
+        };
+        Ok(Reserved::New(preview))
     }
 
     async fn pool_of_job(
