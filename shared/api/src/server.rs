@@ -14,6 +14,7 @@ mod maintenance;
 mod notifications;
 mod problem;
 mod refusal;
+mod replay;
 mod reservations;
 mod size;
 mod usage;
@@ -50,7 +51,7 @@ pub fn router(service: ReservationService) -> Router {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(reservations::create, listing::list))
         .routes(routes!(reservations::show))
-        .routes(routes!(reservations::event))
+        .routes(routes!(replay::event))
         .routes(routes!(changes::cancel))
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))

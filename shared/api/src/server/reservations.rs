@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::decide::{Submission, amend};
+use berth_core::decide::Submission;
 use berth_core::facts::{Code, Note, Refusal, RequestError};
 use berth_core::request::{Command, Message, Target};
 use berth_core::reservation::Record;
@@ -10,7 +10,6 @@ use berth_core::text::nearest;
 use berth_engine::{Reserved, Standing};
 use futures::future::try_join_all;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use utoipa::IntoParams;
 
 use super::call::{BodyText, Call, PathParam, Query};
@@ -107,7 +106,7 @@ pub(super) async fn present(record: Record, call: &Call) -> Reply<Reservation> {
     )))
 }
 
-async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
+pub(super) async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
     let refusal = match call
         .queries()
         .look_up(&Target::parse(id)?, &call.caller)
@@ -182,65 +181,4 @@ pub(super) struct Id {
     /// A reservation's id, or the start of one of the caller's UUIDs. A GET also takes the name of one of
     /// their live reservations.
     id: String,
-}
-
-/// Give a reservation's request as an SQS event.
-///
-/// It has no reservation_id, so replaying it makes one new reservation. An admin gets the variables
-/// without values.
-#[utoipa::path(
-    get,
-    path = "/v1/reservations/{id}/event",
-    params(Id),
-    responses((status = 200, description = "What Lambda would hand the processor.", body = Object)),
-)]
-pub(super) async fn event(call: Call, PathParam(id): PathParam) -> Reply<Value> {
-    let record = look_up(&id, &call).await?;
-    amend::authorize(&record, &call.caller)?;
-    if let Some(refusal) = record.refusal() {
-        return Err(HttpRefusal::RequestNotKept {
-            refusal: refusal.clone(),
-        }
-        .into());
-    }
-    let shown = Reservation::summary(&record.summary, None, &call.caller);
-    let Record {
-        summary,
-        mut workload,
-        ..
-    } = record;
-    if !shown.is_yours {
-        workload.env.values_mut().for_each(String::clear);
-    }
-    let request = NewReservation {
-        reservation_id: None,
-        name: shown.name,
-        user_id: Some(shown.user_id),
-        gpu_type: shown.gpu_type,
-        gpu_count: Some(shown.gpu_count),
-        nodes: Some(shown.nodes),
-        duration_hours: Some(shown.duration_hours),
-        efa: Some(shown.efa),
-        image: workload.image,
-        env: workload.env,
-        node_labels: summary.resources.node_labels,
-        host_names: summary.resources.host_names.into_iter().collect(),
-        placement: (summary.resources.placement != Default::default())
-            .then(|| summary.resources.placement.to_string()),
-        ssh_public_keys: workload.keys.into_iter().collect(),
-        disk_name: shown.disk_name,
-        team: shown.team,
-        start_at: shown.start_at,
-        not_before: shown.not_before,
-        min_duration_hours: shown.min_duration_hours,
-        github_user: None,
-    };
-    Ok(Json(json!({"Records": [{
-        "messageId": format!("replay-of-{}", summary.id),
-        "receiptHandle": "none",
-        "body": json!(request).to_string(),
-        "attributes": {"SenderId": summary.owner, "SentTimestamp": summary.created_at.as_millisecond().to_string()},
-        "messageAttributes": {},
-        "eventSource": "aws:sqs",
-    }]})))
 }

@@ -167,3 +167,28 @@ async fn a_guest_with_the_last_key_is_removed_and_the_owner_is_warned() {
     assert_eq!(keys_of(&berth).await, json!([]));
     assert!(!is_warned(&berth.call(ONE, KEYS, &own).await.1));
 }
+
+#[tokio::test]
+async fn a_replay_has_no_key_of_a_guest_and_no_more_than_the_longest_lease() {
+    let berth = Installation::new().await;
+    berth.configure("limits.longest_lease = '2h'").await;
+    berth
+        .reserve(ONE, "mine", json!({"duration_hours": 2}))
+        .await;
+    let own = keys_of(&berth).await;
+    for (caller, line, body) in [
+        (
+            ONE,
+            "POST /v1/reservations/mine/extend",
+            json!({"extension_hours": 1}),
+        ),
+        (ONE, KEYS, json!({"user": TWO})),
+        (TWO, KEYS, json!({"ssh_public_keys": [new_key()]})),
+    ] {
+        assert_eq!(berth.call(caller, line, body).await.0, 200, "{line}");
+    }
+    let event = berth.get(ONE, "/v1/reservations/mine/event").await;
+    let body: Value = serde_json::from_str(event["Records"][0]["body"].as_str().unwrap()).unwrap();
+    assert_eq!(body["duration_hours"], 2.0);
+    assert_eq!(body["ssh_public_keys"], own);
+}
