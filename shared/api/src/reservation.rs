@@ -1,126 +1,21 @@
 //! Reservations, and the requests that make and change them.
 
-use std::collections::BTreeMap;
+mod details;
+mod request;
+mod waiting;
 
 use berth_core::identity::Caller;
+use berth_core::pool;
 use berth_core::reservation::{self, Record, Seat, Summary};
 use berth_core::settings::Limits;
-use berth_core::{facts, pool};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::details::{Connection, Details, Endpoint, Event};
+pub use self::request::{Cancellation, Extension, Keep, NewKeys, NewReservation, Shortening};
+pub use self::waiting::{Alternative, Waiting};
 use crate::Note;
-
-/// A request for hosts: the same object that the queue takes.
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewReservation {
-    /// Makes the request idempotent.
-    #[schema(pattern = "^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$")]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reservation_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// For display, unless the sender is trusted to act for others.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user_id: Option<String>,
-    /// A model, a MIG type, a CPU type or an instance type.
-    #[schema(examples("h100"))]
-    pub gpu_type: String,
-    /// On each host.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpu_count: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub nodes: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration_hours: Option<f64>,
-    /// `auto`, `required` or `off`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub efa: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    #[serde(default)]
-    pub node_labels: BTreeMap<String, String>,
-    /// If there are any, it runs only on hosts among these.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub host_names: Vec<String>,
-    /// `soonest`, or `nearest` for a group that waits for the hosts that are nearest each other.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub placement: Option<String>,
-    /// One of the caller's disks, for /home/dev on node 0. It is created if it is new.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub disk_name: Option<String>,
-    /// One of the caller's teams. It is needed only if they have several.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub team: Option<String>,
-    /// Makes it a booking, which is ready by this time or is refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub not_before: Option<Timestamp>,
-    /// Rather than wait, it takes a lease of at least this length that can start now.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_duration_hours: Option<f64>,
-    /// Give these, `github_user` or both.
-    #[serde(default)]
-    pub ssh_public_keys: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub github_user: Option<String>,
-}
-
-/// A request to end a reservation.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Cancellation {
-    /// Shown to its owner.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-/// A request for more time.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Extension {
-    pub extension_hours: f64,
-    /// Even if others must wait longer. For admins.
-    #[serde(default)]
-    pub force: bool,
-}
-
-/// A request that the idle policy leave a reservation alone.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Keep {
-    /// From now. 2 by default, or what is left of the limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub keep_hours: Option<f64>,
-}
-
-/// An admin's request that a lease end sooner.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Shortening {
-    /// From now to the new end. 0.5 by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub notice_hours: Option<f64>,
-    /// Shown to its owner.
-    pub reason: String,
-}
-
-/// Some people. Give `user`, or else either or both of the other fields.
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewKeys {
-    /// A user of berth's, by name or owner id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-    #[serde(default)]
-    pub ssh_public_keys: Vec<String>,
-    pub github_user: Option<String>,
-}
 
 /// `queued`, `preparing`, `active`, and then one of the three ends.
 #[derive(
@@ -242,76 +137,6 @@ pub struct Placement {
     pub efa_devices: u32,
 }
 
-/// A place in the queue.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Waiting {
-    /// From 1.
-    pub position: u32,
-    pub reason: Note,
-    /// A promise: it moves later only if hosts are lost or an admin forces it, and the history then
-    /// says why. Null while the request has no slot.
-    pub estimated_start: Option<Timestamp>,
-    /// A forecast, from how much of their leases people have lately used.
-    pub likely_start: Option<Timestamp>,
-    #[serde(default)]
-    pub alternatives: Vec<Alternative>,
-}
-
-/// A change to the request with which it would start now. The fields that stay the same are null.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Alternative {
-    pub duration_hours: Option<f64>,
-    pub gpu_count: Option<u32>,
-    pub nodes: Option<u32>,
-    /// For people.
-    pub message: String,
-}
-
-/// The private part of a reservation.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Details {
-    /// While it is `preparing`. The code is the stage, such as `pulling_image`.
-    pub progress: Option<Note>,
-    /// Why it ended.
-    pub reason: Option<Note>,
-    pub warnings: Vec<Note>,
-    pub efa_verdict: Option<Note>,
-    pub image: Option<String>,
-    pub env_names: Vec<String>,
-    pub ssh_public_keys: Vec<String>,
-    pub github_users: Vec<String>,
-    /// While it is `active`.
-    pub connection: Option<Connection>,
-    /// Oldest first.
-    pub history: Vec<Event>,
-}
-
-/// How to connect by ssh, as the user `dev`.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Connection {
-    /// What every node's sshd shows.
-    pub host_key: String,
-    /// In rank order.
-    pub endpoints: Vec<Endpoint>,
-}
-
-/// Where one node's sshd listens.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Endpoint {
-    pub address: String,
-    pub port: u16,
-}
-
-/// One line of a history.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Event {
-    pub at: Timestamp,
-    /// Who asked for it; null when berth acted by itself.
-    pub by: Option<String>,
-    pub code: String,
-    pub message: String,
-}
-
 /// One page of a list.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reservations {
@@ -428,85 +253,6 @@ impl From<&Seat> for Placement {
             cpu_millis: seat.cpu_millis,
             memory_mib: seat.memory_mib,
             efa_devices: seat.efa.map_or(0, |grant| grant.devices),
-        }
-    }
-}
-
-impl From<&pool::Waiting> for Waiting {
-    fn from(waiting: &pool::Waiting) -> Self {
-        Self {
-            position: waiting.position,
-            reason: (&waiting.reason).into(),
-            estimated_start: waiting.estimated_start,
-            likely_start: waiting.likely_start,
-            alternatives: waiting.alternatives.iter().map(Alternative::from).collect(),
-        }
-    }
-}
-
-impl From<&facts::Alternative> for Alternative {
-    fn from(alternative: &facts::Alternative) -> Self {
-        let message = alternative.to_string();
-        match *alternative {
-            facts::Alternative::Shorter { lease } => Self {
-                duration_hours: Some(hours(lease)),
-                gpu_count: None,
-                nodes: None,
-                message,
-            },
-            facts::Alternative::Smaller { nodes, gpu_count } => Self {
-                duration_hours: None,
-                gpu_count: Some(gpu_count),
-                nodes: Some(nodes),
-                message,
-            },
-        }
-    }
-}
-
-impl From<&Record> for Details {
-    fn from(record: &Record) -> Self {
-        let Record {
-            summary, workload, ..
-        } = record;
-        let allocation = summary.allocation();
-        let progress = summary
-            .state
-            .allocation_in_use()
-            .and_then(|allocation| allocation.progress.as_ref());
-        let endpoint = |one: &reservation::Endpoint| Endpoint {
-            address: one.address.clone(),
-            port: one.port,
-        };
-        let event = |one: &reservation::HistoryItem| {
-            let Note { code, message } = (&one.note).into();
-            Event {
-                at: one.at,
-                by: one.by.clone().map(String::from),
-                code,
-                message,
-            }
-        };
-        Self {
-            progress: progress.map(|progress| Note {
-                code: progress.stage.to_string(),
-                message: progress.to_string(),
-            }),
-            reason: record.reason.as_ref().map(Note::from),
-            warnings: record.warnings().map(Note::from).collect(),
-            efa_verdict: record.efa_verdict.as_ref().map(Note::from),
-            image: workload
-                .image
-                .clone()
-                .or_else(|| Some(allocation?.default_image.reference.clone())),
-            env_names: workload.env.keys().cloned().collect(),
-            ssh_public_keys: workload.keys.iter().cloned().collect(),
-            github_users: workload.github_users.iter().cloned().collect(),
-            connection: record.connection.as_ref().map(|connection| Connection {
-                host_key: connection.host_key.clone(),
-                endpoints: connection.endpoints.iter().map(endpoint).collect(),
-            }),
-            history: record.history.iter().map(event).collect(),
         }
     }
 }
