@@ -58,6 +58,17 @@ impl StoredRow {
         self.text(SOURCE)
     }
 
+    /// Whether this row is from another source and has not expired, so that [`Tables::put`] will
+    /// not replace it.
+    pub fn blocks(&self, source: &str, now: Timestamp) -> bool {
+        let expires = self
+            .0
+            .get(EXPIRES)
+            .and_then(|value| value.as_n().ok()?.parse::<i64>().ok());
+        let has_expired = expires.is_some_and(|second| second < now.as_second());
+        self.source().is_some_and(|own| own != source) && !has_expired
+    }
+
     pub fn has_key_of(&self, row: &Row, table: ClientTable) -> bool {
         table
             .key_names()
@@ -202,4 +213,23 @@ fn attribute(value: Value) -> Option<AttributeValue> {
         Value::Array(items) => AttributeValue::L(items.into_iter().filter_map(attribute).collect()),
         Value::Object(row) => AttributeValue::M(item(row)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_blocks_other_sources_until_it_expires() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut row = Row::from_iter([(SOURCE.to_owned(), "AROAONE:ada".into())]);
+        let lasting = StoredRow(item(row.clone()));
+        assert!(lasting.blocks("AROATWO:ada", at(101)));
+        assert!(!lasting.blocks("AROAONE:ada", at(101)));
+
+        row.insert(EXPIRES.to_owned(), 100.into());
+        let expiring = StoredRow(item(row));
+        assert!(expiring.blocks("AROATWO:ada", at(100)));
+        assert!(!expiring.blocks("AROATWO:ada", at(101)));
+    }
 }

@@ -1,5 +1,6 @@
 //! The way out: keeps the client's tables in step with berth's. Only a row that has changed is
-//! written.
+//! written. A row that cannot be written stops no other: each step tries all its rows, and returns
+//! the first error.
 
 mod refresh;
 
@@ -23,6 +24,8 @@ use crate::rows::{self, Reservation, Row};
 use crate::tables::{ClientTable, Provenance, StoredRow, Tables};
 
 const RESERVATIONS_AT_ONCE: usize = 16;
+/// A row's revision has the group's revision in this many low bits, and the record's above them.
+const GROUP_REVISION_BITS: u32 = 24;
 
 pub(crate) struct View {
     pub tables: Tables,
@@ -52,15 +55,15 @@ impl EventConsumer for View {
     async fn consume(&self, events: &[PublishedEvent], state: &Queries) -> Result<(), Cause> {
         // Disks come first: the client refuses one that still looks busy, and may ask as soon as it
         // sees the end.
-        for id in events
-            .iter()
-            .filter_map(PublishedEvent::disk_id)
-            .collect::<BTreeSet<_>>()
-        {
-            self.update_disk(&id, state).await?;
+        let disks: BTreeSet<_> = events.iter().filter_map(PublishedEvent::disk_id).collect();
+        let mut result = Ok(());
+        for id in disks {
+            let updated = self.update_disk(&id, state).await;
+            result = result.and(updated);
         }
         let ids = events.iter().map(|event| event.reservation_id.clone());
-        self.update_reservations(ids.collect(), state).await
+        let reservations = self.update_reservations(ids.collect(), state).await;
+        result.and(reservations)
     }
 
     async fn refresh(&self, named: &BTreeSet<ReservationId>, state: &Queries) -> Result<(), Cause> {
@@ -169,7 +172,8 @@ impl View {
     ) -> Result<(), Cause> {
         // Each revision only rises, and the record's counts first: a late writer must not bring
         // back a status.
-        let revision = (record.as_ref().map_or(0, |record| record.revision) << 24) + group.revision;
+        let revision = (record.as_ref().map_or(0, |record| record.revision) << GROUP_REVISION_BITS)
+            + group.revision;
         let provenance = Provenance {
             source: record_id,
             revision,
@@ -183,33 +187,33 @@ impl View {
             has_proxy: self.tables.has_proxy,
             now: *read_at,
         };
+        let mut result = Ok(());
         for row in reservation.rows(settings) {
-            if !self
-                .is_stored(ClientTable::Reservations, &row, known)
-                .await?
-            {
-                self.tables
-                    .put(ClientTable::Reservations, row, provenance)
-                    .await?;
-            }
+            let written = self.write_row(row, provenance, known).await;
+            result = result.and(written);
         }
-        Ok(())
+        result
     }
 
-    async fn is_stored(
+    async fn write_row(
         &self,
-        table: ClientTable,
-        row: &Row,
+        row: Row,
+        provenance: Provenance<'_>,
         known: &[StoredRow],
-    ) -> Result<bool, Cause> {
-        match known.iter().find(|stored| stored.has_key_of(row, table)) {
-            Some(stored) => Ok(stored.shows(row)),
-            None => Ok(self
+    ) -> Result<(), Cause> {
+        let table = ClientTable::Reservations;
+        let is_current = match known.iter().find(|stored| stored.has_key_of(&row, table)) {
+            Some(stored) => stored.shows(&row),
+            None => self
                 .tables
-                .get(table, row)
+                .get(table, &row)
                 .await?
-                .is_some_and(|stored| stored.shows(row))),
+                .is_some_and(|stored| stored.shows(&row)),
+        };
+        if is_current {
+            return Ok(());
         }
+        self.tables.put(table, row, provenance).await
     }
 
     async fn update_disk(&self, id: &DiskId, state: &Queries<'_>) -> Result<(), Cause> {
@@ -218,17 +222,38 @@ impl View {
             Err(StoreError::BadItem(_)) => None,
             disk => disk?,
         };
-        if let Some(disk) = disk
-            && !self
-                .is_stored(ClientTable::Disks, &rows::disk(&disk.value), &[])
-                .await?
-        {
-            self.write_disk(&disk, read_at).await?;
+        let Some(disk) = disk else {
+            return Ok(());
+        };
+        let row = rows::disk(&disk.value);
+        let stored = self.tables.get(ClientTable::Disks, &row).await?;
+        if stored.as_ref().is_some_and(|stored| stored.shows(&row)) {
+            return Ok(());
         }
-        Ok(())
+        self.write_disk(&disk, stored.as_ref(), read_at).await
     }
 
-    async fn write_disk(&self, disk: &Stored<Disk>, read_at: Timestamp) -> Result<(), Cause> {
+    /// `stored` is the row that has this disk's key now.
+    async fn write_disk(
+        &self,
+        disk: &Stored<Disk>,
+        stored: Option<&StoredRow>,
+        read_at: Timestamp,
+    ) -> Result<(), Cause> {
+        // The client's key is a user name, which two owners can have in common.
+        if let Some(stored) = stored
+            && stored.blocks(&disk.value.owner, read_at)
+            && disk.value.state != State::Gone
+        {
+            tracing::warn!(
+                owner = %disk.value.owner,
+                disk = %disk.value.name,
+                other_owner = stored.source(),
+                "gpu-dev cannot list this disk: another owner with the same user name has a disk \
+                         of the same name."
+            );
+            return Ok(());
+        }
         let mut row = rows::disk(&disk.value);
         if disk.value.state == State::Gone {
             // The disk's own revisions start again once its item has expired, which is days after

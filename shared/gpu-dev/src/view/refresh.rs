@@ -24,20 +24,22 @@ impl View {
     pub(super) async fn refresh_disks(&self, state: &Queries<'_>) -> Result<(), Cause> {
         let read_at = state.now();
         let stored = self.tables.scan(ClientTable::Disks).await?;
+        let mut result = Ok(());
         for disk in state.disks().await? {
             let row = rows::disk(&disk.value);
-            let is_current = match stored
+            let stored = stored
                 .iter()
-                .find(|stored| stored.has_key_of(&row, ClientTable::Disks))
-            {
+                .find(|stored| stored.has_key_of(&row, ClientTable::Disks));
+            let is_current = match stored {
                 Some(stored) => stored.shows(&row),
                 None => disk.value.state == State::Gone,
             };
             if !is_current {
-                self.write_disk(&disk, read_at).await?;
+                let written = self.write_disk(&disk, stored, read_at).await;
+                result = result.and(written);
             }
         }
-        Ok(())
+        result
     }
 
     pub(super) async fn refresh_pools(
@@ -53,10 +55,12 @@ impl View {
         let open: Vec<_> = open.into_iter().flatten().collect();
         let pools = try_join_all(names.iter().map(|name| state.pool(name, &settings))).await?;
 
-        self.refresh_reservations(named, &open, &pools, &settings, state)
-            .await?;
+        let reservations = self
+            .refresh_reservations(named, &open, &pools, &settings, state)
+            .await;
         let pools: Vec<_> = names.into_iter().zip(pools).collect();
-        self.refresh_availability(&pools, &settings, now).await
+        let availability = self.refresh_availability(&pools, &settings, now).await;
+        reservations.and(availability)
     }
 
     /// Covers every reservation that is live, that the client takes for open, or that is named.
@@ -109,6 +113,7 @@ impl View {
                 rows.push(Row::from_iter([("gpu_type".to_owned(), name.into())]));
             }
         }
+        let mut result = Ok(());
         for row in rows {
             if !stored.iter().any(|stored| stored.shows(&row)) {
                 let provenance = Provenance {
@@ -116,11 +121,13 @@ impl View {
                     revision: 0,
                     read_at: now,
                 };
-                self.tables
+                let written = self
+                    .tables
                     .put(ClientTable::Availability, row, provenance)
-                    .await?;
+                    .await;
+                result = result.and(written);
             }
         }
-        Ok(())
+        result
     }
 }
