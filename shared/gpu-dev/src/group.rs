@@ -14,10 +14,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::default_disk::DEFAULT_DISK;
 use crate::explain::{ClientRefusal, ClientWarning, NoDefaultDisk};
 
-/// The disk of a request that names none, and does not decline one.
-pub(crate) const DEFAULT_DISK: &str = "default";
 const EXTENSIONS_REMEMBERED: usize = 256;
 const MOST_SECONDARY_USERS: usize = 100;
 

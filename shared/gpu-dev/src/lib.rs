@@ -10,6 +10,7 @@ pub mod group;
 pub mod offline;
 pub mod proxy;
 
+mod default_disk;
 mod dialect;
 mod explain;
 mod group_store;

@@ -8,9 +8,10 @@ use berth_core::ids::{MessageId, ReservationId};
 use berth_core::settings::Settings;
 use jiff::Timestamp;
 
+use crate::default_disk;
 use crate::dialect::{self, ClientCommand, ClientMessage};
-use crate::explain::{ClientRefusal, NoDefaultDisk};
-use crate::group::{DEFAULT_DISK, GroupState, NodeRequest};
+use crate::explain::ClientRefusal;
+use crate::group::{GroupState, NodeRequest};
 use crate::sender::use_listed_name;
 
 /// What one message of a file is.
@@ -40,7 +41,7 @@ impl Reader {
         message_id: &MessageId,
         sender_id: Option<&str>,
         caller: impl Fn(Option<&str>) -> Caller,
-        mut earlier: impl Iterator<Item = &'a Submission>,
+        earlier: impl Iterator<Item = &'a Submission>,
         settings: &Settings,
     ) -> Reading {
         let Some(ClientMessage { user_id, command }) =
@@ -56,12 +57,12 @@ impl Reader {
             .err()
             .or(request.refusal);
         if request.needs_default_disk() {
-            let obstacle = if settings.storage.class.is_none() {
-                Some(NoDefaultDisk::NoStorage)
-            } else {
-                let is_taken = earlier.any(|other| has_default_disk_of(other, &caller));
-                is_taken.then_some(NoDefaultDisk::InUse)
-            };
+            let others = earlier.filter_map(|other| {
+                let disk = other.request.as_ref().ok()?.disk_name.as_deref();
+                Some((&other.caller.owner, disk))
+            });
+            let obstacle = default_disk::without_storage(settings)
+                .or_else(|| default_disk::in_use(&caller.owner, others));
             request.settle_default_disk(obstacle);
         }
         self.join_group(&request, caller)
@@ -87,10 +88,4 @@ impl Reader {
         }
         Reading::Group(so_far.submission(record_id.clone(), &caller))
     }
-}
-
-fn has_default_disk_of(submission: &Submission, caller: &Caller) -> bool {
-    let request = submission.request.as_ref();
-    submission.caller.owner == caller.owner
-        && request.is_ok_and(|request| request.disk_name.as_deref() == Some(DEFAULT_DISK))
 }

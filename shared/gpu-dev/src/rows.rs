@@ -140,8 +140,8 @@ impl Reservation<'_> {
             .map(|note| note.message.as_str())
             .chain(jupyter)
             .collect();
-        // The client takes a change of this text for success, also where another node's extension
-        // covered this one's.
+        // The client reports an extension as done when `expires_at` changes. An extension that
+        // another node's has covered adds no time, so each such one adds a microsecond instead.
         let covered = self
             .group
             .extensions
@@ -153,6 +153,12 @@ impl Reservation<'_> {
         let failure = reason
             .as_ref()
             .filter(|_| summary.status() != Status::Expired);
+        let expires_at = summary
+            .expires_at()
+            .map(|end| end + SignedDuration::from_micros(covered as i64));
+        let forgotten_at = summary
+            .ended_at()
+            .map(|end| end + settings.limits.keep_records);
         let event = |event: &HistoryItem| {
             json!({
                 "timestamp": time(event.at),
@@ -169,11 +175,11 @@ impl Reservation<'_> {
             "failure_reason": failure.map(|note| shown(&note.message)),
             "warning": (!warnings.is_empty()).then(|| shown(&warnings.join(" "))),
             "launched_at": summary.started_at().map(time),
-            "expires_at": summary.expires_at().map(|end| time(end + SignedDuration::from_micros(covered as i64))),
+            "expires_at": expires_at.map(time),
             "reservation_ended": summary.ended_at().map(time),
             "disk_name": summary.resources.disk.as_ref().filter(|_| index == 0),
             "instance_type": summary.seats().get(index as usize).map(|seat| &seat.instance_type),
-            "expires": summary.ended_at().map(|end| (end + settings.limits.keep_records).as_second()),
+            "expires": forgotten_at.map(Timestamp::as_second),
         }))
     }
 
@@ -288,6 +294,7 @@ pub fn availability(
         )),
         _ => None,
     };
+    let startable_sizes = startable().map(|resources| resources.gpu_count.max(1) * resources.nodes);
     let whole_hosts = startable()
         .filter(|resources| resources.gpu_count == per_host)
         .map(|resources| resources.nodes);
@@ -295,7 +302,7 @@ pub fn availability(
         "gpu_type": name,
         "total_gpus": total,
         "available_gpus": free,
-        "max_reservable": startable().map(|resources| resources.gpu_count.max(1) * resources.nodes).max().unwrap_or_default(),
+        "max_reservable": startable_sizes.max().unwrap_or_default(),
         "full_nodes_available": whole_hosts.max().unwrap_or_default(),
         "gpus_per_instance": per_host,
         "size_etas": sizes.iter().filter_map(start).collect::<Row>(),

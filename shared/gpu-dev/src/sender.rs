@@ -1,4 +1,4 @@
-//! Who the client takes a message's sender for.
+//! The user name under which the client lists a sender's reservations.
 
 use berth_core::facts::Refusal;
 use berth_core::identity::Caller;

@@ -3,7 +3,8 @@
 use berth_core::disk::request::OwnerDisks;
 use berth_core::facts::{Refusal, RequestError};
 use berth_core::identity::Caller;
-use berth_core::ids::{DiskId, ReservationId};
+use berth_core::ids::{OwnerId, ReservationId};
+use berth_core::pool::LiveReservations;
 use berth_core::request::{Amend, Amendment};
 use berth_engine::{Batch, EngineError, Handled, Sender, Unhandled};
 use berth_store::{StoreError, Stored};
@@ -11,8 +12,9 @@ use futures::future::try_join_all;
 use jiff::SignedDuration;
 
 use super::{ClientTranslator, retry};
+use crate::default_disk::{self, DEFAULT_DISK};
 use crate::explain::{ClientRefusal, NoDefaultDisk};
-use crate::group::{DEFAULT_DISK, GroupState, Membership, NodeRequest};
+use crate::group::{GroupState, Membership, NodeRequest};
 
 /// The client sends a group's messages within a second, or never.
 const LONGEST_GATHERING: SignedDuration = SignedDuration::from_secs(60);
@@ -85,8 +87,8 @@ impl ClientTranslator {
         .await
     }
 
-    /// Refuses a group whose messages never all came, and submits one whose last message was not
-    /// seen through.
+    /// Refuses a group whose messages never all came. Submits a group that has all its messages but
+    /// no record, because the function failed after it had stored the last message.
     pub(super) async fn finish_if_overdue(
         &self,
         record_id: &ReservationId,
@@ -148,36 +150,36 @@ async fn submit(
     Ok(Handled::reserved(&record, sender))
 }
 
-/// The client's users expect a second reservation to start without their default disk, not to wait
-/// for it.
+/// Why the caller's request cannot have their default disk, if it cannot.
 async fn default_disk_obstacle(
     caller: &Caller,
     batch: &Batch<'_>,
 ) -> Result<Option<NoDefaultDisk>, StoreError> {
-    let storage = &batch.settings.storage;
-    if storage.class.is_none() {
-        return Ok(Some(NoDefaultDisk::NoStorage));
+    if let Some(obstacle) = default_disk::without_storage(batch.settings) {
+        return Ok(Some(obstacle));
     }
     let queries = batch.queries();
-    let disk_id = Some(DiskId {
-        owner: caller.owner.clone(),
-        name: DEFAULT_DISK.to_owned(),
-    });
     let pools = try_join_all(batch.pool_names.iter().map(|pool| queries.live(pool))).await?;
-    let mut live = pools.iter().flat_map(|reservations| reservations.iter());
-    // A reservation that has ended is only giving the disk back, which is worth the wait.
-    if live.any(|summary| summary.disk_id() == disk_id && !summary.status().is_ended()) {
-        return Ok(Some(NoDefaultDisk::InUse));
+    if let Some(obstacle) = default_disk::in_use(&caller.owner, open_requests(&pools)) {
+        return Ok(Some(obstacle));
     }
     let disks = queries.disks_of(&caller.owner).await?;
     let disks = OwnerDisks {
         owner: &caller.owner,
         disks: disks.iter().collect(),
-        storage,
+        storage: &batch.settings.storage,
         now: queries.now(),
     };
     Ok(disks
         .first_use(DEFAULT_DISK, caller)
         .err()
         .map(NoDefaultDisk::Refused))
+}
+
+/// The owner and the disk of each reservation that has not ended. One that has ended is only giving
+/// its disk back, which is worth the wait.
+fn open_requests(pools: &[LiveReservations]) -> impl Iterator<Item = (&OwnerId, Option<&str>)> {
+    let live = pools.iter().flat_map(LiveReservations::iter);
+    live.filter(|summary| !summary.status().is_ended())
+        .map(|summary| (&summary.owner, summary.resources.disk.as_deref()))
 }
