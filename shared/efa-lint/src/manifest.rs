@@ -120,7 +120,7 @@ impl Manifest {
         let edits = self.edits(changes)?;
         // An edit that goes wrong in a file with aliases has most likely changed an anchored value.
         let wrong_at = |path: &[String]| {
-            if self.text.contains('*') {
+            if self.tree.has_alias() {
                 FixError::SharedAnchor {
                     line: self.line(path),
                 }

@@ -44,6 +44,17 @@ impl Node {
         }
     }
 
+    /// Whether the node is an alias, or has one anywhere inside.
+    pub fn has_alias(&self) -> bool {
+        match &self.shape {
+            Shape::Scalar(_) => false,
+            Shape::Alias(_) => true,
+            Shape::Sequence(children) | Shape::Mapping(children, _) => {
+                children.iter().any(|child| child.has_alias())
+            }
+        }
+    }
+
     /// The keys and values written in a mapping.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (&Self, &Self)> {
         let children = if let Shape::Mapping(children, _) = &self.resolved().shape {
@@ -175,4 +186,16 @@ fn parse(text: &str, part: Range<usize>) -> Result<Vec<Rc<Node>>, SyntaxError> {
         siblings.push(node);
     }
     Ok(siblings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_is_an_alias_only_where_yaml_reads_it_as_one() {
+        let has_alias = |text: &str| objects(text).unwrap()[0].has_alias();
+        assert!(!has_alias("schedule: '* * * * *' # *note\nargs: [ls, a*]"));
+        assert!(has_alias("a: &shared {cpu: 1}\nb: [{limits: *shared}]"));
+    }
 }
