@@ -8,7 +8,6 @@ use berth_core::fleet::host::Host;
 use berth_input::InputError;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::manifest::{fields, items};
 
@@ -67,44 +66,17 @@ pub fn quantity(value: &Value) -> Option<f64> {
     Quantity::deserialize(value).ok().map(|quantity| quantity.0)
 }
 
-/// An object or a list. Only nodes are read further, since a dump may hold very many pods.
-#[derive(Deserialize)]
-struct Outline<'a> {
-    kind: Option<String>,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
 /// Reads the output of `kubectl get nodes`, as JSON or YAML.
 pub fn read_nodes(bytes: &[u8]) -> Result<Vec<Node>, InputError> {
+    let (found, objects) = berth_input::hosts_and_nodes(bytes)?;
     let mut hosts = HashMap::new();
-    for mut host in berth_input::hosts(bytes)? {
+    for mut host in found {
         // The pods that hold EFA devices now may be an earlier run of this job, and will be gone
         // when the job starts.
         host.efa.foreign = 0;
         hosts.insert(host.name.to_string(), host);
     }
-    let mut nodes = Vec::new();
-    for document in berth_input::documents(bytes)? {
-        let outer: Outline = serde_json::from_str(&document.json).map_err(InputError::Json)?;
-        let listed = outer
-            .items
-            .map(|items| items.into_iter().map(RawValue::get).collect());
-        for json in listed.unwrap_or_else(|| vec![document.json.as_str()]) {
-            // A NodeList does not repeat the kind on each item.
-            let kind = serde_json::from_str::<Outline>(json)
-                .map_err(InputError::Json)?
-                .kind
-                .or_else(|| outer.kind.clone());
-            if matches!(kind.as_deref(), Some("Node" | "NodeList")) {
-                nodes.push(node(
-                    &serde_json::from_str(json).map_err(InputError::Json)?,
-                    &hosts,
-                ));
-            }
-        }
-    }
-    Ok(nodes)
+    Ok(objects.iter().map(|object| node(object, &hosts)).collect())
 }
 
 fn node(object: &Value, hosts: &HashMap<String, Host>) -> Node {

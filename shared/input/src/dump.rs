@@ -4,6 +4,7 @@
 use berth_cluster::inventory::HostCollector;
 use berth_core::fleet::host::Host;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::{InputError, documents};
@@ -19,15 +20,36 @@ struct Outline<'a> {
 /// Returns the hosts in a cluster dump. Every pod in the dump counts as foreign.
 pub fn hosts(bytes: &[u8]) -> Result<Vec<Host>, InputError> {
     let mut collector = HostCollector::default();
+    for_each_object(bytes, |kind, json, place| {
+        add_object(&mut collector, kind, json, place)
+    })?;
+    Ok(collector.into_hosts())
+}
+
+/// Returns the same hosts as [`hosts`], and every Node object in the dump as it is written.
+pub fn hosts_and_nodes(bytes: &[u8]) -> Result<(Vec<Host>, Vec<Value>), InputError> {
+    let mut collector = HostCollector::default();
+    let mut nodes = Vec::new();
+    for_each_object(bytes, |kind, json, place| {
+        add_object(&mut collector, kind, json, place)?;
+        if kind == Some("Node") {
+            nodes.push(serde_json::from_str(json).map_err(InputError::Json)?);
+        }
+        Ok(())
+    })?;
+    Ok((collector.into_hosts(), nodes))
+}
+
+/// Calls `visit` with the kind, the JSON and the place of each object. A list is replaced by its
+/// items.
+fn for_each_object(
+    bytes: &[u8],
+    mut visit: impl FnMut(Option<&str>, &str, &str) -> Result<(), InputError>,
+) -> Result<(), InputError> {
     for document in documents(bytes)? {
         let Outline { kind, items } = outline(&document.json, &document.place)?;
         let Some(items) = items else {
-            add_object(
-                &mut collector,
-                kind.as_deref(),
-                &document.json,
-                &document.place,
-            )?;
+            visit(kind.as_deref(), &document.json, &document.place)?;
             continue;
         };
         // The API server's own lists, such as NodeList, do not repeat the kind on each item.
@@ -35,15 +57,10 @@ pub fn hosts(bytes: &[u8]) -> Result<Vec<Host>, InputError> {
         for (index, item) in items.iter().enumerate() {
             let place = format!("{}, items[{index}]", document.place);
             let own_kind = outline(item.get(), &place)?.kind;
-            add_object(
-                &mut collector,
-                own_kind.as_deref().or(default_kind),
-                item.get(),
-                &place,
-            )?;
+            visit(own_kind.as_deref().or(default_kind), item.get(), &place)?;
         }
     }
-    Ok(collector.into_hosts())
+    Ok(())
 }
 
 fn outline<'a>(json: &'a str, place: &str) -> Result<Outline<'a>, InputError> {
@@ -84,7 +101,7 @@ fn not_a_dump(place: &str, cause: impl ToString) -> InputError {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -107,6 +124,8 @@ mod tests {
         ] {
             let cpu = hosts(dump.to_string().as_bytes()).unwrap()[0].cpu_millis;
             assert_eq!((cpu.total, cpu.foreign), (8000, 1000), "{dump}");
+            let (_, nodes) = hosts_and_nodes(dump.to_string().as_bytes()).unwrap();
+            assert_eq!(nodes, std::slice::from_ref(&node), "{dump}");
         }
     }
 

@@ -6,6 +6,7 @@
 //! | [`documents`] | JSON, JSON Lines or YAML | Each top-level value, as JSON |
 //! | [`messages`] | Requests, or a saved SQS event | Each message, as the queue would deliver it |
 //! | [`hosts`] | The output of `kubectl get nodes,pods` | The cluster's hosts |
+//! | [`hosts_and_nodes`] | The same | Those hosts, and the Node objects as JSON |
 
 mod documents;
 mod dump;
@@ -14,7 +15,7 @@ mod messages;
 mod yaml;
 
 pub use self::documents::{Document, documents};
-pub use self::dump::hosts;
+pub use self::dump::{hosts, hosts_and_nodes};
 pub use self::encoding::{TextFile, text};
 pub use self::messages::{Envelope, messages};
 
