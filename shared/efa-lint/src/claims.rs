@@ -4,10 +4,10 @@ use berth_core::text::quoted;
 use serde_json::Value;
 
 use crate::container::{EFA, GPU, SECTIONS, count};
-use crate::manifest::{fields, items};
 use crate::objects::{Lookup, Object};
 use crate::report::Code;
 use crate::template::Pod;
+use crate::value::{fields, items};
 
 /// Words in the name or the selectors of a device class that may provide GPUs or network devices.
 const GPU_OR_NETWORK_WORDS: [&str; 16] = [
@@ -29,12 +29,12 @@ const GPU_OR_NETWORK_WORDS: [&str; 16] = [
     "rdma",
 ];
 
-/// Records on the pod the first claim that may hold GPUs or EFA. `user` is the object that the pod
-/// belongs to.
-pub fn inspect(pod: &mut Pod, user: &Value, lookup: &Lookup) {
+/// Records on the pod the first claim that may hold GPUs or EFA. `referrer` is the object that the
+/// pod belongs to.
+pub fn inspect(pod: &mut Pod, referrer: &Value, lookup: &Lookup) {
     let mut search = Search {
         spec: &pod.spec,
-        user,
+        referrer,
         lookup,
         used_another_file: false,
     };
@@ -45,12 +45,12 @@ pub fn inspect(pod: &mut Pod, user: &Value, lookup: &Lookup) {
     pod.obstacle = pod
         .obstacle
         .take()
-        .or(doubt.map(|text| Code::OtherDevices.says(text)));
+        .or(doubt.map(|text| Code::OtherDevices.with_message(text)));
 }
 
 struct Search<'a> {
     spec: &'a Value,
-    user: &'a Value,
+    referrer: &'a Value,
     lookup: &'a Lookup<'a>,
     used_another_file: bool,
 }
@@ -68,7 +68,7 @@ impl<'a> Search<'a> {
                     .unwrap_or_default(),
             ),
         };
-        if let Some(definition) = self.read(self.lookup.named(kind, name, self.user)) {
+        if let Some(definition) = self.read(self.lookup.named(kind, name, self.referrer)) {
             let classes = device_classes(&definition["spec"]);
             let class = classes
                 .into_iter()
@@ -88,7 +88,7 @@ impl<'a> Search<'a> {
         if uses_both_plugins
             || is_nvlink_channel(name)
             || self
-                .read(self.lookup.find(self.user, makes_template))
+                .read(self.lookup.find(self.referrer, makes_template))
                 .is_some()
         {
             return None;
@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
     }
 
     fn may_hold_gpus_or_efa(&mut self, class: &str) -> bool {
-        let definition = self.read(self.lookup.named("DeviceClass", class, self.user));
+        let definition = self.read(self.lookup.named("DeviceClass", class, self.referrer));
         let selectors = definition
             .map(|class| &class["spec"]["selectors"])
             .filter(|list| !items(list).is_empty());

@@ -5,9 +5,9 @@ use berth_core::fleet::taints::EFA_RESOURCE;
 use berth_core::text::{printable, quoted, shortened};
 use serde_json::Value;
 
-use crate::manifest::{Path, children};
 use crate::report::{Code, Reason};
 use crate::template::Pod;
+use crate::value::{Path, children};
 
 /// The resource that the EFA device plugin advertises.
 pub const EFA: &str = EFA_RESOURCE;
@@ -20,7 +20,7 @@ pub struct Container {
     pub resources: Path,
     /// False for an init container that exits. The kubelet reuses its devices for the other
     /// containers.
-    pub lasts: bool,
+    pub is_long_running: bool,
     pub gpus: u32,
     /// The EFA count in each of [`SECTIONS`].
     pub efa: [Option<u32>; 2],
@@ -46,7 +46,7 @@ pub fn names_gpus(value: &Value) -> bool {
 }
 
 /// Whether a container in one of [`CONTAINER_LISTS`] runs for as long as its pod.
-pub fn lasts(list: &str, container: &Value) -> bool {
+pub fn is_long_running(list: &str, container: &Value) -> bool {
     list == "containers" || container["restartPolicy"] == "Always"
 }
 
@@ -69,12 +69,14 @@ pub fn containers(pod: &Pod) -> Result<Vec<Container>, Reason> {
             let [gpu_limit, gpu_request] = amounts(resources, GPU, name)?;
             if gpu_limit.or(gpu_request).is_none() && names_gpus(container) {
                 let text = format!("Container {} has {GPU} in the wrong place.", quoted(name));
-                return Err(Code::UnreadableCount.says(text + " Put it under resources.limits."));
+                return Err(
+                    Code::UnreadableCount.with_message(text + " Put it under resources.limits.")
+                );
             }
             all.push(Container {
                 name: name.to_owned(),
                 resources: pod.resources_path(list, &index),
-                lasts: lasts(list, container),
+                is_long_running: is_long_running(list, container),
                 gpus: gpu_limit.or(gpu_request).unwrap_or(0),
                 efa: amounts(resources, EFA, name)?,
             });
@@ -93,7 +95,7 @@ pub fn containers(pod: &Pod) -> Result<Vec<Container>, Reason> {
                     "It asks for {}, and berth checks only NVIDIA GPUs. Check it by hand.",
                     quoted(&key)
                 );
-                return Err(Code::OtherDevices.says(text));
+                return Err(Code::OtherDevices.with_message(text));
             }
         }
     }
@@ -104,7 +106,7 @@ fn amounts(resources: &Value, resource: &str, container: &str) -> Result<[Option
     let unreadable = |what: &str, value: &Value, wanted: &str| {
         let container = quoted(container);
         let value = printable(&shortened(&value.to_string(), 80));
-        Code::UnreadableCount.says(format!(
+        Code::UnreadableCount.with_message(format!(
             "In container {container}, {what} is {value}, not {wanted}. Fix the value, or fill in \
              the placeholders first."
         ))

@@ -46,16 +46,16 @@ pub fn judge(pod: &Pod, fleet: &Fleet) -> Verdict {
     let mut facts = Facts::default();
     let (mut reason, changes) =
         compare(pod, fleet, &mut facts).unwrap_or_else(|reason| (reason, Vec::new()));
-    let deciding = placeholder::deciding(&pod.spec, fleet.nodes.is_some());
+    let affecting_efa_count = placeholder::affecting_efa_count(&pod.spec, fleet.nodes.is_some());
     match (
         reason.code.outcome(),
-        deciding.or_else(|| placeholder::in_request(&pod.spec)),
+        affecting_efa_count.or_else(|| placeholder::in_request(&pod.spec)),
     ) {
         (_, None) => {}
         (Outcome::NotJudged, Some(_)) if reason.code == Code::UnreadableCount => {}
         (Outcome::NotJudged, Some(text)) => reason.append(&placeholder::reason(text).message),
         // A placeholder for something else, such as memory, cannot change the finding.
-        (Outcome::Finding, Some(_)) if deciding.is_none() => {}
+        (Outcome::Finding, Some(_)) if affecting_efa_count.is_none() => {}
         (_, Some(text)) => return Verdict::without_facts(placeholder::reason(text)),
     }
     if let Some(origin) = &pod.origin {
@@ -88,7 +88,7 @@ fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<C
     let total = |amount: fn(&Container) -> u32| {
         containers
             .iter()
-            .filter(|container| container.lasts)
+            .filter(|container| container.is_long_running)
             .map(amount)
             .fold(0, u32::saturating_add)
     };
@@ -109,7 +109,7 @@ fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<C
     facts.efa_expected = Some(devices);
 
     let shares = shares(&containers, devices).ok_or_else(|| {
-        Code::GpusSplit.says(format!(
+        Code::GpusSplit.with_message(format!(
             "{why} Its GPUs are split between containers, and a device goes to only one of them. \
              Put the GPUs in one container, or share out {EFA}: {devices} so that each has some."
         ))
@@ -121,7 +121,7 @@ fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<C
         .collect();
     let has = counted(asked, "EFA device");
     let (code, fault) = match total(Container::devices) {
-        _ if changes.is_empty() => return Ok((Code::Ok.says(why), changes)),
+        _ if changes.is_empty() => return Ok((Code::Ok.with_message(why), changes)),
         _ if asked > 0 && devices == 0 => (
             Code::EfaUnwanted,
             format!("It asks for {has}, but should have none, and use TCP between hosts."),
@@ -154,7 +154,7 @@ fn compare(pod: &Pod, fleet: &Fleet, facts: &mut Facts) -> Result<(Reason, Vec<C
             "A container without GPUs holds devices that the one with GPUs needs.".to_owned(),
         ),
     };
-    Ok((code.says(format!("{why} {fault}")), changes))
+    Ok((code.with_message(format!("{why} {fault}")), changes))
 }
 
 /// Returns the expected count on the types that the pod can run on. Types that come from nodes are
@@ -168,11 +168,7 @@ fn offer(
 ) -> Result<Offer, Reason> {
     let landing = landing::find(pod, asked, fleet.nodes.as_deref())?;
     let offer = fleet.common_offer(&landing, gpus, asked);
-    let types: Vec<_> = landing
-        .types
-        .keys()
-        .map(|name| (*name).to_owned())
-        .collect();
+    let types: Vec<_> = landing.keys().map(|name| (*name).to_owned()).collect();
     if types == facts.instance_types {
         return offer;
     }
@@ -188,20 +184,20 @@ fn offer(
             devices,
             why: format!("{source} {why}"),
         })
-        .map_err(|Reason { code, message }| code.says(format!("{source} {message}")))
+        .map_err(|Reason { code, message }| code.with_message(format!("{source} {message}")))
 }
 
 /// The devices that each container should have. `None` where only the user can choose.
 fn shares(containers: &[Container], devices: u32) -> Option<Vec<u32>> {
     let users: Vec<_> = containers
         .iter()
-        .filter(|container| container.lasts && container.gpus > 0)
+        .filter(|container| container.is_long_running && container.gpus > 0)
         .map(Container::devices)
         .collect();
     let is_shared_out =
         !users.contains(&0) && users.iter().copied().fold(0, u32::saturating_add) == devices;
     let share = |one: &Container| match one.gpus {
-        _ if !one.lasts => Some(one.devices().min(devices)),
+        _ if !one.is_long_running => Some(one.devices().min(devices)),
         0 => Some(0),
         _ if is_shared_out => Some(one.devices()),
         _ => (users.len() == 1 || devices == 0).then_some(devices),

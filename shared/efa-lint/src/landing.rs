@@ -7,12 +7,12 @@ use berth_core::fleet::host::Host;
 use berth_core::text::quoted;
 use serde_json::Value;
 
-use crate::container::{CONTAINER_LISTS, EFA, lasts};
-use crate::manifest::{fields, items};
+use crate::container::{CONTAINER_LISTS, EFA, is_long_running};
 use crate::nodes::{Node, Taint, label_text, quantity};
 use crate::report::{Code, Reason};
 use crate::selectors;
 use crate::template::Pod;
+use crate::value::{fields, items};
 
 pub const NAME_A_TYPE: &str =
     "Name one in its nodeSelector, under node.kubernetes.io/instance-type.";
@@ -30,9 +30,7 @@ const TEMPORARY_TAINTS: [&str; 7] = [
 
 /// Each instance type, with the hosts that give its EFA count. If there are no hosts, the catalogue
 /// gives the count.
-pub struct Landing<'a> {
-    pub types: BTreeMap<&'a str, Vec<&'a Host>>,
-}
+pub type HostsByType<'a> = BTreeMap<&'a str, Vec<&'a Host>>;
 
 type Requests<'a> = BTreeMap<&'a str, f64>;
 
@@ -43,7 +41,7 @@ pub fn find<'a>(
     pod: &'a Pod,
     asked_efa: u32,
     nodes: Option<&'a [Node]>,
-) -> Result<Landing<'a>, Reason> {
+) -> Result<HostsByType<'a>, Reason> {
     let requests = requests(&pod.spec);
     let selected = selectors::selected(&pod.spec, nodes.unwrap_or_default());
     let takes_pod = |node: &&Node| {
@@ -52,8 +50,9 @@ pub fn find<'a>(
     let open: Vec<_> = selected.iter().copied().filter(takes_pod).collect();
 
     if let Some(names) = selectors::instance_types(&pod.spec) {
-        // A group may have scaled to zero, and a queue may add tolerations, so a named type is
-        // judged even so.
+        // If some node would take the pod, only the named types of such nodes count. If none would,
+        // every named type counts: its group may have scaled to zero, or a queue may add
+        // tolerations.
         let evidence = if open.is_empty() { &selected } else { &open };
         let hosts_of = |name| {
             let hosts = evidence.iter().filter_map(|node| node.host.as_ref());
@@ -68,12 +67,10 @@ pub fn find<'a>(
             .into_iter()
             .map(hosts_of)
             .filter(|(_, hosts)| open.is_empty() || !hosts.is_empty());
-        return Ok(Landing {
-            types: types.collect(),
-        });
+        return Ok(types.collect());
     }
     let untied = |cause: String| {
-        Code::NoInstanceType.says(format!("It is not tied to an instance type{cause}"))
+        Code::NoInstanceType.with_message(format!("It is not tied to an instance type{cause}"))
     };
     if nodes.is_none() {
         return Err(untied(format!(
@@ -109,12 +106,10 @@ pub fn find<'a>(
             .filter_map(|node| node.host.as_ref())
             .collect()
     };
-    Ok(Landing {
-        types: by_type
-            .into_iter()
-            .filter_map(|(name, nodes)| Some((name?, hosts(nodes))))
-            .collect(),
-    })
+    Ok(by_type
+        .into_iter()
+        .filter_map(|(name, nodes)| Some((name?, hosts(nodes))))
+        .collect())
 }
 
 fn why_no_node(selected: &[&Node], pod: &Pod, requests: &Requests) -> String {
@@ -148,7 +143,7 @@ fn requests(spec: &Value) -> Requests<'_> {
     for list in CONTAINER_LISTS {
         for container in items(&spec[list])
             .iter()
-            .filter(|container| lasts(list, container))
+            .filter(|container| is_long_running(list, container))
         {
             let resources = &container["resources"];
             let amounts: BTreeMap<_, _> = fields(&resources["limits"])

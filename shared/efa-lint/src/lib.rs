@@ -1,10 +1,11 @@
 //! Checks and fixes the EFA requests of Kubernetes manifests that berth did not write. This crate
 //! does no I/O.
 //!
-//! [`check`] finds each pod template, works out the instance types that the pod can run on, and
+//! [`check()`] finds each pod template, works out the instance types that the pod can run on, and
 //! compares the pod's EFA request with the count that [`berth_core::efa`] gives for those types.
 //! [`fix`] writes the right counts into the manifest's text, and leaves every other byte as it was.
 
+mod check;
 mod claims;
 mod container;
 mod edit;
@@ -23,6 +24,7 @@ mod splice;
 mod syntax;
 mod template;
 mod train_job;
+mod value;
 
 pub use self::container::EFA;
 pub use self::judge::Facts;
@@ -41,7 +43,7 @@ pub fn check(manifests: &[(String, Manifest)], fleet: &Fleet) -> Vec<Entry> {
     let mut entries = Vec::new();
     for (file, manifest) in manifests {
         let lookup = Lookup::new(&manifest.values, &definitions);
-        entries.extend(report::entries(file, manifest, &lookup, fleet));
+        entries.extend(check::entries(file, manifest, &lookup, fleet));
     }
     entries
 }
@@ -57,7 +59,7 @@ pub struct Fixed {
 /// Applies every fixable finding to a copy of the manifest.
 pub fn fix(file: &str, manifest: &Manifest, fleet: &Fleet) -> Result<Fixed, FixError> {
     let lookup = Lookup::new(&manifest.values, &[]);
-    let entries = report::entries(file, manifest, &lookup, fleet);
+    let entries = check::entries(file, manifest, &lookup, fleet);
     let changes: Vec<_> = entries.iter().flat_map(|entry| &entry.changes).collect();
     let bytes = manifest.apply(&changes)?;
     Ok(Fixed { bytes, entries })

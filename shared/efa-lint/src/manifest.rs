@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::container::{self, EFA};
 use crate::syntax::{self, Node, SyntaxError};
+use crate::value::{Path, child, difference, slot};
 use crate::{edit, placeholder, splice};
 
 /// Why a manifest could not be parsed.
@@ -41,9 +42,6 @@ pub enum FixError {
     )]
     SharedAnchor { line: usize },
 }
-
-/// Keys and indexes from the top of a file. The first is the index of a top-level object.
-pub type Path = Vec<String>;
 
 /// One EFA count to write.
 pub struct Change {
@@ -83,7 +81,7 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, ManifestError> {
         let text = berth_input::text(bytes)?;
         let values = match values(bytes) {
-            Err(error) if may_be_unrendered(&error) && placeholder::is_in(&text) => {
+            Err(error) if may_be_unrendered(&error) && placeholder::has_placeholder(&text) => {
                 return Err(ManifestError::Unrendered(Box::new(error)));
             }
             values => values?,
@@ -190,71 +188,4 @@ fn parse_object(Document { place, json }: Document) -> Result<Value, ManifestErr
         return Err(ManifestError::NotAnObject { place });
     }
     serde_json::from_str(&json).map_err(|source| ManifestError::Json { place, source })
-}
-
-/// Returns the children of a mapping or list, each with its key or index.
-pub fn children(value: &Value) -> Vec<(String, &Value)> {
-    match value {
-        Value::Object(map) => map
-            .iter()
-            .map(|(key, child)| (key.clone(), child))
-            .collect(),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .map(|(index, child)| (index.to_string(), child))
-            .collect(),
-        _ => Vec::new(),
-    }
-}
-
-/// The items of a list. Anything else has none.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The keys and values of a mapping. Anything else has none.
-pub fn fields(mapping: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    mapping
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| (key.as_str(), value))
-}
-
-/// A path continued by the steps of a JSON pointer, such as `/spec/trainer`.
-pub fn below(path: &[String], pointer: &str) -> Path {
-    path.iter()
-        .cloned()
-        .chain(pointer.split('/').skip(1).map(str::to_owned))
-        .collect()
-}
-
-/// Returns the child at a key or index.
-pub fn child<'a>(value: &'a Value, step: &str) -> Option<&'a Value> {
-    value
-        .get(step)
-        .or_else(|| value.get(step.parse::<usize>().ok()?))
-}
-
-/// Returns the value at a path, and creates missing keys on the way.
-fn slot<'a>(value: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
-    path.iter().try_fold(value, |value, step| match value {
-        Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
-        Value::Object(_) | Value::Null => Some(&mut value[step]),
-        _ => None,
-    })
-}
-
-/// Returns the path of the first difference between two values.
-fn difference(one: &Value, other: &Value) -> Option<Path> {
-    if one == other {
-        return None;
-    }
-    for (step, value) in children(one) {
-        if let Some(rest) = child(other, &step).and_then(|other| difference(value, other)) {
-            return Some([vec![step], rest].concat());
-        }
-    }
-    Some(Path::new())
 }

@@ -9,7 +9,7 @@ use berth_input::InputError;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::manifest::{fields, items};
+use crate::value::{fields, items};
 
 pub const TYPE_LABELS: [&str; 2] = [
     "node.kubernetes.io/instance-type",

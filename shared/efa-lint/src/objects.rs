@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::manifest::{Path, below, children};
+use crate::value::{Path, below, children};
 
 /// The kinds that [`Lookup`] finds.
 const REFERRED_TO: [&str; 6] = [
@@ -30,7 +30,7 @@ pub struct Lookup<'a> {
 
 /// The objects of several files that others may refer to.
 pub fn definitions<'a>(files: impl Iterator<Item = &'a Value>) -> Vec<Object<'a>> {
-    let all = files.flat_map(|values| unlisted(values, &[]));
+    let all = files.flat_map(|values| flatten_lists(values, &[]));
     all.filter(is_referred_to)
         .map(|object| Object {
             path: Path::new(),
@@ -44,11 +44,11 @@ fn is_referred_to(object: &Object) -> bool {
 }
 
 /// The objects in a list, with each List replaced by its items.
-fn unlisted<'a>(list: &'a Value, path: &[String]) -> Vec<Object<'a>> {
+fn flatten_lists<'a>(list: &'a Value, path: &[String]) -> Vec<Object<'a>> {
     let open = |(step, value): (String, &'a Value)| {
         let path = [path, &[step]].concat();
         if value["items"].is_array() {
-            unlisted(&value["items"], &below(&path, "/items"))
+            flatten_lists(&value["items"], &below(&path, "/items"))
         } else {
             vec![Object { value, path }]
         }
@@ -64,7 +64,7 @@ impl Object<'_> {
 
 impl<'a> Lookup<'a> {
     pub fn new(values: &'a Value, in_any_file: &'a [Object<'a>]) -> Self {
-        let objects = unlisted(values, &[]);
+        let objects = flatten_lists(values, &[]);
         let own = objects
             .iter()
             .filter(|object| is_referred_to(object))
@@ -77,17 +77,22 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// The object of this kind and name that `user` means.
-    pub fn named(&self, kind: &str, name: &str, user: &Value) -> Option<&Object<'a>> {
-        self.find(user, |object| {
+    /// The object of this kind and name that `referrer` means.
+    pub fn named(&self, kind: &str, name: &str, referrer: &Value) -> Option<&Object<'a>> {
+        self.find(referrer, |object| {
             object["kind"] == kind && object["metadata"]["name"] == name
         })
     }
 
     /// The file's own last match, which kubectl applies last. Other files count only if they agree.
-    pub fn find(&self, user: &Value, is_wanted: impl Fn(&Value) -> bool) -> Option<&Object<'a>> {
-        let matches =
-            |object: &&Object| is_wanted(object.value) && may_share_namespace(object.value, user);
+    pub fn find(
+        &self,
+        referrer: &Value,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Option<&Object<'a>> {
+        let matches = |object: &&Object| {
+            is_wanted(object.value) && may_share_namespace(object.value, referrer)
+        };
         self.own.iter().rfind(matches).or_else(|| {
             let mut found = self.in_any_file.iter().filter(matches);
             let first = found.next()?;
@@ -99,11 +104,11 @@ impl<'a> Lookup<'a> {
 }
 
 /// An object that names no namespace may be applied to any.
-fn may_share_namespace(object: &Value, user: &Value) -> bool {
+fn may_share_namespace(object: &Value, referrer: &Value) -> bool {
     let is_cluster_wide =
         object["kind"] == "ClusterTrainingRuntime" || object["kind"] == "DeviceClass";
     let namespaces = object["metadata"]["namespace"]
         .as_str()
-        .zip(user["metadata"]["namespace"].as_str());
+        .zip(referrer["metadata"]["namespace"].as_str());
     is_cluster_wide || namespaces.is_none_or(|(one, other)| one == other)
 }

@@ -7,7 +7,7 @@ use berth_core::resources::Resources;
 use berth_core::text::{counted, quoted};
 
 use crate::container::GPU;
-use crate::landing::{Landing, NAME_A_TYPE};
+use crate::landing::{HostsByType, NAME_A_TYPE};
 use crate::nodes::Node;
 use crate::report::{Code, Reason};
 
@@ -28,13 +28,13 @@ impl Fleet {
     /// The one count that is right on every type, for a pod that now asks for `asked` devices.
     pub(crate) fn common_offer(
         &self,
-        landing: &Landing,
+        landing: &HostsByType,
         gpus: u32,
         asked: u32,
     ) -> Result<Offer, Reason> {
         let mut offers = Vec::new();
         let mut too_small = None;
-        for (name, hosts) in &landing.types {
+        for (name, hosts) in landing {
             match self.offer(name, hosts, gpus, asked) {
                 Ok(offer) => offers.push((name, offer)),
                 Err(reason) if reason.code == Code::TooManyGpus => too_small = Some(reason),
@@ -49,14 +49,14 @@ impl Fleet {
                 .iter()
                 .map(|(name, offer)| format!("{} on {name}", offer.devices))
                 .collect();
-            return Err(Code::TypesDisagree.says(format!(
+            return Err(Code::TypesDisagree.with_message(format!(
                 "No one EFA count suits all its instance types: it asks for {asked}, and needs \
                  {}. Select only types that agree.",
                 counts.join(", ")
             )));
         }
         let barred = || {
-            Code::NoInstanceType.says(format!(
+            Code::NoInstanceType.with_message(format!(
                 "Its selectors rule out every instance type. {NAME_A_TYPE}"
             ))
         };
@@ -69,7 +69,7 @@ impl Fleet {
 
     fn offer(&self, name: &str, hosts: &[&Host], gpus: u32, asked: u32) -> Result<Offer, Reason> {
         let Some(row) = self.catalogue.get(name) else {
-            return Err(Code::UnknownType.says(format!(
+            return Err(Code::UnknownType.with_message(format!(
                 "Instance type {} is not in the catalogue. Fix the name, or add the type with \
                  --config.",
                 quoted(name)
@@ -79,18 +79,18 @@ impl Fleet {
             let text = format!(
                 "It asks for EFA on {name}, and berth checks only GPU hosts. Check it by hand."
             );
-            return Err(Code::OtherDevices.says(text));
+            return Err(Code::OtherDevices.with_message(text));
         }
         let (whole, shared): (Vec<&Host>, Vec<&Host>) =
             hosts.iter().partition(|host| has_whole_gpus(host));
         if let ([], [Host { name: node, .. }, ..]) = (&whole[..], &shared[..]) {
-            return Err(Code::OtherDevices.says(format!(
+            return Err(Code::OtherDevices.with_message(format!(
                 "{node} hands out parts of GPUs as {GPU}, so no count proves a whole host. Check \
                  it by hand."
             )));
         }
         if gpus > row.gpus {
-            return Err(Code::TooManyGpus.says(format!(
+            return Err(Code::TooManyGpus.with_message(format!(
                 "It asks for {}, but {name} has {}, so it will never start. Ask for fewer, or \
                  name a larger type.",
                 counted(gpus, "GPU"),
@@ -139,7 +139,7 @@ impl Fleet {
                     "It cannot have EFA on this cluster's {name}. {}",
                     efa::why_none(row, host, &resources)
                 );
-                return Err(Code::EfaUnavailable.says(text));
+                return Err(Code::EfaUnavailable.with_message(text));
             }
             Some(_) => {
                 let partial = if offered < most {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::container::count;
-use crate::manifest::{Path, child};
+use crate::value::{Path, child};
 
 /// Whether the templates at these paths make several pods of one job.
 ///

@@ -7,9 +7,9 @@ use berth_core::text::quoted;
 use serde_json::Value;
 
 use crate::container::{CONTAINER_LISTS, SECTIONS};
-use crate::manifest::{fields, items};
 use crate::report::{Code, Reason};
 use crate::selectors::required_affinity;
+use crate::value::{fields, items};
 
 /// Key prefixes of strategic merge patch directives.
 const PATCH_DIRECTIVES: [&str; 4] = [
@@ -21,7 +21,7 @@ const PATCH_DIRECTIVES: [&str; 4] = [
 
 /// Whether the text has the mark of `${A}`, `$A`, `{{ a }}`, `<A>`, `%A%`, `@A@`, `__A__` or
 /// `A_PLACEHOLDER`.
-pub fn is_in(text: &str) -> bool {
+pub fn has_placeholder(text: &str) -> bool {
     text.contains(['$', '<', '%', '@'])
         || text.contains("{{")
         || text.contains("PLACEHOLDER")
@@ -29,14 +29,14 @@ pub fn is_in(text: &str) -> bool {
 }
 
 pub fn reason(placeholder: &str) -> Reason {
-    Code::UnfilledPlaceholder.says(format!(
+    Code::UnfilledPlaceholder.with_message(format!(
         "{} is an unfilled placeholder. Render the file first.",
         quoted(placeholder)
     ))
 }
 
 /// A placeholder that may become GPUs or EFA, or change the instance type.
-pub fn deciding(spec: &Value, has_cluster: bool) -> Option<&str> {
+pub fn affecting_efa_count(spec: &Value, has_cluster: bool) -> Option<&str> {
     let in_container =
         |container| in_own_keys(container).or_else(|| in_resource_names(&container["resources"]));
     let in_placement = |part| {
@@ -82,7 +82,7 @@ pub fn for_list(list: &Value) -> Option<&str> {
         .iter()
         .chain([list])
         .filter_map(Value::as_str)
-        .find(|text| is_in(text))
+        .find(|text| has_placeholder(text))
 }
 
 /// A placeholder in any key or value.
@@ -92,21 +92,21 @@ pub fn anywhere(value: &Value) -> Option<&str> {
         .chain(fields(value).map(|(_, child)| child));
     value
         .as_str()
-        .filter(|text| is_in(text))
+        .filter(|text| has_placeholder(text))
         .or_else(|| in_own_keys(value))
         .or_else(|| inner.find_map(anywhere))
 }
 
 /// A placeholder among a mapping's keys.
 pub fn in_own_keys(mapping: &Value) -> Option<&str> {
-    fields(mapping)
-        .map(|(key, _)| key)
-        .find(|key| is_in(key) && !PATCH_DIRECTIVES.iter().any(|start| key.starts_with(start)))
+    fields(mapping).map(|(key, _)| key).find(|key| {
+        has_placeholder(key) && !PATCH_DIRECTIVES.iter().any(|start| key.starts_with(start))
+    })
 }
 
 fn in_resource_names(resources: &Value) -> Option<&str> {
     // Every resource has lower case in its name, so `GPU_RESOURCE` is a placeholder for sed.
-    let is_unfilled = |name: &&str| is_in(name) || !name.contains(char::is_lowercase);
+    let is_unfilled = |name: &&str| has_placeholder(name) || !name.contains(char::is_lowercase);
     let mut names = SECTIONS
         .iter()
         .flat_map(|section| fields(&resources[section]))

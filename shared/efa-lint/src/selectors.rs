@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use berth_core::fleet::catalogue::ec2_name;
 use serde_json::Value;
 
-use crate::manifest::{fields, items};
 use crate::nodes::{Node, TYPE_LABELS, label_text};
+use crate::value::{fields, items};
 
 /// A pod's required node affinity.
 pub fn required_affinity(spec: &Value) -> &Value {

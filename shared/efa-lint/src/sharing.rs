@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::container::CONTAINER_LISTS;
 use crate::judge::Verdict;
-use crate::manifest::{Path, children};
 use crate::template::Template;
+use crate::value::{Path, children};
 
 /// Drops the changes to shared resources, unless every template that uses those resources needs the
 /// same changes.

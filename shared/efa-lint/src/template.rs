@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use crate::container::names_gpus;
-use crate::manifest::{Path, below, children, items};
 use crate::objects::{Lookup, Object};
 use crate::report::{Code, Reason};
+use crate::value::{Path, below, children, items};
 use crate::{claims, peers, placeholder, train_job};
 
 pub struct Template<'a> {
@@ -85,7 +85,10 @@ fn written_pods<'a>(object: &Object<'a>) -> Vec<(Path, Result<Pod<'a>, Reason>)>
         .any(|kind| object.value["kind"] == *kind);
     if specs.is_empty() && !only_counts && names_gpus(object.value) {
         let text = "It names GPUs outside any pod template. Check the pods that it makes instead.";
-        return vec![(object.path.clone(), Err(Code::NoTemplate.says(text)))];
+        return vec![(
+            object.path.clone(),
+            Err(Code::NoTemplate.with_message(text)),
+        )];
     }
     let with_gpus = specs.iter().filter(|(_, spec)| names_gpus(spec));
     let has_peers = peers::work_together(object.value, with_gpus.map(|(path, _)| path));

@@ -6,11 +6,11 @@ use berth_core::text::quoted;
 use serde_json::{Value, json};
 
 use crate::container::{GPU, SECTIONS, count, names_gpus};
-use crate::manifest::{Path, below, fields, items};
 use crate::objects::{Lookup, Object};
 use crate::placeholder;
 use crate::report::{Code, Reason};
 use crate::template::Pod;
+use crate::value::{Path, below, fields, items};
 
 const RESOURCES: &str = "/spec/trainer/resourcesPerNode";
 const REPLICATED_JOBS: &str = "/template/spec/replicatedJobs";
@@ -94,7 +94,7 @@ fn with_runtime<'a>(
             "{runtime_name} has no replicated job that trains. Check the pods that it makes \
              instead."
         );
-        pods.push(Err(Code::NoTemplate.says(text)));
+        pods.push(Err(Code::NoTemplate.with_message(text)));
     }
     pods
 }
@@ -102,7 +102,7 @@ fn with_runtime<'a>(
 /// A job that sets its own GPUs also sets its own EFA, whatever its runtime asks for.
 fn without_runtime<'a>(job: &Object, runtime_name: &str) -> Result<Pod<'a>, Reason> {
     if !own_resources(job.value).is_some_and(names_gpus) {
-        return Err(Code::NoRuntime.says(format!(
+        return Err(Code::NoRuntime.with_message(format!(
             "Its GPUs depend on {runtime_name}. Add that runtime to the input."
         )));
     }
@@ -137,7 +137,7 @@ fn replace_resources(pod: &mut Pod, job: &Object) {
             "Its resourcesPerNode go to a container named \"{NODE}\", and there is none. Rename \
              it."
         );
-        pod.obstacle = Some(Code::NoTemplate.says(text));
+        pod.obstacle = Some(Code::NoTemplate.with_message(text));
         return;
     };
     let replaced = std::mem::replace(
@@ -146,7 +146,7 @@ fn replace_resources(pod: &mut Pod, job: &Object) {
     );
     pod.moved_resources = Some((index, below(&job.path, RESOURCES)));
     if names_gpus(&replaced) && !names_gpus(resources) {
-        pod.obstacle = Some(Code::UnreadableCount.says(format!(
+        pod.obstacle = Some(Code::UnreadableCount.with_message(format!(
             "Its resourcesPerNode have no {GPU}. Trainer 2.2 and older then drop the runtime's \
              GPUs, and later releases keep them. Repeat the GPUs and EFA in resourcesPerNode."
         )));
@@ -192,7 +192,7 @@ fn overridden(mut spec: Value, job: &Value, name: &str) -> Value {
         );
     for (key, change) in changes.flat_map(fields) {
         if ["nodeSelector", "affinity", "tolerations", "resourceClaims"].contains(&key)
-            || placeholder::is_in(key)
+            || placeholder::has_placeholder(key)
         {
             merge(&mut spec[key], change);
         }
