@@ -17,7 +17,7 @@ impl Schedule<'_> {
         if placement.start > self.occupancy.now.as_second() {
             return None;
         }
-        let has_nvlink_channel = placement.members.len() > 1
+        let has_nvlink_channel = self.members(placement).count() > 1
             && self
                 .members(placement)
                 .all(Candidate::offers_nvlink_channel);
