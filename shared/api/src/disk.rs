@@ -5,76 +5,91 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A home that outlives its reservations.
+/// A home directory that outlives the reservations that use it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Disk {
+    /// The disk's name, which is unique among its owner's disks.
     pub disk_name: String,
+    /// The owner's id, as AWS identifies them.
     pub owner: String,
+    /// The owner's name, for display only.
     pub user_id: String,
     /// `free`, `in_use`, `copying`, `copy_failed`, `lost` or `deleted`.
     pub status: String,
+    /// The disk's size in GiB.
     pub size_gib: u32,
-    /// The cluster has yet to be given that size.
+    /// Whether a resize to `size_gib` has yet to be sent to Kubernetes.
     #[serde(default)]
     pub is_resizing: bool,
-    /// Why Kubernetes refused the latest resize.
+    /// Why Kubernetes refused the latest resize, if it did.
     pub resize_error: Option<String>,
-    /// Null until its first use, and where its storage serves every zone.
+    /// The availability zone that the disk is in. Null until its first use, and if its storage
+    /// serves every zone.
     pub zone: Option<String>,
-    /// The reservation that has it.
+    /// The id of the reservation that holds the disk, if any.
     pub held_by: Option<String>,
-    /// The name of its PersistentVolumeClaim.
+    /// The name of the disk's PersistentVolumeClaim.
     pub claim: String,
+    /// When the disk was created.
     pub created_at: Timestamp,
+    /// When a reservation last used the disk. Null if none has.
     pub last_used_at: Option<Timestamp>,
-    /// While it is `deleted`: until when it can be restored.
+    /// When a `deleted` disk is erased. It can be restored until then. Null for any other status.
     pub erased_at: Option<Timestamp>,
 }
 
-/// A list of them.
+/// A list of disks.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Disks {
+    /// The disks, including deleted ones that can still be restored.
     pub disks: Vec<Disk>,
 }
 
-/// A request for an empty disk.
+/// A request to create an empty disk.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDisk {
+    /// The name for the disk: up to 63 letters, digits and `-_`.
     #[schema(pattern = "^[-_A-Za-z0-9]{1,63}$")]
     pub disk_name: String,
+    /// The size in GiB, up to `storage.largest_gib`. The default is `storage.size_gib`. Those
+    /// settings are 2000 and 200 unless the operator has changed them.
     pub size_gib: Option<u32>,
 }
 
-/// Whose disk is meant.
+/// The owner of the disk that the path names.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Whose {
-    /// The caller by default. Only admins may name another.
+    /// The disk's owner. The default is the caller. Only admins may name another user.
     pub owner: Option<String>,
 }
 
-/// A larger size for a disk.
+/// A request to make a disk larger.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSize {
+    /// The new size in GiB, up to `storage.largest_gib`. A disk cannot shrink.
     pub size_gib: u32,
-    /// The caller by default. Only admins may name another.
+    /// The disk's owner. The default is the caller. Only admins may name another user.
     pub owner: Option<String>,
 }
 
-/// The name for a copy.
+/// A request to copy a disk.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Copy {
+    /// The name for the copy: up to 63 letters, digits and `-_`.
     pub disk_name: String,
 }
 
-/// A disk's change of owner.
+/// An admin's request to give a disk to another owner.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Gift {
+    /// The disk's present owner. The default is the caller.
     pub owner: Option<String>,
+    /// The owner who gets the disk.
     pub new_owner: String,
 }
 

@@ -16,40 +16,46 @@ pub mod usage;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A reason, a warning or a verdict.
+/// A reason, a warning or a verdict, as a code and a message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Note {
-    /// Stable, for programs. Later versions may add codes.
+    /// A stable code for programs. Later versions may add codes.
     pub code: String,
-    /// For people.
+    /// The explanation for people. Its wording may change.
     pub message: String,
 }
 
-/// Who berth takes the caller for.
+/// The caller's identity in berth.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Whoami {
-    /// Reservations, disks and the quota belong to this id, and `access.admins` takes it.
+    /// The id to which the caller's reservations, disks and quota belong. `access.admins` takes
+    /// this id.
     pub owner: String,
-    /// For display only.
+    /// The caller's name, for display only.
     pub user_id: String,
+    /// The caller's IAM ARN, if AWS gave one.
     pub arn: Option<String>,
+    /// Whether the caller is an admin.
     pub is_admin: bool,
+    /// Warnings about the identity, such as a session name that changes at each sign-in.
     pub warnings: Vec<Note>,
 }
 
-/// An error, as RFC 9457 describes it.
+/// An error, in the form of RFC 9457.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
+    /// The name of the HTTP status.
     pub title: String,
+    /// The HTTP status code.
     pub status: u16,
-    /// Stable, for programs. Later versions may add codes.
+    /// A stable code for programs. Later versions may add codes.
     pub code: String,
-    /// What happened, the cause and the way out.
+    /// What happened, its cause and what to do, for people.
     pub detail: String,
-    /// The `failed` record that a refused reservation leaves.
+    /// The id of the `failed` reservation that records the refusal, if one was stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation_id: Option<String>,
-    /// The `failed` job that a refused job leaves.
+    /// The id of the `failed` job that records the refusal, if one was stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
 }
@@ -63,8 +69,9 @@ impl From<&berth_core::facts::Note> for Note {
     }
 }
 
-/// Someone who was asked for by name.
+/// A user who was looked up by name.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct User {
+    /// The owner's id, as AWS identifies them.
     pub owner: String,
 }

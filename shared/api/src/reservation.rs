@@ -17,7 +17,8 @@ pub use self::request::{Cancellation, Extension, Keep, NewKeys, NewReservation, 
 pub use self::waiting::{Alternative, Waiting};
 use crate::Note;
 
-/// `queued`, `preparing`, `active`, and then one of the three ends.
+/// A reservation's status. It is `queued`, then `preparing`, then `active`, and ends as `expired`,
+/// `cancelled` or `failed`. A failed start returns it to `queued`.
 #[derive(
     Clone,
     Copy,
@@ -41,74 +42,96 @@ pub enum Status {
     Failed,
 }
 
-/// Who holds or awaits what, and until when. Anyone may see all of it but `details`.
+/// A request for hosts and its present state. Any caller may see every field except `details`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reservation {
+    /// The reservation's id.
     pub reservation_id: String,
+    /// The name that the request gave, for display.
     pub name: Option<String>,
-    /// The id that AWS gives its sender.
+    /// The owner's id, as AWS identifies them.
     pub owner: String,
-    /// For display only.
+    /// The owner's name, for display only.
     pub user_id: String,
+    /// Whether the caller is the owner.
     pub is_yours: bool,
-    /// The owners with whom it is shared.
+    /// The owner ids of the users with whom the reservation is shared.
     #[serde(default)]
     pub guests: Vec<String>,
-    /// The caller is one of them.
+    /// Whether the caller is one of `guests`.
     #[serde(default)]
     pub is_shared_with_you: bool,
+    /// Where the reservation is in its life cycle.
     pub status: Status,
-    /// Empty, and the sizes 0, if the request was refused.
+    /// The type that was asked for, in its usual spelling. If the request was refused, this is
+    /// empty and the sizes are 0.
     pub gpu_type: String,
-    /// On each host.
+    /// The number of GPUs or MIG slices on each host. 0 for a CPU type.
     pub gpu_count: u32,
+    /// The number of hosts.
     pub nodes: u32,
-    /// Extensions included.
+    /// The length of the lease, extensions included.
     pub duration_hours: f64,
+    /// The EFA mode that was asked for: `auto`, `required` or `off`.
     pub efa: String,
+    /// The disk that node 0 mounts at /home/dev, if any.
     pub disk_name: Option<String>,
+    /// The team whose limits the reservation counts against, if any.
     pub team: Option<String>,
+    /// The time that was booked. Null unless the reservation is a booking.
     pub start_at: Option<Timestamp>,
+    /// The earliest start that the request allows, if it gave one.
     pub not_before: Option<Timestamp>,
-    /// Until it starts, `duration_hours` is the most that it may get.
+    /// The shortest lease that the request accepts, if it gave one. Until such a request starts,
+    /// `duration_hours` is the most that it may get.
     pub min_duration_hours: Option<f64>,
-    /// The job of which it is a try, and the index of its task if that job is an array.
+    /// The id of the job, if the reservation is one of a job's tries.
     pub job_id: Option<String>,
+    /// The index of the task, if the reservation is a try of an array job.
     pub task: Option<u32>,
-    /// In rank order, while it holds them.
+    /// The hosts that the reservation holds now, in rank order.
     pub hosts: Vec<Placement>,
-    /// The ranks that an `active` group has lost.
+    /// The ranks of the members that an `active` group has lost.
     #[serde(default)]
     pub lost_nodes: Vec<u32>,
-    /// Those of them whose replacement is starting.
+    /// The ranks in `lost_nodes` whose replacement is starting.
     #[serde(default)]
     pub replacing_nodes: Vec<u32>,
+    /// When the request arrived.
     pub created_at: Timestamp,
+    /// When the reservation became `active`. Null until then.
     pub started_at: Option<Timestamp>,
+    /// When the lease ends. Null until the reservation has become `active`.
     pub expires_at: Option<Timestamp>,
+    /// When the reservation ended. Null until then.
     pub ended_at: Option<Timestamp>,
-    /// While it is `queued`, unless it is about to start.
+    /// The place in the queue. Null unless the reservation is `queued`, and null when it is about
+    /// to start.
     pub waiting: Option<Waiting>,
-    /// What its share of its hosts costs for an hour, if they had a price when it got them.
+    /// What the reservation's share of its hosts costs for an hour. Null if the hosts had no price
+    /// when they were granted.
     pub price_per_hour: Option<f64>,
+    /// How much the reservation is used. Null unless it is `active` and its pods have reported.
     pub activity: Option<Activity>,
-    /// Until then, the idle policy leaves it alone.
+    /// The time until which the reservation is exempt from the idle policy, if it has been kept.
     pub kept_until: Option<Timestamp>,
-    /// For its owner, its guests and admins, and not in lists.
+    /// The private part, for the owner, guests and admins. Null for other callers, and in lists.
     pub details: Option<Details>,
 }
 
-/// How much an `active` reservation is used, once its pods have printed samples. It is brought up to
-/// date about every five minutes.
+/// How much an `active` reservation is used. It is updated about every five minutes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Activity {
-    /// The time of the latest sample. If that is long ago, berth does not know how it is used now.
+    /// The time of the latest sample. If that is long ago, berth does not know how the reservation
+    /// is used now.
     pub sampled_at: Timestamp,
-    /// The mean over all its GPUs in the last few minutes. Null for MIG, and without data.
+    /// The mean use of all the reservation's GPUs in the last few minutes. Null for MIG, and
+    /// without data.
     pub gpu_percent: Option<u8>,
-    /// For how long it had then had no GPU work, little CPU and no typing.
+    /// How long the reservation had been without GPU work, much CPU use or typing at `sampled_at`.
     pub idle_seconds: u64,
-    /// When it ends unless it is used or kept, if its owner has been warned of that.
+    /// When the idle policy ends the reservation unless it is used or kept. Null unless its owner
+    /// has been warned of that.
     pub reclaim_at: Option<Timestamp>,
 }
 
@@ -126,22 +149,30 @@ impl Activity {
     }
 }
 
-/// One node's part of one host.
+/// The part of one host that one node of a reservation has.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Placement {
+    /// The host's Kubernetes node name.
     pub host: String,
+    /// The host's EC2 instance type.
     pub instance_type: String,
+    /// The host's availability zone.
     pub zone: String,
+    /// The pod's CPU request, in thousandths of a core.
     pub cpu_millis: u32,
+    /// The pod's memory request and limit, in MiB.
     pub memory_mib: u32,
+    /// The number of EFA devices that the pod has.
     pub efa_devices: u32,
 }
 
-/// One page of a list.
+/// One page of a list of reservations.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reservations {
+    /// The reservations on this page, without their `details`.
     pub reservations: Vec<Reservation>,
-    /// Only null ends the list; a short or empty page does not.
+    /// Pass this as `cursor` to get the next page. Only null ends the list; a short or empty page
+    /// does not.
     pub next_cursor: Option<String>,
 }
 

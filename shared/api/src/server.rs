@@ -122,8 +122,14 @@ fn describe_what_all_routes_share(document: &mut openapi::OpenApi) {
         .flat_map(|path| path.get.iter_mut().chain(&mut path.post));
     for operation in operations {
         for (status, meaning) in [
-            ("4XX", "Refused."),
-            ("503", "Try again. A change may have been made."),
+            (
+                "4XX",
+                "The request was refused. `code` and `detail` say why.",
+            ),
+            (
+                "503",
+                "A temporary failure. Try again; the change may have been made.",
+            ),
         ] {
             let response = ResponseBuilder::new()
                 .description(meaning)

@@ -6,72 +6,88 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Time held, from becoming active to the end, within a period.
+/// The time for which reservations were active within one period, and its cost.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
+    /// The start of the period.
     pub since: Timestamp,
+    /// The end of the period.
     pub until: Timestamp,
-    /// The largest first.
+    /// The sums for each user, team or reservation and each type, with the most GPU-hours first.
     pub rows: Vec<UsageRow>,
-    /// The whole fleet, by model, to set against the bill. It is empty for one user or team.
+    /// The sums for all hosts of each model, to compare with the AWS bill. Empty in a report for
+    /// one user or team.
     #[serde(default)]
     pub fleet: Vec<FleetRow>,
-    /// `fleet` counts from here, which is after `since` if berth has not been counting for so long.
+    /// The time from which `fleet` counts. It is after `since` if berth began to count later.
     pub fleet_since: Option<Timestamp>,
-    /// Only with `paged=true`. Unless it is null, add the following pages' rows to these, by owner
-    /// and type.
+    /// Set only with `paged=true`. Unless it is null, pass it as `cursor`, and add the following
+    /// pages' rows to these by owner and type.
     pub next_cursor: Option<String>,
 }
 
-/// Calendar months in UTC, oldest first. One in which nothing was counted is left out.
+/// Usage for each calendar month in UTC.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageByMonth {
+    /// The months, oldest first. A month in which nothing was counted is left out.
     pub months: Vec<Usage>,
 }
 
-/// One owner's use of one type, or one team's, or one reservation's.
+/// The use of one type by one owner, one team or one reservation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct UsageRow {
-    /// This and `owner` are empty in a team's row.
+    /// The owner's name, for display only. Empty in a team's row.
     pub user_id: String,
+    /// The owner's id. Empty in a team's row.
     pub owner: String,
+    /// The type that was used.
     pub gpu_type: String,
+    /// The number of reservations that are counted.
     pub reservations: u32,
-    /// The hours held. A MIG slice counts as its part of a GPU.
+    /// The GPU-hours held. A MIG slice counts as its part of a GPU.
     pub gpu_hours: f64,
-    /// Hours times nodes, whatever their size.
+    /// The hours held times the number of nodes, whatever their size.
     pub node_hours: f64,
-    /// The hours held, and those that a lease had left when it ended.
+    /// The GPU-hours held, plus those that leases had left when they ended.
     #[serde(default)]
     pub asked_gpu_hours: f64,
-    /// The hours held, less those that are known to have been idle.
+    /// The GPU-hours held, less those that are known to have been idle.
     #[serde(default)]
     pub busy_gpu_hours: f64,
-    /// Null if none of it had a price.
+    /// The cost, in the currency of the operator's prices. Null if none of the time had a price.
     pub cost: Option<f64>,
     /// The node-hours that had no price, and so are missing from `cost`.
     #[serde(default)]
     pub unpriced_node_hours: f64,
-    /// In a team's row and a reservation's.
+    /// The team. Set only with `by=team` or `by=reservation`.
     pub team: Option<String>,
+    /// The reservation's id. Set only with `by=reservation`.
     pub reservation_id: Option<String>,
+    /// The reservation's name. Set only with `by=reservation`.
     pub name: Option<String>,
 }
 
 /// All the hosts of one model, for as long as they were in the cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct FleetRow {
+    /// The GPU model or CPU type.
     pub gpu_type: String,
+    /// The GPU-hours of all these hosts, whether reserved or not.
     pub gpu_hours: f64,
+    /// The hours of all these hosts, whether reserved or not.
     pub node_hours: f64,
-    /// Null if none of it had a price.
+    /// The cost, in the currency of the operator's prices. Null if none of the time had a price.
     pub cost: Option<f64>,
+    /// The node-hours that had no price, and so are missing from `cost`.
     pub unpriced_node_hours: f64,
-    /// What the rows have in the same time.
+    /// The part of `gpu_hours` that active reservations held.
     pub held_gpu_hours: f64,
+    /// The part of `cost` that active reservations held.
     pub held_cost: f64,
-    /// The rest: free, starting, stopping, closed, or used by pods that are not berth's.
+    /// The rest of `gpu_hours`: free, starting, stopping, closed, or used by pods that are not
+    /// berth's.
     pub unheld_gpu_hours: f64,
+    /// The rest of `cost`. Null if `cost` is.
     pub unheld_cost: Option<f64>,
 }
 

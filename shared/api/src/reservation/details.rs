@@ -7,48 +7,60 @@ use utoipa::ToSchema;
 
 use crate::Note;
 
-/// The private part of a reservation.
+/// The part of a reservation that only its owner, its guests and admins see.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Details {
-    /// While it is `preparing`. The code is the stage, such as `pulling_image`.
+    /// How far the start has come, while the reservation is `preparing`. The code is the stage,
+    /// such as `pulling_image`.
     pub progress: Option<Note>,
-    /// Why it ended.
+    /// Why the reservation ended. Null until then.
     pub reason: Option<Note>,
+    /// Warnings about the request, its hosts and what has happened since.
     pub warnings: Vec<Note>,
+    /// What the latest EFA check showed. Null if none has run.
     pub efa_verdict: Option<Note>,
+    /// The container image. Null if the request named none and the reservation holds no hosts.
     pub image: Option<String>,
+    /// The names of the request's environment variables. Their values are not shown.
     pub env_names: Vec<String>,
+    /// The public keys that may log in.
     pub ssh_public_keys: Vec<String>,
+    /// The GitHub logins whose keys were added.
     pub github_users: Vec<String>,
-    /// While it is `active`.
+    /// How to connect by ssh. Null unless the reservation is `active`.
     pub connection: Option<Connection>,
-    /// Oldest first.
+    /// The reservation's first event and its latest 49, oldest first.
     pub history: Vec<Event>,
 }
 
-/// How to connect by ssh, as the user `dev`.
+/// How to connect to a reservation by ssh, as the user `dev`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Connection {
-    /// What every node's sshd shows.
+    /// The public ssh host key, which is the same on every node.
     pub host_key: String,
-    /// In rank order.
+    /// The address and port of each node, in rank order.
     pub endpoints: Vec<Endpoint>,
 }
 
 /// Where one node's sshd listens.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Endpoint {
+    /// The address to connect to.
     pub address: String,
+    /// The TCP port.
     pub port: u16,
 }
 
-/// One line of a history.
+/// One event in a reservation's history.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Event {
+    /// When the event happened.
     pub at: Timestamp,
-    /// Who asked for it; null when berth acted by itself.
+    /// The owner id of the user who asked for it. Null if berth acted by itself.
     pub by: Option<String>,
+    /// A stable code for programs. Later versions may add codes.
     pub code: String,
+    /// The explanation for people. Its wording may change.
     pub message: String,
 }
 

@@ -8,28 +8,34 @@ use utoipa::ToSchema;
 use super::hours;
 use crate::Note;
 
-/// A place in the queue.
+/// A queued request's place, its reason for waiting and its expected start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
-    /// From 1.
+    /// The place in the queue. The first is 1.
     pub position: u32,
+    /// Why the request has not started.
     pub reason: Note,
-    /// A promise: it moves later only if hosts are lost or an admin forces it, and the history then
-    /// says why. Null while the request has no slot.
+    /// The promised start. It moves later only if hosts are lost or late or an admin forces it, and
+    /// the history then says why. Null while the request has no place in the calendar.
     pub estimated_start: Option<Timestamp>,
-    /// A forecast, from how much of their leases people have lately used.
+    /// A forecast of the start, from how much of their leases users have lately used. Null if there
+    /// is no forecast.
     pub likely_start: Option<Timestamp>,
+    /// Changes to the request with which it would start now.
     #[serde(default)]
     pub alternatives: Vec<Alternative>,
 }
 
-/// A change to the request with which it would start now. The fields that stay the same are null.
+/// A change to a request with which it would start now. The fields that stay the same are null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Alternative {
+    /// The shorter lease to ask for.
     pub duration_hours: Option<f64>,
+    /// The number of GPUs to ask for on each host.
     pub gpu_count: Option<u32>,
+    /// The number of hosts to ask for.
     pub nodes: Option<u32>,
-    /// For people.
+    /// The change in words, for people.
     pub message: String,
 }
 

@@ -21,15 +21,16 @@ const MOST_UPCOMING: usize = 20;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Only this type's model.
+    /// Show only the types of this type's model. By default all types are shown.
     gpu_type: Option<String>,
-    /// The lease to look for. 8 by default, or the longest lease if that is less.
+    /// The length of lease to look for. The default is 8, or `limits.longest_lease` if that is
+    /// less.
     duration_hours: Option<f64>,
-    /// One of the caller's teams. By default, the first by name.
+    /// The caller's team whose limits apply. By default it is the first by name.
     team: Option<String>,
 }
 
-/// Say what the caller could reserve, and when.
+/// Show what the caller could reserve, and when.
 #[utoipa::path(
     get,
     path = "/v1/availability",
@@ -37,7 +38,7 @@ pub(super) struct Options {
     responses(
         (
             status = 200,
-            description = "Each type that has hosts, or is autoscaled.",
+            description = "Each type that has hosts or is autoscaled.",
             body = Availability,
         ),
     ),

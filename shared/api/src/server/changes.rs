@@ -10,10 +10,17 @@ use crate::reservation::{Cancellation, Extension, Keep, NewKeys, Reservation, Sh
 
 /// Cancel a reservation, in any state.
 ///
-/// A cancel for an unknown id gives 404, and is remembered in case that reservation of the caller's
-/// is on its way.
-#[utoipa::path(post, path = "/v1/reservations/{id}/cancel", request_body = Option<Cancellation>, params(Id),
-    responses((status = 200, description = "It has ended, now or before.", body = Reservation)))]
+/// A cancel for an unknown id gives 404. It is remembered, and applies if the caller's request with
+/// that id arrives later.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/cancel",
+    request_body = Option<Cancellation>,
+    params(Id),
+    responses(
+        (status = 200, description = "The reservation, which has ended.", body = Reservation),
+    ),
+)]
 pub(super) async fn cancel(
     call: Call,
     PathParam(id): PathParam,
@@ -22,11 +29,24 @@ pub(super) async fn cancel(
     change(call, AmendmentKind::Cancel, &id, &body).await
 }
 
-/// Extend a reservation, if that delays nobody.
-#[utoipa::path(post, path = "/v1/reservations/{id}/extend", request_body = Extension,
-    params(Id, ("Idempotency-Key" = Option<String>, Header, nullable = false,
-        description = "A repeat with the same key gets the first answer, and adds no more time.")),
-    responses((status = 200, description = "It is extended.", body = Reservation)))]
+/// Extend a reservation's lease, if that delays no other request.
+///
+/// A refusal gives the longest extension that is possible.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/extend",
+    request_body = Extension,
+    params(
+        Id,
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            nullable = false,
+            description = "A repeat with this key gets the first answer, and adds no time.",
+        ),
+    ),
+    responses((status = 200, description = "The extended reservation.", body = Reservation)),
+)]
 pub(super) async fn extend(
     call: Call,
     PathParam(id): PathParam,
@@ -35,9 +55,21 @@ pub(super) async fn extend(
     change(call, AmendmentKind::Extend, &id, &body).await
 }
 
-/// Move a queued request to the front of its queue. Those whom that delays are told. For admins.
-#[utoipa::path(post, path = "/v1/reservations/{id}/promote", params(Id),
-    responses((status = 200, description = "Its new start follows within seconds.", body = Reservation)))]
+/// Move a queued request to the front of its queue. For admins.
+///
+/// The owners of the requests that this delays are told.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/promote",
+    params(Id),
+    responses(
+        (
+            status = 200,
+            description = "The reservation. Its new start follows in seconds.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn promote(
     call: Call,
     PathParam(id): PathParam,
@@ -46,9 +78,19 @@ pub(super) async fn promote(
     change(call, AmendmentKind::Promote, &id, &body).await
 }
 
-/// Give an active group other hosts for its lost members, if that moves nobody's start.
-#[utoipa::path(post, path = "/v1/reservations/{id}/replace", params(Id),
-    responses((status = 200, description = "They are starting, and are in `lost_nodes` until they are ready.", body = Reservation)))]
+/// Replace the lost members of an active group, if that delays no other request.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/replace",
+    params(Id),
+    responses(
+        (
+            status = 200,
+            description = "The reservation, whose new members are starting.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn replace(
     call: Call,
     PathParam(id): PathParam,
@@ -57,9 +99,16 @@ pub(super) async fn replace(
     change(call, AmendmentKind::Replace, &id, &body).await
 }
 
-/// Have the idle policy leave an active reservation alone for a time, and withdraw its warning.
-#[utoipa::path(post, path = "/v1/reservations/{id}/keep", request_body = Option<Keep>, params(Id),
-    responses((status = 200, description = "`kept_until` has the time.", body = Reservation)))]
+/// Exempt an active reservation from the idle policy for a time, and withdraw any idle warning.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/keep",
+    request_body = Option<Keep>,
+    params(Id),
+    responses(
+        (status = 200, description = "The reservation, with `kept_until` set.", body = Reservation),
+    ),
+)]
 pub(super) async fn keep(
     call: Call,
     PathParam(id): PathParam,
@@ -68,9 +117,22 @@ pub(super) async fn keep(
     change(call, AmendmentKind::Keep, &id, &body).await
 }
 
-/// Make an active lease end sooner, with notice and a reason. For admins.
-#[utoipa::path(post, path = "/v1/reservations/{id}/shorten", request_body = Shortening, params(Id),
-    responses((status = 200, description = "Its owner is told.", body = Reservation)))]
+/// End an active lease sooner, with notice and a reason. For admins.
+///
+/// The reservation's owner is told.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/shorten",
+    request_body = Shortening,
+    params(Id),
+    responses(
+        (
+            status = 200,
+            description = "The reservation, with its new `expires_at`.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn shorten(
     call: Call,
     PathParam(id): PathParam,
@@ -79,9 +141,24 @@ pub(super) async fn shorten(
     change(call, AmendmentKind::Shorten, &id, &body).await
 }
 
-/// Take back a share with a user, or revoke keys. Sessions that are open stay open.
-#[utoipa::path(post, path = "/v1/reservations/{id}/unshare", request_body = NewKeys, params(Id),
-    responses((status = 200, description = "The keys stop working within seconds.", body = Reservation)))]
+/// Remove a guest and the keys that they added, or revoke ssh keys.
+///
+/// The keys stop working within seconds, and open sessions stay open. A guest may remove only
+/// themselves. Revoking the last key is refused. Removing a guest is not, and the reservation gets
+/// a `no_keys` warning if no key is left.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/unshare",
+    request_body = NewKeys,
+    params(Id),
+    responses(
+        (
+            status = 200,
+            description = "The reservation, without that guest or those keys.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn unshare(
     call: Call,
     PathParam(id): PathParam,
@@ -90,9 +167,22 @@ pub(super) async fn unshare(
     change(call, AmendmentKind::RemoveUser, &id, &body).await
 }
 
-/// Let more keys log in, or share the reservation with a user, who may then add their own.
-#[utoipa::path(post, path = "/v1/reservations/{id}/keys", request_body = NewKeys, params(Id),
-    responses((status = 200, description = "They work within seconds.", body = Reservation)))]
+/// Add ssh keys to a reservation, or share it with a user, who may then add their own.
+///
+/// New keys work within seconds. A guest may add keys, but no other guest.
+#[utoipa::path(
+    post,
+    path = "/v1/reservations/{id}/keys",
+    request_body = NewKeys,
+    params(Id),
+    responses(
+        (
+            status = 200,
+            description = "The reservation, with the new keys or guest.",
+            body = Reservation,
+        ),
+    ),
+)]
 pub(super) async fn add_keys(
     call: Call,
     PathParam(id): PathParam,

@@ -16,10 +16,10 @@ use crate::disk::{Copy, Disk, Disks, Gift, NewDisk, NewSize, Whose};
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// For admins.
+    /// List every user's disks. For admins. False by default.
     #[serde(default)]
     everyone: bool,
-    /// One owner's, by name or id. For admins, unless it is the caller.
+    /// List this user's disks, by name or owner id. Only admins may name another user.
     owner: Option<String>,
 }
 
@@ -27,6 +27,7 @@ pub(super) struct Options {
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 struct Name {
+    /// The disk's name.
     name: String,
 }
 
@@ -37,7 +38,7 @@ struct Name {
     operation_id = "list_disks",
     params(Options),
     responses(
-        (status = 200, description = "Deleted ones too, while they can be restored.", body = Disks),
+        (status = 200, description = "The disks, including restorable deleted ones.", body = Disks),
     ),
 )]
 pub(super) async fn list(
@@ -76,14 +77,19 @@ pub(super) async fn list(
     Ok(Json(reply))
 }
 
-/// Make an empty disk.
-#[utoipa::path(post, path = "/v1/disks", operation_id = "create_disk", request_body = NewDisk,
-    responses((status = 200, description = "Its storage is taken on first use.", body = Disk)))]
+/// Create an empty disk. Its storage is allocated on first use.
+#[utoipa::path(
+    post,
+    path = "/v1/disks",
+    operation_id = "create_disk",
+    request_body = NewDisk,
+    responses((status = 200, description = "The new disk.", body = Disk)),
+)]
 pub(super) async fn create(call: Call, BodyText(body): BodyText) -> Reply<Disk> {
     change(call, DiskAction::Create, None, &body).await
 }
 
-/// Copy a disk.
+/// Copy one of the caller's disks.
 #[utoipa::path(
     post,
     path = "/v1/disks/{name}/clone",
@@ -101,8 +107,16 @@ pub(super) async fn clone(
 }
 
 /// Make a disk larger, even while it is in use.
-#[utoipa::path(post, path = "/v1/disks/{name}/resize", operation_id = "resize_disk", request_body = NewSize, params(Name),
-    responses((status = 200, description = "Once `is_resizing` is false, `resize_error` has any refusal.", body = Disk)))]
+///
+/// Once `is_resizing` is false, `resize_error` holds any refusal by Kubernetes.
+#[utoipa::path(
+    post,
+    path = "/v1/disks/{name}/resize",
+    operation_id = "resize_disk",
+    request_body = NewSize,
+    params(Name),
+    responses((status = 200, description = "The disk, with its new size.", body = Disk)),
+)]
 pub(super) async fn resize(
     call: Call,
     PathParam(name): PathParam,
@@ -118,7 +132,13 @@ pub(super) async fn resize(
     operation_id = "delete_disk",
     request_body = Whose,
     params(Name),
-    responses((status = 200, description = "It can be restored until `erased_at`.", body = Disk)),
+    responses(
+        (
+            status = 200,
+            description = "The disk, which can be restored until `erased_at`.",
+            body = Disk,
+        ),
+    ),
 )]
 pub(super) async fn delete(
     call: Call,
@@ -128,14 +148,14 @@ pub(super) async fn delete(
     change(call, DiskAction::Delete, Some(&name), &body).await
 }
 
-/// Bring back a deleted disk.
+/// Restore a deleted disk that has not been erased yet.
 #[utoipa::path(
     post,
     path = "/v1/disks/{name}/restore",
     operation_id = "restore_disk",
     request_body = Whose,
     params(Name),
-    responses((status = 200, description = "It is as it was.", body = Disk)),
+    responses((status = 200, description = "The restored disk.", body = Disk)),
 )]
 pub(super) async fn restore(
     call: Call,
@@ -145,14 +165,14 @@ pub(super) async fn restore(
     change(call, DiskAction::Restore, Some(&name), &body).await
 }
 
-/// Hand a disk to another owner. For admins.
+/// Give a disk to another owner. For admins.
 #[utoipa::path(
     post,
     path = "/v1/disks/{name}/give",
     operation_id = "give_disk",
     request_body = Gift,
     params(Name),
-    responses((status = 200, description = "It is theirs.", body = Disk)),
+    responses((status = 200, description = "The disk, with its new owner.", body = Disk)),
 )]
 pub(super) async fn give(
     call: Call,

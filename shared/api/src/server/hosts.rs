@@ -29,17 +29,22 @@ const LARGEST_PAGE: usize = LARGEST_REPLY / 4 * 3;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Only this type's model.
+    /// List only the hosts of this type's model. By default all hosts are listed.
     gpu_type: Option<String>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
-/// List the hosts, each with who holds it and who is next.
+/// List the hosts, each with the reservations that hold it or are planned on it.
 ///
-/// If the queue does not fit in the reply, the bookings that start last are left out, and counted.
-#[utoipa::path(get, path = "/v1/hosts", params(Options),
-    responses((status = 200, description = "By type and name.", body = Hosts)))]
+/// If the queue does not fit in the reply, the reservations that start last are left out, and
+/// counted in `omitted_bookings`.
+#[utoipa::path(
+    get,
+    path = "/v1/hosts",
+    params(Options),
+    responses((status = 200, description = "One page of hosts, by type and name.", body = Hosts)),
+)]
 pub(super) async fn hosts(call: Call, Query(options): Query<Options>) -> Reply<Hosts> {
     let after = options.cursor.as_deref().map(parse_cursor).transpose()?;
     let pools = call.read_pools(options.gpu_type.as_deref()).await?;

@@ -23,25 +23,27 @@ const LONGEST_NAME: usize = 100;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Needed for an array.
+    /// The task's index. It is required for an array.
     task: Option<u32>,
-    /// The latest by default.
+    /// The try's number, from 1. The default is the latest try.
     #[serde(rename = "try")]
     try_number: Option<u32>,
-    /// Only the names that begin so.
+    /// List only the files whose names begin with this.
     #[serde(default)]
     prefix: String,
-    /// Only the names that come after this one.
+    /// List only the files whose names sort after this one.
     after: Option<String>,
 }
 
-/// List a try's logs and results, each with a URL.
+/// List the logs and results of one try of a job, each with a URL to download it.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}/files",
     operation_id = "list_job_files",
     params(Id, Options),
-    responses((status = 200, description = "Those stored so far.", body = Files)),
+    responses(
+        (status = 200, description = "One page of the files that are stored so far.", body = Files),
+    ),
 )]
 pub(super) async fn files(
     call: Call,
@@ -97,12 +99,19 @@ fn is_plain(name: &str) -> bool {
     name.len() <= LONGEST_NAME && name.chars().all(is_allowed) && !name.contains("..")
 }
 
-/// Get a grant to upload a folder, which any of the caller's jobs can then name.
+/// Get a signed form to upload a folder, which any of the caller's jobs can then name in
+/// `folder_id`.
 #[utoipa::path(
     post,
     path = "/v1/folders/{id}/grant",
     params(("id" = String, Path, description = "A new id of the caller's choice, such as a UUID.")),
-    responses((status = 200, description = "It lasts up to an hour.", body = FolderGrant)),
+    responses(
+        (
+            status = 200,
+            description = "The form, which is valid for up to an hour.",
+            body = FolderGrant,
+        ),
+    ),
 )]
 pub(super) async fn grant_folder(call: Call, PathParam(id): PathParam) -> Reply<FolderGrant> {
     let prefix = objects::folder_prefix(&call.caller.owner, &checked_job_id("folder_id", id)?);

@@ -26,7 +26,7 @@ const TRIES_ON_A_PAGE: u16 = 500;
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 pub(super) struct Id {
-    /// A job's whole id.
+    /// The job's whole id.
     id: String,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Id {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SubmitOptions {
-    /// Refuse what the real call would, and store nothing.
+    /// Answer as the real call would, and store nothing. False by default.
     #[serde(default)]
     dry_run: bool,
 }
@@ -43,16 +43,16 @@ pub(super) struct SubmitOptions {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListOptions {
-    /// For admins.
+    /// List every user's jobs. For admins. False by default.
     #[serde(default)]
     everyone: bool,
-    /// Only those that have not ended.
+    /// List only the jobs that have not ended. False by default.
     #[serde(default)]
     open: bool,
-    /// The most on one page. 100 by default.
+    /// The most jobs on one page. The default is 100.
     #[param(minimum = 1, maximum = 200)]
     limit: Option<u16>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
@@ -60,9 +60,9 @@ pub(super) struct ListOptions {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TryOptions {
-    /// Only this task's.
+    /// List only the tries of the task with this index.
     task: Option<u32>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
@@ -74,11 +74,20 @@ pub(super) struct TryOptions {
     request_body = NewJob,
     params(
         SubmitOptions,
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Stands in for job_id."),
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            nullable = false,
+            description = "Makes the request idempotent, in place of `job_id`.",
+        ),
     ),
     responses(
-        (status = 201, description = "It is queued.", body = Job),
-        (status = 200, description = "A repeat, or a dry run.", body = Job),
+        (status = 201, description = "The new job.", body = Job),
+        (
+            status = 200,
+            description = "The existing job for a repeat, or a dry run's preview.",
+            body = Job,
+        ),
     ),
 )]
 pub(super) async fn submit(
@@ -137,7 +146,7 @@ async fn refusal_of(
     path = "/v1/jobs",
     operation_id = "list_jobs",
     params(ListOptions),
-    responses((status = 200, description = "One page.", body = Jobs)),
+    responses((status = 200, description = "One page of jobs.", body = Jobs)),
 )]
 pub(super) async fn list(call: Call, Query(options): Query<ListOptions>) -> Reply<Jobs> {
     let limit = options.limit.unwrap_or(100);
@@ -183,25 +192,25 @@ fn checked_cursor(cursor: &Option<String>) -> Result<Option<&str>, HttpRefusal> 
     }
 }
 
-/// Show a job.
+/// Show a job. For its owner and admins.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}",
     operation_id = "show_job",
     params(Id),
-    responses((status = 200, description = "As it is now.", body = Job)),
+    responses((status = 200, description = "The job.", body = Job)),
 )]
 pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Job> {
     present(&look_up(id, &call).await?, &call).await
 }
 
-/// List a job's tries.
+/// List a job's tries. For its owner and admins.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}/tries",
     operation_id = "list_tries",
     params(Id, TryOptions),
-    responses((status = 200, description = "One page.", body = Tries)),
+    responses((status = 200, description = "One page of tries.", body = Tries)),
 )]
 pub(super) async fn tries(
     call: Call,
@@ -231,7 +240,13 @@ pub(super) async fn tries(
     operation_id = "cancel_job",
     request_body = Option<JobCancellation>,
     params(Id),
-    responses((status = 200, description = "It has ended, or is storing its results.", body = Job)),
+    responses(
+        (
+            status = 200,
+            description = "The job, which may still be storing its results.",
+            body = Job,
+        ),
+    ),
 )]
 pub(super) async fn cancel(
     call: Call,

@@ -8,8 +8,12 @@ use super::problem::Reply;
 use crate::limits::{Limit, Limits};
 use crate::reservation::hours;
 
-/// Show the limits that apply to the caller, and what is in use.
-#[utoipa::path(get, path = "/v1/limits", responses((status = 200, description = "The caller's.", body = Limits)))]
+/// Show the limits that apply to the caller, and how much of each is in use.
+#[utoipa::path(
+    get,
+    path = "/v1/limits",
+    responses((status = 200, description = "The caller's limits.", body = Limits)),
+)]
 pub(super) async fn limits(call: Call) -> Reply<Limits> {
     let pools = call.read_pools(None).await?;
     let owner = &call.caller.owner;

@@ -30,24 +30,28 @@ const MOST_LEDGER_READS: usize = 10;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Everyone's, and not only the caller's.
+    /// List every user's reservations. False by default.
     #[serde(default)]
     everyone: bool,
-    /// Also the live ones that are shared with the caller.
+    /// Also list the reservations that are shared with the caller and have not ended. False by
+    /// default.
     #[serde(default)]
     shared: bool,
-    /// Statuses, with commas between them.
+    /// List only the reservations with one of these statuses, separated by commas.
     #[param(example = "queued,preparing,active")]
     status: Option<String>,
+    /// List only the reservations of this type. A model includes its MIG and instance types.
     gpu_type: Option<String>,
+    /// List only the reservations with this `user_id`.
     user_id: Option<String>,
-    /// An owner's id.
+    /// List only the reservations of this owner id.
     owner: Option<String>,
+    /// List only the reservations with this name.
     name: Option<String>,
-    /// The most on one page. 100 by default.
+    /// The most reservations on one page. The default is 100.
     #[param(minimum = 1, maximum = 500)]
     limit: Option<u16>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
@@ -65,11 +69,16 @@ struct Filter<'a> {
     options: &'a Options,
 }
 
-/// List reservations: the live ones, newest first, and then the ended ones, last ended first.
+/// List reservations: first those that have not ended, newest first, and then the ended ones, last
+/// ended first.
 ///
-/// One that ends while the pages are read may appear twice. None is missed.
-#[utoipa::path(get, path = "/v1/reservations", params(Options),
-    responses((status = 200, description = "One page.", body = Reservations)))]
+/// A reservation that ends while the pages are read may appear twice. None is missed.
+#[utoipa::path(
+    get,
+    path = "/v1/reservations",
+    params(Options),
+    responses((status = 200, description = "One page of reservations.", body = Reservations)),
+)]
 pub(super) async fn list(call: Call, Query(options): Query<Options>) -> Reply<Reservations> {
     let limit = options.limit.unwrap_or(100);
     if !(1..=LARGEST_PAGE).contains(&limit) {

@@ -20,10 +20,22 @@ const FURTHEST_AHEAD: SignedDuration = SignedDuration::from_hours(366 * 24);
 
 type ByPool = BTreeMap<PoolName, Vec<HostName>>;
 
-/// Give a host no new reservation, from now or for a time. Those on it run to their end. For admins.
-#[utoipa::path(post, path = "/v1/hosts/{name}/drain", request_body = Option<Drain>,
-    params(("name" = String, Path, description = "The node's name.")),
-    responses((status = 200, description = "It is closed, or has the window.", body = Host)))]
+/// Close a host to new reservations, from now or for a period. For admins.
+///
+/// The reservations that are on the host run to their end.
+#[utoipa::path(
+    post,
+    path = "/v1/hosts/{name}/drain",
+    request_body = Option<Drain>,
+    params(("name" = String, Path, description = "The host's node name.")),
+    responses(
+        (
+            status = 200,
+            description = "The host, which is closed or has the new window.",
+            body = Host,
+        ),
+    ),
+)]
 pub(super) async fn drain(
     call: Call,
     PathParam(name): PathParam,
@@ -34,9 +46,19 @@ pub(super) async fn drain(
     show_one(name, &chosen, &call).await
 }
 
-/// Drain several hosts, by name or by label. For admins.
-#[utoipa::path(post, path = "/v1/hosts/drain", request_body = DrainSeveral,
-    responses((status = 200, description = "Those hosts, with the reservations on them.", body = Hosts)))]
+/// Close several hosts to new reservations, by name or by label. For admins.
+#[utoipa::path(
+    post,
+    path = "/v1/hosts/drain",
+    request_body = DrainSeveral,
+    responses(
+        (
+            status = 200,
+            description = "The chosen hosts, with the reservations on them.",
+            body = Hosts,
+        ),
+    ),
+)]
 pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply<Hosts> {
     let DrainSeveral {
         hosts,
@@ -59,19 +81,29 @@ pub(super) async fn drain_several(call: Call, BodyText(body): BodyText) -> Reply
     Ok(Json(show(&chosen, &call).await?))
 }
 
-/// End a host's drain, windows and quarantine. For admins.
-#[utoipa::path(post, path = "/v1/hosts/{name}/restore",
-    params(("name" = String, Path, description = "The node's name.")),
-    responses((status = 200, description = "It is open, unless `closed` gives another cause.", body = Host)))]
+/// End a host's drain, maintenance windows and quarantine. For admins.
+#[utoipa::path(
+    post,
+    path = "/v1/hosts/{name}/restore",
+    params(("name" = String, Path, description = "The host's node name.")),
+    responses(
+        (status = 200, description = "The host. It is open unless `closed` is set.", body = Host),
+    ),
+)]
 pub(super) async fn restore(call: Call, PathParam(name): PathParam) -> Reply<Host> {
     let chosen = choose(std::slice::from_ref(&name), &BTreeMap::new(), &call).await?;
     reopen(&chosen, &call).await?;
     show_one(name, &chosen, &call).await
 }
 
-/// Restore several hosts, by name or by label. For admins.
-#[utoipa::path(post, path = "/v1/hosts/restore", request_body = RestoreSeveral,
-    responses((status = 200, description = "Those hosts.", body = Hosts)))]
+/// End the drains, maintenance windows and quarantines of several hosts, by name or by label. For
+/// admins.
+#[utoipa::path(
+    post,
+    path = "/v1/hosts/restore",
+    request_body = RestoreSeveral,
+    responses((status = 200, description = "The chosen hosts.", body = Hosts)),
+)]
 pub(super) async fn restore_several(call: Call, BodyText(body): BodyText) -> Reply<Hosts> {
     let RestoreSeveral { hosts, selector } = json_body(&body)?;
     let chosen = choose(&hosts, &selector, &call).await?;

@@ -21,18 +21,22 @@ const LONGEST_CURSOR: usize = 100;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// A day ago by default.
+    /// List the notifications from this time on. The default is a day ago.
     since: Option<Timestamp>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
 /// List the caller's notifications of the last 14 days.
 ///
-/// One can appear up to two minutes after its `at`. To follow them, ask again from three minutes before
-/// the last reply's `now`, and pass over the ids that you have seen.
-#[utoipa::path(get, path = "/v1/events", params(Options),
-    responses((status = 200, description = "One page.", body = Notifications)))]
+/// A notification can appear up to two minutes after its `at`. To follow them, ask again with
+/// `since` three minutes before the last reply's `now`, and skip the ids that you have seen.
+#[utoipa::path(
+    get,
+    path = "/v1/events",
+    params(Options),
+    responses((status = 200, description = "One page of notifications.", body = Notifications)),
+)]
 pub(super) async fn events(
     call: Call,
     Query(Options { since, cursor }): Query<Options>,
@@ -56,15 +60,29 @@ pub(super) async fn events(
     }))
 }
 
-/// Show how the caller is told.
-#[utoipa::path(get, path = "/v1/notify", responses((status = 200, description = "The caller's.", body = Preferences)))]
+/// Show how the caller is notified.
+#[utoipa::path(
+    get,
+    path = "/v1/notify",
+    responses((status = 200, description = "The caller's preferences.", body = Preferences)),
+)]
 pub(super) async fn preferences(call: Call) -> Reply<Preferences> {
     present(call.queries().preferences(&call.caller.owner).await?, &call).await
 }
 
-/// Choose the caller's email address, Slack mention or events.
-#[utoipa::path(post, path = "/v1/notify", request_body = PreferencesChange,
-    responses((status = 200, description = "As they are now.", body = Preferences)))]
+/// Set the caller's email address, Slack member id or events to be notified of.
+#[utoipa::path(
+    post,
+    path = "/v1/notify",
+    request_body = PreferencesChange,
+    responses(
+        (
+            status = 200,
+            description = "The caller's preferences after the change.",
+            body = Preferences,
+        ),
+    ),
+)]
 pub(super) async fn change_preferences(call: Call, BodyText(body): BodyText) -> Reply<Preferences> {
     let PreferencesChange {
         email,
@@ -83,9 +101,20 @@ pub(super) async fn change_preferences(call: Call, BodyText(body): BodyText) -> 
     present(changed, &call).await
 }
 
-/// Send the caller a test, by every way that there is. Tests in the same minute are one.
-#[utoipa::path(post, path = "/v1/notify/test",
-    responses((status = 202, description = "It goes out within a minute.", body = Notification)))]
+/// Send the caller a test notification, through every destination.
+///
+/// Several tests in the same minute send one notification.
+#[utoipa::path(
+    post,
+    path = "/v1/notify/test",
+    responses(
+        (
+            status = 202,
+            description = "The notification, which is sent within a minute.",
+            body = Notification,
+        ),
+    ),
+)]
 pub(super) async fn send_test(call: Call) -> Result<(StatusCode, Json<Notification>), Failure> {
     Ok((
         StatusCode::ACCEPTED,

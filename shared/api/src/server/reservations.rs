@@ -21,12 +21,12 @@ use crate::reservation::{NewReservation, Reservation};
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Say what would become of it, and store nothing.
+    /// Answer as the real call would, and store nothing. False by default.
     #[serde(default)]
     dry_run: bool,
 }
 
-/// Make a reservation.
+/// Request a reservation.
 #[utoipa::path(
     post,
     path = "/v1/reservations",
@@ -37,14 +37,15 @@ pub(super) struct Options {
             "Idempotency-Key" = Option<String>,
             Header,
             nullable = false,
-            description = "Stands in for reservation_id.",
+            description = "Makes the request idempotent, in place of `reservation_id`.",
         ),
     ),
     responses(
-        (status = 201, description = "It has joined the queue.", body = Reservation),
+        (status = 201, description = "The new reservation.", body = Reservation),
         (
             status = 200,
-            description = "A repeat, or a dry run: `preparing` if it would start now.",
+            description = "The existing reservation for a repeat, or a dry run's \
+                           preview, which is `preparing` if it would start now.",
             body = Reservation,
         ),
     ),
@@ -167,9 +168,13 @@ pub(super) async fn with_cluster_gpu_types(
     .into())
 }
 
-/// Show a reservation, with its history if it is the caller's.
-#[utoipa::path(get, path = "/v1/reservations/{id}", params(Id),
-    responses((status = 200, description = "As it is now.", body = Reservation)))]
+/// Show a reservation. Its owner, its guests and admins also get its `details`, with the history.
+#[utoipa::path(
+    get,
+    path = "/v1/reservations/{id}",
+    params(Id),
+    responses((status = 200, description = "The reservation.", body = Reservation)),
+)]
 pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Reservation> {
     present(look_up(&id, &call).await?, &call).await
 }
@@ -178,7 +183,7 @@ pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Reservat
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 pub(super) struct Id {
-    /// A reservation's id, or the start of one of the caller's UUIDs. A GET also takes the name of one of
-    /// their live reservations.
+    /// The reservation's id, or the start of the UUID of one of the caller's. A GET also takes the
+    /// name of one of the caller's reservations that has not ended.
     id: String,
 }

@@ -30,24 +30,25 @@ const MOST_LEDGER_READS: usize = 50;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// 30 days before `until` by default. The reply says where it really begins, since old records
-    /// are not kept.
+    /// The start of the period. The default is 30 days before `until`. The reply's `since` may be
+    /// later, since old records are not kept.
     since: Option<Timestamp>,
-    /// Now by default.
+    /// The end of the period. The default is now.
     until: Option<Timestamp>,
-    /// `user` by default.
+    /// What each row sums: a `user`, a `team` or a `reservation`. The default is `user`.
     #[serde(default)]
     #[param(inline)]
     by: Grouping,
-    /// Only this `user_id` or `owner`.
+    /// Count only the user who has this `user_id` or `owner`.
     user: Option<String>,
-    /// Only this team.
+    /// Count only this team's reservations.
     team: Option<String>,
-    /// Accept partial sums with a `next_cursor`. Otherwise a period that needs more than one page
-    /// is refused.
+    /// Accept partial sums with a `next_cursor`. Without this, a period that needs more than one
+    /// page is refused.
     #[serde(default)]
     paged: bool,
-    /// The last page's `next_cursor`, which holds the period too. Give `by`, `user` and `team` again.
+    /// The `next_cursor` of the previous page, which holds the period too. Give `by`, `user` and
+    /// `team` again.
     cursor: Option<String>,
 }
 
@@ -58,9 +59,13 @@ struct Cursor {
     place: Option<LedgerPlace>,
 }
 
-/// Sum the time that each owner has held of each type.
-#[utoipa::path(get, path = "/v1/usage", params(Options),
-    responses((status = 200, description = "Everyone's use.", body = Usage)))]
+/// Report the time for which each user, team or reservation has held each type, and its cost.
+#[utoipa::path(
+    get,
+    path = "/v1/usage",
+    params(Options),
+    responses((status = 200, description = "The usage in the period.", body = Usage)),
+)]
 pub(super) async fn usage(call: Call, Query(options): Query<Options>) -> Reply<Usage> {
     let cursor = match &options.cursor {
         Some(text) => Cursor::parse(text).ok_or(HttpRefusal::BadCursor)?,

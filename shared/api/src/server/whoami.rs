@@ -6,11 +6,11 @@ use super::call::{Call, PathParam};
 use super::problem::Reply;
 use crate::{Note, User, Whoami};
 
-/// Says who the caller is, and warns if that will not last.
+/// Show the caller's identity, with a warning if that will change at their next sign-in.
 #[utoipa::path(
     get,
     path = "/v1/whoami",
-    responses((status = 200, description = "The caller.", body = Whoami)),
+    responses((status = 200, description = "The caller's identity.", body = Whoami)),
 )]
 pub(super) async fn whoami(
     Call {
@@ -34,9 +34,13 @@ pub(super) async fn whoami(
     })
 }
 
-/// Find the owner that a name stands for.
-#[utoipa::path(get, path = "/v1/users/{name}", params(("name" = String, Path, description = "A session's name, or an owner's id.")),
-    responses((status = 200, description = "Exactly one owner has that name.", body = User)))]
+/// Look up a user's owner id by name.
+#[utoipa::path(
+    get,
+    path = "/v1/users/{name}",
+    params(("name" = String, Path, description = "An AWS session name, or an owner id.")),
+    responses((status = 200, description = "The one user who has that name.", body = User)),
+)]
 pub(super) async fn user(call: Call, PathParam(name): PathParam) -> Reply<User> {
     let owner = call.queries().find_owner(&name).await??;
     Ok(Json(User {

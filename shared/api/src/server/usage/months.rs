@@ -20,23 +20,28 @@ const DEFAULT_PERIOD: SignedDuration = SignedDuration::from_hours(365 * 24);
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(in crate::server) struct Options {
-    /// A time in the first month. A year before `until` by default.
+    /// Any time in the first month to report. The default is a year before `until`.
     since: Option<Timestamp>,
-    /// The last month is the one that reaches up to here. Now by default.
+    /// The end of the report. Its last month is the one that reaches this time. The default is now.
     until: Option<Timestamp>,
-    /// `user`, which is the default, or `team`.
+    /// What each row sums: a `user` or a `team`. The default is `user`.
     #[serde(default)]
     #[param(inline)]
     by: Grouping,
-    /// Only this `user_id` or `owner`.
+    /// Count only the user who has this `user_id` or `owner`.
     user: Option<String>,
-    /// Only this team.
+    /// Count only this team's reservations.
     team: Option<String>,
 }
 
-/// Sum each calendar month, in UTC. These sums outlive the records.
-#[utoipa::path(get, path = "/v1/usage/months", params(Options),
-    responses((status = 200, description = "Everyone's use.", body = UsageByMonth)))]
+/// Report usage for each calendar month in UTC. These sums are kept after the reservations' records
+/// have expired.
+#[utoipa::path(
+    get,
+    path = "/v1/usage/months",
+    params(Options),
+    responses((status = 200, description = "The usage in each month.", body = UsageByMonth)),
+)]
 pub(in crate::server) async fn months(
     call: Call,
     Query(options): Query<Options>,

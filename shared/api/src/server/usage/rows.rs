@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::usage::{FleetRow, Usage, UsageRow};
 
-/// What each row is the sum for, beside its type.
+/// What each row of a usage report sums, for each type.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::server) enum Grouping {
