@@ -155,12 +155,13 @@ pub struct Booking {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Drain {
-    /// Why the host is closed. Users who wait for the host are shown this.
+    /// Why the host is closed. Users who wait for the host are shown its first 200 bytes.
     pub reason: Option<String>,
-    /// When the host closes. The default is now.
+    /// When the host closes, at most 366 days from now. The default is now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Timestamp>,
-    /// When the host opens again. By default it stays closed until it is restored.
+    /// When the host opens again, at most 366 days from now.
+    /// By default it stays closed until it is restored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
 }
@@ -176,11 +177,12 @@ pub struct DrainSeveral {
     /// host.
     #[serde(default)]
     pub selector: BTreeMap<String, String>,
-    /// Why the hosts are closed. Users who wait for the hosts are shown this.
+    /// Why the hosts are closed. Users who wait for the hosts are shown its first 200 bytes.
     pub reason: Option<String>,
-    /// When the hosts close. The default is now.
+    /// When the hosts close, at most 366 days from now. The default is now.
     pub from: Option<Timestamp>,
-    /// When the hosts open again. By default they stay closed until they are restored.
+    /// When the hosts open again, at most 366 days from now.
+    /// By default they stay closed until they are restored.
     pub until: Option<Timestamp>,
 }
 

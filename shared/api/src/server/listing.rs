@@ -44,7 +44,7 @@ pub(super) struct Options {
     gpu_type: Option<String>,
     /// List only the reservations with this `user_id`.
     user_id: Option<String>,
-    /// List only the reservations of this owner id.
+    /// List only the reservations of this owner id. For another user, give `everyone` too.
     owner: Option<String>,
     /// List only the reservations with this name.
     name: Option<String>,
