@@ -57,8 +57,7 @@ fn access(error: &AccessError) -> (Code, String) {
             Code::AmbiguousId,
             format!(
                 "The name {} was sent by {}, but an IAM user can send any name. Give the \
-                 owner that \
- their `berth whoami` prints.",
+                 owner that their `berth whoami` prints.",
                 crate::text::quoted(name),
                 super::lists::listed(owners)
             ),

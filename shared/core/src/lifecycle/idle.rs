@@ -17,7 +17,7 @@ use crate::settings::{Idle, IdlePolicy, Settings};
 /// The most idle reservations that one tick considers for a reclaim, since each costs a run of the
 /// planner. The others are considered once these have ended or are in use again.
 const MOST_CANDIDATES: usize = 50;
-/// Activity is stored once in this many samples, or sooner if it has changed in a way that matters.
+/// Activity is stored once in this many samples, or sooner when an idle reservation is used again.
 const SAMPLES_PER_WRITE: i32 = 5;
 const STORED_ACTIVITY_LASTS: SignedDuration = SignedDuration::from_mins(15);
 
