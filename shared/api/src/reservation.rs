@@ -1,147 +1,24 @@
 //! Reservations, and the requests that make and change them.
 
-use std::collections::BTreeMap;
+mod details;
+mod request;
+mod waiting;
 
 use berth_core::identity::Caller;
+use berth_core::pool;
 use berth_core::reservation::{self, Record, Seat, Summary};
 use berth_core::settings::Limits;
-use berth_core::{facts, pool};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::details::{Connection, Details, Endpoint, Event};
+pub use self::request::{Cancellation, Extension, Keep, NewKeys, NewReservation, Shortening};
+pub use self::waiting::{Alternative, Waiting};
 use crate::Note;
 
-/// A request for hosts: the same object that the queue takes.
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewReservation {
-    /// Makes the request idempotent. Up to 63 letters, digits and `-_.`. Default: a UUID, which on
-    /// the queue is derived from the SQS message id.
-    #[schema(pattern = "^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$")]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reservation_id: Option<String>,
-    /// A name to use in place of the id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// For display, unless the sender is trusted to act for others. The owner is whoever AWS says
-    /// sent the request.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user_id: Option<String>,
-    /// A model (`h100`), a MIG type (`h100-mig-1g`, `h100-mig-1g.20gb`), a CPU type (`cpu-x86`,
-    /// `cpu-arm`) or an instance type (`p5en.48xlarge`, `ml.g5.12xlarge`). Letter case and spaces
-    /// do not matter.
-    #[schema(examples("h100"))]
-    pub gpu_type: String,
-    /// GPUs or MIG slices on each host. A CPU type takes a whole host and has none. Default: 1, or
-    /// with several nodes the type's largest host in the cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpu_count: Option<u32>,
-    /// The number of hosts. Above 1, they are whole hosts of one instance type in one zone.
-    /// Default: 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub nodes: Option<u32>,
-    /// The lease, counted from when the reservation is `active`. Default: 8.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration_hours: Option<f64>,
-    /// `auto`, `required` or `off`. Default: `auto`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub efa: Option<String>,
-    /// A container image. Default: the type's image.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    /// Environment variables. They override berth's own, and are kept in a Secret.
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    /// Kubernetes labels that the host must have.
-    #[serde(default)]
-    pub node_labels: BTreeMap<String, String>,
-    /// Run only on hosts among these, which must exist.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub host_names: Vec<String>,
-    /// `soonest`, or `nearest` for a group that waits for the hosts that are nearest each other.
-    /// Default: `soonest`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub placement: Option<String>,
-    /// One of the caller's disks, for /home/dev on node 0. It is created if it is new.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub disk_name: Option<String>,
-    /// The team that the request counts against. Needed only if the caller is in several.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub team: Option<String>,
-    /// Books this time. The booking is refused unless it can be ready by then. Not allowed with
-    /// `not_before` or `min_duration_hours`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_at: Option<Timestamp>,
-    /// Do not start before this time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub not_before: Option<Timestamp>,
-    /// Rather than wait, take a lease as short as this if it can start now.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_duration_hours: Option<f64>,
-    /// Lines of `.pub` files, without options. A reservation needs these, `github_user` or both.
-    #[serde(default)]
-    pub ssh_public_keys: Vec<String>,
-    /// A GitHub user whose keys may log in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub github_user: Option<String>,
-}
-
-/// A request to end a reservation.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Cancellation {
-    /// Shown to its owner.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-/// A request for more time.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Extension {
-    /// The time to add.
-    pub extension_hours: f64,
-    /// Even if others must wait longer. For admins.
-    #[serde(default)]
-    pub force: bool,
-}
-
-/// A request that the idle policy leave a reservation alone.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Keep {
-    /// From now. 2 by default, or what is left of the limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub keep_hours: Option<f64>,
-}
-
-/// An admin's request that a lease end sooner.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Shortening {
-    /// From now to the new end. 0.5 by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub notice_hours: Option<f64>,
-    /// Shown to its owner.
-    pub reason: String,
-}
-
-/// Some people. Give `user`, or else either or both of the other fields.
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewKeys {
-    /// A user of berth's, by name or owner id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-    /// Lines of `.pub` files.
-    #[serde(default)]
-    pub ssh_public_keys: Vec<String>,
-    /// A GitHub user, for their keys.
-    pub github_user: Option<String>,
-}
-
-/// `queued`, `preparing`, `active`, and then one of the three ends.
+/// A reservation's status. It is `queued`, then `preparing`, then `active`, and ends as `expired`,
+/// `cancelled` or `failed`. A failed start returns it to `queued`.
 #[derive(
     Clone,
     Copy,
@@ -165,74 +42,96 @@ pub enum Status {
     Failed,
 }
 
-/// Who holds or awaits what, and until when. Anyone may see all of it but `details`.
+/// A request for hosts and its present state. Any caller may see every field except `details`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reservation {
+    /// The reservation's id.
     pub reservation_id: String,
+    /// The name that the request gave, for display.
     pub name: Option<String>,
-    /// The id that AWS gives its sender.
+    /// The owner's id, as AWS identifies them.
     pub owner: String,
-    /// For display only.
+    /// The owner's name, for display only.
     pub user_id: String,
+    /// Whether the caller is the owner.
     pub is_yours: bool,
-    /// The owners with whom it is shared.
+    /// The owner ids of the users with whom the reservation is shared.
     #[serde(default)]
     pub guests: Vec<String>,
-    /// The caller is one of them.
+    /// Whether the caller is one of `guests`.
     #[serde(default)]
     pub is_shared_with_you: bool,
+    /// Where the reservation is in its life cycle.
     pub status: Status,
-    /// Empty, and the sizes 0, if the request was refused.
+    /// The type that was asked for, in its usual spelling. If the request was refused, this is
+    /// empty and the sizes are 0.
     pub gpu_type: String,
-    /// On each host.
+    /// The number of GPUs or MIG slices on each host. 0 for a CPU type.
     pub gpu_count: u32,
+    /// The number of hosts.
     pub nodes: u32,
-    /// Extensions included.
+    /// The length of the lease, extensions included.
     pub duration_hours: f64,
+    /// The EFA mode that was asked for: `auto`, `required` or `off`.
     pub efa: String,
+    /// The disk that node 0 mounts at /home/dev, if any.
     pub disk_name: Option<String>,
+    /// The team whose limits the reservation counts against, if any.
     pub team: Option<String>,
+    /// The time that was booked. Null unless the reservation is a booking.
     pub start_at: Option<Timestamp>,
+    /// The earliest start that the request allows, if it gave one.
     pub not_before: Option<Timestamp>,
-    /// Until it starts, `duration_hours` is the most that it may get.
+    /// The shortest lease that the request accepts, if it gave one. Until such a request starts,
+    /// `duration_hours` is the most that it may get.
     pub min_duration_hours: Option<f64>,
-    /// The job of which it is a try, and the index of its task if that job is an array.
+    /// The id of the job, if the reservation is one of a job's tries.
     pub job_id: Option<String>,
+    /// The index of the task, if the reservation is a try of an array job.
     pub task: Option<u32>,
-    /// In rank order, while it holds them.
+    /// The hosts that the reservation holds now, in rank order.
     pub hosts: Vec<Placement>,
-    /// The ranks that an `active` group has lost.
+    /// The ranks of the members that an `active` group has lost.
     #[serde(default)]
     pub lost_nodes: Vec<u32>,
-    /// Those of them whose replacement is starting.
+    /// The ranks in `lost_nodes` whose replacement is starting.
     #[serde(default)]
     pub replacing_nodes: Vec<u32>,
+    /// When the request arrived.
     pub created_at: Timestamp,
+    /// When the reservation became `active`. Null until then.
     pub started_at: Option<Timestamp>,
+    /// When the lease ends. Null until the reservation has become `active`.
     pub expires_at: Option<Timestamp>,
+    /// When the reservation ended. Null until then.
     pub ended_at: Option<Timestamp>,
-    /// While it is `queued`, unless it is about to start.
+    /// The place in the queue. Null unless the reservation is `queued`, and null when it is about
+    /// to start.
     pub waiting: Option<Waiting>,
-    /// What its share of its hosts costs for an hour, if they had a price when it got them.
+    /// What the reservation's share of its hosts costs for an hour. Null if the hosts had no price
+    /// when they were granted.
     pub price_per_hour: Option<f64>,
+    /// How much the reservation is used. Null unless it is `active` and its pods have reported.
     pub activity: Option<Activity>,
-    /// Until then, the idle policy leaves it alone.
+    /// The time until which the reservation is exempt from the idle policy, if it has been kept.
     pub kept_until: Option<Timestamp>,
-    /// For its owner, its guests and admins, and not in lists.
+    /// The private part, for the owner, guests and admins. Null for other callers, and in lists.
     pub details: Option<Details>,
 }
 
-/// How much an `active` reservation is used, once its pods have printed samples. It is brought up to
-/// date about every five minutes.
+/// How much an `active` reservation is used. It is updated about every five minutes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Activity {
-    /// The time of the latest sample. If that is long ago, berth does not know how it is used now.
+    /// The time of the latest sample. If that is long ago, berth does not know how the reservation
+    /// is used now.
     pub sampled_at: Timestamp,
-    /// The mean over all its GPUs in the last few minutes. Null for MIG, and without data.
+    /// The mean use of all the reservation's GPUs in the last few minutes. Null for MIG, and
+    /// without data.
     pub gpu_percent: Option<u8>,
-    /// For how long it had then had no GPU work, little CPU and no typing.
+    /// How long the reservation had been without GPU work, much CPU use or typing at `sampled_at`.
     pub idle_seconds: u64,
-    /// When it ends unless it is used or kept, if its owner has been warned of that.
+    /// When the idle policy ends the reservation unless it is used or kept. Null unless its owner
+    /// has been warned of that.
     pub reclaim_at: Option<Timestamp>,
 }
 
@@ -250,92 +149,30 @@ impl Activity {
     }
 }
 
-/// One node's part of one host.
+/// The part of one host that one node of a reservation has.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Placement {
+    /// The host's Kubernetes node name.
     pub host: String,
+    /// The host's EC2 instance type.
     pub instance_type: String,
+    /// The host's availability zone.
     pub zone: String,
+    /// The pod's CPU request, in thousandths of a core.
     pub cpu_millis: u32,
+    /// The pod's memory request and limit, in MiB.
     pub memory_mib: u32,
+    /// The number of EFA devices that the pod has.
     pub efa_devices: u32,
 }
 
-/// A place in the queue.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Waiting {
-    /// From 1.
-    pub position: u32,
-    pub reason: Note,
-    /// A promise: it moves later only if hosts are lost or an admin forces it, and the history then
-    /// says why. Null while the request has no slot.
-    pub estimated_start: Option<Timestamp>,
-    /// A forecast, from how much of their leases people have lately used.
-    pub likely_start: Option<Timestamp>,
-    #[serde(default)]
-    pub alternatives: Vec<Alternative>,
-}
-
-/// A change to the request with which it would start now. The fields that stay the same are null.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Alternative {
-    pub duration_hours: Option<f64>,
-    pub gpu_count: Option<u32>,
-    pub nodes: Option<u32>,
-    /// For people.
-    pub message: String,
-}
-
-/// The private part of a reservation.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Details {
-    /// While it is `preparing`. The code is the stage, such as `pulling_image`.
-    pub progress: Option<Note>,
-    /// Why it ended.
-    pub reason: Option<Note>,
-    pub warnings: Vec<Note>,
-    pub efa_verdict: Option<Note>,
-    pub image: Option<String>,
-    pub env_names: Vec<String>,
-    pub ssh_public_keys: Vec<String>,
-    pub github_users: Vec<String>,
-    /// While it is `active`.
-    pub connection: Option<Connection>,
-    /// Oldest first.
-    pub history: Vec<Event>,
-}
-
-/// How to connect by ssh, as the user `dev`.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Connection {
-    /// What every node's sshd shows.
-    pub host_key: String,
-    /// In rank order.
-    pub endpoints: Vec<Endpoint>,
-}
-
-/// Where one node's sshd listens.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Endpoint {
-    pub address: String,
-    pub port: u16,
-}
-
-/// One line of a history.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Event {
-    pub at: Timestamp,
-    /// Who asked for it; null when berth acted by itself.
-    pub by: Option<String>,
-    pub code: String,
-    pub message: String,
-}
-
-/// One page of a list.
+/// One page of a list of reservations.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reservations {
+    /// The reservations on this page, without their `details`.
     pub reservations: Vec<Reservation>,
-    /// Only null ends the list; a short or empty page does not.
+    /// Pass this as `cursor` to get the next page. Only null ends the list; a short or empty page
+    /// does not.
     pub next_cursor: Option<String>,
 }
 
@@ -447,85 +284,6 @@ impl From<&Seat> for Placement {
             cpu_millis: seat.cpu_millis,
             memory_mib: seat.memory_mib,
             efa_devices: seat.efa.map_or(0, |grant| grant.devices),
-        }
-    }
-}
-
-impl From<&pool::Waiting> for Waiting {
-    fn from(waiting: &pool::Waiting) -> Self {
-        Self {
-            position: waiting.position,
-            reason: (&waiting.reason).into(),
-            estimated_start: waiting.estimated_start,
-            likely_start: waiting.likely_start,
-            alternatives: waiting.alternatives.iter().map(Alternative::from).collect(),
-        }
-    }
-}
-
-impl From<&facts::Alternative> for Alternative {
-    fn from(alternative: &facts::Alternative) -> Self {
-        let message = alternative.to_string();
-        match *alternative {
-            facts::Alternative::Shorter { lease } => Self {
-                duration_hours: Some(hours(lease)),
-                gpu_count: None,
-                nodes: None,
-                message,
-            },
-            facts::Alternative::Smaller { nodes, gpu_count } => Self {
-                duration_hours: None,
-                gpu_count: Some(gpu_count),
-                nodes: Some(nodes),
-                message,
-            },
-        }
-    }
-}
-
-impl From<&Record> for Details {
-    fn from(record: &Record) -> Self {
-        let Record {
-            summary, workload, ..
-        } = record;
-        let allocation = summary.allocation();
-        let progress = summary
-            .state
-            .allocation_in_use()
-            .and_then(|allocation| allocation.progress.as_ref());
-        let endpoint = |one: &reservation::Endpoint| Endpoint {
-            address: one.address.clone(),
-            port: one.port,
-        };
-        let event = |one: &reservation::HistoryItem| {
-            let Note { code, message } = (&one.note).into();
-            Event {
-                at: one.at,
-                by: one.by.clone().map(String::from),
-                code,
-                message,
-            }
-        };
-        Self {
-            progress: progress.map(|progress| Note {
-                code: progress.stage.to_string(),
-                message: progress.to_string(),
-            }),
-            reason: record.reason.as_ref().map(Note::from),
-            warnings: record.warnings().map(Note::from).collect(),
-            efa_verdict: record.efa_verdict.as_ref().map(Note::from),
-            image: workload
-                .image
-                .clone()
-                .or_else(|| Some(allocation?.default_image.reference.clone())),
-            env_names: workload.env.keys().cloned().collect(),
-            ssh_public_keys: workload.keys.iter().cloned().collect(),
-            github_users: workload.github_users.iter().cloned().collect(),
-            connection: record.connection.as_ref().map(|connection| Connection {
-                host_key: connection.host_key.clone(),
-                endpoints: connection.endpoints.iter().map(endpoint).collect(),
-            }),
-            history: record.history.iter().map(event).collect(),
         }
     }
 }

@@ -14,6 +14,7 @@ mod maintenance;
 mod notifications;
 mod problem;
 mod refusal;
+mod replay;
 mod reservations;
 mod size;
 mod usage;
@@ -50,7 +51,7 @@ pub fn router(service: ReservationService) -> Router {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(reservations::create, listing::list))
         .routes(routes!(reservations::show))
-        .routes(routes!(reservations::event))
+        .routes(routes!(replay::event))
         .routes(routes!(changes::cancel))
         .routes(routes!(changes::extend))
         .routes(routes!(changes::add_keys))
@@ -121,8 +122,14 @@ fn describe_what_all_routes_share(document: &mut openapi::OpenApi) {
         .flat_map(|path| path.get.iter_mut().chain(&mut path.post));
     for operation in operations {
         for (status, meaning) in [
-            ("4XX", "Refused."),
-            ("503", "Try again. A change may have been made."),
+            (
+                "4XX",
+                "The request was refused. `code` and `detail` say why.",
+            ),
+            (
+                "503",
+                "A temporary failure. Try again; the change may have been made.",
+            ),
         ] {
             let response = ResponseBuilder::new()
                 .description(meaning)

@@ -1,5 +1,7 @@
-//! What decisions have to say, as enums with data. None of them holds a sentence of berth's: see
-//! [`crate::explain`].
+//! What decisions have to say, as enums with data. [`crate::explain`] turns them into sentences.
+//!
+//! A variant holds a finished sentence only where that comes from storage or from another crate, as
+//! in `Rendered` and `Paused`.
 
 mod calendar;
 mod efa;
@@ -22,7 +24,8 @@ pub use self::efa::{
 pub use self::event::Event;
 pub use self::failure::{DiskLoss, Failure, QuarantineCause};
 pub use self::few::Few;
-pub use self::job::{JobError, JobNews, JobStop};
+pub(crate) use self::few::keep_each_kind;
+pub use self::job::{JobError, JobNews, JobStop, Tally};
 pub use self::note::{Code, Note};
 pub use self::notify::NotifyError;
 pub use self::obstacle::{Obstacle, ObstacleCause};

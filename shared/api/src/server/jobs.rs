@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::decide::job::{JobSubmission, task_meant};
+use berth_core::decide::job::{JobSubmission, Template, task_meant};
 use berth_core::job;
 use berth_core::request::{Body, Message, checked_job_id};
 use berth_engine::Reserved;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{BodyText, Call, PathParam, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
-use super::reservations::in_this_cluster;
+use super::reservations::with_cluster_gpu_types;
 use crate::job::{Job, JobCancellation, Jobs, NewJob, Tries, Try};
 
 const LARGEST_PAGE: u16 = 200;
@@ -26,7 +26,7 @@ const TRIES_ON_A_PAGE: u16 = 500;
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 pub(super) struct Id {
-    /// A job's whole id.
+    /// The job's whole id.
     id: String,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Id {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SubmitOptions {
-    /// Refuse what the real call would, and store nothing.
+    /// Answer as the real call would, and store nothing. False by default.
     #[serde(default)]
     dry_run: bool,
 }
@@ -43,16 +43,16 @@ pub(super) struct SubmitOptions {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListOptions {
-    /// For admins.
+    /// List every user's jobs. For admins. False by default.
     #[serde(default)]
     everyone: bool,
-    /// Only those that have not ended.
+    /// List only the jobs that have not ended. False by default.
     #[serde(default)]
     open: bool,
-    /// The most on one page. 100 by default.
+    /// The most jobs on one page. The default is 100.
     #[param(minimum = 1, maximum = 200)]
     limit: Option<u16>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
@@ -60,9 +60,9 @@ pub(super) struct ListOptions {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TryOptions {
-    /// Only this task's.
+    /// List only the tries of the task with this index.
     task: Option<u32>,
-    /// The last page's `next_cursor`.
+    /// The `next_cursor` of the previous page. Leave it out for the first page.
     cursor: Option<String>,
 }
 
@@ -74,11 +74,20 @@ pub(super) struct TryOptions {
     request_body = NewJob,
     params(
         SubmitOptions,
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Stands in for job_id."),
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            nullable = false,
+            description = "Makes the request idempotent, in place of `job_id`.",
+        ),
     ),
     responses(
-        (status = 201, description = "It is queued.", body = Job),
-        (status = 200, description = "A repeat, or a dry run.", body = Job),
+        (status = 201, description = "The new job.", body = Job),
+        (
+            status = 200,
+            description = "The existing job for a repeat, or a dry run's preview.",
+            body = Job,
+        ),
     ),
 )]
 pub(super) async fn submit(
@@ -87,37 +96,48 @@ pub(super) async fn submit(
     BodyText(body): BodyText,
 ) -> Result<(StatusCode, Json<Job>), Failure> {
     let Message { user_id, command } = Body::parse(&body)?.into_job()?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let submission = JobSubmission::new(command, &call.message_id, call.caller.clone());
-    let gpu_type = submission
-        .request
-        .as_ref()
-        .ok()
-        .map(|request| request.hosts.gpu_type.clone());
     if dry_run {
-        let job = match call.service.check_job(&submission, &call.settings).await? {
-            Ok(job) => job,
-            Err(refusal) => {
-                return Err(in_this_cluster(refusal.note(), gpu_type.as_deref(), &call).await?);
-            }
-        };
-        let mut preview = Job::summary(&job, &call.caller);
-        if let Ok(request) = submission.request {
-            preview.fill_in(request.program);
-        }
-        return Ok((StatusCode::OK, Json(preview)));
+        return Ok((StatusCode::OK, preview(&submission, &call).await?));
     }
     let (status, job) = match call.service.submit(&submission, &call.settings).await? {
         Reserved::New(job) => (StatusCode::CREATED, job),
         Reserved::Repeat(job) => (StatusCode::OK, job),
         Reserved::IdTaken => return Err(submission.id_taken().into()),
     };
-    match job.reason.clone().filter(|_| job.is_refused()) {
-        Some(refusal) => Err(in_this_cluster(refusal, gpu_type.as_deref(), &call)
-            .await?
-            .recorded_as_job(&job.id)),
+    match refusal_of(&job, &submission, &call).await? {
+        Some(failure) => Err(failure.recorded_as_job(&job.id)),
         None => Ok((status, present(&job, &call).await?)),
     }
+}
+
+async fn preview(submission: &JobSubmission, call: &Call) -> Reply<Job> {
+    match call.service.check_job(submission, &call.settings).await? {
+        Reserved::New((job, template)) => match refusal_of(&job, submission, call).await? {
+            Some(failure) => Err(failure),
+            None => Ok(Json(Job::whole(&job, template, &[], &call.caller))),
+        },
+        Reserved::Repeat((job, template)) => match refusal_of(&job, submission, call).await? {
+            Some(failure) => Err(failure.recorded_as_job(&job.id)),
+            None => with_tries(&job, template, call).await,
+        },
+        Reserved::IdTaken => Err(submission.id_taken().into()),
+    }
+}
+
+/// The reply for a job that was refused when it was submitted.
+async fn refusal_of(
+    job: &job::Job,
+    submission: &JobSubmission,
+    call: &Call,
+) -> Result<Option<Failure>, Failure> {
+    let Some(refusal) = job.reason.clone().filter(|_| job.is_refused()) else {
+        return Ok(None);
+    };
+    let request = submission.request.as_ref().ok();
+    let gpu_type = request.map(|request| request.hosts.gpu_type.as_str());
+    Ok(Some(with_cluster_gpu_types(refusal, gpu_type, call).await?))
 }
 
 /// List the caller's jobs, newest first.
@@ -126,7 +146,7 @@ pub(super) async fn submit(
     path = "/v1/jobs",
     operation_id = "list_jobs",
     params(ListOptions),
-    responses((status = 200, description = "One page.", body = Jobs)),
+    responses((status = 200, description = "One page of jobs.", body = Jobs)),
 )]
 pub(super) async fn list(call: Call, Query(options): Query<ListOptions>) -> Reply<Jobs> {
     let limit = options.limit.unwrap_or(100);
@@ -172,29 +192,29 @@ fn checked_cursor(cursor: &Option<String>) -> Result<Option<&str>, HttpRefusal> 
     }
 }
 
-/// Show a job.
+/// Show a job. For its owner and admins.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}",
     operation_id = "show_job",
     params(Id),
-    responses((status = 200, description = "As it is now.", body = Job)),
+    responses((status = 200, description = "The job.", body = Job)),
 )]
-pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Job> {
+pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Job> {
     present(&look_up(id, &call).await?, &call).await
 }
 
-/// List a job's tries.
+/// List a job's tries. For its owner and admins.
 #[utoipa::path(
     get,
     path = "/v1/jobs/{id}/tries",
     operation_id = "list_tries",
     params(Id, TryOptions),
-    responses((status = 200, description = "One page.", body = Tries)),
+    responses((status = 200, description = "One page of tries.", body = Tries)),
 )]
 pub(super) async fn tries(
     call: Call,
-    Named(id): Named,
+    PathParam(id): PathParam,
     Query(options): Query<TryOptions>,
 ) -> Reply<Tries> {
     let job = look_up(id, &call).await?;
@@ -220,11 +240,21 @@ pub(super) async fn tries(
     operation_id = "cancel_job",
     request_body = Option<JobCancellation>,
     params(Id),
-    responses((status = 200, description = "It has ended, or is storing its results.", body = Job)),
+    responses(
+        (
+            status = 200,
+            description = "The job, which may still be storing its results.",
+            body = Job,
+        ),
+    ),
 )]
-pub(super) async fn cancel(call: Call, Named(id): Named, BodyText(body): BodyText) -> Reply<Job> {
+pub(super) async fn cancel(
+    call: Call,
+    PathParam(id): PathParam,
+    BodyText(body): BodyText,
+) -> Reply<Job> {
     let Message { user_id, command } = Body::parse(&body)?.into_job_cancel(&id)?;
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let job = call
         .service
         .cancel_job(&command, &call.caller, &call.settings)
@@ -252,6 +282,10 @@ pub(super) async fn tries_of_task(
 
 async fn present(job: &job::Job, call: &Call) -> Reply<Job> {
     let template = call.queries().job_template(&job.id).await?;
+    with_tries(job, template, call).await
+}
+
+async fn with_tries(job: &job::Job, template: Template, call: &Call) -> Reply<Job> {
     let tries = match job.array {
         Some(_) => Vec::new(),
         None => tries_of_task(job, 0, call).await?,

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use berth_core::decide::{Submission, amend};
+use berth_core::decide::Submission;
 use berth_core::facts::{Code, Note, Refusal, RequestError};
 use berth_core::request::{Command, Message, Target};
 use berth_core::reservation::Record;
@@ -10,10 +10,9 @@ use berth_core::text::nearest;
 use berth_engine::{Reserved, Standing};
 use futures::future::try_join_all;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use utoipa::IntoParams;
 
-use super::call::{BodyText, Call, Named, Query};
+use super::call::{BodyText, Call, PathParam, Query};
 use super::problem::{Failure, Reply};
 use super::refusal::HttpRefusal;
 use crate::reservation::{NewReservation, Reservation};
@@ -22,12 +21,12 @@ use crate::reservation::{NewReservation, Reservation};
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// Say what would become of it, and store nothing.
+    /// Answer as the real call would, and store nothing. False by default.
     #[serde(default)]
     dry_run: bool,
 }
 
-/// Make a reservation.
+/// Request a reservation.
 #[utoipa::path(
     post,
     path = "/v1/reservations",
@@ -38,14 +37,15 @@ pub(super) struct Options {
             "Idempotency-Key" = Option<String>,
             Header,
             nullable = false,
-            description = "Stands in for reservation_id.",
+            description = "Makes the request idempotent, in place of `reservation_id`.",
         ),
     ),
     responses(
-        (status = 201, description = "It has joined the queue.", body = Reservation),
+        (status = 201, description = "The new reservation.", body = Reservation),
         (
             status = 200,
-            description = "A repeat, or a dry run: `preparing` if it would start now.",
+            description = "The existing reservation for a repeat, or a dry run's \
+                           preview, which is `preparing` if it would start now.",
             body = Reservation,
         ),
     ),
@@ -59,7 +59,7 @@ pub(super) async fn create(
     let Command::Reserve(reserve) = command else {
         return Err(HttpRefusal::NotAReservation.into());
     };
-    let call = call.naming(user_id.as_deref());
+    let call = call.with_user_id(user_id.as_deref());
     let submission = Submission::new(reserve, &call.message_id, call.caller.clone());
     let reserved = if dry_run {
         call.service.dry_run(&submission, &call.settings).await?
@@ -78,7 +78,7 @@ pub(super) async fn create(
         .ok()
         .map(|request| request.gpu_type.as_str());
     let failure = match record.refusal() {
-        Some(refusal) => Some(in_this_cluster(refusal.clone(), gpu_type, &call).await?),
+        Some(refusal) => Some(with_cluster_gpu_types(refusal.clone(), gpu_type, &call).await?),
         None => None,
     };
     match failure {
@@ -107,7 +107,7 @@ pub(super) async fn present(record: Record, call: &Call) -> Reply<Reservation> {
     )))
 }
 
-async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
+pub(super) async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
     let refusal = match call
         .queries()
         .look_up(&Target::parse(id)?, &call.caller)
@@ -131,8 +131,9 @@ async fn look_up(id: &str, call: &Call) -> Result<Record, Failure> {
     }
 }
 
-/// Says of an unknown type what this cluster has, where the stored refusal lists the catalogue.
-pub(super) async fn in_this_cluster(
+/// Turns a refusal into a reply. For an unknown `gpu_type` the stored refusal lists every model in
+/// the catalogue, and the reply lists only those that this cluster has.
+pub(super) async fn with_cluster_gpu_types(
     refusal: Note,
     gpu_type: Option<&str>,
     call: &Call,
@@ -167,10 +168,14 @@ pub(super) async fn in_this_cluster(
     .into())
 }
 
-/// Show a reservation, with its history if it is the caller's.
-#[utoipa::path(get, path = "/v1/reservations/{id}", params(Id),
-    responses((status = 200, description = "As it is now.", body = Reservation)))]
-pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Reservation> {
+/// Show a reservation. Its owner, its guests and admins also get its `details`, with the history.
+#[utoipa::path(
+    get,
+    path = "/v1/reservations/{id}",
+    params(Id),
+    responses((status = 200, description = "The reservation.", body = Reservation)),
+)]
+pub(super) async fn show(call: Call, PathParam(id): PathParam) -> Reply<Reservation> {
     present(look_up(&id, &call).await?, &call).await
 }
 
@@ -178,68 +183,7 @@ pub(super) async fn show(call: Call, Named(id): Named) -> Reply<Reservation> {
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
 pub(super) struct Id {
-    /// A reservation's id, or the start of one of the caller's UUIDs. A GET also takes the name of one of
-    /// their live reservations.
+    /// The reservation's id, or the start of the UUID of one of the caller's. A GET also takes the
+    /// name of one of the caller's reservations that has not ended.
     id: String,
-}
-
-/// Give a reservation's request as an SQS event.
-///
-/// It has no reservation_id, so replaying it makes one new reservation. An admin gets the variables
-/// without values.
-#[utoipa::path(
-    get,
-    path = "/v1/reservations/{id}/event",
-    params(Id),
-    responses((status = 200, description = "What Lambda would hand the processor.", body = Object)),
-)]
-pub(super) async fn event(call: Call, Named(id): Named) -> Reply<Value> {
-    let record = look_up(&id, &call).await?;
-    amend::authorize(&record, &call.caller)?;
-    if let Some(refusal) = record.refusal() {
-        return Err(HttpRefusal::RequestNotKept {
-            refusal: refusal.clone(),
-        }
-        .into());
-    }
-    let shown = Reservation::summary(&record.summary, None, &call.caller);
-    let Record {
-        summary,
-        mut workload,
-        ..
-    } = record;
-    if !shown.is_yours {
-        workload.env.values_mut().for_each(String::clear);
-    }
-    let request = NewReservation {
-        reservation_id: None,
-        name: shown.name,
-        user_id: Some(shown.user_id),
-        gpu_type: shown.gpu_type,
-        gpu_count: Some(shown.gpu_count),
-        nodes: Some(shown.nodes),
-        duration_hours: Some(shown.duration_hours),
-        efa: Some(shown.efa),
-        image: workload.image,
-        env: workload.env,
-        node_labels: summary.resources.node_labels,
-        host_names: summary.resources.host_names.into_iter().collect(),
-        placement: (summary.resources.placement != Default::default())
-            .then(|| summary.resources.placement.to_string()),
-        ssh_public_keys: workload.keys.into_iter().collect(),
-        disk_name: shown.disk_name,
-        team: shown.team,
-        start_at: shown.start_at,
-        not_before: shown.not_before,
-        min_duration_hours: shown.min_duration_hours,
-        github_user: None,
-    };
-    Ok(Json(json!({"Records": [{
-        "messageId": format!("replay-of-{}", summary.id),
-        "receiptHandle": "none",
-        "body": json!(request).to_string(),
-        "attributes": {"SenderId": summary.owner, "SentTimestamp": summary.created_at.as_millisecond().to_string()},
-        "messageAttributes": {},
-        "eventSource": "aws:sqs",
-    }]})))
 }

@@ -140,3 +140,55 @@ async fn a_field_is_suggested_only_if_it_is_close() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_guest_with_the_last_key_is_removed_and_the_owner_is_warned() {
+    let berth = Installation::new().await;
+    berth.reserve(ONE, "mine", json!({})).await;
+    let own = json!({"ssh_public_keys": keys_of(&berth).await});
+    let theirs = json!({"ssh_public_keys": [new_key()]});
+    let is_warned = |reservation: &Value| {
+        let warnings = reservation["details"]["warnings"].as_array().unwrap();
+        warnings.iter().any(|warning| warning["code"] == "no_keys")
+    };
+    berth.call(ONE, KEYS, json!({"user": TWO})).await;
+    berth.call(TWO, KEYS, &theirs).await;
+    assert_eq!(berth.call(ONE, UNSHARE, &own).await.0, 200);
+    let (_, problem) = berth.call(ONE, UNSHARE, &theirs).await;
+    assert!(
+        problem["detail"]
+            .as_str()
+            .unwrap()
+            .contains("no key would be left")
+    );
+
+    let (status, unshared) = berth.call(ONE, UNSHARE, json!({"user": "two"})).await;
+    assert_eq!((status, is_warned(&unshared)), (200, true));
+    assert_eq!(keys_of(&berth).await, json!([]));
+    assert!(!is_warned(&berth.call(ONE, KEYS, &own).await.1));
+}
+
+#[tokio::test]
+async fn a_replay_has_no_key_of_a_guest_and_no_more_than_the_longest_lease() {
+    let berth = Installation::new().await;
+    berth.configure("limits.longest_lease = '2h'").await;
+    berth
+        .reserve(ONE, "mine", json!({"duration_hours": 2}))
+        .await;
+    let own = keys_of(&berth).await;
+    for (caller, line, body) in [
+        (
+            ONE,
+            "POST /v1/reservations/mine/extend",
+            json!({"extension_hours": 1}),
+        ),
+        (ONE, KEYS, json!({"user": TWO})),
+        (TWO, KEYS, json!({"ssh_public_keys": [new_key()]})),
+    ] {
+        assert_eq!(berth.call(caller, line, body).await.0, 200, "{line}");
+    }
+    let event = berth.get(ONE, "/v1/reservations/mine/event").await;
+    let body: Value = serde_json::from_str(event["Records"][0]["body"].as_str().unwrap()).unwrap();
+    assert_eq!(body["duration_hours"], 2.0);
+    assert_eq!(body["ssh_public_keys"], own);
+}

@@ -10,7 +10,7 @@ use super::draft::Draft;
 use super::{idle, job_try, replacement, sharing};
 use crate::efa::check::Check;
 use crate::efa::links::LinkCheck;
-use crate::facts::{Code, Event, Failure, Warning};
+use crate::facts::{Code, Event, Failure, Note, Warning, keep_each_kind};
 use crate::ids::OwnerId;
 use crate::planner::{Move, Start};
 
@@ -23,7 +23,8 @@ use crate::settings::{Depth, Settings, USUAL_SAMPLE_INTERVAL};
 const MOST_WARNINGS: usize = 20;
 const SHORTEST_LINK_TIMEOUT: SignedDuration = SignedDuration::from_secs(2);
 const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(1);
-/// The notice of a shortened lease stands for the reminder of an end that is this near.
+/// A lease that is shortened to end this soon gets no reminder of its end, since the owner has just
+/// been told.
 const NO_SECOND_NOTICE_WITHIN: SignedDuration = SignedDuration::from_hours(1);
 
 /// Applies a change to a record. A change that does not apply in the record's state changes
@@ -174,7 +175,7 @@ fn apply(draft: &mut Draft, change: Change, settings: &Settings) {
         Change::MemberReplaced { rank, checked } => replacement::finish(draft, rank, checked),
         Change::ReplacementFailed { rank, cause } => replacement::fail(draft, rank, cause),
         Change::Reconnect(endpoints) => reconnect(draft, endpoints),
-        Change::Sampled { activity, step } => idle::take_in(draft, activity, step),
+        Change::Sampled { activity, step } => idle::record_activity(draft, activity, step),
         Change::ReleaseFromPod => draft.end(Ending::Cancelled, Event::ReleasedFromPod, None),
         Change::Remind(at) => remind(draft, at),
         Change::CancelJob(cancel) => job_try::cancel(draft, cancel),
@@ -232,7 +233,8 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     else {
         return;
     };
-    // A flexible lease is settled by its first grant.
+    // With `min_duration_hours` the planner may grant less than was asked. A retry after a failed
+    // start asks for the lease that was granted here.
     summary.resources.lease = start.lease;
     summary.price_micros = price_micros(&start.seats, &summary.resources, settings);
     let hosts = start.seats.iter().map(|seat| seat.host.clone()).collect();
@@ -278,14 +280,16 @@ fn grant(draft: &mut Draft, start: Start, settings: &Settings) {
     summary.state = State::Preparing { allocation };
     summary.attempts += 1;
     summary.partial_group = None;
-    *attempt_warnings = start
-        .warnings
-        .iter()
-        .take(MOST_WARNINGS)
-        .map(Warning::note)
-        .collect();
+    *attempt_warnings = notes_of(&start.warnings);
     let waited = draft.now.duration_since(summary.created_at);
     draft.log(Event::Granted { hosts, waited }, None);
+}
+
+/// A large group can have a warning for every host, and its record must stay small.
+fn notes_of(warnings: &[Warning]) -> Vec<Note> {
+    keep_each_kind(warnings.iter().map(Warning::note), MOST_WARNINGS, |note| {
+        note.code
+    })
 }
 
 fn link_check(seats: &[Seat], settings: &Settings) -> Option<LinkCheck> {
@@ -369,13 +373,7 @@ fn mark_ready(draft: &mut Draft, connection: Connection, checked: Checked) {
         start_took,
         is_job: summary.job.is_some(),
     };
-    record.attempt_warnings.extend(
-        checked
-            .warnings
-            .iter()
-            .take(MOST_WARNINGS)
-            .map(Warning::note),
-    );
+    record.attempt_warnings.extend(notes_of(&checked.warnings));
     record.efa_verdict = checked.verdict.map(|verdict| verdict.note());
     record.connection = Some(connection);
     draft.log(event, None);

@@ -56,8 +56,8 @@ fn access(error: &AccessError) -> (Code, String) {
         AccessError::UnprovenName { name, owners } => (
             Code::AmbiguousId,
             format!(
-                "The name {} was sent by {}, but an IAM user can send any name. Give the owner that \
- their `berth whoami` prints.",
+                "The name {} was sent by {}, but an IAM user can send any name. Give the \
+                 owner that their `berth whoami` prints.",
                 crate::text::quoted(name),
                 super::lists::listed(owners)
             ),
@@ -162,6 +162,14 @@ fn change(error: &ChangeError) -> (Code, String) {
                 Code::HostClosing,
                 format!("{refusal} {}", obstacle(closing)),
             )
+        }
+        ChangeError::PastBookedHours {
+            asked,
+            possible,
+            limit,
+        } => {
+            let cause = format!("would pass the {limit} GPU-hours that one user may book here");
+            (Code::OverLimit, not_extended(*asked, &cause, *possible))
         }
         ChangeError::NotShared => (
             Code::NotFound,
