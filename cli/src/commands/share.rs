@@ -137,9 +137,14 @@ pub async fn unshare(Unshare { whom }: Unshare, remote: &Remote) -> Result<ExitC
                 counted(count, "key")
             ),
         };
+        let warnings = after.details.iter().flat_map(|details| &details.warnings);
+        let no_keys: String = warnings
+            .filter(|warning| warning.code == "no_keys")
+            .map(|warning| format!(" {}", warning.message))
+            .collect();
         wrapped(&format!(
             "{outcome} Anyone who had a shell there may have added other keys, which work until the \
-             reservation ends."
+             reservation ends.{no_keys}"
         ))
     };
     output.show(&after, text).and(SUCCESS)

@@ -81,10 +81,17 @@ pub async fn run(arguments: Arguments, remote: &Remote) -> Result<ExitCode> {
     if arguments.dry_run {
         draft.tell_of_folder("It would upload");
         let text = |job: &Job| {
-            format!(
+            let accepted = format!(
                 "The job would be accepted, for {}. Nothing was submitted.",
                 job_words::size(job)
-            )
+            );
+            let warnings = job
+                .warnings
+                .iter()
+                .map(|note| labelled("warning", &note.message));
+            format!("{accepted}\n{}", String::from_iter(warnings))
+                .trim_end()
+                .to_owned()
         };
         return arguments.output.show(&draft.preview, text).and(SUCCESS);
     }

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use berth_core::metrics::Metric;
-use berth_engine::Meter;
+use berth_engine::MetricsSink;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub(super) fn to_standard_output(installation: String) -> Meter {
+pub(super) fn to_standard_output(installation: String) -> MetricsSink {
     Arc::new(move |pool, figures| {
         drop(writeln!(
             io::stdout(),

@@ -26,7 +26,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use self::transport::{CONFLICT, INVALID, NOT_FOUND, post};
-use crate::inventory::{Usage, bare_host};
+use crate::inventory::{ForeignRequests, bare_host};
 use crate::manifests::{self, Manifest, PersistentVolumeClaim};
 use crate::wire::{AnyObject, Node, Pod};
 use crate::{
@@ -95,8 +95,8 @@ impl ApiServer {
         )
     }
 
-    async fn foreign_usage(&self, fields: &str) -> Result<Usage, ClusterError> {
-        let mut usage = Usage::default();
+    async fn foreign_usage(&self, fields: &str) -> Result<ForeignRequests, ClusterError> {
+        let mut usage = ForeignRequests::default();
         let foreign = self.foreign_objects().fields(fields);
         self.list(
             |page| Request::new("/api/v1/pods").list(page),
@@ -313,6 +313,9 @@ impl Cluster for ApiServer {
         let operations = vec![
             test_operation(&["spec", "schedulingGates", "0", "name"], labels::FENCE),
             remove_operation(&["spec", "schedulingGates", "0"]),
+            // This stops the tracking of who set which field. Nobody applies these pods, and the
+            // tracking is much of the API server's work on every later change.
+            add_operation(&["metadata", "managedFields"], json!([{}])),
         ];
         self.patch(pod, operations).await
     }
@@ -366,7 +369,13 @@ impl Cluster for ApiServer {
         kind: ObjectKind,
         name: &str,
     ) -> Result<Option<Object>, ClusterError> {
-        let call = self.collection(kind).get(name, &GetParams::default());
+        let call = match kind {
+            // The data is large, and holds private keys.
+            ObjectKind::Secret => self
+                .collection(kind)
+                .get_metadata(name, &GetParams::default()),
+            _ => self.collection(kind).get(name, &GetParams::default()),
+        };
         let found = self.call(call, &[NOT_FOUND]).await?;
         Ok(found.and_then(|found| object(kind, &found)))
     }

@@ -13,7 +13,7 @@ use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::dra::{DraDevices, GPU_DRIVER};
-pub(crate) use self::foreign::Usage;
+pub(crate) use self::foreign::ForeignRequests;
 use crate::manifests::{DISK, EFA, HUGEPAGES};
 use crate::wire::{self, Node};
 
@@ -185,7 +185,7 @@ pub type ParseError = serde_path_to_error::Error<serde_json::Error>;
 #[derive(Default)]
 pub struct HostCollector {
     hosts: Vec<Host>,
-    usage: Usage,
+    usage: ForeignRequests,
     dra: DraDevices,
 }
 

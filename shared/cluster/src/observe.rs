@@ -285,6 +285,25 @@ mod tests {
     }
 
     #[test]
+    fn a_jobs_pod_is_completed_only_if_it_ended_by_itself_with_its_results_stored() {
+        let exited = |message: &str| json!({"terminated": {"exitCode": 0, "message": message}});
+        let is_completed = |shell: &str, watch: Value, store: &str| {
+            let containers = json!([
+                {"name": "shell", "state": exited(shell)},
+                {"name": "job-watch", "state": watch},
+                {"name": "job-store", "state": exited(store)},
+            ]);
+            bound(json!({"phase": "Running", "containerStatuses": containers}))
+                == PodState::Completed
+        };
+        let stored = r#"{"status": 0, "unmatched": []}"#;
+        assert!(is_completed(JOB_FINISHED, exited(""), stored));
+        assert!(!is_completed("", exited(""), stored), "evicted");
+        assert!(!is_completed(JOB_FINISHED, json!({"running": {}}), stored));
+        assert!(!is_completed(JOB_FINISHED, exited(""), ""));
+    }
+
+    #[test]
     fn a_failed_pod_is_not_ready_whatever_its_conditions_say() {
         let ready = json!([{"type": "Ready", "status": "True"}]);
         assert_eq!(

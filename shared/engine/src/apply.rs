@@ -21,46 +21,60 @@ use berth_core::reservation::{Record, Status};
 use berth_core::settings::Settings;
 
 use crate::Engine;
-use crate::concurrently::try_concurrently;
+use crate::concurrently::{concurrently, try_concurrently};
 use crate::error::EngineError;
 
 impl Engine {
-    /// Creates whatever is missing of a `preparing` record's objects, and lets its pods be
-    /// scheduled.
+    /// Creates whatever is missing of these `preparing` records' objects, and lets their pods be
+    /// scheduled. One record's failure holds up no other.
     pub(crate) async fn apply(
+        &self,
+        records: &[Record],
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        let created = concurrently(
+            records
+                .iter()
+                .map(|record| self.create_or_report_refusal(record, settings)),
+        )
+        .await;
+        let pods: Vec<_> = created.iter().flatten().flatten().collect();
+        let ids = Vec::from_iter(pods.iter().map(|pod| pod.reservation.clone()));
+        let latest = self.service.store.records(&ids).await?;
+        let is_wanted = |pod: &&Object| {
+            let record = latest.get(&pod.reservation).and_then(Option::as_ref);
+            record.is_some_and(|Record { summary, .. }| {
+                summary.status() == Status::Preparing && summary.attempts == pod.attempt
+            })
+        };
+        try_concurrently(
+            pods.into_iter()
+                .filter(is_wanted)
+                .map(|pod| self.cluster.open_gate(pod)),
+        )
+        .await?;
+        created.into_iter().try_for_each(|pods| pods.map(drop))
+    }
+
+    /// Returns the record's pods, or none if Kubernetes has refused an object.
+    async fn create_or_report_refusal(
         &self,
         record: &Record,
         settings: &Settings,
-    ) -> Result<(), EngineError> {
-        let summary = &record.summary;
-        let pods = match self.create_objects(record, settings).await {
+    ) -> Result<Vec<Object>, EngineError> {
+        match self.create_objects(record, settings).await {
             Err(EngineError::Cluster(ClusterError::Refused(error))) => {
+                let change = lifecycle::refused_by_cluster(record, &error);
                 self.service
-                    .update(
-                        summary,
-                        lifecycle::refused_by_cluster(record, &error),
-                        settings,
-                    )
+                    .update(&record.summary, change, settings)
                     .await?;
-                return Ok(());
+                Ok(Vec::new())
             }
-            created => created?,
-        };
-        let latest = self
-            .service
-            .store
-            .record(&summary.id)
-            .await?
-            .map(|stored| stored.value.summary);
-        if latest.is_some_and(|latest| {
-            latest.status() == Status::Preparing && latest.attempts == summary.attempts
-        }) {
-            try_concurrently(pods.iter().map(|pod| self.cluster.open_gate(pod))).await?;
+            created => created,
         }
-        Ok(())
     }
 
-    /// The same for the members of an `active` group that are being replaced.
+    /// [`Self::apply`] for the members of an `active` group that are being replaced.
     pub(crate) async fn apply_replacements(
         &self,
         record: &Record,

@@ -35,8 +35,8 @@ pub use berth_store::{
 pub use self::deadline::Deadline;
 pub use self::error::{Cause, EngineError, with_causes};
 pub use self::ports::{
-    Bucket, Clock, EventConsumer, GitHub, Meter, ObjectPage, SendError, Topic, UploadForm, WakeUp,
-    Waker, WebhookClient,
+    Bucket, Clock, EventConsumer, GitHub, MetricsSink, ObjectPage, SendError, Topic, UploadForm,
+    WakeUp, Waker, WebhookClient,
 };
 pub use self::processor::{Batch, Delivery, Handled, Processed, Translator, Unhandled};
 pub use self::queries::{MonthlyUse, Queries, Standing};
@@ -47,7 +47,7 @@ pub use self::service::{Amended, Maintenance, ReservationService, Reserved, Send
 pub struct Engine {
     pub service: ReservationService,
     pub cluster: Arc<dyn Cluster>,
-    pub meter: Option<Meter>,
+    pub meter: Option<MetricsSink>,
     pub translator: Option<Arc<dyn Translator>>,
     pub webhook_client: Option<Arc<dyn WebhookClient>>,
 }

@@ -20,7 +20,7 @@ use crate::queries::Queries;
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 /// Takes figures about one pool, or about the whole installation.
-pub type Meter = Arc<dyn Fn(Option<&str>, &[(Metric, f64)]) + Send + Sync>;
+pub type MetricsSink = Arc<dyn Fn(Option<&str>, &[(Metric, f64)]) + Send + Sync>;
 
 /// Where users publish their keys.
 #[async_trait]

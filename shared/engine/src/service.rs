@@ -1,5 +1,5 @@
 //! Committing what users and admins ask for. Every change to a reservation is committed here,
-//! apart from the store's own replacement of a lost record.
+//! apart from grants and the store's own replacement of a lost record.
 //!
 //! Each public method that changes something also sends the wake-up for it.
 
@@ -107,7 +107,7 @@ impl ReservationService {
         result.map_err(EngineError::after_retries)
     }
 
-    /// The one write path for reservations. Returns the record as it now is.
+    /// Commits any decision but a grant, which goes with others of its plan. Returns the record as it now is.
     pub(crate) async fn commit(
         &self,
         decision: Decision,
@@ -115,16 +115,21 @@ impl ReservationService {
         settings: &Settings,
     ) -> Result<Record, EngineError> {
         let events = self.store.commit(&decision, basis, settings).await?;
+        self.announce_events(&events).await;
+        Ok(decision.into_record())
+    }
+
+    /// Logs events that have been committed, and gives them to the consumers.
+    pub(crate) async fn announce_events(&self, events: &[PublishedEvent]) {
         events.iter().for_each(log_event);
         for consumer in self.consumers.iter().filter(|_| !events.is_empty()) {
-            if let Err(error) = consumer.consume(&events, &self.queries()).await {
+            if let Err(error) = consumer.consume(events, &self.queries()).await {
                 tracing::warn!(
                     error = with_causes(&*error),
                     "An event consumer failed. The next tick will retry."
                 );
             }
         }
-        Ok(decision.into_record())
     }
 
     /// Makes a change that was decided from this summary. Returns `None` if the reservation has

@@ -22,6 +22,7 @@ use crate::items::{Head, OwnedId, Receipt, SettingsItem, Usage};
 use crate::keys::{ItemKind, RESERVATION};
 use crate::metering::Meter;
 use crate::notifications::Outages;
+use crate::schema::{Persist, to_json};
 use crate::store::Store;
 use crate::table::{Item, Key};
 use crate::watchers::Watcher;
@@ -80,38 +81,114 @@ pub(crate) fn live_summary(item: &Item) -> Option<Summary> {
 
 /// Reads an item as its usual reader would.
 pub(crate) fn check(item: &Item) -> Result<(), BadItem> {
+    reencode(item).map(drop)
+}
+
+fn changeable<T: Persist>(item: &Item) -> Result<Value, BadItem> {
+    Ok(to_json(&item.read::<T>()?.value))
+}
+
+fn viewed<T: Persist>(item: &Item) -> Result<Value, BadItem> {
+    Ok(to_json(&item.view::<T>()?))
+}
+
+/// The item's content, as this version would write it after reading it.
+fn reencode(item: &Item) -> Result<Value, BadItem> {
     match item.key.kind() {
-        ItemKind::Record => item.read::<Record>().map(drop),
-        ItemKind::Head => item.read::<Head>().map(drop),
-        ItemKind::Usage => item.read::<Usage>().map(drop),
-        ItemKind::OwnedId => item.read::<OwnedId>().map(drop),
-        ItemKind::Disk => item.read::<Disk>().map(drop),
-        ItemKind::DiskCount => item.read::<()>().map(drop),
-        ItemKind::Settings | ItemKind::LastGoodSettings => item.view::<SettingsItem>().map(drop),
-        ItemKind::Health => item.view::<Health>().map(drop),
-        ItemKind::Receipt => item.view::<Receipt>().map(drop),
-        ItemKind::Entry | ItemKind::Ledger => item.view::<Summary>().map(drop),
-        ItemKind::Host => item.view::<Host>().map(drop),
-        ItemKind::HostBlock => item.view::<HostBlock>().map(drop),
-        ItemKind::Window => item.view::<Window>().map(drop),
-        ItemKind::Slots => item.read::<Shard<Slot>>().map(drop),
-        ItemKind::Waits => item.view::<Shard<Waiting>>().map(drop),
-        ItemKind::FailedStart => item.view::<FailedStart>().map(drop),
-        ItemKind::Watcher => item.view::<Watcher>().map(drop),
-        ItemKind::Event => item.view::<PublishedEvent>().map(drop),
-        ItemKind::Job => item.read::<Job>().map(drop),
-        ItemKind::JobTemplate => item.read::<Template>().map(drop),
-        ItemKind::JobTry => item.view::<Try>().map(drop),
-        ItemKind::JobIndex => Ok(()),
-        ItemKind::Webhooks => item.read::<Webhooks>().map(drop),
-        ItemKind::Outages => item.view::<Outages>().map(drop),
-        ItemKind::Preferences => item.read::<Preferences>().map(drop),
-        ItemKind::Notification => item.view::<Notification>().map(drop),
-        ItemKind::Addressed => item.view::<Addressed>().map(drop),
-        ItemKind::MonthlySum => item.read::<MonthlySum>().map(drop),
-        ItemKind::SummedLedger => item.view::<LedgerPlace>().map(drop),
-        ItemKind::Meter => item.read::<Meter>().map(drop),
-        ItemKind::FleetUse => item.read::<FleetUse>().map(drop),
-        ItemKind::Other => item.view::<Value>().map(drop),
+        ItemKind::Record => changeable::<Record>(item),
+        ItemKind::Head => changeable::<Head>(item),
+        ItemKind::Usage => changeable::<Usage>(item),
+        ItemKind::OwnedId => changeable::<OwnedId>(item),
+        ItemKind::Disk => changeable::<Disk>(item),
+        ItemKind::DiskCount => changeable::<()>(item),
+        ItemKind::Settings | ItemKind::LastGoodSettings => viewed::<SettingsItem>(item),
+        ItemKind::Health => viewed::<Health>(item),
+        ItemKind::Receipt => viewed::<Receipt>(item),
+        ItemKind::Entry | ItemKind::Ledger => viewed::<Summary>(item),
+        ItemKind::Host => viewed::<Host>(item),
+        ItemKind::HostBlock => viewed::<HostBlock>(item),
+        ItemKind::Window => viewed::<Window>(item),
+        ItemKind::Slots => changeable::<Shard<Slot>>(item),
+        ItemKind::Waits => viewed::<Shard<Waiting>>(item),
+        ItemKind::FailedStart => viewed::<FailedStart>(item),
+        ItemKind::Watcher => viewed::<Watcher>(item),
+        ItemKind::Event => viewed::<PublishedEvent>(item),
+        ItemKind::Job => changeable::<Job>(item),
+        ItemKind::JobTemplate => changeable::<Template>(item),
+        ItemKind::JobTry => viewed::<Try>(item),
+        ItemKind::JobIndex => Ok(Value::Null),
+        ItemKind::Webhooks => changeable::<Webhooks>(item),
+        ItemKind::Outages => viewed::<Outages>(item),
+        ItemKind::Preferences => changeable::<Preferences>(item),
+        ItemKind::Notification => viewed::<Notification>(item),
+        ItemKind::Addressed => viewed::<Addressed>(item),
+        ItemKind::MonthlySum => changeable::<MonthlySum>(item),
+        ItemKind::SummedLedger => viewed::<LedgerPlace>(item),
+        ItemKind::Meter => changeable::<Meter>(item),
+        ItemKind::FleetUse => changeable::<FleetUse>(item),
+        ItemKind::Other => viewed::<Value>(item),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    const FIXTURES: [&str; 2] = [
+        include_str!("../../../tests/sim/released/format-1.jsonl"),
+        include_str!("../../../tests/sim/released/format-1-more-kinds.jsonl"),
+    ];
+
+    fn fixtures() -> impl Iterator<Item = Item> {
+        FIXTURES.iter().flat_map(|file| file.lines()).map(|line| {
+            let (partition, sort, format, revision, body): (_, _, _, _, Value) =
+                serde_json::from_str(line).unwrap();
+            Item {
+                key: Key { partition, sort },
+                format,
+                revision,
+                body: body.to_string(),
+                expires: None,
+            }
+        })
+    }
+
+    /// Whether all that was stored is there. Later versions may add fields.
+    fn keeps(read: &Value, stored: &Value) -> bool {
+        match (read, stored) {
+            (Value::Object(read), Value::Object(stored)) => stored
+                .iter()
+                .all(|(name, stored)| read.get(name).is_some_and(|read| keeps(read, stored))),
+            (Value::Array(read), Value::Array(stored)) => {
+                read.len() == stored.len()
+                    && read
+                        .iter()
+                        .zip(stored)
+                        .all(|(read, stored)| keeps(read, stored))
+            }
+            _ => read == stored,
+        }
+    }
+
+    #[test]
+    fn every_kind_of_item_has_a_fixture() {
+        let known = Vec::from_iter(fixtures().map(|item| item.key.kind()));
+        let missing = Vec::from_iter(ItemKind::iter().filter(|kind| !known.contains(kind)));
+        assert_eq!(missing, [], "add a file to tests/sim/released");
+    }
+
+    #[test]
+    fn every_fixture_is_written_back_with_every_field() {
+        for item in fixtures() {
+            let read = reencode(&item).unwrap();
+            let stored = serde_json::from_str(&item.body).unwrap();
+            assert!(
+                keeps(&read, &stored),
+                "{}\n stored: {stored}\n read: {read}",
+                item.key
+            );
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! A decision, as one transaction: the record, its copies, its effects and its events.
 
+use std::collections::BTreeMap;
+
 use berth_core::decide::{Decision, PublishedEvent};
 use berth_core::disk::Disk;
-use berth_core::ids::MessageId;
+use berth_core::ids::{MessageId, OwnerId};
 use berth_core::reservation::{Record, Status, Summary};
 use berth_core::settings::{Limits, Settings};
 use jiff::Timestamp;
@@ -41,13 +43,13 @@ pub enum Basis<'a> {
         /// For an extension.
         pool: Option<PoolUpdate>,
     },
-    /// A grant. The head is brought up to date, ready for the next grant of the same plan.
-    Grant {
-        record: &'a Stored<Record>,
-        head: &'a mut Stored<Head>,
-        usage: Option<Stored<Usage>>,
-        disk: Option<&'a Stored<Disk>>,
-    },
+}
+
+/// A grant of hosts, with the record and the disk that it was decided from.
+pub struct Grant {
+    pub decision: Decision,
+    pub record: Stored<Record>,
+    pub disk: Option<Stored<Disk>>,
 }
 
 /// The items that reservations share, as far as a commit writes them.
@@ -64,33 +66,14 @@ impl<'a> Basis<'a> {
     fn record(&self) -> Option<&'a Stored<Record>> {
         match *self {
             Self::New { .. } => None,
-            Self::Record(record) | Self::Message { record, .. } | Self::Grant { record, .. } => {
-                Some(record)
-            }
+            Self::Record(record) | Self::Message { record, .. } => Some(record),
         }
     }
 
     fn pool_update(&self) -> Option<&PoolUpdate> {
         match self {
             Self::New { pool, .. } | Self::Message { pool, .. } => pool.as_ref(),
-            Self::Record(_) | Self::Grant { .. } => None,
-        }
-    }
-
-    fn shared(&self) -> Shared {
-        match self {
-            Self::New { .. } | Self::Record(_) | Self::Message { .. } => Shared {
-                head: self.pool_update().map(|update| update.head.clone()),
-                ..Shared::default()
-            },
-            Self::Grant {
-                head, usage, disk, ..
-            } => Shared {
-                head: Some((**head).clone()),
-                usage: usage.clone(),
-                disk: disk.cloned(),
-                touches: Vec::new(),
-            },
+            Self::Record(_) => None,
         }
     }
 }
@@ -103,30 +86,66 @@ impl Store {
         basis: Basis<'_>,
         settings: &Settings,
     ) -> Result<Vec<PublishedEvent>, StoreError> {
-        let before = basis.record();
-        let was = before.map(|before| &before.value.summary);
-        let revision = before.map_or(0, |before| before.revision) + 1;
-        let events = decision.events(revision);
-        let digest_change = digest(was) ^ digest([&decision.record().summary]);
-        let shared = self.read_shared(decision, was, basis.shared()).await?;
+        let was = basis.record().map(|before| &before.value.summary);
+        let known = Shared {
+            head: basis.pool_update().map(|update| update.head.clone()),
+            ..Shared::default()
+        };
+        let mut shared = self.read_shared(decision, was, known).await?;
+        shared.apply(decision, was);
 
-        let mut writes = record_writes(decision.record(), &basis, &settings.limits)?;
-        writes.extend(shared_writes(decision, shared, digest_change)?);
-        writes.extend(other_writes(decision, &basis, settings)?);
+        let (mut writes, events) = own_writes(decision, &basis, settings)?;
+        writes.extend(shared.writes(decision)?);
         if let Some(update) = basis.pool_update() {
             writes.extend(self.writes_of(update).await?);
         }
-        for event in &events {
-            writes.push(event_write(event)?);
-        }
-        for notification in decision.notifications(revision) {
-            writes.extend(notification_writes(&notification)?);
+        self.table.transact(writes).await?;
+        Ok(events)
+    }
+
+    /// Commits grants of one plan together, so that a burst does not take turns at the pool's head.
+    /// The head is brought up to date, ready for the plan's next grants.
+    ///
+    /// `usages` are those that the grants were decided from. A grant without one must come alone.
+    pub async fn commit_grants(
+        &self,
+        grants: &[Grant],
+        head: &mut Stored<Head>,
+        mut usages: BTreeMap<OwnerId, Stored<Usage>>,
+        settings: &Settings,
+    ) -> Result<Vec<PublishedEvent>, StoreError> {
+        let mut next_head = Some(head.clone());
+        let mut writes: Vec<Write> = Vec::new();
+        let mut events = Vec::new();
+        for Grant {
+            decision,
+            record,
+            disk,
+        } in grants
+        {
+            let was = &record.value.summary;
+            let known = Shared {
+                head: next_head,
+                usage: usages.remove(&was.owner),
+                disk: disk.clone(),
+                touches: Vec::new(),
+            };
+            let mut shared = self.read_shared(decision, Some(was), known).await?;
+            shared.apply(decision, Some(was));
+
+            let (mut its_writes, its_events) =
+                own_writes(decision, &Basis::Record(record), settings)?;
+            its_writes.extend(shared.writes(decision)?);
+            // Its head and usage include the effects of the grants before it.
+            writes.retain(|earlier| its_writes.iter().all(|write| write.key() != earlier.key()));
+            writes.extend(its_writes);
+            events.extend(its_events);
+            next_head = shared.head;
+            usages.extend(shared.usage.map(|usage| (was.owner.clone(), usage)));
         }
         self.table.transact(writes).await?;
-
-        if let Basis::Grant { head, .. } = basis {
-            head.value.digest ^= digest_change;
-            head.revision += 1;
+        if let Some(next_head) = next_head {
+            *head = next_head.written();
         }
         Ok(events)
     }
@@ -142,12 +161,12 @@ impl Store {
         let effects = decision.effects();
         if effects.capacity.is_some() && shared.head.is_none() {
             shared.head = self
-                .total(Key::head(&summary.resources.kind.pool), &mut shared.touches)
+                .read_head_or_usage(Key::head(&summary.resources.kind.pool), &mut shared.touches)
                 .await?;
         }
         if effects.quota.is_some() && shared.usage.is_none() {
             shared.usage = self
-                .total(Key::usage(&summary.owner), &mut shared.touches)
+                .read_head_or_usage(Key::usage(&summary.owner), &mut shared.touches)
                 .await?;
         }
         let has_left_queue = was.is_some_and(|was| was.status() == Status::Queued)
@@ -177,7 +196,7 @@ impl Store {
     }
 
     /// A head or a usage, unless it cannot be read. A missing item stands for the default.
-    async fn total<T: Persist + Default>(
+    async fn read_head_or_usage<T: Persist + Default>(
         &self,
         key: Key,
         touches: &mut Vec<Write>,
@@ -204,6 +223,25 @@ fn read_or_touch<T: Persist>(
         }
         read => read.map(Some),
     }
+}
+
+/// The writes of items that no other reservation changes, and the events among them.
+fn own_writes(
+    decision: &Decision,
+    basis: &Basis,
+    settings: &Settings,
+) -> Result<(Vec<Write>, Vec<PublishedEvent>), StoreError> {
+    let revision = basis.record().map_or(0, |before| before.revision) + 1;
+    let events = decision.events(revision);
+    let mut writes = record_writes(decision.record(), basis, &settings.limits)?;
+    writes.extend(other_writes(decision, basis, settings)?);
+    for event in &events {
+        writes.push(event_write(event)?);
+    }
+    for notification in decision.notifications(revision) {
+        writes.extend(notification_writes(&notification)?);
+    }
+    Ok((writes, events))
 }
 
 /// The record, its pool's entry, its place in the owner's list, and once it is over, its lines in
@@ -259,53 +297,51 @@ fn ledger_writes(
         .collect()
 }
 
-/// A head or usage that the decision was made from is written even if it stays the same, so that a
-/// rival conflicts.
-fn shared_writes(
-    decision: &Decision,
-    shared: Shared,
-    digest_change: u64,
-) -> Result<Vec<Write>, StoreError> {
-    let summary = &decision.record().summary;
-    let effects = decision.effects();
-    let mut writes = shared.touches;
-    if let Some(Stored { value, revision }) = shared.head {
-        let head = Head {
-            digest: value.digest ^ digest_change,
-            unused_share: effects.unused_share.map_or(value.unused_share, |latest| {
-                value.unused_share.averaged_with(latest)
-            }),
-            ..value
-        };
-        writes.push(Write::Swap(Item::after(
-            revision,
-            Key::head(&summary.resources.kind.pool),
-            &head,
-        )?));
-    }
-    if let Some(Stored {
-        value: mut usage,
-        revision,
-    }) = shared.usage
-    {
-        if let Some(effect) = effects.quota {
-            usage.slices = effect.applied_to(usage.slices);
+impl Shared {
+    /// Applies the decision's effects. The revisions stay those that were read.
+    fn apply(&mut self, decision: &Decision, was: Option<&Summary>) {
+        let summary = &decision.record().summary;
+        let effects = decision.effects();
+        if let Some(Stored { value: head, .. }) = &mut self.head {
+            head.digest ^= digest(was) ^ digest([summary]);
+            if let Some(latest) = effects.unused_share {
+                head.unused_share = head.unused_share.averaged_with(latest);
+            }
         }
-        usage.follow(summary);
-        writes.push(Write::Swap(Item::after(
-            revision,
-            Key::usage(&summary.owner),
-            &usage,
-        )?));
+        if let Some(Stored { value: usage, .. }) = &mut self.usage {
+            if let Some(effect) = effects.quota {
+                usage.slices = effect.applied_to(usage.slices);
+            }
+            usage.follow(summary);
+        }
+        self.disk = self
+            .disk
+            .take()
+            .zip(effects.disk)
+            .map(|(disk, effect)| Stored {
+                value: effect.applied_to(&disk.value, summary),
+                ..disk
+            });
     }
-    if let Some((Stored { value, revision }, effect)) = shared.disk.zip(effects.disk) {
-        writes.push(disks::swap(
-            revision,
-            &effect.applied_to(&value, summary),
-            decision.at(),
-        )?);
+
+    /// A head or usage that the decision was made from is written even if it stays the same, so that
+    /// a rival conflicts.
+    fn writes(&self, decision: &Decision) -> Result<Vec<Write>, StoreError> {
+        let summary = &decision.record().summary;
+        let mut writes = self.touches.clone();
+        if let Some(Stored { value, revision }) = &self.head {
+            let key = Key::head(&summary.resources.kind.pool);
+            writes.push(Write::Swap(Item::after(*revision, key, value)?));
+        }
+        if let Some(Stored { value, revision }) = &self.usage {
+            let key = Key::usage(&summary.owner);
+            writes.push(Write::Swap(Item::after(*revision, key, value)?));
+        }
+        if let Some(Stored { value, revision }) = &self.disk {
+            writes.push(disks::swap(*revision, value, decision.at())?);
+        }
+        Ok(writes)
     }
-    Ok(writes)
 }
 
 /// The message's receipt, the disk that a request creates, a try's job, and the evidence against hosts.

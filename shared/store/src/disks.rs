@@ -57,7 +57,7 @@ pub(crate) fn swap(revision: u64, disk: &Disk, now: Timestamp) -> Result<Write, 
 impl Store {
     /// One disk.
     pub async fn disk(&self, id: &DiskId) -> Result<Option<Stored<Disk>>, StoreError> {
-        self.one(Key::disk(id)).await
+        self.read_one(Key::disk(id)).await
     }
 
     /// Everyone's disks, but for any that cannot be read. The audit names those.
@@ -74,7 +74,7 @@ impl Store {
     /// One owner's disks.
     pub async fn disks_of(&self, owner: &OwnerId) -> Result<StoredDisks, StoreError> {
         let revision = self
-            .one::<()>(Key::disk_count(owner))
+            .read_one::<()>(Key::disk_count(owner))
             .await?
             .map_or(0, |count| count.revision);
         let items = self.table.all(Key::disks(&format!("{owner}#"))).await?;

@@ -98,7 +98,7 @@ fn lasting_writes(
 
 impl Store {
     pub async fn job(&self, id: &JobId) -> Result<Option<Stored<Job>>, StoreError> {
-        self.one(Key::job(id)).await
+        self.read_one(Key::job(id)).await
     }
 
     /// These jobs, with `None` for one that is missing. One that cannot be read is left out, and the
@@ -107,13 +107,14 @@ impl Store {
         &self,
         ids: &[JobId],
     ) -> Result<BTreeMap<JobId, Option<Stored<Job>>>, StoreError> {
-        self.each(ids, Key::job, |item| item.read().ok()).await
+        self.read_by_ids(ids, Key::job, |item| item.read().ok())
+            .await
     }
 
     pub async fn job_template(&self, id: &JobId) -> Result<Template, StoreError> {
         let key = Key::job_template(id);
         let missing = BadItem::corrupt(&key, "it is missing, though its job exists");
-        Ok(self.one(key).await?.ok_or(missing)?.value)
+        Ok(self.read_one(key).await?.ok_or(missing)?.value)
     }
 
     /// The ids of one owner's jobs that have not ended, or of everyone's.

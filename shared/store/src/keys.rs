@@ -1,4 +1,5 @@
-//! The key of each kind of item.
+//! The keys of items, and the kind of item that a key names. Notifications and metering build their
+//! own keys.
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 pub(crate) const HEAD: &str = "head";
 pub(crate) const ENTRY: &str = "entry#";
 pub(crate) const HOST: &str = "host#";
-pub(crate) const CLOSURE: &str = "closure#";
+pub(crate) const HOST_BLOCK: &str = "closure#";
 pub(crate) const FAILED_START: &str = "failed-start#";
 pub(crate) const WINDOW: &str = "window#";
 pub(crate) const RESERVATION: &str = "reservation#";
@@ -23,6 +24,7 @@ pub struct Key {
 
 /// What an item is, going by its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::EnumIter))]
 pub(crate) enum ItemKind {
     Settings,
     LastGoodSettings,
@@ -56,7 +58,7 @@ pub(crate) enum ItemKind {
     SummedLedger,
     Meter,
     FleetUse,
-    /// An item whose key says all.
+    /// A job's place in a list, or the mark of a live job. Its body is empty.
     JobIndex,
     /// The gpu-dev crate's, or a later version's.
     Other,
@@ -193,7 +195,7 @@ impl Key {
     pub(crate) fn block(pool: &PoolName, host: &HostName, is_timed: bool) -> Self {
         Self::in_pool(
             pool,
-            CLOSURE,
+            HOST_BLOCK,
             &format!("{host}#{}", if is_timed { "timed" } else { "open-ended" }),
         )
     }

@@ -54,7 +54,7 @@ fn sum_key(
 
 impl Store {
     pub async fn meter(&self) -> Result<Option<Stored<Meter>>, StoreError> {
-        self.one(meter_key()).await
+        self.read_one(meter_key()).await
     }
 
     pub async fn start_meter(&self, now: Timestamp) -> Result<(), StoreError> {
@@ -82,7 +82,7 @@ impl Store {
         let hour_key = Key::new(METERING, format!("{HOUR}{}", hour_name(added.from)));
         let month_key = Key::new(METERING, format!("{MONTH}{}", Month::of(added.from)));
         let (hour, month) = self
-            .two::<FleetUse, FleetUse>([hour_key.clone(), month_key.clone()])
+            .read_pair::<FleetUse, FleetUse>([hour_key.clone(), month_key.clone()])
             .await?;
         let moved = Meter {
             until: added.until,

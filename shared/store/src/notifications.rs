@@ -94,7 +94,7 @@ impl Store {
         for (destination, copy) in copies {
             writes.push(queue_write(destination, copy)?);
         }
-        self.write_any(writes).await
+        self.transact_unless_empty(writes).await
     }
 
     /// A page of one destination's queue, oldest first, and where the next begins.
@@ -121,7 +121,7 @@ impl Store {
         for copy in put_off {
             writes.push(queue_write(destination, copy)?);
         }
-        self.write_any(writes).await
+        self.transact_unless_empty(writes).await
     }
 
     /// A page of an owner's notifications from a time on, or after the last page's end.
@@ -138,7 +138,10 @@ impl Store {
     }
 
     pub async fn preferences(&self, owner: &OwnerId) -> Result<Stored<Preferences>, StoreError> {
-        Ok(self.one(preferences_key(owner)).await?.unwrap_or_default())
+        Ok(self
+            .read_one(preferences_key(owner))
+            .await?
+            .unwrap_or_default())
     }
 
     /// Those that exist and can be read. The audit names the others.
@@ -147,7 +150,7 @@ impl Store {
         owners: &[OwnerId],
     ) -> Result<BTreeMap<OwnerId, Preferences>, StoreError> {
         let found = self
-            .each(owners, preferences_key, |item| item.view().ok())
+            .read_by_ids(owners, preferences_key, |item| item.view().ok())
             .await?;
         Ok(found
             .into_iter()
@@ -164,7 +167,7 @@ impl Store {
     }
 
     pub async fn webhooks(&self) -> Result<Stored<Webhooks>, StoreError> {
-        Ok(self.one(webhooks_key()).await?.unwrap_or_default())
+        Ok(self.read_one(webhooks_key()).await?.unwrap_or_default())
     }
 
     pub async fn swap_webhooks(&self, changed: &Stored<Webhooks>) -> Result<(), StoreError> {

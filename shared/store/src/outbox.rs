@@ -49,6 +49,6 @@ impl Store {
     /// Takes at most one page's events out of the outbox.
     pub async fn mark_delivered(&self, events: &[PublishedEvent]) -> Result<(), StoreError> {
         let deletes = events.iter().map(|event| Write::Delete(Key::event(event)));
-        self.write_any(deletes.collect()).await
+        self.transact_unless_empty(deletes.collect()).await
     }
 }

@@ -116,7 +116,19 @@ impl Store {
             shards: BTreeMap::new(),
             usage: BTreeMap::new(),
         };
-        for item in items {
+        let (hosts, others): (Vec<_>, Vec<_>) = items
+            .into_iter()
+            .partition(|item| item.key.kind() == ItemKind::Host);
+        for host in self.hosts.decode(&snapshot.name, &hosts) {
+            match host {
+                Ok(host) => snapshot.pool.hosts.insert(host),
+                Err(bad) => {
+                    snapshot.pool.has_unreadable_host = true;
+                    snapshot.bad_items.push(bad);
+                }
+            }
+        }
+        for item in others {
             if let Err(bad) = add_item(&mut snapshot, &item) {
                 snapshot.bad_items.push(bad);
             }
@@ -155,7 +167,7 @@ impl Store {
     }
 }
 
-/// Adds any item of the pool but an entry.
+/// Adds any item of the pool but an entry or a host.
 fn add_item(snapshot: &mut PoolSnapshot, item: &Item) -> Result<(), BadItem> {
     let PoolSnapshot { head, pool, .. } = snapshot;
     let host = || HostName::from(item.key.sort.split('#').nth(1).unwrap_or_default());
@@ -175,12 +187,7 @@ fn add_item(snapshot: &mut PoolSnapshot, item: &Item) -> Result<(), BadItem> {
                 .inspect_err(|_| drop(pool.blocks.insert(host(), unreadable_block())))?;
             pool.windows.entry(host()).or_default().push(window);
         }
-        ItemKind::Host => {
-            let host = item
-                .view()
-                .inspect_err(|_| pool.has_unreadable_host = true)?;
-            pool.hosts.insert(host);
-        }
+
         ItemKind::FailedStart => pool.failed_starts.push(item.view()?),
         ItemKind::HostBlock => {
             let block = item.view::<HostBlock>();

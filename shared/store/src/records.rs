@@ -1,21 +1,27 @@
 //! Reading records and receipts, and the ids that each owner has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::ids::{MessageId, OwnerId, ReservationId};
 use berth_core::reservation::{Record, Summary};
 use jiff::Timestamp;
 
-use crate::error::StoreError;
+use crate::error::{BadItem, StoreError};
 use crate::items::{OwnedId, Receipt, Stored, Usage};
 use crate::keys::RESERVATION;
 use crate::store::Store;
 use crate::table::{Item, Key, Write};
 
+/// What a grant is decided from. Either item may be bad.
+pub struct RecordAndUsage {
+    pub record: Result<Stored<Record>, BadItem>,
+    pub usage: Result<Stored<Usage>, BadItem>,
+}
+
 impl Store {
     /// One record.
     pub async fn record(&self, id: &ReservationId) -> Result<Option<Stored<Record>>, StoreError> {
-        self.one(Key::record(id)).await
+        self.read_one(Key::record(id)).await
     }
 
     /// These records, with `None` for one that is missing. One that cannot be read is left out, and
@@ -24,7 +30,8 @@ impl Store {
         &self,
         ids: &[ReservationId],
     ) -> Result<BTreeMap<ReservationId, Option<Record>>, StoreError> {
-        self.each(ids, Key::record, |item| item.view().ok()).await
+        self.read_by_ids(ids, Key::record, |item| item.view().ok())
+            .await
     }
 
     /// A record, and its id's place in this owner's list.
@@ -34,20 +41,29 @@ impl Store {
         owner: &OwnerId,
     ) -> Result<(Option<Stored<Record>>, Stored<OwnedId>), StoreError> {
         let (record, owned_id) = self
-            .two([Key::record(id), Key::owned_id(owner, id)])
+            .read_pair([Key::record(id), Key::owned_id(owner, id)])
             .await?;
         Ok((record, owned_id.unwrap_or_default()))
     }
 
-    /// A reservation's record, and what its owner holds.
-    pub async fn record_and_usage(
+    /// The record of each reservation, and what its owner holds, in one call.
+    pub async fn records_and_usages(
         &self,
-        summary: &Summary,
-    ) -> Result<(Option<Stored<Record>>, Stored<Usage>), StoreError> {
-        let (record, usage) = self
-            .two([Key::record(&summary.id), Key::usage(&summary.owner)])
-            .await?;
-        Ok((record, usage.unwrap_or_default()))
+        summaries: &[Summary],
+    ) -> Result<Vec<RecordAndUsage>, StoreError> {
+        let keys = |summary: &Summary| [Key::record(&summary.id), Key::usage(&summary.owner)];
+        let distinct: BTreeSet<_> = summaries.iter().flat_map(keys).collect();
+        let items = self.table.get(&Vec::from_iter(distinct)).await?;
+        let read = |summary| {
+            let [record, usage] =
+                keys(summary).map(|key| items.iter().find(|item| item.key == key));
+            RecordAndUsage {
+                record: record
+                    .map_or_else(|| Err(BadItem::missing_record(&summary.id)), Item::read),
+                usage: usage.map_or_else(|| Ok(Stored::default()), Item::read),
+            }
+        };
+        Ok(summaries.iter().map(read).collect())
     }
 
     /// What became of a message, if it has been handled.

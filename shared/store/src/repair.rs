@@ -1,4 +1,4 @@
-//! Rebuilding the items that follow from the records, and removing an item that cannot be read.
+//! Rebuilding the items that follow from the records.
 //!
 //! It is safe while the functions run. Each derived item is read before what it is derived from,
 //! and written on condition of that revision, so an allocation that changes in between makes the
@@ -6,18 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::decide::{Change, decide};
 use berth_core::disk::Disk;
 use berth_core::ids::{PoolName, ReservationId};
 use berth_core::reservation::{Record, Status, Summary};
-use berth_core::settings::Settings;
-use jiff::Timestamp;
 
 use crate::audit::{check, live_summary};
-use crate::commit::Basis;
+
 use crate::disks;
 use crate::error::{BadItem, StoreError};
-use crate::items::{Head, SettingsItem, Stored, Usage};
+use crate::items::{Head, Stored, Usage};
 use crate::keys::ItemKind;
 use crate::schema::Persist;
 use crate::snapshot::digest;
@@ -35,31 +32,15 @@ pub struct Repair {
     pub left: Vec<BadItem>,
 }
 
-/// What became of a request to remove an item.
-#[derive(Debug)]
-pub enum Removal {
-    /// The body that it had. A record that was missing had none.
-    Removed(Option<String>),
-    NotFound,
-    /// Nothing is wrong with it, so it stays.
-    IsReadable,
-    /// There are no last good settings to put in their place, and the defaults must not take over
-    /// in silence.
-    IsSettings,
-    /// It is an entry whose record is bad too. Without it, the pool would lend the hosts of pods
-    /// that still run.
-    RecordFirst(Key),
-}
-
 /// What a scan found that a repair has to look at.
 #[derive(Default)]
-struct Survey {
+pub(crate) struct Survey {
     bad_items: Vec<BadItem>,
     /// The pool and id of every live record and every entry.
-    reservations: BTreeSet<(PoolName, ReservationId)>,
+    pub reservations: BTreeSet<(PoolName, ReservationId)>,
     pools: BTreeSet<PoolName>,
     /// Heads, usage and disks.
-    guards: BTreeSet<Key>,
+    derived_keys: BTreeSet<Key>,
 }
 
 impl Store {
@@ -105,120 +86,8 @@ impl Store {
         Ok(Repair { rebuilt, left })
     }
 
-    /// Removes an item that cannot be read. A repair should follow.
-    ///
-    /// The record of a live reservation, bad or missing, gives way to a failed one, so that its
-    /// hosts stay held until its pods are gone. The settings give way to the last good ones.
-    pub async fn remove_item(
-        &self,
-        key: &Key,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Result<Removal, StoreError> {
-        let item = self.item(key.clone()).await?;
-        if item.as_ref().is_some_and(|item| check(item).is_ok()) {
-            return Ok(Removal::IsReadable);
-        }
-        let removed = Removal::Removed(item.as_ref().map(|item| item.body.clone()));
-        let write = match (key.kind(), &item) {
-            (ItemKind::Record, _) => {
-                let was_there = self
-                    .remove_record(key, item.as_ref(), settings, now)
-                    .await?;
-                return Ok(if was_there {
-                    removed
-                } else {
-                    Removal::NotFound
-                });
-            }
-            (ItemKind::Settings, _) => match self
-                .view::<SettingsItem>(Key::last_good_settings())
-                .await
-            {
-                Ok(Some(last_good)) => Write::replacing(item.as_ref(), key.clone(), &last_good)?,
-                Ok(None) | Err(StoreError::BadItem(_)) => return Ok(Removal::IsSettings),
-                Err(error) => return Err(error),
-            },
-            (_, None) => return Ok(Removal::NotFound),
-            // Its revision must go on rising, or a stalled writer's condition could hold again.
-            (ItemKind::Head | ItemKind::Usage | ItemKind::DiskCount, _) => {
-                Write::replacing(item.as_ref(), key.clone(), &())?
-            }
-            (ItemKind::Entry, _) => {
-                return match self.replace_entry(key).await {
-                    Err(StoreError::BadItem(record)) => Ok(Removal::RecordFirst(record.key)),
-                    replaced => replaced.map(|()| removed),
-                };
-            }
-            _ => Write::Delete(key.clone()),
-        };
-        self.table.transact(vec![write]).await?;
-        Ok(removed)
-    }
-
-    /// Says whether there was a record, or an entry without one.
-    async fn remove_record(
-        &self,
-        key: &Key,
-        record: Option<&Item>,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Result<bool, StoreError> {
-        let reservations = self.survey().await?.reservations;
-        let entry_key = reservations.iter().find(|(_, id)| Key::record(id) == *key);
-        let entry_key = entry_key.map(|(pool, id)| Key::entry(pool, id));
-        let summary = match &entry_key {
-            Some(entry_key) => self
-                .item(entry_key.clone())
-                .await?
-                .and_then(|item| item.view::<Summary>().ok()),
-            None => None,
-        };
-        let Some(summary) = summary else {
-            let keys: Vec<_> = record
-                .map(|_| key.clone())
-                .into_iter()
-                .chain(entry_key)
-                .collect();
-            if !keys.is_empty() {
-                self.table
-                    .transact(keys.iter().cloned().map(Write::Delete).collect())
-                    .await?;
-            }
-            return Ok(!keys.is_empty());
-        };
-        let revision = record.map(|record| record.revision);
-        // No write can be made conditional on an item that has no revision.
-        if revision == Some(0) {
-            self.table
-                .transact(vec![Write::Delete(key.clone())])
-                .await?;
-        }
-        let before = Stored {
-            value: Record::bare(summary),
-            revision: revision.unwrap_or_default(),
-        };
-        let decision = decide(&before.value, Change::RecordLost, settings, now);
-        self.commit(&decision, Basis::Record(&before), settings)
-            .await?;
-        Ok(true)
-    }
-
-    /// A bad entry gives way to its record's summary in one write, so that the pool never lacks a
-    /// live reservation.
-    async fn replace_entry(&self, key: &Key) -> Result<(), StoreError> {
-        let id = key.entry_id().unwrap_or_default();
-        let Some(record) = self.item(Key::record(&id)).await? else {
-            return self.table.transact(vec![Write::Delete(key.clone())]).await;
-        };
-        let summary = record.read::<Record>()?.value.summary;
-        let belongs_here = summary.is_live() && summary.pool() == key.pool().as_ref();
-        self.write_entry(key.clone(), belongs_here.then_some(&summary), record)
-            .await
-    }
-
     /// Writes or deletes an entry, on condition that its record has not changed.
-    async fn write_entry(
+    pub(crate) async fn write_entry(
         &self,
         key: Key,
         summary: Option<&Summary>,
@@ -259,7 +128,7 @@ impl Store {
         Ok(true)
     }
 
-    async fn survey(&self) -> Result<Survey, StoreError> {
+    pub(crate) async fn survey(&self) -> Result<Survey, StoreError> {
         let mut survey = Survey::default();
         let mut after = None;
         loop {
@@ -273,11 +142,12 @@ impl Store {
     }
 
     async fn rebuild_totals(&self, survey: &Survey) -> Result<Vec<Key>, StoreError> {
-        let guards = self
+        let derived_keys = self
             .table
-            .get(&Vec::from_iter(survey.guards.iter().cloned()))
+            .get(&Vec::from_iter(survey.derived_keys.iter().cloned()))
             .await?;
-        let guards: BTreeMap<_, _> = guards.iter().map(|item| (&item.key, item)).collect();
+        let derived_keys: BTreeMap<_, _> =
+            derived_keys.iter().map(|item| (&item.key, item)).collect();
         let mut summaries = Vec::new();
         for pool in &survey.pools {
             let listed = self.pool_entries(pool).await?;
@@ -289,8 +159,8 @@ impl Store {
         }
 
         let mut writes = Vec::new();
-        for key in &survey.guards {
-            let stored = guards.get(key).copied();
+        for key in &survey.derived_keys {
+            let stored = derived_keys.get(key).copied();
             writes.extend(match key.kind() {
                 ItemKind::Head => {
                     let in_pool = summaries
@@ -338,7 +208,7 @@ impl Survey {
         self.bad_items.extend(check(item).err());
         if let Some(summary) = live_summary(item) {
             let pool = summary.resources.kind.pool;
-            self.guards
+            self.derived_keys
                 .extend([Key::head(&pool), Key::usage(&summary.owner)]);
             self.pools.insert(pool.clone());
             self.reservations.insert((pool, summary.id));
@@ -349,7 +219,7 @@ impl Survey {
             key.kind(),
             ItemKind::Head | ItemKind::Usage | ItemKind::Disk
         ) {
-            self.guards.insert(key.clone());
+            self.derived_keys.insert(key.clone());
         }
     }
 }

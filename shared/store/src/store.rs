@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use berth_core::settings::Settings;
 
 use crate::error::StoreError;
+use crate::host_cache::HostCache;
 use crate::items::Stored;
 use crate::schema::Persist;
 use crate::table::{Item, Key, MOST_WRITES, Query, Table, Write};
@@ -15,6 +16,7 @@ pub struct Store {
     pub(crate) table: Arc<dyn Table>,
     /// The last document and its meaning, because it rarely changes and every invocation needs it.
     pub(crate) parsed_settings: Mutex<Option<(String, Arc<Settings>)>>,
+    pub(crate) hosts: HostCache,
 }
 
 impl Store {
@@ -23,11 +25,15 @@ impl Store {
         Self {
             table,
             parsed_settings: Mutex::default(),
+            hosts: HostCache::default(),
         }
     }
 
     /// One item that may be changed and written back.
-    pub(crate) async fn one<T: Persist>(&self, key: Key) -> Result<Option<Stored<T>>, StoreError> {
+    pub(crate) async fn read_one<T: Persist>(
+        &self,
+        key: Key,
+    ) -> Result<Option<Stored<T>>, StoreError> {
         Ok(self.item(key).await?.as_ref().map(Item::read).transpose()?)
     }
 
@@ -42,7 +48,7 @@ impl Store {
 
     /// The items of these ids in one call, with `None` for one that is missing. One that `decode`
     /// rejects is left out.
-    pub(crate) async fn each<I: Clone + Ord, T>(
+    pub(crate) async fn read_by_ids<I: Clone + Ord, T>(
         &self,
         ids: &[I],
         key: fn(&I) -> Key,
@@ -119,7 +125,7 @@ impl Store {
     }
 
     /// One transaction, unless there is nothing to write.
-    pub(crate) async fn write_any(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+    pub(crate) async fn transact_unless_empty(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         if writes.is_empty() {
             return Ok(());
         }
@@ -135,7 +141,7 @@ impl Store {
     }
 
     /// Two items in one call.
-    pub(crate) async fn two<A: Persist, B: Persist>(
+    pub(crate) async fn read_pair<A: Persist, B: Persist>(
         &self,
         keys: [Key; 2],
     ) -> Result<(Option<Stored<A>>, Option<Stored<B>>), StoreError> {

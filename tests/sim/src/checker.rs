@@ -209,11 +209,34 @@ impl Checker {
         self.without_github.insert(message_id.to_owned());
     }
 
-    /// Takes in a transaction that has landed, and says what it did.
+    /// Takes in a transaction that has landed, and says what it did. Each record's writes follow it,
+    /// and the totals that several grants share come with the last that changes them.
     pub fn after_transaction(
         &mut self,
         instance: usize,
         writes: &[Write],
+        cluster: &State,
+        now: Timestamp,
+    ) -> String {
+        let changes: Vec<_> = writes
+            .chunk_by(|_, next| next.key().sort != "record")
+            .collect();
+        if changes.len() > 1 && writes[0].key().sort == "record" {
+            self.count("several grants were committed together");
+        }
+        let mut news = Vec::new();
+        for (number, writes) in changes.iter().enumerate() {
+            let is_last = number + 1 == changes.len();
+            news.push(self.after_change(instance, writes, is_last, cluster, now));
+        }
+        news.join("; ")
+    }
+
+    fn after_change(
+        &mut self,
+        instance: usize,
+        writes: &[Write],
+        is_last: bool,
         cluster: &State,
         now: Timestamp,
     ) -> String {
@@ -318,8 +341,9 @@ impl Checker {
         ));
         let is_forced = self.is_forced_extension(receipt);
         let judged = judged.and(self.check_calendar(before.as_ref(), &after, is_forced, now));
+        let whole_table = |()| if is_last { self.check_table() } else { Ok(()) };
         if let Err(violation) = judged
-            .and_then(|()| self.check_table())
+            .and_then(whole_table)
             .and_then(|()| self.check_holders())
         {
             self.fail(format!("{violation} (writing {})", after.summary.id));

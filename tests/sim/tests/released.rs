@@ -96,10 +96,12 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
             }
             ("owner", "usage") => to_json(
                 &store
-                    .record_and_usage(&ledger(None).await[0])
+                    .records_and_usages(&ledger(None).await)
                     .await
                     .unwrap()
-                    .1
+                    .remove(0)
+                    .usage
+                    .unwrap()
                     .value,
             ),
             ("owner", "reservation") => to_json(

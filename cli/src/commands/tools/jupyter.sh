@@ -3,7 +3,7 @@
 read -r JUPYTER_TOKEN
 export JUPYTER_TOKEN
 if ! command -v jupyter-lab >/dev/null; then
-    echo "berth: the pod has no jupyter-lab. Install it with: berth ssh -- pip install --user jupyterlab" >&2
+    echo "berth: the pod has no jupyter-lab. Install it with: berth ssh -- sudo pip install jupyterlab" >&2
     exit 127
 fi
 # Without a terminal, sshd sends no signal when the connection ends. It only closes the input.

@@ -14,7 +14,7 @@ type Requests<'a> = BTreeMap<&'a str, f64>;
 
 /// What foreign pods request, by node.
 #[derive(Default)]
-pub(crate) struct Usage(HashMap<String, NodeUsage>);
+pub(crate) struct ForeignRequests(HashMap<String, NodeUsage>);
 
 #[derive(Default)]
 struct NodeUsage {
@@ -24,7 +24,7 @@ struct NodeUsage {
     other_holder: Option<OtherHolder>,
 }
 
-impl Usage {
+impl ForeignRequests {
     /// A terminating pod still holds its resources. A finished pod does not.
     pub fn add(&mut self, pod: &Pod) {
         let Pod { spec, status, .. } = pod;

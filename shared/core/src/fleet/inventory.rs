@@ -1,6 +1,7 @@
 //! A pool's hosts. This is the only place that applies `hosts.selector`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::host::Host;
 use crate::ids::HostName;
@@ -12,7 +13,7 @@ use crate::ids::HostName;
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     selector: BTreeMap<String, String>,
-    hosts: BTreeMap<HostName, Host>,
+    hosts: BTreeMap<HostName, Arc<Host>>,
     excluded: BTreeSet<HostName>,
 }
 
@@ -26,7 +27,8 @@ impl Inventory {
     }
 
     /// Adds or replaces a host.
-    pub fn insert(&mut self, host: Host) {
+    pub fn insert(&mut self, host: impl Into<Arc<Host>>) {
+        let host = host.into();
         if host.missing_label(&self.selector).is_some() {
             self.excluded.insert(host.name.clone());
         } else {
@@ -42,19 +44,18 @@ impl Inventory {
 
     /// The hosts that berth may use, by name. Planning, availability and metrics see only these.
     pub fn selected(&self) -> impl Iterator<Item = &Host> {
-        self.hosts
-            .values()
+        self.all()
             .filter(|host| !self.excluded.contains(&host.name))
     }
 
     /// Every host, selected or not, by name.
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Host> {
-        self.hosts.values()
+        self.hosts.values().map(Arc::as_ref)
     }
 
     /// One host, selected or not.
     pub fn get(&self, name: &str) -> Option<&Host> {
-        self.hosts.get(name)
+        self.hosts.get(name).map(Arc::as_ref)
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -67,6 +68,6 @@ impl Inventory {
 
     #[cfg(test)]
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Host> {
-        self.hosts.get_mut(name)
+        self.hosts.get_mut(name).map(Arc::make_mut)
     }
 }

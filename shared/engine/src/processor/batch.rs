@@ -45,6 +45,8 @@ pub struct Batch<'a> {
     may_be_stale: bool,
     /// Every command so far was a request for hosts, and none of them is left waiting.
     has_only_started_pods: bool,
+    /// How many requests for hosts it has had.
+    requests: usize,
     /// By their delays.
     wake_ups: BTreeMap<Duration, WakeUp>,
 }
@@ -66,6 +68,7 @@ impl<'a> Batch<'a> {
             synced: BTreeSet::new(),
             may_be_stale: false,
             has_only_started_pods: true,
+            requests: 0,
             wake_ups: BTreeMap::new(),
         }
     }
@@ -104,6 +107,7 @@ impl<'a> Batch<'a> {
         let (Reserved::New(record) | Reserved::Repeat(record)) = reserved else {
             return Err(id_taken.into());
         };
+        self.requests += 1;
         self.track(&record.summary);
         Ok(record)
     }
@@ -273,9 +277,12 @@ impl<'a> Batch<'a> {
             may_be_stale,
             ..
         } = *self;
+        let is_long = self.requests > 1;
         for (pool, mut snapshot) in std::mem::take(&mut self.pools) {
             let admission = async {
-                if may_be_stale {
+                // While it recorded several requests, other processors have probably granted some.
+                // Finding that out by a failed grant would cost far more than this read.
+                if may_be_stale || is_long && !engine.service.store.is_current(&snapshot).await? {
                     snapshot = engine.service.store.pool(&pool, settings).await?;
                 }
                 engine

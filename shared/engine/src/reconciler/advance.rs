@@ -169,7 +169,7 @@ impl Engine {
     async fn reapply(&self, summary: &Summary, settings: &Settings) -> Result<(), EngineError> {
         match self.service.store.record(&summary.id).await? {
             Some(stored) if stored.value.summary.status() == Status::Preparing => {
-                self.apply(&stored.value, settings).await
+                self.apply(&[stored.value], settings).await
             }
             Some(stored) if stored.value.summary.is_replacing() => {
                 self.apply_replacements(&stored.value, settings).await

@@ -52,11 +52,11 @@ impl ReservationService {
                 .await?
             {
                 Reserved::New(record) => {
-                    Reserved::New(self.announce(record, snapshot, settings).await?)
+                    Reserved::New(self.enqueue_and_wake(record, snapshot, settings).await?)
                 }
                 // The first try may have crashed before its wake-up.
                 Reserved::Repeat(record) => {
-                    Reserved::Repeat(self.announce(record, snapshot, settings).await?)
+                    Reserved::Repeat(self.enqueue_and_wake(record, snapshot, settings).await?)
                 }
                 Reserved::IdTaken => Reserved::IdTaken,
             },
@@ -74,9 +74,10 @@ impl ReservationService {
         let pool = snapshot.map_or_else(|| Pool::empty(settings), |snapshot| snapshot.pool);
         Ok(
             match self.prepare(submission, false, &pool, settings).await? {
-                Reserved::New(prepared) => {
-                    Reserved::New(self.probe(prepared.decision, pool, settings).await?)
-                }
+                Reserved::New(prepared) => Reserved::New(
+                    self.preview_admission(prepared.decision, pool, settings)
+                        .await?,
+                ),
                 Reserved::Repeat(record) => {
                     Reserved::Repeat(self.queries().standing(record, settings).await?)
                 }
@@ -203,7 +204,7 @@ impl ReservationService {
 
     /// Gives the record its place in the calendar, and wakes its pool. `snapshot` was read before the
     /// record was written.
-    async fn announce(
+    async fn enqueue_and_wake(
         &self,
         record: Record,
         snapshot: Option<PoolSnapshot>,
@@ -248,7 +249,7 @@ impl ReservationService {
     }
 
     /// What admission would make of a record that is not stored.
-    async fn probe(
+    async fn preview_admission(
         &self,
         decision: Decision,
         mut pool: Pool,

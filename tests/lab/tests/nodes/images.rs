@@ -1,8 +1,12 @@
 //! Images that were not made for berth, and images that have to be pulled.
 
 use anyhow::{Context, Result, ensure};
+use berth_cluster::manifests::prefetch_pod;
+use berth_cluster::{ApiServer, Cluster, Installation};
 use berth_core::facts::Code;
 use berth_core::reservation::Status;
+use berth_core::settings::Settings;
+use berth_lab::cluster::NAMESPACE;
 use berth_lab::real::{self, Outage, RealNode, images};
 use berth_lab::{FakeNode, RealLab};
 use serde_json::{Value, json};
@@ -292,4 +296,46 @@ async fn a_request_moves_off_a_host_that_cannot_pull_and_has_efa_on_the_pod_netw
         "{verdict:?}"
     );
     Ok(())
+}
+
+#[test]
+fn a_prefetch_pod_pulls_its_image_and_runs_nothing() -> Result<()> {
+    with_lab(async |lab| {
+        // Another installation's, which the lab's own ticks leave alone.
+        let installation = Installation {
+            name: "prefetch-test".into(),
+            namespace: NAMESPACE.into(),
+        };
+        let cluster = ApiServer::new(lab.cluster.admin.clone(), installation.clone());
+        let host = lab.nodes[0].name.as_str().into();
+        let image = lab.publish_large_image("ahead", 1).await?;
+        assert!(
+            !cluster
+                .host(&host)
+                .await?
+                .context("no host")?
+                .has_image(&image)
+        );
+
+        let settings = Settings::parse("")?;
+        let pod = cluster
+            .create(&prefetch_pod(&host, &image, true, &settings, &installation))
+            .await?;
+        let has_pulled = async || {
+            ensure!(
+                cluster.prefetch_pods().await?[0].is_spent,
+                "the pod has not ended"
+            );
+            let host = cluster.host(&host).await?.context("no host")?;
+            ensure!(host.has_image(&image), "the node does not list the image");
+            Ok(())
+        };
+        lab.sandbox
+            .wait_until("the node has the image", has_pulled)
+            .await?;
+        let status = json!(lab.cluster.pods().get(&pod.name).await?.status);
+        let exit = &status["containerStatuses"][0]["state"]["terminated"];
+        assert_eq!(exit["reason"], "StartError", "{status}");
+        Ok(cluster.delete(&pod).await?)
+    })
 }

@@ -249,7 +249,12 @@ async fn a_quota_that_is_set_on_a_long_queue_reaches_every_owner() {
     assert_eq!(fixture.tick().await, []);
     for number in 0..110 {
         let summary = fixture.record(&number.to_string()).await.summary;
-        let (_, usage) = fixture.store.record_and_usage(&summary).await.unwrap();
+        let mut stored = fixture
+            .store
+            .records_and_usages(std::slice::from_ref(&summary))
+            .await
+            .unwrap();
+        let usage = stored.remove(0).usage.unwrap();
         assert_eq!(usage.value.promised["h100"][0].id, summary.id);
     }
 }

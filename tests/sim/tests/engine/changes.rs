@@ -205,3 +205,28 @@ async fn a_request_above_a_lowered_quota_is_told_so() {
         "{reason}"
     );
 }
+
+#[tokio::test]
+async fn a_cancel_is_answered_when_its_record_has_expired_before_its_id() {
+    use berth_store::table::{Key, Table, Write};
+
+    let fixture = Fixture::new(1, "").await;
+    let id = "00000001-0000-4000-8000-000000000000";
+    fixture.reserve("one", id, json!({})).await;
+    fixture.pass(61);
+    fixture.settle().await;
+    let record = Key {
+        partition: format!("reservation#{id}"),
+        sort: "record".into(),
+    };
+    fixture
+        .table
+        .transact(vec![Write::Delete(record)])
+        .await
+        .unwrap();
+    assert!(
+        fixture
+            .send("one", json!({"type": "cancellation", "reservation_id": id}))
+            .await
+    );
+}

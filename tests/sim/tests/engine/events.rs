@@ -160,3 +160,24 @@ async fn an_event_that_a_consumer_never_takes_holds_up_no_other_and_is_given_up(
     tick().await.unwrap_err();
     tick().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_failing_consumer_is_in_the_report_for_as_long_as_it_fails() {
+    let (fixture, recorder) = with_recorder().await;
+    recorder.is_down.store(true, Ordering::Relaxed);
+    fixture.send("one", request()).await;
+    for _ in 0..2 {
+        fixture
+            .engine
+            .reconcile(Trigger::Tick, Duration::ZERO)
+            .await
+            .unwrap_err();
+        let problems = fixture.store.health().await.unwrap().unwrap().problems;
+        assert!(
+            matches!(&problems[..], [Problem::FailedStep { subject, .. }] if subject == "events"),
+            "{problems:?}"
+        );
+    }
+    recorder.is_down.store(false, Ordering::Relaxed);
+    assert_eq!(fixture.tick().await, []);
+}

@@ -14,6 +14,7 @@ mod jobs;
 mod metering;
 mod notifications;
 mod replacement;
+mod speed;
 mod watchers;
 mod writes;
 

@@ -212,3 +212,28 @@ async fn a_later_versions_mark_is_left_alone_and_stops_no_watch() {
         [mark]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reconciler_woken_only_to_follow_leaves_without_a_pass_unless_nobody_watches() {
+    let pool = Pool::new().await;
+    let follow = async || {
+        let wake_up = WakeUp {
+            is_only_to_follow: true,
+            ..WakeUp::for_pools(["h100".into()])
+        };
+        pool.fixture
+            .engine
+            .reconcile(Trigger::Wake(wake_up), WATCH)
+            .await
+            .unwrap();
+        pool.began.elapsed().as_secs()
+    };
+    let newcomer = async {
+        sleep_until(pool.at(42)).await;
+        let calls = pool.fixture.cluster.calls();
+        assert_eq!((follow().await, pool.fixture.cluster.calls()), (42, calls));
+        pool.ready_at(62, "slow").await;
+    };
+    assert_eq!(tokio::join!(follow(), newcomer).0, 62);
+    assert_eq!(pool.fixture.status("slow").await, Status::Active);
+}

@@ -24,15 +24,25 @@ fn fleet() -> Result<Vec<FakeNode>> {
         .collect()
 }
 
-async fn all_are_bound(lab: &Lab) -> Result<()> {
+/// It reads one pod at most, since listing them all would slow what is being measured.
+async fn are_all_bound(lab: &Lab) -> Result<bool> {
+    let pods = lab.cluster.pods();
+    let first = pods.list_metadata(&ListParams::default().limit(1)).await?;
+    if first.metadata.remaining_item_count != Some(i64::try_from(REQUESTS)? - 1) {
+        return Ok(false);
+    }
+    let unbound = ListParams::default().fields("spec.nodeName=").limit(1);
+    Ok(pods.list_metadata(&unbound).await?.items.is_empty())
+}
+
+async fn wait_until_bound(lab: &Lab) -> Result<()> {
     let started = Instant::now();
-    let bound = ListParams::default().fields("spec.nodeName!=").match_any();
-    while lab.cluster.pods().list_metadata(&bound).await?.items.len() < REQUESTS {
+    while !are_all_bound(lab).await? {
         ensure!(
             started.elapsed() < Duration::from_mins(15),
             "not all pods were bound"
         );
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(Duration::from_millis(250)).await;
     }
     Ok(())
 }
@@ -87,12 +97,13 @@ async fn one_run(packages: &Path) -> Result<(f64, f64)> {
         )
     };
     tokio::select! {
-        bound = all_are_bound(&lab) => bound?,
+        bound = wait_until_bound(&lab) => bound?,
         failed = functions => drop(failed?),
     }
     let ours = started.elapsed();
     let mut records = Vec::new();
     eprintln!("The burst took {} AWS calls", rig.aws_calls());
+    eprintln!("Kubernetes served {:?}", rig.kubernetes_calls().await?);
     for number in 0..REQUESTS {
         records.push(
             lab.stack
@@ -118,6 +129,6 @@ async fn one_run(packages: &Path) -> Result<(f64, f64)> {
         .buffer_unordered(concurrency)
         .try_collect::<()>()
         .await?;
-    all_are_bound(&lab).await?;
+    wait_until_bound(&lab).await?;
     Ok((ours.as_secs_f64(), started.elapsed().as_secs_f64()))
 }

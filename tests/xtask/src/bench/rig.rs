@@ -1,6 +1,7 @@
 //! A lab in which the benchmark invokes the functions itself, so that it knows what each did and
 //! when.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -123,6 +124,31 @@ impl<'a> Rig<'a> {
 
     pub fn aws_calls(&self) -> usize {
         self.aws_calls.load(Ordering::Relaxed)
+    }
+
+    /// The API server's own count of the requests for pods, Secrets and Services so far, as a profile.
+    pub async fn kubernetes_calls(&self) -> Result<BTreeMap<String, u64>> {
+        let metrics = self.lab.cluster.kubectl(&["get", "--raw=/metrics"]).await?;
+        let mut calls = BTreeMap::new();
+        for line in metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("apiserver_request_total{"))
+        {
+            let (labels, count) = line.rsplit_once("} ").context("a metric has no value")?;
+            let label = |name: &str| {
+                labels
+                    .split(',')
+                    .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+            };
+            let [verb, resource, subresource, code] = ["verb", "resource", "subresource", "code"]
+                .map(|name| label(name).unwrap_or_default().trim_matches('"'));
+            if ["pods", "secrets", "services"].contains(&resource) {
+                *calls
+                    .entry(format!("{verb} {resource}/{subresource} {code}"))
+                    .or_default() += count.parse::<u64>()?;
+            }
+        }
+        Ok(calls)
     }
 
     pub async fn process(&self, processor: &mut Function, batch: &[Delivery]) -> Result<()> {
@@ -260,6 +286,7 @@ async fn relay(mut near: TcpStream, address: String, calls: Arc<AtomicUsize>) ->
                 buffer[..length].starts_with(b"POST /").into(),
                 Ordering::Relaxed,
             );
+
             to_aws.write_all(&buffer[..length]).await?;
         }
         anyhow::Ok(())
