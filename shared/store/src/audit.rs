@@ -93,7 +93,7 @@ fn viewed<T: Persist>(item: &Item) -> Result<Value, BadItem> {
 }
 
 /// The item's content, as this version would write it after reading it.
-fn reencode(item: &Item) -> Result<Value, BadItem> {
+pub fn reencode(item: &Item) -> Result<Value, BadItem> {
     match item.key.kind() {
         ItemKind::Record => changeable::<Record>(item),
         ItemKind::Head => changeable::<Head>(item),
@@ -141,54 +141,15 @@ mod tests {
         include_str!("../../../tests/sim/released/format-1-more-kinds.jsonl"),
     ];
 
-    fn fixtures() -> impl Iterator<Item = Item> {
-        FIXTURES.iter().flat_map(|file| file.lines()).map(|line| {
-            let (partition, sort, format, revision, body): (_, _, _, _, Value) =
-                serde_json::from_str(line).unwrap();
-            Item {
-                key: Key { partition, sort },
-                format,
-                revision,
-                body: body.to_string(),
-                expires: None,
-            }
-        })
-    }
-
-    /// Whether all that was stored is there. Later versions may add fields.
-    fn keeps(read: &Value, stored: &Value) -> bool {
-        match (read, stored) {
-            (Value::Object(read), Value::Object(stored)) => stored
-                .iter()
-                .all(|(name, stored)| read.get(name).is_some_and(|read| keeps(read, stored))),
-            (Value::Array(read), Value::Array(stored)) => {
-                read.len() == stored.len()
-                    && read
-                        .iter()
-                        .zip(stored)
-                        .all(|(read, stored)| keeps(read, stored))
-            }
-            _ => read == stored,
-        }
-    }
-
     #[test]
     fn every_kind_of_item_has_a_fixture() {
-        let known = Vec::from_iter(fixtures().map(|item| item.key.kind()));
+        let kind = |line| {
+            let (partition, sort, ..): (String, String, u32, u64, Value) =
+                serde_json::from_str(line).unwrap();
+            Key { partition, sort }.kind()
+        };
+        let known = Vec::from_iter(FIXTURES.iter().flat_map(|file| file.lines()).map(kind));
         let missing = Vec::from_iter(ItemKind::iter().filter(|kind| !known.contains(kind)));
         assert_eq!(missing, [], "add a file to tests/sim/released");
-    }
-
-    #[test]
-    fn every_fixture_is_written_back_with_every_field() {
-        for item in fixtures() {
-            let read = reencode(&item).unwrap();
-            let stored = serde_json::from_str(&item.body).unwrap();
-            assert!(
-                keeps(&read, &stored),
-                "{}\n stored: {stored}\n read: {read}",
-                item.key
-            );
-        }
     }
 }

@@ -67,7 +67,7 @@ mod snapshot;
 mod store;
 mod watchers;
 
-pub use self::audit::Audit;
+pub use self::audit::{Audit, reencode};
 pub use self::backoff::Backoff;
 pub use self::calendar::PoolUpdate;
 pub use self::commit::{Basis, Grant};

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use berth_core::ids::OwnerId;
 use berth_core::reservation::Status;
+use berth_core::settings::Settings;
+use berth_core::usage::Month;
 use berth_engine::Delivery;
-use berth_sim::{calm, released};
+use berth_sim::{MemoryTable, calm, released};
 use berth_store::schema::to_json;
-use berth_store::table::Table;
-use berth_store::{LedgerQuery, Store};
+use berth_store::table::{Table, Write};
+use berth_store::{LedgerQuery, Store, reencode};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 const OWNER: &str = "user:ada";
@@ -147,6 +150,110 @@ async fn every_item_is_found_by_its_usual_reader_with_every_field() {
             "{}\n stored: {stored}\n read: {read}",
             item.key
         );
+    }
+}
+
+#[test]
+fn every_later_item_is_written_back_with_every_field() {
+    for item in released::later_items().unwrap() {
+        let read = reencode(&item).unwrap();
+        let stored = serde_json::from_str(&item.body).unwrap();
+        assert!(
+            keeps(&read, &stored),
+            "{}\n stored: {stored}\n read: {read}",
+            item.key
+        );
+    }
+}
+
+#[tokio::test]
+async fn every_later_kind_is_found_by_its_usual_reader() {
+    let settings = Settings::parse("").unwrap();
+    let (first, last) = (
+        Month::of(Timestamp::UNIX_EPOCH),
+        Month::of(released::TIME + SignedDuration::from_hours(24 * 999)),
+    );
+    for item in released::later_items().unwrap() {
+        let table = Arc::new(MemoryTable::default());
+        table
+            .transact(vec![Write::Put(item.clone())])
+            .await
+            .unwrap();
+        let store = Store::new(table);
+        let (partition, name) = item
+            .key
+            .partition
+            .split_once('#')
+            .unwrap_or((&item.key.partition, ""));
+        let pool = async || store.pool(&name.into(), &settings).await.unwrap().pool;
+        let is_found = match (partition, item.key.sort.split('#').next().unwrap()) {
+            ("installation", "webhooks") => store.webhooks().await.unwrap().revision > 0,
+            ("installation", "outages") => {
+                to_json(&store.outages().await.unwrap()) == reencode(&item).unwrap()
+            }
+            ("pool", "window") => !pool().await.windows.is_empty(),
+            ("pool", "failed-start") => !pool().await.failed_starts.is_empty(),
+            ("pool", "calendar-slots") => !pool().await.calendar.slots.is_empty(),
+            ("pool", "calendar-waits") => {
+                let ids = Vec::from_iter(pool().await.calendar.waits.into_keys());
+                !store
+                    .waits(&name.into(), &[&ids[0]])
+                    .await
+                    .unwrap()
+                    .is_empty()
+            }
+            ("watcher", _) => store
+                .watch_mark(&name.into())
+                .await
+                .unwrap()
+                .watcher()
+                .is_some(),
+            ("outbox", _) => !store.undelivered(None).await.unwrap().events.is_empty(),
+            ("job", "job") => store.job(&name.into()).await.unwrap().is_some(),
+            ("job", "template") => store.job_template(&name.into()).await.is_ok(),
+            ("job", "try") => !store
+                .try_page(&name.into(), None, None, 9)
+                .await
+                .unwrap()
+                .tries
+                .is_empty(),
+            ("live-jobs", _) => !store.live_job_ids(None).await.unwrap().is_empty(),
+            ("owner", "preferences") => store.preferences(&name.into()).await.unwrap().revision > 0,
+            ("owner", "notification") => !store
+                .notifications_of(&name.into(), Timestamp::UNIX_EPOCH, None, 9)
+                .await
+                .unwrap()
+                .0
+                .is_empty(),
+            ("notifications", _) => !store.unaddressed(None, 9).await.unwrap().0.is_empty(),
+            ("destination", _) => !store.queued_for(name, None, 9).await.unwrap().0.is_empty(),
+            ("monthly-sums", _) => {
+                let sums = store.monthly_sums(first, last).await.unwrap();
+                !store
+                    .sums([&sums[0].key].into_iter())
+                    .await
+                    .unwrap()
+                    .is_empty()
+            }
+            ("metering", "fleet") => store.meter().await.unwrap().is_some(),
+            ("metering", "ledger") => store.summed_until().await.unwrap().is_some(),
+            ("metering", "month") => !store.fleet_months(first, last).await.unwrap().is_empty(),
+            ("metering", "hour") => {
+                let from = reencode(&item).unwrap()["from"]
+                    .as_str()
+                    .unwrap()
+                    .parse()
+                    .unwrap();
+                !store
+                    .fleet_hours(&Month::of(from).period())
+                    .await
+                    .unwrap()
+                    .is_empty()
+            }
+            // The first release's kinds, and those that are read only together with another item.
+            _ => continue,
+        };
+        assert!(is_found, "{}", item.key);
     }
 }
 

@@ -288,6 +288,12 @@ mod tests {
     #[test]
     fn more_mig_slices_than_fit_a_hosts_memory_are_refused() {
         let mut world = World::h100(1, "");
+        for profile in ["1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"] {
+            let devices = &mut world.host("host-0").devices;
+            let mut slices = devices[crate::fleet::host::WHOLE_GPUS].clone();
+            slices.stock.total = 1;
+            devices.insert(profile.to_owned(), slices);
+        }
         for (size, most) in [
             ("1g", 56),
             ("1g.20gb", 32),
