@@ -70,11 +70,11 @@ run_command() {
 }
 
 # A pod with no container left can be removed at once, which gives the next job its GPUs seconds sooner. A group's
-# pods stay, since its owner may need them all to mend one node's upload.
+# pods stay, since its owner may need them all to fix one node's upload.
 end_pod_once_stored() {
     until [ -e "$job/stored" ]; do sleep 0.05; done
-    printf berth-job-finished >/dev/termination-log
-    kill -TERM 1
+    # Without the message, as on a full disk, berth would take the exit for a loss.
+    printf berth-job-finished >/dev/termination-log && kill -TERM 1
 }
 
 [ ! -e "$job/quiet" ] || exit 0

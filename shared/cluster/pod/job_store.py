@@ -180,7 +180,7 @@ def main() -> None:
         job_pod.end(job_pod.TRY_AGAIN, str(error))
     # If the setup failed, the command had no chance to write anything.
     unmatched = unmatched if job_pod.has("task/began") else []
-    # On a full disk the pod stays until berth deletes it.
+    # Without this file the pod only stays until berth deletes it.
     with contextlib.suppress(OSError):
         (job_pod.JOB / "stored").touch()
     job_pod.report(status=job_pod.exit_status(), unmatched=unmatched, markers=logs.found_markers())

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use berth_core::fleet::catalogue::ec2_name;
 use berth_core::fleet::host::{self, Allocatable, Condition, Devices, EndDate, Host, WHOLE_GPUS};
-use berth_core::fleet::image::{IMAGES_PER_HOST, ImageKey};
+use berth_core::fleet::image::{IMAGE_NAMES_PER_HOST, ImageKey};
 use berth_core::fleet::taints::MIG_RESOURCE_PREFIX;
 use serde::de::DeserializeOwned;
 
@@ -126,19 +126,12 @@ pub(crate) fn bare_host(node: Node) -> Option<Host> {
     Some(host.tolerating(&BTreeSet::new()))
 }
 
-/// An image is known by its tags, or by its digest if it has no tag.
 fn largest_images(listed: &[wire::NodeImage]) -> Vec<ImageKey> {
     let mut largest_first = Vec::from_iter(listed);
     largest_first.sort_by_key(|image| Reverse(image.size_bytes));
-    let names = largest_first.into_iter().flat_map(|image| {
-        let has_tag = image.names.iter().any(|name| !name.contains('@'));
-        image
-            .names
-            .iter()
-            .filter(move |name| !has_tag || !name.contains('@'))
-    });
+    let names = largest_first.into_iter().flat_map(|image| &image.names);
     let mut keys: Vec<_> = names
-        .take(IMAGES_PER_HOST)
+        .take(IMAGE_NAMES_PER_HOST)
         .map(|name| ImageKey::of(name))
         .collect();
     keys.sort_unstable();

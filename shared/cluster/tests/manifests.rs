@@ -406,3 +406,22 @@ fn drop_nulls(value: &mut Value) {
         _ => {}
     }
 }
+
+#[test]
+fn the_room_check_leaves_the_kubelet_its_reserve() {
+    let passes = |free_gib: u64| {
+        // A disk of 1,000 GiB, of which the kubelet wants 150 free.
+        let df = format!(
+            "df() {{ echo heading; echo overlay {} 0 {} 0% /; }}",
+            1000u64 << 20,
+            free_gib << 20
+        );
+        let script = format!("{df}\n{}", include_str!("../pod/room.sh"));
+        std::process::Command::new("sh")
+            .args(["-c", &script, "room.sh", "64"])
+            .status()
+            .unwrap()
+            .success()
+    };
+    assert_eq!([213, 214].map(passes), [false, true]);
+}

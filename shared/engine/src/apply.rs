@@ -26,7 +26,7 @@ use crate::error::EngineError;
 
 impl Engine {
     /// Creates whatever is missing of these `preparing` records' objects, and lets their pods be
-    /// scheduled. One record's failure holds up no other.
+    /// scheduled. One record's failure stops no other, but they share one read of the fence.
     pub(crate) async fn apply(
         &self,
         records: &[Record],

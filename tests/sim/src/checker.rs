@@ -425,7 +425,9 @@ impl Checker {
         for (uid, pod) in &cluster.pods {
             let object = &pod.seen.object;
             let view = &pod.seen.view;
-            if view.state == PodState::Ready && !self.unfit.contains(uid) {
+            // Without EFA a pod is behind a NodePort, which opens later than its sshd.
+            let accepts_logins = view.state == PodState::Ready || pod.has_logged_in && pod.efa > 0;
+            if accepts_logins && !self.unfit.contains(uid) {
                 self.were_ready.insert(member(object));
             }
             let mounted = pod

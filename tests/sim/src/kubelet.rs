@@ -208,6 +208,7 @@ impl Tended {
         let world = &self.world;
         let has_efa = self.read(|pod| pod.efa > 0)?;
         let is_short = has_efa && world.strikes("pod: a dead EFA device", 0.06);
+        let has_logged_in = world.pick(0..3) > 0;
         let is_silent = has_efa && !is_short && world.strikes("pod: no EFA report", 0.03);
         if is_short {
             self.blame(Cause::Host(host.into()))?;
@@ -221,9 +222,13 @@ impl Tended {
                 lock(&world.checker).unfit(&pod.seen.object);
                 lock(&world.checker).host_is_faulty(host);
             }
-            pod.seen.view.state = PodState::Ready;
+            pod.seen.view.state = PodState::Starting(Stage::StartingShell);
+            pod.has_logged_in = has_logged_in;
         })
-        .await
+        .await?;
+        world.pass(0..2_000).await;
+        self.report(|pod| pod.seen.view.state = PodState::Ready)
+            .await
     }
 
     async fn run(&self) -> Option<()> {

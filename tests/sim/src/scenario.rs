@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use berth_core::fleet::host::{Allocatable, Devices, Host, WHOLE_GPUS};
+use berth_core::fleet::image::ImageKey;
 use berth_core::ids::HostName;
 use fastrand::Rng;
 use serde_json::json;
@@ -126,6 +127,9 @@ impl Scenario {
         hosts.extend(
             (hosts.len()..hosts.len() + a10g_hosts).map(|n| host(n, "g5.12xlarge", 4, 1, false)),
         );
+        for host in hosts.iter_mut().filter(|_| dice.bool()) {
+            host.images = vec![ImageKey::of(USERS_IMAGE)];
+        }
         let shapes = [
             ("h100", 1, 1),
             ("h100", 2, 1),

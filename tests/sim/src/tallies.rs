@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 const LEAST_SEEDS: u64 = 500;
 
 /// The least count for each 1,000 seeds: about a third of the usual one.
-const AT_LEAST: [(&str, u64); 82] = [
+const AT_LEAST: [(&str, u64); 83] = [
+    ("several grants were committed together", 170),
     ("a month's sum was written", 380),
     ("a notification arrived", 12_000),
     ("a notification arrived again", 260),

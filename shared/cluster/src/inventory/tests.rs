@@ -206,7 +206,7 @@ fn slices_and_shares_that_pose_as_gpus_are_seen_through() {
 }
 
 #[test]
-fn a_host_keeps_its_largest_images_by_tag_or_else_by_digest() {
+fn a_host_keeps_its_largest_images_by_tag_and_by_digest() {
     let tagged = |size: u64| json!({"names": [format!("r.example/a@sha256:{size}"), format!("r.example/a:{size}")], "sizeBytes": size});
     let untagged = json!({"names": ["r.example/b@sha256:1"], "sizeBytes": 1u64 << 35});
     let host = host_with(&[], |node| {
@@ -214,7 +214,7 @@ fn a_host_keeps_its_largest_images_by_tag_or_else_by_digest() {
     });
     let asked = [
         "r.example/b@sha256:1",
-        "r.example/a:20",
+        "r.example/a@sha256:20",
         "r.example/a:6",
         "r.example/a:5",
     ];

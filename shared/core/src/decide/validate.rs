@@ -289,7 +289,7 @@ mod tests {
     fn more_mig_slices_than_fit_a_hosts_memory_are_refused() {
         let mut world = World::h100(1, "");
         for profile in ["1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"] {
-            let devices = &mut world.host("host-0").devices;
+            let devices = &mut world.host("a").devices;
             let mut slices = devices[crate::fleet::host::WHOLE_GPUS].clone();
             slices.stock.total = 1;
             devices.insert(profile.to_owned(), slices);

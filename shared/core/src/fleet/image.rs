@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// How many of a node's images the inventory keeps. Only the largest take long to pull.
-pub const IMAGES_PER_HOST: usize = 16;
+/// How many names of a node's largest images the inventory keeps. Most have a digest and one tag.
+pub const IMAGE_NAMES_PER_HOST: usize = 32;
 
 /// A hash of an image's repository path, and of its digest or else its tag.
 ///

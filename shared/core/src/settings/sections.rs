@@ -125,6 +125,8 @@ pub struct Hosts {
     pub capacity_blocks: BTreeMap<String, Timestamp>,
     /// Whether a host pulls the image of the next request that waits for it.
     pub prefetch_images: bool,
+    /// What a host's disk must have to spare for that to be a user's image. 0 skips the check.
+    pub prefetch_room_gib: u32,
 }
 
 /// How pods with EFA are built.
@@ -220,6 +222,7 @@ impl Default for Hosts {
             autoscaled: BTreeMap::new(),
             capacity_blocks: BTreeMap::new(),
             prefetch_images: true,
+            prefetch_room_gib: 64,
         }
     }
 }

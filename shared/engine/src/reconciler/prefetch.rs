@@ -77,7 +77,7 @@ impl Engine {
             {
                 let is_users_image = Some(image) == own_image;
                 let pod = manifests::prefetch_pod(
-                    &next.host.name,
+                    next.host,
                     image,
                     is_users_image,
                     settings,

@@ -299,7 +299,7 @@ async fn a_request_moves_off_a_host_that_cannot_pull_and_has_efa_on_the_pod_netw
 }
 
 #[test]
-fn a_prefetch_pod_pulls_its_image_and_runs_nothing() -> Result<()> {
+fn a_prefetch_pod_pulls_its_image_if_there_is_room_and_runs_nothing() -> Result<()> {
     with_lab(async |lab| {
         // Another installation's, which the lab's own ticks leave alone.
         let installation = Installation {
@@ -307,35 +307,54 @@ fn a_prefetch_pod_pulls_its_image_and_runs_nothing() -> Result<()> {
             namespace: NAMESPACE.into(),
         };
         let cluster = ApiServer::new(lab.cluster.admin.clone(), installation.clone());
-        let host = lab.nodes[0].name.as_str().into();
+        let name = lab.nodes[0].name.as_str().into();
+        let host = async || cluster.host(&name).await?.context("the node is gone");
         let image = lab.publish_large_image("ahead", 1).await?;
-        assert!(
-            !cluster
-                .host(&host)
-                .await?
-                .context("no host")?
-                .has_image(&image)
-        );
+        // How the room check ended, and how the pull's container did.
+        let prefetch = async |room_gib: u32| {
+            let settings = Settings::parse(
+                &lab.stack
+                    .settings(&format!("hosts.prefetch_room_gib = {room_gib}"))?,
+            )?;
+            let pod = prefetch_pod(&host().await?, &image, true, &settings, &installation);
+            let pod = cluster.create(&pod).await?;
+            let has_ended = async || {
+                let found = cluster.prefetch_pods().await?;
+                ensure!(
+                    found
+                        .iter()
+                        .any(|found| found.object == pod && found.is_spent),
+                    "{found:?}"
+                );
+                Ok(())
+            };
+            lab.sandbox
+                .wait_until("the prefetch pod has ended", has_ended)
+                .await?;
+            let status = json!(lab.cluster.pods().get(&pod.name).await?.status);
+            cluster.delete(&pod).await?;
+            let exit = |list: &str| status[list][0]["state"]["terminated"].clone();
+            anyhow::Ok((
+                exit("initContainerStatuses")["exitCode"].clone(),
+                exit("containerStatuses")["reason"].clone(),
+            ))
+        };
 
-        let settings = Settings::parse("")?;
-        let pod = cluster
-            .create(&prefetch_pod(&host, &image, true, &settings, &installation))
-            .await?;
-        let has_pulled = async || {
+        assert_eq!(prefetch(1_000_000).await?.0, 1);
+        let requests = std::fs::read_to_string(lab.sandbox.logs().join("registry.log"))?;
+        assert!(!requests.contains("/v2/ahead/"), "{requests}");
+
+        // The machine's own disk may be fuller than the check allows.
+        assert_eq!(prefetch(0).await?.1, "StartError");
+        let has_image = async || {
             ensure!(
-                cluster.prefetch_pods().await?[0].is_spent,
-                "the pod has not ended"
+                host().await?.has_image(&image),
+                "the node does not list the image"
             );
-            let host = cluster.host(&host).await?.context("no host")?;
-            ensure!(host.has_image(&image), "the node does not list the image");
             Ok(())
         };
         lab.sandbox
-            .wait_until("the node has the image", has_pulled)
-            .await?;
-        let status = json!(lab.cluster.pods().get(&pod.name).await?.status);
-        let exit = &status["containerStatuses"][0]["state"]["terminated"];
-        assert_eq!(exit["reason"], "StartError", "{status}");
-        Ok(cluster.delete(&pod).await?)
+            .wait_until("the node has the image", has_image)
+            .await
     })
 }

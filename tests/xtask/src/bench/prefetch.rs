@@ -30,7 +30,9 @@ pub async fn measure(packages: &Path, figures: &mut Figures) -> Result<()> {
     let mut without = Vec::new();
     for (prefetches, times) in [(true, &mut with_prefetch), (false, &mut without)] {
         lab.stack
-            .configure(&format!("hosts.prefetch_images = {prefetches}"))
+            .configure(&format!(
+                "hosts = {{ prefetch_images = {prefetches}, prefetch_room_gib = 1 }}"
+            ))
             .await?;
         for number in 0..TRIES {
             let id = format!("prefetch-{prefetches}-{number}");
