@@ -88,18 +88,28 @@ impl Engine {
             .await?;
         self.forget_blocks_of_old_nodes(&hosts, snapshot, settings)
             .await?;
-        self.service
+        let written = self
+            .service
             .store
             .update_hosts(snapshot, hosts.clone())
-            .await?;
+            .await;
 
         // With other settings, another pool may have taken the same hosts meanwhile. Each looks again
-        // after its own write, so at least one sees the other.
-        hosts.retain(|name, _| new_names.contains(name) && snapshot.pool.hosts.contains(name));
+        // after its own write, so at least one sees the other. A write that failed may have landed.
+        hosts.retain(|name, _| {
+            new_names.contains(name) && (written.is_err() || snapshot.pool.hosts.contains(name))
+        });
         self.mark_hosts_of_other_pools(&mut hosts, &new_names, &snapshot.name, settings)
             .await?;
+        // The others need no change, and must not be added without another look.
+        hosts.retain(|name, host| {
+            snapshot.pool.hosts.contains(name)
+                || host
+                    .as_ref()
+                    .is_some_and(|host| host.held_in_pool.is_some())
+        });
         self.service.store.update_hosts(snapshot, hosts).await?;
-        Ok(())
+        Ok(written.map(drop)?)
     }
 
     fn with_history(

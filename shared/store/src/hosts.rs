@@ -10,6 +10,7 @@ use berth_core::pool::Pool;
 
 use crate::backoff::Backoff;
 use crate::error::StoreError;
+use crate::items::Head;
 use crate::keys::HOST;
 use crate::snapshot::PoolSnapshot;
 use crate::store::Store;
@@ -158,7 +159,22 @@ impl Store {
             .into_iter()
             .chain(windows)
             .collect::<Result<Vec<_>, _>>()?;
-        self.write_in_batches(&writes).await
+        self.write_in_batches(&writes).await?;
+
+        // A grant that was planned from an earlier read of that pool must fail.
+        let touch = match self.item(Key::head(to)).await? {
+            Some(head) => head.touched(),
+            None => Some(Write::Swap(Item::after(
+                0,
+                Key::head(to),
+                &Head::default(),
+            )?)),
+        };
+        match self.transact_unless_empty(Vec::from_iter(touch)).await {
+            // Another write has done that.
+            Err(StoreError::Conflict) => Ok(()),
+            touched => touched,
+        }
     }
 
     /// Ends a host's drain, quarantine and windows, and forgets its failed starts.

@@ -15,8 +15,8 @@ use crate::table::Key;
 impl Store {
     /// Reads the usage and the disks that the queued requests depend on, and the usage that ended requests' slots may have left a commitment in, unless the snapshot has them.
     ///
-    /// A grant in another pool turns a commitment into a held disk. Usage is read first, so that
-    /// one of the two is seen.
+    /// A grant in another pool turns a commitment into a held disk. So each read of a usage is
+    /// followed by one of its owner's disks, and one of the two is seen.
     pub async fn read_owners(
         &self,
         snapshot: &mut PoolSnapshot,
@@ -32,9 +32,10 @@ impl Store {
             if Commitment::of(request, limits).is_some() {
                 owners.push(request.owner.clone());
             }
+            let is_usage_known = snapshot.usage.contains_key(&request.owner);
             if request
                 .disk_id()
-                .is_some_and(|id| !pool.disks.contains_key(&id))
+                .is_some_and(|id| !is_usage_known || !pool.disks.contains_key(&id))
             {
                 lacking_disks.push(request.clone());
             }

@@ -4,6 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::host::{Condition, Degraded, Host};
 
+/// A tick, and some time for it to list the nodes.
+const UNTIL_NEXT_READING: SignedDuration = SignedDuration::from_secs(70);
+
 impl Host {
     /// This host, just read from the cluster, with what berth remembers of its previous state.
     pub fn following(
@@ -32,6 +35,9 @@ impl Host {
     }
 
     /// The host as it was before its trouble, and when the grace period ends, if it has not yet.
+    ///
+    /// The host may have recovered since the inventory was read. So it gets until the next tick,
+    /// whose reading ends the grace period for good.
     pub fn expected_back(
         &self,
         grace: SignedDuration,
@@ -39,7 +45,12 @@ impl Host {
     ) -> Option<(&Self, Timestamp)> {
         let degraded = self.degraded.as_ref()?;
         let until = degraded.since + grace;
-        (now < until).then_some((&*degraded.last_good, until))
+        let back_at = if now < until {
+            until
+        } else {
+            until + UNTIL_NEXT_READING
+        };
+        (now < back_at).then_some((&*degraded.last_good, back_at))
     }
 
     /// A cordon is an operator's decision, not trouble.

@@ -98,6 +98,8 @@ fn stop_pods_of_corrupt_record(summary: &Summary, pool: &mut PoolRead) {
     if let Some(expires_at) = summary.expires_at() {
         pool.update(&Summary {
             state: summary.state.ended(Ending::Expired, expires_at),
+            // Its results would have to be written to the record before its pods could go.
+            job: None,
             ..summary.clone()
         });
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_core::facts::Code;
 use berth_core::pool::Waiting;
 use berth_core::reservation::Status;
+use berth_core::settings::Settings;
 use berth_engine::Delivery;
 use berth_sim::{calm, released};
 use berth_store::table::{Item, Key, Table, Write};
@@ -332,4 +333,37 @@ async fn a_plan_that_crosses_a_cancel_does_not_keep_the_owners_quota() {
     fixture.tick().await;
 
     assert_eq!(promised_in_h100().await, 0);
+}
+
+#[tokio::test]
+async fn a_disk_is_read_again_with_its_owners_usage() {
+    let fixture = Fixture::new(1, "").await;
+    fixture
+        .reserve("two", "holder", json!({"gpu_count": 8}))
+        .await;
+    let waiting = fixture
+        .reserve("one", "waiting", json!({"disk_name": "home"}))
+        .await
+        .summary;
+    let settings = Settings::parse("").unwrap();
+    let mut snapshot = fixture.store.pool(&"h100".into(), &settings).await.unwrap();
+
+    // As a grant in another pool would, after this pool was read.
+    let id = waiting.disk_id().unwrap();
+    let before = fixture.store.disk(&id).await.unwrap().unwrap();
+    let mut held = before.value.clone();
+    held.holder = Some("elsewhere".into());
+    fixture
+        .store
+        .swap_disk(&before, held.clone(), released::TIME)
+        .await
+        .unwrap();
+
+    snapshot.forget_usage(&waiting.owner);
+    fixture
+        .store
+        .read_owners(&mut snapshot, &settings.limits)
+        .await
+        .unwrap();
+    assert_eq!(snapshot.pool.disks[&id], held);
 }

@@ -315,3 +315,27 @@ async fn a_cancel_that_overtakes_its_job_stays_on_the_queue() {
     assert!(fixture.engine.process(&cancel).await.unwrap().is_empty());
     assert!(fixture.job("late").await.cancel.is_some());
 }
+
+#[tokio::test]
+async fn the_pod_of_a_job_with_a_corrupt_record_goes_at_its_end_though_it_has_results_to_report() {
+    use berth_store::table::{Key, Table, Write};
+
+    let fixture = Fixture::new(1, "").await;
+    fixture.submit("damaged", json!({})).await;
+    let pod = fixture.pods().await.remove(0);
+    let key = Key {
+        partition: format!("reservation#{}", pod.reservation),
+        sort: "record".into(),
+    };
+    let mut record = fixture.table.get(&[key]).await.unwrap().remove(0);
+    record.body = "{broken".into();
+    fixture
+        .table
+        .transact(vec![Write::Put(record)])
+        .await
+        .unwrap();
+    fixture.report(&pod, 0, Some(&[]));
+    fixture.pass(61);
+    fixture.settle().await;
+    assert_eq!(fixture.pods().await, []);
+}

@@ -326,3 +326,52 @@ proptest! {
         prop_assert!(pool.records.is_empty());
     }
 }
+
+#[test]
+fn a_late_start_is_planned_for_its_whole_length() {
+    let mut world = World::h100(1, "");
+    let holder = world.active(json!({"gpu_count": 8, "duration_hours": 1}));
+    world.ask(8, 1.0);
+    let behind = world.ask(8, 1.0).summary.id;
+    world.publish();
+
+    // The host comes free 100 s late, which is within the second request's allowance.
+    let late = jiff::SignedDuration::from_secs(100);
+    world.now = world
+        .pool
+        .calendar
+        .slots
+        .values()
+        .map(|slot| slot.start)
+        .min()
+        .unwrap()
+        + late;
+    world.forget(&holder.summary.id);
+    let plan = world.publish();
+    assert_eq!((plan.starts.len(), &plan.moves[..]), (1, &[][..]));
+    assert_eq!(
+        plan.earliest_starts[&behind],
+        (world.now + minutes(70)).as_second()
+    );
+}
+
+#[test]
+fn a_slot_outlasts_the_grace_period_until_a_tick_has_looked_at_its_host() {
+    let mut world = World::h100(1, NO_ALLOWANCE);
+    let grace = world.settings.timing.host_grace;
+    let good = world.host("a").clone();
+    let mut sick = good.clone();
+    sick.condition = crate::fleet::host::Condition::NotReady {
+        since: Some(world.now),
+    };
+    *world.host("a") = sick.clone().following(Some(&good), grace, world.now);
+    world.ask(8, 1.0);
+    world.publish();
+
+    world.now += grace + jiff::SignedDuration::from_secs(6);
+    assert_eq!(world.publish().moves, []);
+    let known = world.host("a").clone();
+    world.now += minutes(2);
+    *world.host("a") = sick.following(Some(&known), grace, world.now);
+    assert_eq!(world.publish().moves[0].to, None);
+}

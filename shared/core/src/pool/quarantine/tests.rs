@@ -40,10 +40,17 @@ fn every_brief_trouble_keeps_a_waiting_groups_place_for_the_same_time() {
             assert_eq!(world.plan().waits[0].estimated_start, Some(expected));
             world.now += minutes(1);
         }
-        for _ in 0..2 {
-            assert_eq!(world.plan().waits[0].estimated_start, None);
-            assert!(!world.plan().starts.is_empty());
-            see(&mut world, trouble);
+        // The next tick's reading ends the grace period. So does the lack of one.
+        assert_eq!(world.plan().waits[0].estimated_start, Some(expected));
+        let unread = crate::planner::plan(
+            &world.pool,
+            &world.settings,
+            world.now + jiff::SignedDuration::from_secs(70),
+        );
+        see(&mut world, trouble);
+        for plan in [unread, world.plan()] {
+            assert_eq!(plan.waits[0].estimated_start, None);
+            assert!(!plan.starts.is_empty());
         }
     }
 }
