@@ -375,3 +375,23 @@ fn a_slot_outlasts_the_grace_period_until_a_tick_has_looked_at_its_host() {
     *world.host("a") = sick.following(Some(&known), grace, world.now);
     assert_eq!(world.publish().moves[0].to, None);
 }
+
+#[test]
+fn a_slot_that_loses_its_host_and_then_meets_its_quota_is_told_of_the_host() {
+    let mut world = World::h100(2, &format!("limits.gpus_per_user = 8\n{NO_ALLOWANCE}"));
+    for (user, hours) in [("one", 1), ("two", 3)] {
+        world.active(json!({"gpu_count": 8, "duration_hours": hours, "user_id": user}));
+    }
+    world.request(
+        json!({"gpu_count": 8, "duration_hours": 1, "not_before": world.now + minutes(150)}),
+    );
+    world.ask(8, 1.0);
+    world.publish();
+    world.pool.hosts.remove("a");
+    let moves = world.publish().moves;
+    let later = moves.iter().find(|moved| moved.id == "r4").unwrap();
+    assert_eq!(
+        (later.to, &later.cause),
+        (None, &MoveCause::HostLost { host: "a".into() })
+    );
+}
