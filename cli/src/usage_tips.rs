@@ -24,7 +24,7 @@ pub fn improve(mut error: Error, arguments: &[OsString]) -> Error {
     let tip = match SLURM_FLAGS.iter().find(|(flag, _)| flag == unexpected) {
         Some((_, ours)) => format!("berth takes {ours}"),
         None if !unexpected.starts_with('-') && !has("--") => {
-            "put -- before the command, as in: -- python train.py".to_owned()
+            "put -- before the command, as in: -- python3 train.py".to_owned()
         }
         None => return error,
     };

@@ -36,7 +36,7 @@ notices! {
     without_the_queues_order: QueueOrder => "P7: the start of" from 223,
     without_stored_slots: StoredSlots => "in silence" from 5,
     without_commitments_across_pools: Commitments => "moved without cause" from 15,
-    without_windows: Windows => "runs into a window" from 10,
+    without_windows: Windows => "runs into a window" from 20,
     without_the_commit_condition_for_slots: CommitCondition => "P7" from 13,
     without_avoidance: Avoidance => "went back to a host that failed it" from 18,
     without_counting_failed_starts: FailedStarts => "a host that keeps failing is still lent" from 395,

@@ -51,14 +51,15 @@ pub async fn run() -> Result<()> {
         }
         delivery.body = body.to_string();
     }
+    println!(
+        "Expect warnings: the lab's hosts lack AWS's EFA software and its limit on locked memory, \
+         and the last two requests are faulty on purpose."
+    );
     let outcomes = send_and_show(&lab, requests).await?;
     println!(
         "The functions, Kubernetes and the pods were real. The GPUs and EFA devices were made up."
     );
-    println!(
-        "The lab's image is plain Debian, so berth is right to warn that it lacks the EFA \
-         software."
-    );
+    
     log_in(&lab, &outcomes).await
 }
 

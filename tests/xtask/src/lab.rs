@@ -121,8 +121,8 @@ pub async fn up(options: Options) -> Result<()> {
         "The lab is up, with {nodes} nodes, and logs to {}",
         description.logs.display()
     );
-    println!("Point this shell at it with: eval \"$(cargo xtask lab env)\"");
-    println!("Or sign in as a user with:   eval \"$(cargo xtask lab env --as ada)\"");
+    println!("Sign in as a user with:       eval \"$(cargo xtask lab env --as demo)\"");
+    println!("To debug a function instead:  eval \"$(cargo xtask lab env)\"");
     Ok(())
 }
 
