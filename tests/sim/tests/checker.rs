@@ -51,7 +51,7 @@ notices! {
     without_the_last_good_settings: SettingsFallback => "became a dead letter" from 180,
     without_care_for_unknown_fields: UnknownFields => "written back with a field missing" from 715,
     without_repairing_services: ServiceRepair => "cannot be reached" from 719,
-    without_warnings: Warnings => "its owner has not been told" from 102,
+    without_warnings: Warnings => "its owner has not been told" from 1605,
     without_keeping_an_early_short_cancel: EarlyShortCancel => "lives on after its cancel" from 25,
     without_the_jobs_condition: JobCondition => "one try was made twice" from 36,
     without_waiting_for_results: WaitingForResults => "P11: it ended before" from 16,

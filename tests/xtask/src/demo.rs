@@ -59,7 +59,7 @@ pub async fn run() -> Result<()> {
     println!(
         "The functions, Kubernetes and the pods were real. The GPUs and EFA devices were made up."
     );
-    
+
     log_in(&lab, &outcomes).await
 }
 

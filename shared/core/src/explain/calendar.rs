@@ -44,6 +44,14 @@ fn move_cause(cause: &MoveCause) -> String {
                                  lasts, ask the operator to run `berth doctor`."
             .to_owned(),
         MoveCause::Ineligible(why) => reason(why).message,
+        MoveCause::IneligibleLater {
+            of_host,
+            reason: why,
+        } => format!(
+            "{} At the next free time: {}",
+            move_cause(of_host),
+            reason(why).message
+        ),
     }
 }
 

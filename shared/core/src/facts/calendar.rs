@@ -40,6 +40,11 @@ pub enum MoveCause {
     LateStart,
     /// Its quota, team or disk no longer allows it a slot.
     Ineligible(Box<WaitReason>),
+    /// A host made it look for another time, at which its quota, team or disk allows it no slot.
+    IneligibleLater {
+        of_host: Box<MoveCause>,
+        reason: Box<WaitReason>,
+    },
 }
 
 /// A `start_at` or a `not_before` cannot be accepted.

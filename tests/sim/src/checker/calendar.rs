@@ -406,6 +406,18 @@ impl Checker {
             disks
                 .filter_map(|disk| disk.zone.as_ref())
                 .any(|zone| told.contains(&format!("not in {zone},")))
+        } else if let Some((of_host, _)) = told.split_once("At the next free time:") {
+            // The host only moved it, and its owner's other reservations took the time after.
+            let is_in_trouble = |host: &str| {
+                of_host.contains(&format!("{host} ")) && self.may_be_lost(host, false, now)
+            };
+            let has_another = self.entries.values().any(|other| {
+                let is_rival =
+                    other.owner == record.summary.owner || super::counts_against_team(other);
+                is_rival && other.id != record.summary.id
+            });
+            self.fleet.keys().any(|host| is_in_trouble(host))
+                && (has_another || self.may_lose_eligibility(&record.summary, now))
         } else if told.contains("Waiting for") {
             self.may_lose_eligibility(&record.summary, now)
         } else {

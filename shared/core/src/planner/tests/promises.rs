@@ -377,7 +377,7 @@ fn a_slot_outlasts_the_grace_period_until_a_tick_has_looked_at_its_host() {
 }
 
 #[test]
-fn a_slot_that_loses_its_host_and_then_meets_its_quota_is_told_of_the_host() {
+fn a_slot_that_loses_its_host_and_then_meets_its_quota_is_told_of_both() {
     let mut world = World::h100(2, &format!("limits.gpus_per_user = 8\n{NO_ALLOWANCE}"));
     for (user, hours) in [("one", 1), ("two", 3)] {
         world.active(json!({"gpu_count": 8, "duration_hours": hours, "user_id": user}));
@@ -390,8 +390,9 @@ fn a_slot_that_loses_its_host_and_then_meets_its_quota_is_told_of_the_host() {
     world.pool.hosts.remove("a");
     let moves = world.publish().moves;
     let later = moves.iter().find(|moved| moved.id == "r4").unwrap();
-    assert_eq!(
-        (later.to, &later.cause),
-        (None, &MoveCause::HostLost { host: "a".into() })
-    );
+    let both = MoveCause::IneligibleLater {
+        of_host: Box::new(MoveCause::HostLost { host: "a".into() }),
+        reason: Box::new(crate::facts::WaitReason::AtQuota { quota: 8 }),
+    };
+    assert_eq!((later.to, &later.cause), (None, &both));
 }
