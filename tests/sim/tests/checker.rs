@@ -32,7 +32,7 @@ notices! {
     without_the_commit_condition: CommitCondition => "GPUs are granted on" from 72,
     without_the_fence: Fence => "but has no claim" from 107,
     without_tombstones: Tombstone => "lives on after its cancel" from 0,
-    without_the_disks_holder: DiskHolder => "disk held twice" from 2585,
+    without_the_disks_holder: DiskHolder => "P9: the disks name" from 1,
     without_the_queues_order: QueueOrder => "P7: the start of" from 223,
     without_stored_slots: StoredSlots => "in silence" from 5,
     without_commitments_across_pools: Commitments => "moved without cause" from 15,
